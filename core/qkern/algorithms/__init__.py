@@ -1,0 +1,1 @@
+"""Quantum algorithms as IR circuits."""

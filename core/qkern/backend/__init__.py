@@ -1,0 +1,49 @@
+"""What a plugin implements, and how back ends are found by name."""
+
+from qkern.backend.contract import Backend, JobState, JobStatus, Placed, QueuedDevice, Sampler, Simulator
+from qkern.backend.counts import Counts
+from qkern.backend.errors import (
+    BackendError,
+    BudgetError,
+    JobCancelledError,
+    MissingSDKError,
+    PermanentError,
+    TooLargeError,
+    TransientError,
+    UnknownBackendError,
+)
+from qkern.backend.hooks import CircuitFormat, Plugin, hookimpl
+from qkern.backend.registry import PluginInfo, export, get_backend, get_format, list_backends
+from qkern.backend.target import EdgeCalibration, Limits, Price, QubitCalibration, Target
+
+__all__ = [
+    "Backend",
+    "BackendError",
+    "BudgetError",
+    "CircuitFormat",
+    "Counts",
+    "EdgeCalibration",
+    "JobCancelledError",
+    "JobState",
+    "JobStatus",
+    "Limits",
+    "MissingSDKError",
+    "PermanentError",
+    "Placed",
+    "Plugin",
+    "PluginInfo",
+    "Price",
+    "QubitCalibration",
+    "QueuedDevice",
+    "Sampler",
+    "Simulator",
+    "Target",
+    "TooLargeError",
+    "TransientError",
+    "UnknownBackendError",
+    "export",
+    "get_backend",
+    "get_format",
+    "hookimpl",
+    "list_backends",
+]

@@ -1,0 +1,155 @@
+"""The three kinds of back end: samplers, exact simulators and queued devices.
+
+A back end receives templates that already use only its target's gates and edges, and finite angle matrices with one
+row per circuit. It translates, runs and reports. Splitting, retrying and remembering are the runner's job.
+"""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from enum import StrEnum
+from typing import Any
+
+import numpy as np
+
+from qkern.backend import dense
+from qkern.backend.counts import Counts
+from qkern.backend.errors import BackendError, PermanentError
+from qkern.backend.target import Target
+from qkern.ir import Circuit, Template
+from qkern.ir.arrays import Complexes, Floats
+
+
+@dataclass(frozen=True)
+class Placed:
+    """A circuit on physical qubits; ``measured[b]`` is the qubit that holds bit ``b`` at the end."""
+
+    circuit: Circuit
+    measured: tuple[int, ...]
+
+
+class Backend:
+    """What all back ends share. Subclass ``Sampler``, ``Simulator`` or ``QueuedDevice``."""
+
+    target: Target = Target()
+    name: str = ""
+    """The name it was opened by; ``get_backend`` sets it."""
+    options: Mapping[str, Any] = {}
+    """The options it was opened with. They are pickled and journalled, so none may be a credential."""
+    _reopen: Callable[[], Backend] | None = None
+
+    def compile(self, template: Template, measured: tuple[int, ...]) -> Any:
+        """Translate a template, once, into the program that ``sample`` or ``submit`` receives."""
+        return template, measured
+
+    def route(self, circuit: Circuit, measured: tuple[int, ...]) -> Sequence[Placed]:
+        """Placements from the vendor's own transpiler, to compete with qkern's on estimated error."""
+        return ()
+
+    def identity(self) -> object:
+        """JSON data that covers all that changes this back end's results. Journal keys include it."""
+        return [self.name or type(self).__qualname__, dict(self.options)]
+
+    def __deepcopy__(self, memo: object) -> Backend:
+        return self
+
+    def __reduce_ex__(self, protocol: Any) -> Any:
+        # Only the name and options travel: never a session, and so never a credential.
+        return super().__reduce_ex__(protocol) if self._reopen is None else (self._reopen, ())
+
+    def __repr__(self) -> str:
+        options = "".join(f", {key}={value!r}" for key, value in self.options.items())
+        return f"get_backend({self.name!r}{options})" if self.name else f"{type(self).__name__}()"
+
+
+class Sampler(Backend, ABC):
+    """A back end that returns counts at once."""
+
+    @abstractmethod
+    def sample(self, program: Any, angles: Floats, shots: int, seed: int) -> Counts:
+        """Run one circuit per row of ``angles``, independently. The same ``seed`` gives the same counts."""
+
+
+class Simulator(Sampler):
+    """A noiseless back end that knows each state exactly, so that a kernel costs one simulation per row.
+
+    Only ``states`` is required; override the rest where there is a better way.
+    """
+
+    @abstractmethod
+    def states(self, template: Template, angles: Floats) -> Complexes:
+        """One state vector per row of ``angles``, up to a phase each. Qubit 0 is the lowest bit of the index."""
+
+    def overlaps(self, template: Template, left: Floats, right: Floats | None = None) -> Floats:
+        """Squared overlaps of the states of two angle matrices, or the symmetric matrix of one."""
+        return dense.overlaps(lambda angles: self.states(template, angles), template.num_qubits, left, right)
+
+    def bloch_vectors(self, template: Template, angles: Floats) -> Floats:
+        """The expectations of X, Y and Z on each qubit, of shape ``(rows, qubits, 3)``."""
+        batches = dense.batches(angles, template.num_qubits)
+        return np.concatenate([dense.bloch_vectors(self.states(template, batch)) for batch in batches])
+
+    def overlap_gradient(self, template: Template, angles: Floats, weights: Floats) -> Floats | None:
+        """The gradient of ``sum(weights * overlaps(template, angles))`` in ``angles``, if it has a closed form."""
+        return None
+
+    def sample(self, program: Any, angles: Floats, shots: int, seed: int) -> Counts:
+        template, measured = program
+        rng = np.random.default_rng(seed)
+        states = (self.states(template, batch) for batch in dense.batches(angles, template.num_qubits))
+        return Counts.stack([Counts.draw(dense.probabilities(batch, measured), shots, rng) for batch in states])
+
+
+class JobState(StrEnum):
+    """Where a job stands."""
+
+    PENDING = "pending"
+    DONE = "done"
+    FAILED = "failed"
+    CANCELLED = "cancelled"
+
+
+@dataclass(frozen=True)
+class JobStatus:
+    """The answer to a poll."""
+
+    state: JobState
+    counts: Counts | None = None
+    """What came back, also from a failed or cancelled job. A circuit with no result has no shots."""
+    message: str = ""
+    retry: bool = False
+    """Whether the missing part of a failed job is worth submitting again."""
+    split: bool = False
+    """Whether it failed for its size, so that smaller jobs may succeed."""
+
+
+class QueuedDevice(Backend, ABC):
+    """A remote device. Each method makes its request once and lets errors through to ``classify``."""
+
+    poll_seconds: float = 5.0
+    """The longest pause between polls. Retries back off on the same scale."""
+
+    @abstractmethod
+    def submit(self, program: Any, angles: Floats, shots: int, key: str) -> str:
+        """Queue one job, marked with ``key`` (32 hex digits), and return a handle that any process can poll."""
+
+    @abstractmethod
+    def find(self, key: str) -> str | None:
+        """The handle of the job marked with ``key``. ``None`` promises that submitting it now makes no second job."""
+
+    @abstractmethod
+    def poll(self, handle: str) -> JobStatus:
+        """The state of a job, without waiting."""
+
+    @abstractmethod
+    def cancel(self, handle: str) -> None:
+        """Ask for a job to be cancelled; one that has ended is left as it is."""
+
+    def classify(self, error: Exception) -> BackendError:
+        """An SDK's error as a ``TransientError`` or a ``PermanentError`` whose message holds no credential."""
+        return PermanentError(f"{self.name} raised {type(error).__name__}")
+
+    def finish(self) -> None:
+        """Called when a run has no more jobs to submit, to close a batch or session."""

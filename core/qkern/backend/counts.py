@@ -1,0 +1,120 @@
+"""Integer tallies of measured outcomes, for a batch of circuits."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from qkern.ir.arrays import Floats, Ints
+
+_DENSE_CELLS = 1 << 22
+
+
+@dataclass(frozen=True, eq=False)
+class Counts:
+    """Circuit ``circuit[k]`` gave the outcome ``bits[k]`` in ``tally[k]`` shots; a pair may be listed twice.
+
+    Column ``b`` of ``bits``, like character ``b`` of a bit string, is the ``b``-th measured qubit.
+
+    >>> counts = Counts.from_dicts([{"10": 3, "00": 1}], num_bits=2)
+    >>> (counts + counts)[0], counts.shots
+    ({'00': 2, '10': 6}, array([4]))
+    """
+
+    num_circuits: int
+    circuit: Ints
+    bits: Ints
+    tally: Ints
+
+    @classmethod
+    def from_dicts(cls, tallies: Sequence[Mapping[str, int]], num_bits: int) -> Counts:
+        """From one mapping of bit strings per circuit; an empty one is a circuit that gave no result."""
+        circuit = np.repeat(np.arange(len(tallies)), [len(tally) for tally in tallies])
+        text = "".join(outcome for tally in tallies for outcome in tally)
+        bits = np.frombuffer(text.encode(), dtype=np.uint8).reshape(len(circuit), num_bits) & 1
+        return cls(len(tallies), circuit, bits, np.array([n for t in tallies for n in t.values()], dtype=np.int64))
+
+    @classmethod
+    def from_table(cls, table: Ints) -> Counts:
+        """From ``table[circuit, outcome]``, where bit ``b`` of ``outcome`` is the ``b``-th measured qubit."""
+        circuit, outcome = np.nonzero(table)
+        size = table.shape[1]
+        patterns = (np.arange(size)[:, None] >> np.arange(size.bit_length() - 1) & 1).astype(np.uint8)
+        return cls(len(table), circuit, patterns.take(outcome, axis=0), table[circuit, outcome].astype(np.int64))
+
+    @classmethod
+    def from_samples(cls, samples: Ints) -> Counts:
+        """From ``samples[circuit, shot, bit]``."""
+        circuits, shots, width = samples.shape
+        bits = samples.reshape(-1, width).astype(np.uint8)
+        return cls(circuits, np.repeat(np.arange(circuits), shots), bits, np.ones(len(bits), np.int64)).merged()
+
+    @classmethod
+    def draw(cls, probabilities: Floats, shots: int, rng: np.random.Generator) -> Counts:
+        """Sample each row of ``probabilities``, indexed like the table of ``from_table``."""
+        weights = np.maximum(probabilities, 0, dtype=np.float64)
+        return cls.from_table(rng.multinomial(shots, weights / weights.sum(axis=1, keepdims=True)))
+
+    @classmethod
+    def stack(cls, parts: Sequence[Counts]) -> Counts:
+        """One batch holding the circuits of all ``parts``, in order."""
+        starts = np.cumsum([0, *(part.num_circuits for part in parts)])
+        circuit = np.concatenate([part.circuit + start for part, start in zip(parts, starts, strict=False)])
+        bits, tally = np.concatenate([p.bits for p in parts]), np.concatenate([p.tally for p in parts])
+        return cls(int(starts[-1]), circuit, bits, tally)
+
+    @property
+    def num_bits(self) -> int:
+        return int(self.bits.shape[1])
+
+    @property
+    def shots(self) -> Ints:
+        """The shots that came back for each circuit."""
+        return self.total(1.0).astype(np.int64)
+
+    def total(self, values: Floats | float) -> Floats:
+        """For each circuit, the sum over its shots of ``values``, which has one number per row of ``bits``."""
+        return np.asarray(np.bincount(self.circuit, self.tally * values, self.num_circuits), dtype=np.float64)
+
+    def marginal(self, columns: slice | Sequence[int]) -> Counts:
+        """The counts of some of the bits."""
+        return Counts(self.num_circuits, self.circuit, self.bits[:, columns], self.tally)
+
+    def regroup(self, groups: Ints, num_groups: int) -> Counts:
+        """Add circuit ``c`` into circuit ``groups[c]`` of a new batch; a negative group drops it."""
+        circuit = groups[self.circuit]
+        kept = slice(None) if groups.min(initial=0) >= 0 else circuit >= 0
+        return Counts(num_groups, circuit[kept], self.bits[kept], self.tally[kept])
+
+    def merged(self) -> Counts:
+        """The same counts with each pair of circuit and outcome listed once."""
+        if self.num_circuits << self.num_bits <= _DENSE_CELLS:
+            cells = (self.circuit << self.num_bits) + self.bits @ (1 << np.arange(self.num_bits))
+            table = np.bincount(cells, self.tally, self.num_circuits << self.num_bits)
+            return Counts.from_table(table.astype(np.int64).reshape(-1, 1 << self.num_bits))
+        packed = np.packbits(self.bits, axis=1)
+        order = np.lexsort((*packed.T, self.circuit))
+        circuit, packed = self.circuit[order], packed[order]
+        changed = (circuit[1:] != circuit[:-1]) | (packed[1:] != packed[:-1]).any(axis=1)
+        starts = np.flatnonzero(np.concatenate([[True], changed])[: len(order)])
+        tally = np.add.reduceat(self.tally[order], starts)
+        return Counts(self.num_circuits, circuit[starts], self.bits[order[starts]], tally)
+
+    def __len__(self) -> int:
+        return self.num_circuits
+
+    def __getitem__(self, index: int) -> dict[str, int]:
+        """One circuit's tallies by bit string."""
+        rows = self.circuit == range(self.num_circuits)[index]
+        result: dict[str, int] = {}
+        for bits, tally in zip(self.bits[rows].tolist(), self.tally[rows].tolist(), strict=True):
+            outcome = "".join(map(str, bits))
+            result[outcome] = result.get(outcome, 0) + tally
+        return dict(sorted(result.items()))
+
+    def __add__(self, other: Counts) -> Counts:
+        if (len(self), self.num_bits) != (len(other), other.num_bits):
+            raise ValueError("only counts of the same circuits and bits can be added")
+        return Counts.stack([self, other]).regroup(np.tile(np.arange(len(self)), 2), len(self))

@@ -1,0 +1,116 @@
+"""The pluggy host: finds plugins through the ``qkern`` entry-point group and opens back ends by name."""
+
+from dataclasses import dataclass, field
+from functools import cache, partial
+from importlib.metadata import entry_points
+from importlib.util import find_spec
+from typing import Any, TypeVar
+
+import pluggy
+
+from qkern.backend import hooks
+from qkern.backend.contract import Backend, QueuedDevice
+from qkern.backend.errors import BackendError, MissingSDKError, UnknownBackendError
+from qkern.backend.hooks import CircuitFormat, Plugin
+from qkern.ir import Circuit
+
+_Offer = TypeVar("_Offer", Plugin, CircuitFormat)
+
+
+@dataclass(frozen=True)
+class PluginInfo:
+    """What ``list_backends`` knows of a plugin. ``problem`` is empty when it is ready to use."""
+
+    summary: str
+    devices: tuple[str, ...]
+    problem: str
+
+
+@dataclass
+class _Registry:
+    plugins: dict[str, Plugin] = field(default_factory=dict)
+    formats: dict[str, CircuitFormat] = field(default_factory=dict)
+    broken: dict[str, str] = field(default_factory=dict)
+    opened: dict[str, Backend] = field(default_factory=dict)
+
+
+@cache
+def _registry() -> _Registry:
+    registry = _Registry()
+    # Built-in plugins load first, so that another package cannot take their names.
+    for entry in sorted(entry_points(group="qkern"), key=lambda e: (getattr(e.dist, "name", "") != "qkern", e.name)):
+        # One manager each: a hook call stops at the first plugin that raises.
+        manager = pluggy.PluginManager("qkern")
+        manager.add_hookspecs(hooks)
+        try:
+            manager.register(entry.load(), entry.name)
+            manager.check_pending()
+            plugins = {plugin.name: plugin for offer in manager.hook.qkern_plugins() for plugin in offer}
+            formats = {form.name: form for offer in manager.hook.qkern_formats() for form in offer}
+        except Exception as error:
+            registry.broken[entry.name] = f"failed to load: {type(error).__name__}: {error}"
+            continue
+        registry.plugins = registry.plugins | plugins | registry.plugins
+        registry.formats = registry.formats | formats | registry.formats
+    return registry
+
+
+def _missing_sdk(offer: Plugin | CircuitFormat) -> str:
+    missing = [module for module in offer.requires if find_spec(module) is None]
+    return f'needs {", ".join(missing)}: pip install "{offer.install or missing[0]}"' if missing else ""
+
+
+def _look_up(kind: str, name: str, offers: dict[str, _Offer]) -> _Offer:
+    if name not in offers:
+        if problem := _registry().broken.get(name):
+            raise BackendError(f"the {name} plugin {problem}")
+        raise UnknownBackendError(f"unknown {kind} {name!r}; the known ones are {', '.join(sorted(offers))}")
+    if problem := _missing_sdk(offers[name]):
+        raise MissingSDKError(f"the {name} {kind} {problem}")
+    return offers[name]
+
+
+def list_backends() -> dict[str, PluginInfo]:
+    """Every installed plugin by name, without importing any SDK.
+
+    >>> list_backends()["local"].problem
+    ''
+    """
+    registry = _registry()
+    broken = {name: PluginInfo("", (), problem) for name, problem in registry.broken.items()}
+    return broken | {name: PluginInfo(p.summary, p.devices, _missing_sdk(p)) for name, p in registry.plugins.items()}
+
+
+def get_backend(name: str, /, **options: Any) -> Backend:
+    """Open the back end ``plugin[:device]`` with the plugin's ``options``.
+
+    >>> get_backend("local:statevector")
+    get_backend('local:statevector')
+    """
+    plugin, _, device = name.partition(":")
+    backend = _look_up("back end", plugin, _registry().plugins).open(device, **options)
+    backend.name, backend.options = name, options
+    backend._reopen = partial(get_backend, name, **options)
+    return backend
+
+
+def resolve_backend(backend: str | Backend) -> Backend:
+    """A back end itself, or the one of that name. Local ones are opened once; remote ones are read afresh."""
+    if isinstance(backend, Backend):
+        return backend
+    if not isinstance(backend, str):
+        raise TypeError(f"backend must be a name or the result of get_backend(), not a {type(backend).__name__}")
+    opened = _registry().opened.get(backend) or get_backend(backend)
+    if not isinstance(opened, QueuedDevice):
+        _registry().opened[backend] = opened
+    return opened
+
+
+def get_format(name: str) -> CircuitFormat:
+    """The converter for ``qiskit``, ``braket``, ``pennylane`` or another plugin's circuits."""
+    return _look_up("circuit format", name, _registry().formats)
+
+
+def export(circuit: Circuit, to: str) -> Any:
+    """An IR circuit as a ``"qiskit"``, ``"braket"`` or ``"pennylane"`` circuit."""
+    return get_format(to).dump(circuit)

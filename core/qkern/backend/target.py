@@ -1,0 +1,79 @@
+"""What a back end can run, as data."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+from qkern.backend.errors import PermanentError
+from qkern.ir import Circuit
+
+
+@dataclass(frozen=True)
+class QubitCalibration:
+    """One qubit's figures, times in seconds. The gate figures are for one pulse, such as ``sx``."""
+
+    readout: tuple[float, float] = (0.0, 0.0)
+    """The chances of reading 1 from a 0, and of reading 0 from a 1."""
+    gate_error: float = 0.0
+    gate_time: float = 0.0
+    t1: float | None = None
+    t2: float | None = None
+
+
+@dataclass(frozen=True)
+class EdgeCalibration:
+    """The average infidelity and the duration, in seconds, of the two-qubit gate on a directed edge."""
+
+    gate_error: float = 0.0
+    gate_time: float = 0.0
+
+
+@dataclass(frozen=True)
+class Limits:
+    """The sizes that the runner splits work to. A circuit here is one row of an angle matrix."""
+
+    circuits_per_job: int = 10_000
+    shots_per_circuit: int = 2**53
+    min_shots: int = 1
+    shots_per_job: int = 2**62
+    queued_jobs: int = 8
+
+
+@dataclass(frozen=True)
+class Price:
+    """What a device charges, in US dollars."""
+
+    per_job: float = 0.0
+    per_circuit: float = 0.0
+    per_shot: float = 0.0
+
+
+@dataclass(frozen=True, eq=False)
+class Target:
+    """The qubits, gates, wiring, noise, limits and price of a back end. ``None`` means no restriction."""
+
+    num_qubits: int | None = None
+    """One more than the highest qubit label. With ``edges``, a label that no edge touches is never used."""
+    gates: frozenset[str] | None = None
+    """Gate labels such as ``rz``, ``cx`` and ``mcx``; the compiler rewrites all others."""
+    edges: frozenset[tuple[int, int]] | None = None
+    """The directed pairs that a two-qubit gate may act on, dead ones left out."""
+    qubit_calibration: Mapping[int, QubitCalibration] = field(default_factory=dict, repr=False)
+    edge_calibration: Mapping[tuple[int, int], EdgeCalibration] = field(default_factory=dict, repr=False)
+    noisy: bool = False
+    limits: Limits = Limits()
+    paid: bool = False
+    """Whether running costs money or a quota of QPU time. A paid device runs only under a budget."""
+    price: Price | None = None
+    seconds_per_shot: float | None = None
+    """QPU time that each shot takes apart from its gates: reset, readout and the delay between shots."""
+
+    def check(self, circuit: Circuit) -> None:
+        """Refuse a circuit that uses a qubit, gate or directed edge that this target lacks."""
+        if self.num_qubits is not None and circuit.num_qubits > self.num_qubits:
+            raise PermanentError(f"the circuit has {circuit.num_qubits} qubits, but the device has {self.num_qubits}")
+        if self.gates is not None and (foreign := circuit.gate_counts().keys() - self.gates):
+            raise PermanentError(f"the device has no {min(foreign)} gate; it has {', '.join(sorted(self.gates))}")
+        if self.edges is not None:
+            for gate in circuit.gates():
+                if len(gate.qubits) > 1 and gate.qubits not in self.edges:
+                    raise PermanentError(f"{gate.label} on {gate.qubits} is not on a working edge of the device")

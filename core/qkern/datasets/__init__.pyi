@@ -1,0 +1,6 @@
+from .ad_hoc import make_ad_hoc as make_ad_hoc
+from .ising import make_ising as make_ising
+from .search import make_discrete_logs as make_discrete_logs
+from .search import make_indicators as make_indicators
+from .search import make_pattern_images as make_pattern_images
+from .search import make_pattern_texts as make_pattern_texts

@@ -1,0 +1,11 @@
+from .base import FeatureMap as FeatureMap
+from .grover import GroverMap as GroverMap
+from .imported import CircuitMap as CircuitMap
+from .imported import from_braket as from_braket
+from .imported import from_pennylane as from_pennylane
+from .imported import from_qasm as from_qasm
+from .imported import from_qiskit as from_qiskit
+from .pattern import PatternMap as PatternMap
+from .pauli import PauliMap as PauliMap
+from .pauli import ZMap as ZMap
+from .pauli import ZZMap as ZZMap

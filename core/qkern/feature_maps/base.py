@@ -1,0 +1,121 @@
+"""What every feature map shares: validation, bandwidth, weights and one cached template."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Hashable
+from dataclasses import dataclass
+from functools import lru_cache
+from numbers import Real
+from typing import Any, ClassVar
+
+import numpy as np
+from sklearn.base import BaseEstimator
+from sklearn.utils import check_array
+
+from qkern.ir import AngleTable, Circuit, Feature, Template, lower
+from qkern.ir.arrays import Floats
+
+
+@dataclass(frozen=True)
+class Lowered:
+    """A map at one width: its circuit, its template, and the table that fills the template's slots."""
+
+    circuit: Circuit
+    template: Template
+    table: AngleTable
+
+
+class FeatureMap(BaseEstimator):
+    """A circuit that turns a sample into a state. A subclass stores its parameters and writes ``build``.
+
+    Parameters named ``bandwidth`` and ``weights`` are applied here: features are multiplied by the first, and the
+    second gives each ``Weight`` its value. ``build`` must depend on the other parameters alone, as it is cached.
+
+    >>> class RYMap(FeatureMap):
+    ...     def build(self, n_features):
+    ...         return Circuit(n_features, [gate("ry", q, angle=Feature(q)) for q in range(n_features)])
+    >>> from qkern.ir import gate
+    >>> RYMap().circuit(3)
+    <Circuit 'circuit': 3 qubits, 3 gates>
+    """
+
+    bandwidth: float = 1.0
+    weights: Any = None
+    numeric: ClassVar[bool] = True
+    """Whether samples are dense rows of real numbers. Otherwise only ``encode`` knows how to read them."""
+
+    def build(self, n_features: int) -> Circuit:
+        """The circuit for rows of ``n_features`` encoded features, before the bandwidth is applied."""
+        raise NotImplementedError(f"{type(self).__name__} must define build(n_features)")
+
+    def encode(self, X: Any) -> Floats:
+        """Check the samples and return the finite matrix whose columns the circuit's features read."""
+        if type(X) is np.ndarray and X.dtype == np.float64 and X.ndim == 2 and X.size and np.isfinite(X).all():
+            return X
+        return np.asarray(check_array(X, dtype=np.float64, input_name="X"))
+
+    def initial_weights(self, n_weights: int) -> Floats:
+        """The weights to use while ``weights`` is ``None``."""
+        raise ValueError(f"the feature map has {n_weights} weights; give their values as weights=[...]")
+
+    def weight_values(self, n_features: int) -> Floats:
+        """The value of each ``Weight`` in the circuit."""
+        return self._weights_of(self.lowered(n_features).circuit)
+
+    def circuit(self, n_features: int) -> Circuit:
+        """The circuit with the bandwidth and weights in place, so that only the features are left to bind."""
+        scaled = [self._checked_bandwidth() * Feature(index) for index in range(n_features)]
+        return self.lowered(n_features).circuit.bind(scaled, self.weight_values(n_features).tolist())
+
+    def lowered(self, n_features: int) -> Lowered:
+        """The circuit, template and angle table for this width, shared by all maps with the same structure."""
+        structure = {name: value for name, value in vars(self).items() if name not in ("bandwidth", "weights")}
+        try:
+            cell = _lowered_cell((type(self), _frozen(structure), n_features))
+        except TypeError:
+            cell = []
+        if not cell:
+            circuit = self.build(n_features)
+            if not circuit.num_features:
+                raise ValueError("the feature map has no data parameters, so every sample would give the same state")
+            if circuit.num_features > n_features:
+                raise ValueError(f"the feature map reads {circuit.num_features} features, but X has {n_features}")
+            cell.append(Lowered(circuit, *lower(circuit)))
+        return cell[0]
+
+    def angles(self, features: Floats) -> tuple[Template, Floats]:
+        """The template, and its angle matrix for features that ``encode`` returned."""
+        bandwidth = self._checked_bandwidth()
+        lowered = self.lowered(features.shape[1])
+        scaled = features if bandwidth == 1 else bandwidth * features
+        return lowered.template, lowered.table.evaluate(scaled, self._weights_of(lowered.circuit))
+
+    def _checked_bandwidth(self) -> float:
+        if not isinstance(self.bandwidth, Real) or not 0 < float(self.bandwidth) < math.inf:
+            raise ValueError(f"bandwidth must be a positive number, not {self.bandwidth!r}")
+        return float(self.bandwidth)
+
+    def _weights_of(self, circuit: Circuit) -> Floats:
+        if self.weights is None:
+            return self.initial_weights(circuit.num_weights) if circuit.num_weights else np.empty(0)
+        weights = np.asarray(self.weights, dtype=np.float64).ravel()
+        if len(weights) != circuit.num_weights or not np.isfinite(weights).all():
+            raise ValueError(f"weights must be {circuit.num_weights} finite numbers, not {self.weights!r}")
+        return weights
+
+
+@lru_cache(maxsize=64)
+def _lowered_cell(key: tuple[object, ...]) -> list[Lowered]:
+    return []
+
+
+def _frozen(value: Any) -> Hashable:
+    """A cache key for a parameter. A function or other object may change unseen, so it raises ``TypeError``."""
+    if value is None or isinstance(value, str | int | float | Circuit | np.generic):
+        return type(value).__name__, value
+    if isinstance(value, np.ndarray):
+        return _frozen(value.tolist())
+    if isinstance(value, list | tuple | range | dict):
+        return tuple(map(_frozen, value.items() if isinstance(value, dict) else value))
+    raise TypeError(type(value))

@@ -1,0 +1,33 @@
+"""The neutral circuit representation: frozen, hashable values that every back end reads.
+
+Qubit ``q`` is bit ``q`` of a state vector's index, and a register lists its least significant qubit first.
+"""
+
+from qkern.ir.angles import AngleTable
+from qkern.ir.circuit import Block, Circuit, Operation
+from qkern.ir.expr import Angle, Call, Expr, Feature, Weight, call, substitute
+from qkern.ir.gates import GATES, Gate, GateKind, gate
+from qkern.ir.serial import circuit_from_data, circuit_to_data
+from qkern.ir.template import Template, lower
+
+__all__ = [
+    "GATES",
+    "Angle",
+    "AngleTable",
+    "Block",
+    "Call",
+    "Circuit",
+    "Expr",
+    "Feature",
+    "Gate",
+    "GateKind",
+    "Operation",
+    "Template",
+    "Weight",
+    "call",
+    "circuit_from_data",
+    "circuit_to_data",
+    "gate",
+    "lower",
+    "substitute",
+]

@@ -1,0 +1,210 @@
+"""Circuits and named, controlled, repeated sub-circuits."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any, TypeAlias
+
+from qkern.ir.drawing import draw
+from qkern.ir.expr import Angle, Expr, Feature, Weight, leaves, substitute
+from qkern.ir.gates import GATES, Gate, controlled_label, gate
+from qkern.ir.qasm import to_qasm
+
+_INVERSE_SUFFIX = "_inv"
+
+
+@dataclass(frozen=True, slots=True)
+class Block:
+    """``circuit`` on ``targets``, ``repeat`` times, applied where every qubit in ``controls`` is 1."""
+
+    circuit: Circuit
+    targets: tuple[int, ...]
+    controls: tuple[int, ...] = ()
+    repeat: int = 1
+
+    def __post_init__(self) -> None:
+        if len(self.targets) != self.circuit.num_qubits:
+            raise ValueError(f"{self.circuit.name} acts on {self.circuit.num_qubits} qubit(s), not on {self.targets}")
+        if len(set(self.qubits)) != len(self.qubits):
+            raise ValueError(f"{self.circuit.name} names a qubit twice: {self.qubits}")
+        if not isinstance(self.repeat, int) or self.repeat < 0:
+            raise ValueError(f"repeat must be a whole number, 0 or more, not {self.repeat!r}")
+
+    @property
+    def qubits(self) -> tuple[int, ...]:
+        """The controls, then the targets."""
+        return self.controls + self.targets
+
+    def inverse(self) -> Block:
+        return replace(self, circuit=self.circuit.inverse())
+
+
+Operation: TypeAlias = Gate | Block
+
+
+@dataclass(frozen=True, init=False, repr=False)
+class Circuit:
+    """An immutable sequence of gates and sub-circuits.
+
+    >>> bell = Circuit(2).add("h", 0).add("cx", 0, 1).add("rz", 1, angle=2 * Feature(0))
+    >>> print(bell.draw())
+    q0: -h--*--------------
+            |
+    q1: ----x--rz(2 * x_0)-
+    >>> bell.repeat(3).inverse().gate_counts()
+    Counter({'rz': 3, 'cx': 3, 'h': 3})
+    """
+
+    num_qubits: int
+    operations: tuple[Operation, ...]
+    name: str
+
+    def __init__(self, num_qubits: int, operations: Iterable[Operation] = (), name: str = "circuit") -> None:
+        vars(self).update(num_qubits=num_qubits, operations=tuple(operations), name=name)
+        if num_qubits < 1:
+            raise ValueError(f"a circuit needs at least one qubit, not {num_qubits}")
+        used = {qubit for operation in self.operations for qubit in operation.qubits}
+        if outside := [qubit for qubit in used if not 0 <= qubit < num_qubits]:
+            raise ValueError(f"qubit {min(outside)} is outside a circuit of {num_qubits} qubit(s)")
+
+    def add(self, label: str, *qubits: int, angle: Angle | None = None) -> Circuit:
+        """A copy with one more gate. For many gates, pass a list of ``gate(...)`` to the constructor."""
+        return self.then(gate(label, *qubits, angle=angle))
+
+    def then(self, *parts: Operation | Circuit) -> Circuit:
+        """A copy followed by gates, blocks, or whole circuits on the first qubits."""
+        added = [part.on(range(part.num_qubits)) if isinstance(part, Circuit) else part for part in parts]
+        return Circuit(self.num_qubits, (*self.operations, *added), self.name)
+
+    def on(self, qubits: Iterable[int], controls: Iterable[int] = (), repeat: int = 1) -> Block:
+        """This circuit as one operation of a larger one."""
+        return Block(self, tuple(qubits), tuple(controls), repeat)
+
+    def repeat(self, times: int) -> Circuit:
+        return Circuit(self.num_qubits, [self.on(range(self.num_qubits), repeat=times)], f"{self.name}_x{times}")
+
+    def controlled(self, num_controls: int = 1) -> Circuit:
+        """This circuit under ``num_controls`` new qubits, which come first."""
+        width = num_controls + self.num_qubits
+        return Circuit(width, [self.on(range(num_controls, width), range(num_controls))], f"c_{self.name}")
+
+    def inverse(self) -> Circuit:
+        return self._inverse
+
+    def gates(self) -> Iterator[Gate]:
+        """Every gate in order, with sub-circuits and repetitions unrolled."""
+        for operation in self.operations:
+            if isinstance(operation, Gate):
+                yield operation
+                continue
+            inner = [g.on(operation.targets, operation.controls) for g in operation.circuit.gates()]
+            for _ in range(operation.repeat):
+                yield from inner
+
+    def gate_counts(self) -> Counter[str]:
+        """How often each gate label occurs, found without unrolling."""
+        counts: Counter[str] = Counter()
+        for (name, controls), times in self._census[0].items():
+            counts[controlled_label(name, controls)] += times
+        return counts
+
+    def count_entangling(self) -> int:
+        """How many gates act on two or more qubits."""
+        return sum(times for (name, controls), times in self._census[0].items() if controls + GATES[name].arity > 1)
+
+    def block_counts(self) -> Counter[str]:
+        """How often each named sub-circuit runs, at any depth; inverses count under ``<name>_inv``."""
+        return self._census[1].copy()
+
+    @cached_property
+    def parameters(self) -> frozenset[Feature | Weight]:
+        """The features and weights that the angles read."""
+        own = leaves(op.angle for op in self.operations if isinstance(op, Gate))
+        return own.union(*(op.circuit.parameters for op in self.operations if isinstance(op, Block)))
+
+    @cached_property
+    def num_features(self) -> int:
+        return 1 + max((leaf.index for leaf in self.parameters if isinstance(leaf, Feature)), default=-1)
+
+    @cached_property
+    def num_weights(self) -> int:
+        return 1 + max((leaf.index for leaf in self.parameters if isinstance(leaf, Weight)), default=-1)
+
+    def map_angles(self, change: Callable[[Expr], Angle]) -> Circuit:
+        """A copy in which every symbolic angle ``a`` is ``change(a)``. Shared sub-circuits stay shared."""
+        done: dict[Circuit, Circuit] = {}
+
+        def of_operation(op: Operation) -> Operation:
+            if isinstance(op, Block):
+                return replace(op, circuit=of_circuit(op.circuit))
+            return Gate(op.name, op.targets, change(op.angle), op.controls) if isinstance(op.angle, Expr) else op
+
+        def of_circuit(circuit: Circuit) -> Circuit:
+            if circuit not in done:
+                done[circuit] = Circuit(circuit.num_qubits, map(of_operation, circuit.operations), circuit.name)
+            return done[circuit]
+
+        return of_circuit(self)
+
+    def bind(self, features: Sequence[Angle] | None = None, weights: Sequence[Angle] | None = None) -> Circuit:
+        """A copy with numbers, or other expressions, in place of the features, the weights or both."""
+        for kind, given, needed in ("features", features, self.num_features), ("weights", weights, self.num_weights):
+            if given is not None and len(given) < needed:
+                raise ValueError(f"the circuit reads {needed} {kind}, but {len(given)} were given")
+
+        def value(leaf: Feature | Weight) -> Angle:
+            values = features if isinstance(leaf, Feature) else weights
+            return leaf if values is None else values[leaf.index]
+
+        return self.map_angles(lambda angle: substitute(angle, value))
+
+    def draw(self) -> str:
+        """A text drawing, with each sub-circuit shown by name."""
+        return draw(self)
+
+    def to_qasm(self, measured: Sequence[int] = (), *, physical: bool = False) -> str:
+        """OpenQASM 3. Features and weights become inputs; ``physical`` writes qubits as ``$0``, ``$1``, ..."""
+        return to_qasm(self, measured, physical)
+
+    def __hash__(self) -> int:
+        return self._hash
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Circuit, (self.num_qubits, self.operations, self.name)
+
+    def __deepcopy__(self, memo: object) -> Circuit:
+        return self
+
+    def __repr__(self) -> str:
+        return f"<Circuit {self.name!r}: {self.num_qubits} qubits, {self._census[0].total()} gates>"
+
+    @cached_property
+    def _hash(self) -> int:
+        return hash((self.num_qubits, self.operations, self.name))
+
+    @cached_property
+    def _inverse(self) -> Circuit:
+        inverted = self.name.endswith(_INVERSE_SUFFIX)
+        name = self.name.removesuffix(_INVERSE_SUFFIX) if inverted else self.name + _INVERSE_SUFFIX
+        inverse = Circuit(self.num_qubits, (op.inverse() for op in reversed(self.operations)), name)
+        vars(inverse)["_inverse"] = self
+        return inverse
+
+    @cached_property
+    def _census(self) -> tuple[Counter[tuple[str, int]], Counter[str]]:
+        """Gates by name and number of controls, and sub-circuits by name."""
+        gates: Counter[tuple[str, int]] = Counter()
+        blocks: Counter[str] = Counter()
+        for op in self.operations:
+            if isinstance(op, Gate):
+                gates[op.name, len(op.controls)] += 1
+            elif op.repeat:
+                inner_gates, inner_blocks = op.circuit._census
+                for (name, controls), times in inner_gates.items():
+                    gates[name, controls + len(op.controls)] += times * op.repeat
+                blocks[op.circuit.name] += op.repeat
+                blocks.update({name: times * op.repeat for name, times in inner_blocks.items()})
+        return gates, blocks

@@ -1,0 +1,41 @@
+"""Lowering: a circuit becomes a template with numbered slots, and a table that fills them."""
+
+import hashlib
+import json
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property
+
+from qkern.ir.angles import AngleTable
+from qkern.ir.circuit import Circuit
+from qkern.ir.expr import Expr, Feature
+from qkern.ir.gates import Gate
+from qkern.ir.serial import circuit_to_data
+
+
+@dataclass(frozen=True)
+class Template:
+    """A circuit in which every angle is a number or a bare ``Feature(slot)``: a column of an angle matrix."""
+
+    circuit: Circuit
+    num_slots: int
+
+    @property
+    def num_qubits(self) -> int:
+        return self.circuit.num_qubits
+
+    def gates(self) -> Iterator[Gate]:
+        """Every gate in order; ``gate.value(angles.T)`` is its angle in each row of ``angles``."""
+        return self.circuit.gates()
+
+    @cached_property
+    def digest(self) -> str:
+        """A hash of the content, the same in every process."""
+        return hashlib.sha256(json.dumps([self.num_slots, circuit_to_data(self.circuit)]).encode()).hexdigest()
+
+
+def lower(circuit: Circuit) -> tuple[Template, AngleTable]:
+    """Give each distinct expression a slot. The table computes the angle matrix from features and weights."""
+    slots: dict[Expr, Feature] = {}
+    slotted = circuit.map_angles(lambda angle: slots.setdefault(angle, Feature(len(slots))))
+    return Template(slotted, len(slots)), AngleTable(list(slots))

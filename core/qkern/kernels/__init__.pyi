@@ -1,0 +1,10 @@
+from .base import Kernel as Kernel
+from .fidelity import FidelityKernel as FidelityKernel
+from .interval import IntervalKernel as IntervalKernel
+from .mitigation import Estimate as Estimate
+from .mitigation import WeakSignalError as WeakSignalError
+from .projected import ProjectedKernel as ProjectedKernel
+from .quantum import QuantumKernel as QuantumKernel
+from .randomized import RandomizedKernel as RandomizedKernel
+from .repair import Repair as Repair
+from .repair import repair_gram as repair_gram

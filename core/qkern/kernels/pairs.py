@@ -1,0 +1,53 @@
+"""The distinct pairs of rows behind a kernel matrix."""
+
+from functools import cached_property
+from typing import Literal
+
+import numpy as np
+
+from qkern.ir.arrays import Floats, Ints
+from qkern.runtime import distinct_rows
+
+
+class Pairs:
+    """Each unordered pair of distinct rows once, in an order that no other row affects.
+
+    ``diagonal`` says which rows are also paired with themselves: none, those on both sides, or all.
+    """
+
+    def __init__(self, left: Floats, right: Floats | None, diagonal: Literal["none", "shared", "all"]) -> None:
+        self.rows, position = distinct_rows(left if right is None else np.concatenate([left, right]))
+        self.left = position[: len(left)]
+        self.right = self.left if right is None else position[len(left) :]
+        self._sides = np.unique(self.left), np.unique(self.right)
+        shared = np.intersect1d(*self._sides, assume_unique=True)
+        self._diagonal = {"none": shared[:0], "shared": shared, "all": np.arange(len(self.rows))}[diagonal]
+        self.size = len(self._sides[0]) * len(self._sides[1]) - len(shared) * (len(shared) + 1) // 2
+        self.size += len(self._diagonal)
+
+    def items(self) -> Ints:
+        """The pairs of row numbers, of shape ``(size, 2)``."""
+        return np.stack(np.divmod(self._codes, len(self.rows)), axis=1)
+
+    def locate(self, first: Ints, second: Ints) -> Ints:
+        """The position in ``items`` of each pair; ``size`` for a row with itself where that is not listed."""
+        codes = self._code(first, second)
+        position = np.searchsorted(self._codes, codes)
+        return np.where(np.append(self._codes, -1)[position] == codes, position, self.size)
+
+    @cached_property
+    def cells(self) -> Ints:
+        """``locate`` for every cell of the matrix."""
+        lefts, rights = self._sides
+        table = self.locate(lefts[:, None], rights)
+        return table[np.searchsorted(lefts, self.left)].take(np.searchsorted(rights, self.right), axis=1)
+
+    @cached_property
+    def _codes(self) -> Ints:
+        lefts, rights = self._sides
+        mirrored = np.isin(lefts, rights)[:, None] & np.isin(rights, lefts) & (lefts[:, None] >= rights)
+        codes = self._code(lefts[:, None], rights)[~mirrored]
+        return np.sort(np.concatenate([codes, self._code(self._diagonal, self._diagonal)]))
+
+    def _code(self, first: Ints, second: Ints) -> Ints:
+        return np.asarray(np.minimum(first, second) * len(self.rows) + np.maximum(first, second))

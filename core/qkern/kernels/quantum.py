@@ -1,0 +1,109 @@
+"""What the kernels that run a feature map on a back end share."""
+
+import os
+from functools import lru_cache
+from typing import Any
+
+import numpy as np
+
+from qkern.backend import Backend, Simulator, TooLargeError
+from qkern.feature_maps.base import FeatureMap
+from qkern.feature_maps.layers import whole_number
+from qkern.feature_maps.pauli import ZZMap
+from qkern.ir import AngleTable, Template, lower
+from qkern.ir.arrays import Floats
+from qkern.kernels.base import Kernel
+from qkern.runtime import BackendClient
+
+DEFAULT_SHOTS = 1024
+
+
+class QuantumKernel(Kernel, BackendClient):
+    """A kernel that is computed by running a feature map on a back end. ``FidelityKernel`` describes the parameters."""
+
+    def __init__(
+        self,
+        feature_map: FeatureMap | None = None,
+        *,
+        backend: str | Backend = "local",
+        shots: int | None = None,
+        mitigation: str | None = "auto",
+        pack: bool | str = "auto",
+        journal: str | os.PathLike[str] | bool | None = None,
+        max_shots: int | None = None,
+        random_state: Any = None,
+        trial: int | str | None = None,
+    ) -> None:
+        self.feature_map = feature_map
+        self.backend = backend
+        self.shots = shots
+        self.mitigation = mitigation
+        self.pack = pack
+        self.journal = journal
+        self.max_shots = max_shots
+        self.random_state = random_state
+        self.trial = trial
+
+    @property
+    def numeric(self) -> bool:
+        return self.resolved_map().numeric
+
+    @property
+    def is_exact(self) -> bool:
+        return self.shots is None and isinstance(self.opened_backend(), Simulator)
+
+    def resolved_map(self) -> FeatureMap:
+        """The feature map; ``ZZMap()`` if none was given."""
+        if self.feature_map is None:
+            return ZZMap()
+        if not isinstance(self.feature_map, FeatureMap):
+            raise TypeError(
+                f"feature_map must be a FeatureMap, not a {type(self.feature_map).__name__}; wrap a circuit with "
+                "from_qiskit, from_braket, from_pennylane, from_qasm or CircuitMap from qkern.feature_maps"
+            )
+        return self.feature_map
+
+    def _shots(self) -> int:
+        return DEFAULT_SHOTS if self.shots is None else whole_number("shots", self.shots)
+
+    def _mitigated(self) -> bool:
+        return self.mitigation is not None and self.opened_backend().target.noisy
+
+    def _lower(self, X: Any, Y: Any = None) -> tuple[Template, Floats, Floats | None]:
+        """Check everything, then give the template and both angle matrices; the second is ``None`` if they agree."""
+        if self.mitigation not in ("auto", None):
+            raise ValueError(f"mitigation must be 'auto' or None, not {self.mitigation!r}")
+        self._packing()
+        feature_map = self.resolved_map()
+        left = feature_map.encode(X)
+        template, angles = feature_map.angles(left)
+        available = self.opened_backend().target.num_qubits
+        if available is not None and template.num_qubits > available:
+            raise TooLargeError(
+                f"the feature map needs {template.num_qubits} qubits, but {self.backend} has {available}"
+            )
+        if Y is None or Y is X:
+            return template, angles, None
+        if hasattr(X, "columns") and hasattr(Y, "columns") and list(X.columns) != list(Y.columns):
+            raise ValueError(f"X has the columns {list(X.columns)}, but Y has {list(Y.columns)}")
+        right = feature_map.encode(Y)
+        if left.shape[1] != right.shape[1]:
+            raise ValueError(f"X has {left.shape[1]} features, but Y has {right.shape[1]}")
+        return template, angles, None if np.array_equal(left, right) else feature_map.angles(right)[1]
+
+    def _simulated(self, template: Template, *matrices: Floats | None) -> tuple[Simulator, Template, list[Any]]:
+        """The exact simulator, with the template and angle matrices rewritten to its gates."""
+        simulator = self.opened_backend()
+        if not isinstance(simulator, Simulator):
+            raise TypeError(f"{simulator.name} is not an exact simulator")
+        if simulator.target.gates is None:
+            return simulator, template, list(matrices)
+        native, table = _in_gates(template, simulator.target.gates)
+        return simulator, native, [None if angles is None else table.evaluate(angles) for angles in matrices]
+
+
+@lru_cache(maxsize=32)
+def _in_gates(template: Template, gates: frozenset[str]) -> tuple[Template, AngleTable]:
+    from qkern.compile import decompose
+
+    return lower(decompose(template.circuit, gates))

@@ -1,0 +1,1 @@
+"""Estimators, transformers, diagnostics and saved models."""

@@ -1,0 +1,1 @@
+"""The experiments behind ``qkern reproduce``."""

@@ -1,0 +1,5 @@
+"""The conformance kit for plugin authors, and the reference simulator behind it."""
+
+import lazy_loader
+
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)
