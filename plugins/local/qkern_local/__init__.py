@@ -1,26 +1,37 @@
 """The built-in simulators. This entry module stays small: engines are imported when first used."""
 
+import inspect
 from collections.abc import Iterator
+from pkgutil import resolve_name
 from typing import Any
 
-import numpy as np
+from qkern.backend import Backend, Plugin, UnknownBackendError, hookimpl
 
-from qkern.backend import Backend, Plugin, Simulator, hookimpl
-from qkern.ir import Template
-from qkern.ir.arrays import Complexes, Floats
-
-
-class _Plain(Simulator):
-    def states(self, template: Template, angles: Floats) -> Complexes:
-        from qkern.testing import simulate
-
-        return np.array([simulate(template.circuit.bind(row.tolist())) for row in angles])
+ENGINES = {
+    "statevector": "qkern_local.statevector:StatevectorEngine",
+    "mps": "qkern_local.mps:MpsEngine",
+    "sparse": "qkern_local.sparse:SparseEngine",
+}
 
 
 def _open_local(device: str, /, **options: Any) -> Backend:
-    return _Plain()
+    if device and device not in ENGINES:
+        raise UnknownBackendError(f"unknown local engine {device!r}; the engines are {', '.join(ENGINES)}")
+    engine: type[Backend] = resolve_name(ENGINES.get(device, "qkern_local.auto:LocalSimulator"))
+    known = inspect.signature(engine).parameters
+    if unknown := options.keys() - known.keys():
+        name = f"local:{device}" if device else "local"
+        raise TypeError(f"{name} has no option {min(unknown)!r}; its options are {', '.join(known)}")
+    return engine(**options)
+
+
+def _open_emulator(device: str, /, **options: Any) -> Backend:
+    from qkern_local.emulator import open_emulator
+
+    return open_emulator(device, **options)
 
 
 @hookimpl
 def qkern_plugins() -> Iterator[Plugin]:
-    yield Plugin("local", _open_local, "Exact simulation on this machine", ("statevector", "mps", "sparse"))
+    yield Plugin("local", _open_local, "Exact simulation on this machine", tuple(ENGINES))
+    yield Plugin("emulator", _open_emulator, "Fast local noise simulation of a device", ("ibm:essex", "ibm:melbourne"))
