@@ -72,7 +72,8 @@ class FeatureMap(BaseEstimator):
         """The circuit, template and angle table for this width, shared by all maps with the same structure."""
         structure = {name: value for name, value in vars(self).items() if name not in ("bandwidth", "weights")}
         try:
-            cell = _lowered_cell((type(self), _frozen(structure), n_features))
+            kind: Any = type(self)
+            cell = _lowered_cell((kind, _frozen(structure), n_features))
         except TypeError:
             cell = []
         if not cell:

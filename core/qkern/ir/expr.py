@@ -153,7 +153,7 @@ class Call(Expr):
 def _arithmetic(function: str, left: Angle, right: Angle) -> Angle:
     if isinstance(left, float | Expr | Real) and isinstance(right, float | Expr | Real):
         return call(function, left, right)
-    return NotImplemented  # type: ignore[no-any-return]
+    return NotImplemented
 
 
 def call(function: str, *args: Angle) -> Angle:

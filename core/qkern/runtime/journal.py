@@ -3,11 +3,13 @@
 docs/formats.md describes the tables. A change to them needs a new ``FORMAT_VERSION`` and a migration.
 """
 
+import functools
 import json
 import os
 import sqlite3
 import threading
 import weakref
+import zlib
 from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import asdict, dataclass
@@ -37,8 +39,8 @@ CREATE TABLE jobs (
     circuits INTEGER NOT NULL, shots INTEGER NOT NULL, state TEXT NOT NULL, handle TEXT,
     message TEXT NOT NULL DEFAULT '', retry INTEGER NOT NULL DEFAULT 0, split INTEGER NOT NULL DEFAULT 0
 );
-CREATE TABLE inputs (key TEXT PRIMARY KEY, seats BLOB NOT NULL, angles BLOB);
-CREATE TABLE results (key TEXT PRIMARY KEY, returned BLOB NOT NULL, circuit BLOB, bits BLOB, tally BLOB);
+CREATE TABLE inputs (key TEXT PRIMARY KEY, seats BLOB NOT NULL, angles BLOB, crc INTEGER NOT NULL);
+CREATE TABLE results (key TEXT PRIMARY KEY, returned BLOB, circuit BLOB, bits BLOB, tally BLOB, crc INTEGER NOT NULL);
 CREATE INDEX jobs_by_experiment ON jobs (experiment);
 CREATE INDEX jobs_by_account ON jobs (account);
 PRAGMA application_id = {_APPLICATION_ID};
@@ -133,7 +135,7 @@ class Journal:
 
     def seats(self, job: Job) -> Ints:
         """The row hashes of each item, of shape ``(circuits, regions, rows per item)``; 0 marks a spare region."""
-        stored = self._read("SELECT seats FROM inputs WHERE key = ?", job.key)[0][0]
+        (stored,) = self._checked("SELECT seats, crc FROM inputs WHERE key = ?", job)
         return np.frombuffer(stored, "<u8").reshape(job.circuits, len(self.regions(job.layout)), -1)
 
     def submission(self, job: Job) -> tuple[Template, tuple[int, ...], Floats]:
@@ -150,7 +152,9 @@ class Journal:
         return np.frombuffer(rows[0][0], "<i8") if rows else np.zeros(job.circuits, np.int64)
 
     def counts(self, job: Job) -> Counts:
-        ((circuit, packed, tally),) = self._read("SELECT circuit, bits, tally FROM results WHERE key = ?", job.key)
+        _, circuit, packed, tally = self._checked(
+            "SELECT returned, circuit, bits, tally, crc FROM results WHERE key = ?", job
+        )
         width = sum(len(region.readout) for region in self.regions(job.layout))
         bits = np.unpackbits(np.frombuffer(packed, np.uint8), count=len(tally) // 8 * width).reshape(-1, width)
         return Counts(job.circuits, np.frombuffer(circuit, "<i4").astype(np.intp), bits, np.frombuffer(tally, "<i8"))
@@ -195,7 +199,8 @@ class Journal:
                 ),
             )
             angles = None if isinstance(work, Counts) else work.astype("<f8").tobytes()
-            db.execute("INSERT INTO inputs VALUES (?, ?, ?)", (key, seats.astype("<u8").tobytes(), angles))
+            hashes = seats.astype("<u8").tobytes()
+            db.execute("INSERT INTO inputs VALUES (?, ?, ?, ?)", (key, hashes, angles, _crc([hashes])))
             if isinstance(work, Counts):
                 _end(db, key, JobStatus(JobState.DONE, work))
         return self.job(key)
@@ -228,6 +233,13 @@ class Journal:
             )
         return not tables
 
+    def _checked(self, query: str, job: Job) -> list[bytes]:
+        """A job's arrays, once they match the checksum selected after them. SQLite itself keeps none."""
+        *blobs, crc = next(iter(self._read(query, job.key)), [None])
+        if _crc(blobs) != crc:
+            raise JournalError(f"{self.path} is damaged: job {job.key} fails its checksum; it was left untouched")
+        return blobs
+
     def _read(self, query: str, *parameters: object) -> Sequence[Any]:
         with self._transaction() as db:
             return db.execute(query, parameters).fetchall()
@@ -257,7 +269,12 @@ def _end(db: sqlite3.Connection, key: str, status: JobStatus) -> None:
             np.packbits(counts.bits),
             counts.tally.astype("<i8"),
         )
-        db.execute("INSERT INTO results VALUES (?, ?, ?, ?, ?)", (key, *(array.tobytes() for array in arrays)))
+        blobs = [array.tobytes() for array in arrays]
+        db.execute("INSERT INTO results VALUES (?, ?, ?, ?, ?, ?)", (key, *blobs, _crc(blobs)))
+
+
+def _crc(blobs: Sequence[bytes]) -> int:
+    return functools.reduce(lambda crc, blob: zlib.crc32(blob, crc), blobs, 0)
 
 
 def _options(backend: Backend) -> str | None:

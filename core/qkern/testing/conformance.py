@@ -1,0 +1,232 @@
+"""The conformance kit: what every back end must get right.
+
+Call ``check_backend(backend)``, or parametrise a test over ``CHECKS`` and call ``check(backend)``. On a paid device
+both also need ``max_shots``.
+"""
+
+import secrets
+from collections.abc import Callable
+from functools import partial
+
+import numpy as np
+
+from qkern.backend import Backend, JobState, QueuedDevice, Sampler, Simulator
+from qkern.ir import GATES, Circuit, Feature, Gate, gate, lower
+from qkern.ir.arrays import Floats
+from qkern.runtime import Layout
+from qkern.runtime.journal import Journal
+from qkern.runtime.remote import Remote
+from qkern.testing.probe import Probe, frequencies, true_probabilities, true_states
+
+_SHOTS = 2000
+_EXACT_TOLERANCE = 1e-5  # single precision passes; a wrong gate does not
+
+
+class ConformanceError(AssertionError):
+    """A back end broke the contract."""
+
+
+class Check:
+    """One named check, called with a back end or its name."""
+
+    def __init__(self, run: Callable[[Probe], None]) -> None:
+        self.run = run
+        self.__name__ = run.__name__.lstrip("_")
+
+    def __call__(self, backend: str | Backend, max_shots: int | None = None) -> None:
+        self.run(Probe(backend, max_shots))
+
+
+def check_backend(backend: str | Backend, max_shots: int | None = None) -> None:
+    """Run every check, and raise ``ConformanceError`` at the first fault.
+
+    >>> check_backend("local:statevector")
+    """
+    probe = Probe(backend, max_shots)
+    for check in CHECKS:
+        check.run(probe)
+
+
+def _require(holds: object, fault: str) -> None:
+    if not holds:
+        raise ConformanceError(fault)
+
+
+def _compare_counts(probe: Probe, what: str, circuit: Circuit, measured: tuple[int, ...], rows: Floats) -> None:
+    shots = probe.shots(_SHOTS)
+    found, expected = (
+        frequencies(probe.run(circuit, measured, rows, shots)),
+        true_probabilities(circuit, measured, rows),
+    )
+    allowed = 5 * np.sqrt(expected * (1 - expected) / shots + 2 / shots**2) + probe.noise_allowance(circuit, measured)
+    _require(
+        np.all(abs(found - expected) <= allowed), f"{what}: expected\n{expected.round(3)}\nbut got\n{found.round(3)}"
+    )
+
+
+def _compare_states(simulator: Simulator, what: str, circuit: Circuit, rows: Floats) -> None:
+    template, table = lower(circuit)
+    found, expected = simulator.states(template, table.evaluate(rows)), true_states(circuit, rows)
+    _require(found.shape == expected.shape, f"{what}: states have the shape {found.shape}, not {expected.shape}")
+    agreement = abs(np.sum(found * expected.conj(), axis=1))
+    _require(
+        np.allclose(agreement, 1, atol=_EXACT_TOLERANCE, rtol=0),
+        f"{what}: overlaps with the true states are {agreement}",
+    )
+
+
+def _native_gates(probe: Probe) -> list[Gate]:
+    """Each gate that the target offers, on the first qubits."""
+    offered = [
+        Gate(
+            name,
+            tuple(range(controls, controls + kind.arity)),
+            0.0 if kind.is_rotation else None,
+            tuple(range(controls)),
+        )
+        for name, kind in GATES.items()
+        for controls in range(4)
+    ]
+    target = probe.target
+    if target.gates is not None:
+        unknown = target.gates - {g.label for g in offered}
+        _require(not unknown, f"the target lists gates that the IR does not have: {sorted(unknown)}")
+        offered = [g for g in offered if g.label in target.gates]
+    widest = 2 if target.edges is not None else target.num_qubits or 5
+    return [g for g in offered if len(g.qubits) <= widest]
+
+
+def _every_gate_matches_its_matrix(probe: Probe) -> None:
+    """Each gate stands between generic rotations, with a bound angle and then with a fixed one."""
+    backend, rng = probe.opened_backend(), np.random.default_rng(0)
+    for native in _native_gates(probe):
+        width = len(native.qubits)
+        # Controls start mostly at 1, so that what happens under them is seen.
+        rows = np.column_stack([rng.uniform(1.0, 2.6, (3, 4 * width)), [0.9, -2.1, 4.4]])
+        rows[:, : 4 * len(native.controls) : 4] = 2.2
+
+        def turns(names: tuple[str, str], first: int, width: int = width) -> list[Gate]:
+            return [gate(n, q, angle=Feature(4 * q + first + k)) for q in range(width) for k, n in enumerate(names)]
+
+        angles = [Feature(4 * width), 0.7] if native.kind.is_rotation else [None]
+        tested = [Gate(native.name, native.targets, angle, native.controls) for angle in angles]
+        circuit = probe.native(width, [*turns(("ry", "rz"), 0), *tested, *turns(("rz", "ry"), 2)])
+        if isinstance(backend, Simulator):
+            _compare_states(backend, native.label, circuit, rows)
+        else:
+            _compare_counts(probe, native.label, circuit, tuple(range(width)), rows)
+
+
+def _bits_follow_the_measured_order(probe: Probe) -> None:
+    """Asymmetric states, an idle qubit, and qubits that are measured out of order or not at all."""
+    width = min(4, probe.target.num_qubits or 4)
+    busy = [qubit for qubit in range(width) if qubit != 1]
+    circuit = probe.native(width, [gate("rx", qubit, angle=Feature(k)) for k, qubit in enumerate(busy)])
+    rows = np.pi * np.eye(len(busy))
+    for measured in tuple(range(width)), (width - 1, *range(width - 2)):
+        _compare_counts(probe, f"measuring qubits {measured}", circuit, measured, rows)
+    if isinstance(backend := probe.opened_backend(), Simulator):
+        _compare_states(backend, "bit order", circuit, rows)
+
+
+def _slots_and_rows_keep_their_order(probe: Probe) -> None:
+    """More than ten slots and rows, which names sorted as text would shuffle."""
+    circuit = probe.native(1, [gate("ry" if slot % 2 else "rz", 0, angle=Feature(slot)) for slot in range(12)])
+    _compare_counts(probe, "twelve slots", circuit, (0,), np.random.default_rng(1).uniform(-3, 3, (12, 12)))
+
+
+def _coin(probe: Probe) -> Circuit:
+    return probe.native(1, [gate("rx", 0, angle=Feature(0))])
+
+
+def _shots_add_up_within_the_limits(probe: Probe) -> None:
+    limits = probe.target.limits
+    _require(limits.circuits_per_job >= 1 and limits.queued_jobs >= 1, f"{limits} allow no job")
+    _require(1 <= limits.min_shots <= min(limits.shots_per_circuit, limits.shots_per_job), f"{limits} allow no shots")
+    sizes = [(2, limits.min_shots), (3, probe.shots(101))]
+    # Where a limit is small enough to reach, go one past it: the runner then sends work right up to it.
+    sizes += [(limits.circuits_per_job + 1, probe.shots(10))] if limits.circuits_per_job <= 100 else []
+    sizes += [(1, 2 * limits.shots_per_circuit)] if limits.shots_per_circuit <= 50_000 else []
+    for circuits, shots in sizes:
+        counts = probe.run(_coin(probe), (0,), np.full((circuits, 1), 1.0), shots)
+        _require(counts.tally.dtype.kind in "iu" and counts.tally.min() >= 0, "tallies are not whole numbers")
+        _require(np.all(counts.shots == shots), f"asked for {shots} shots a circuit, but got {counts.shots}")
+
+
+def _circuits_are_sampled_independently(probe: Probe) -> None:
+    """Equal circuits must scatter as binomial draws do: not replayed, rounded or pooled."""
+    shots = probe.shots(400)
+    ones = frequencies(probe.run(_coin(probe), (0,), np.full((40, 1), np.pi / 2), shots))[:, 1]
+    ratio = ones.var(ddof=1) * shots / max(ones.mean() * (1 - ones.mean()), 1e-9)
+    _require(0.2 < ratio < 2.6, f"equal circuits scatter with {ratio:.2f} times the binomial variance")
+
+
+def _seeds_repeat_and_differ(probe: Probe) -> None:
+    backend = probe.opened_backend()
+    if not isinstance(backend, Sampler) or probe.target.paid:
+        return
+    layout = Layout([probe.place(_coin(probe), (0,))], 1, probe.target)
+    program, angles = backend.compile(layout.template, layout.measured), layout.table.evaluate(np.full((8, 1), 1.5))
+    first, again, other = (
+        frequencies(backend.sample(program, angles, probe.shots(500), seed)) for seed in (2**59, 2**59, 2**59 + 1)
+    )
+    _require(np.array_equal(first, again), "the same seed gave different counts")
+    shifted = np.array_equal(first[1:], other[:-1])
+    _require(not np.array_equal(first, other) and not shifted, "neighbouring seeds replay the same samples")
+
+
+def _exact_results_agree_with_the_states(probe: Probe) -> None:
+    backend = probe.opened_backend()
+    if not isinstance(backend, Simulator):
+        return
+    layer = [gate("ry", 0, angle=Feature(0)), gate("cx", 0, 2), gate("rz", 2, angle=Feature(1)), gate("sx", 2)]
+    circuit, rows = probe.native(3, layer * 2), np.random.default_rng(2).uniform(-3, 3, (5, 2))
+    template, table = lower(circuit)
+    angles, states = table.evaluate(rows), true_states(circuit, rows)
+    expected = abs(states @ states.conj().T) ** 2
+    paulis = [[true_states(circuit.add(p, q), rows) for p in "xyz"] for q in range(3)]
+    for what, found, truth in (
+        ("a Gram matrix", backend.overlaps(template, angles), expected),
+        ("a rectangular matrix", backend.overlaps(template, angles[:2], angles[2:]), expected[:2, 2:]),
+        (
+            "Bloch vectors",
+            backend.bloch_vectors(template, angles),
+            np.einsum("qprs,rs->rqp", paulis, states.conj()).real,
+        ),
+    ):
+        _require(found.shape == truth.shape and np.allclose(found, truth, atol=_EXACT_TOLERANCE), f"wrong {what}")
+
+
+def _a_key_leads_back_to_its_job(probe: Probe) -> None:
+    device = probe.opened_backend()
+    if not isinstance(device, QueuedDevice):
+        return
+    shots = probe.shots(10)
+    # The submissions below go round the runner, so this run first shows that the budget has room for them.
+    probe.run(_coin(probe), (0,), np.ones((2, 1)), shots)
+    layout, key = Layout([probe.place(_coin(probe), (0,))], 1, probe.target), secrets.token_hex(16)
+    program, angles = device.compile(layout.template, layout.measured), layout.table.evaluate(np.ones((1, 1)))
+    retried, submit = Remote(device, Journal(None)).retried, partial(device.submit, program, angles, shots, key)
+    _require(retried(lambda: device.find(key)) is None, "a key that was never submitted was found")
+    handle = retried(submit)
+    again = retried(lambda: device.find(key) or submit())
+    for started in {handle, again}:
+        retried(partial(device.cancel, started))
+    device.finish()
+    _require(isinstance(handle, str) and again == handle, "after a lost reply, the same key would make a second job")
+    _require(retried(lambda: device.poll(handle)).state in set(JobState), "a cancelled job cannot be polled")
+
+
+CHECKS = tuple(
+    Check(run)
+    for run in (
+        _every_gate_matches_its_matrix,
+        _bits_follow_the_measured_order,
+        _slots_and_rows_keep_their_order,
+        _shots_add_up_within_the_limits,
+        _circuits_are_sampled_independently,
+        _seeds_repeat_and_differ,
+        _exact_results_agree_with_the_states,
+        _a_key_leads_back_to_its_job,
+    )
+)

@@ -1,0 +1,232 @@
+"""Planning, splitting, retries and budgets."""
+
+import pickle
+import traceback
+import tracemalloc
+from collections import Counter
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from sklearn.base import clone
+
+from qkern import FidelityKernel
+from qkern.backend import (
+    BudgetError,
+    JobCancelledError,
+    JobState,
+    JobStatus,
+    Limits,
+    PermanentError,
+    Price,
+    Target,
+    TransientError,
+)
+from qkern.feature_maps import ZMap
+from support.devices import MemoryDevice, RecordingSampler, ServiceError
+from support.faults import Fate, Ledger, RequestFault, Schedule, prove
+
+X = np.random.default_rng(0).uniform(0, 1, (10, 1))
+PAID = Target(limits=Limits(circuits_per_job=10), paid=True, price=Price(per_job=0.3, per_shot=0.001))
+
+
+def kernel_on(backend, **options):
+    return FidelityKernel(ZMap(reps=1), backend=backend, **{"shots": 100, "random_state": 0} | options)
+
+
+def test_45_entries_at_10_a_job_are_5_jobs_and_the_same_matrix():
+    sampler = RecordingSampler(circuits_per_job=10)
+    kernel = kernel_on(sampler, shots=20_000)
+    plan = kernel.plan(X)
+    assert (plan.entries, plan.circuits, plan.jobs, sampler.jobs) == (45, 45, 5, [])
+    assert kernel(X) == pytest.approx(np.cos(X - X.T) ** 2, abs=0.02)
+    assert [circuits for circuits, _ in sampler.jobs] == [10, 10, 10, 10, 5]
+
+
+@given(
+    limits=st.fixed_dictionaries(
+        {
+            "circuits_per_job": st.integers(1, 12),
+            "shots_per_circuit": st.integers(30, 200),
+            "shots_per_job": st.integers(30, 900),
+            "min_shots": st.integers(1, 30),
+        }
+    ),
+    first=st.integers(1, 250),
+    second=st.integers(1, 250),
+)
+def test_plans_agree_with_what_runs_and_limits_hold(limits, first, second):
+    sampler = RecordingSampler(**limits)
+    kernel = kernel_on(sampler)
+    for shots, left, right in (first, X[:3], None), (second, X[1:4], X[:3]):
+        sampler.jobs.clear()
+        plan = kernel.set_params(shots=shots).plan(left, right)
+        estimate = kernel.estimate(left, right)
+        ran = len(sampler.jobs), sum(c for c, _ in sampler.jobs), sum(c * s for c, s in sampler.jobs)
+        assert (plan.jobs, plan.circuits, plan.shots) == ran
+        assert estimate.shots[estimate.shots > 0].min() >= shots
+        for circuits, each in sampler.jobs:
+            assert circuits <= limits["circuits_per_job"]
+            assert limits["min_shots"] <= each <= limits["shots_per_circuit"]
+            assert circuits * each <= limits["shots_per_job"]
+
+
+def test_symmetric_and_repeated_entries_are_measured_once():
+    kernel = kernel_on(RecordingSampler())
+    rows = X[[0, 1, 2, 1, 0]]
+    matrix = kernel(rows, rows[::-1])
+    assert kernel.usage.circuits == 3
+    assert np.array_equal(matrix[:, ::-1], kernel(rows))
+    assert (kernel.usage.circuits, kernel.usage.reused_entries) == (3, 3)
+
+
+def test_equal_rows_need_no_job():
+    sampler = RecordingSampler()
+    assert np.array_equal(kernel_on(sampler)([[1, 2], [1, 2]]), np.ones((2, 2)))
+    assert sampler.jobs == []
+
+
+def test_more_shots_run_only_the_difference():
+    sampler = RecordingSampler()
+    kernel = kernel_on(sampler)
+    before = kernel.estimate(X[:4])
+    after = kernel.set_params(shots=400).estimate(X[:4])
+    assert sampler.jobs == [(6, 100), (6, 300)]
+    assert np.all(after.values * after.shots >= before.values * before.shots - 1e-9)
+    assert after.shots[0, 1] == 400
+
+
+def test_chunks_are_reproducible_and_independent():
+    rows = np.column_stack([np.zeros(12), np.pi * np.arange(12)])  # all the same state
+    first, again = (kernel_on(RecordingSampler(circuits_per_job=1))(rows, [[0.8, 0]]) for _ in range(2))
+    assert np.array_equal(first, again)
+    assert len(np.unique(first)) > 5
+
+
+def test_400_rows_go_in_bounded_batches():
+    plan = kernel_on(RecordingSampler()).plan(np.arange(400.0)[:, None])
+    assert (plan.circuits, plan.jobs) == (79_800, 8)
+
+
+def test_planning_two_hundred_million_entries_takes_little_memory():
+    kernel, rows = kernel_on(MemoryDevice(target=PAID)), np.arange(20_000.0)[:, None]
+    kernel.plan(rows[:2])
+    tracemalloc.start()
+    plan = kernel.plan(rows)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert plan.entries == 199_990_000
+    assert peak < 10 * 2**20
+
+
+def test_several_jobs_wait_at_once():
+    device = MemoryDevice()
+    kernel_on(device)(X[:5])
+    assert device.most_waiting == 3
+
+
+@pytest.mark.parametrize("seeds", [range(20), pytest.param(range(20, 400), marks=pytest.mark.slow)])
+def test_nothing_is_lost_or_repeated_under_faults(seeds, tmp_path):
+    injected = Counter()
+    for seed in seeds:
+        device = MemoryDevice(Schedule(seed, rate=0.3))
+        prove(lambda device=device: device, device.schedule, device.ledger, tmp_path / str(seed))
+        injected += device.schedule.injected
+    kills = {f"killed {when} {name}" for when in ("before", "after") for name in ("submit", "find", "poll")}
+    assert {*RequestFault, Fate.FAILED, Fate.PARTIAL, Fate.CANCELLED, *kills} <= injected.keys()
+
+
+def test_the_proof_catches_a_device_that_cannot_find_its_jobs(tmp_path):
+    device = MemoryDevice(Schedule(1, rate=0.5))
+    device.find, device.ledger = lambda key: None, Ledger()
+    with pytest.raises(AssertionError, match="submitted twice"):
+        prove(lambda: device, device.schedule, device.ledger, tmp_path)
+
+
+@pytest.mark.parametrize(
+    ("ending", "error", "message"),
+    [
+        (JobStatus(JobState.FAILED, message="bad pulse"), PermanentError, "bad pulse"),
+        (Fate.CANCELLED, JobCancelledError, "cancelled"),
+    ],
+)
+def test_when_job_4_of_5_ends_badly_only_it_runs_again(ending, error, message):
+    device = MemoryDevice(target=Target(limits=Limits(circuits_per_job=10)), fates=[Fate.DONE] * 3 + [ending])
+    with pytest.raises(error, match=message):
+        kernel_on(device)(X)
+    kernel = kernel_on(device)
+    kernel(X)
+    assert (len(device.jobs), kernel.usage.circuits, kernel.usage.reused_entries) == (6, 10, 35)
+
+
+def test_a_job_that_ran_too_long_is_split():
+    device = MemoryDevice(target=Target(), fates=[JobStatus(JobState.FAILED, split=True)])
+    kernel_on(device)(X[:4])
+    assert [job["size"] for job in device.jobs.values()] == [(6, 100), (3, 100), (3, 100)]
+
+
+def test_a_job_that_always_fails_is_given_up():
+    device = MemoryDevice(fates=[Fate.FAILED] * 99)
+    with pytest.raises(PermanentError, match="tried 8 times"):
+        kernel_on(device)(X[:2])
+    assert len(device.jobs) == 8
+
+
+@pytest.mark.parametrize(("status", "error", "attempts"), [(400, PermanentError, 1), (503, TransientError, 25)])
+def test_only_transient_errors_are_retried_and_none_shows_a_credential(
+    status, error, attempts, default_journal, caplog
+):
+    device, calls = MemoryDevice(), []
+
+    def refuse(*args):
+        calls.append(args)
+        raise ServiceError(status)
+
+    device.submit = refuse
+    with caplog.at_level("DEBUG", "qkern"), pytest.raises(error, match=str(status)) as raised:
+        kernel_on(device)(X[:2])
+    assert len(calls) == attempts
+    assert "SECRET" not in "".join(traceback.format_exception(raised.value)) + caplog.text
+    assert b"SECRET" not in default_journal.read_bytes()
+
+
+def test_a_paid_device_shows_the_plan_and_the_line_to_add():
+    device = MemoryDevice(target=PAID)
+    with pytest.raises(BudgetError, match=r"(?s)paid device.*price \(USD\) +6\.00.*max_shots=4_500"):
+        kernel_on(device)(X)
+    assert device.jobs == {}
+    assert kernel_on(device, max_shots=4_500)(X).shape == (10, 10)
+    assert kernel_on(device)(X[:3]).shape == (3, 3)  # already paid for
+
+
+@pytest.mark.parametrize("journal", [None, False])
+def test_the_budget_holds_across_clones_and_pickles(journal):
+    kernel = kernel_on(MemoryDevice(target=PAID), max_shots=700, journal=journal)
+    clone(kernel)(X[:3])
+    copy = pickle.loads(pickle.dumps(kernel.set_params(backend="local"))).set_params(backend=MemoryDevice(target=PAID))
+    copy(X[3:6])
+    with pytest.raises(BudgetError, match="600 shots of it are spent"):
+        clone(copy)(X[6:9])
+
+
+def test_the_budget_of_a_named_journal_holds_across_restarts(tmp_path):
+    options = {"max_shots": 500, "journal": tmp_path / "run.qkj"}
+    kernel_on(MemoryDevice(target=PAID), **options)(X[:3])
+    with pytest.raises(BudgetError, match="max_shots=600"):
+        kernel_on(MemoryDevice(target=PAID), **options)(X[3:6])
+
+
+def test_the_budget_holds_across_retries():
+    device = MemoryDevice(target=PAID, fates=[Fate.FAILED] * 3)
+    with pytest.raises(BudgetError):
+        kernel_on(device, max_shots=700)(X[:3])
+    assert len(device.jobs) == 2
+
+
+def test_the_plan_gives_qpu_time_where_known():
+    assert kernel_on(MemoryDevice(target=replace(PAID, seconds_per_shot=1e-3))).plan(X).qpu_seconds == pytest.approx(
+        4.5
+    )
+    assert kernel_on(MemoryDevice()).plan(X).qpu_seconds is None
