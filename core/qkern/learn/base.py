@@ -1,0 +1,152 @@
+"""What the estimators share: checking input, fitting the kernel, repairing its matrix and streaming predictions."""
+
+from collections.abc import Iterator
+from typing import Any, Self
+
+import numpy as np
+from scipy import sparse
+from sklearn.base import BaseEstimator, clone
+from sklearn.utils import check_array, check_consistent_length
+from sklearn.utils.validation import validate_data
+
+from qkern.backend.progress import report_progress
+from qkern.ir.arrays import Floats, Ints
+from qkern.kernels.base import Kernel
+from qkern.kernels.fidelity import FidelityKernel
+from qkern.kernels.quantum import QuantumKernel
+from qkern.kernels.repair import REPAIRS, Repair, repair_gram
+from qkern.learn.bandwidth import AutoMap
+
+_BATCH_ENTRIES = 1 << 23
+_BATCH_ROWS = 1 << 15
+
+
+def fitted_kernel(kernel: Kernel | None, X: Any, y: Any = None, weights: Floats | None = None) -> Kernel:
+    """A fitted copy of ``kernel``, as an estimator makes it. A missing feature map becomes a fitted ``AutoMap``."""
+    fitted: Kernel = clone(_or_default(kernel))
+    if isinstance(fitted, QuantumKernel) and fitted.feature_map is None:
+        fitted.feature_map = AutoMap()
+    for part in fitted, *fitted.get_params().values():
+        if isinstance(part, QuantumKernel) and isinstance(part.feature_map, AutoMap):
+            target = part.opened_backend().target
+            part.feature_map.adapt(AutoMap().encode(X), weights, target.num_qubits, target.noisy)
+    return fitted.fit(X, y)
+
+
+def take(samples: Any, index: Ints | slice) -> Any:
+    """Some of the samples of an array, sparse matrix or list."""
+    if isinstance(samples, list) and not isinstance(index, slice):
+        return [samples[position] for position in index]
+    return samples[index]
+
+
+def count(samples: Any) -> int:
+    """The number of samples in an array, sparse matrix or list."""
+    return int(samples.shape[0]) if hasattr(samples, "shape") else len(samples)
+
+
+def real_targets(y: Any) -> Floats:
+    """Regression targets as finite floats."""
+    return np.asarray(check_array(np.asarray(y, dtype=np.float64), ensure_2d=False, input_name="y"))
+
+
+class KernelEstimator(BaseEstimator):
+    """An estimator whose output is a kernel matrix against samples that it kept, times fixed coefficients."""
+
+    kernel: Kernel | None
+    repair: str | None
+    kernel_: Kernel
+
+    def set_params(self, **params: Any) -> Self:
+        """Set parameters. ``kernel__...`` and ``kernel__feature_map__...`` also reach the default kernel and map."""
+        if any(name.startswith("kernel__") for name in params):
+            kernel = params["kernel"] = _or_default(params.get("kernel", self.kernel))
+            mapless = isinstance(kernel, QuantumKernel) and kernel.feature_map is None
+            if mapless and any(name.startswith("kernel__feature_map__") for name in params):
+                params["kernel__feature_map"] = params.get("kernel__feature_map") or AutoMap()
+        result: Self = super().set_params(**params)
+        return result
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.sparse = True
+        return tags
+
+    def __sklearn_is_fitted__(self) -> bool:
+        return hasattr(self, "gram_")
+
+    def _training_data(self, X: Any, y: Any, sample_weight: Any, **y_checks: Any) -> tuple[Any, Any, Any, Ints]:
+        """Checked samples, targets and weights without the rows of weight zero, and the positions of those kept."""
+        vars(self).pop("gram_", None)
+        if self.repair is not None and self.repair not in REPAIRS:
+            raise ValueError(f"repair must be one of {', '.join(REPAIRS)} or None, not {self.repair!r}")
+        if self.__sklearn_tags__().target_tags.required:
+            y = validate_data(self, y=y, **y_checks)
+        samples = self._samples(X, _or_default(self.kernel), reset=True)
+        check_consistent_length(samples, y)
+        if sample_weight is None:
+            return samples, y, None, np.arange(count(samples))
+        if np.isscalar(sample_weight):
+            sample_weight = np.full(count(samples), sample_weight)
+        weights = check_array(sample_weight, dtype=np.float64, ensure_2d=False, input_name="sample_weight")
+        if weights.shape != (count(samples),):
+            raise ValueError(f"sample_weight has the shape {weights.shape}, but there are {count(samples)} samples")
+        if weights.min() < 0 or not weights.any():
+            raise ValueError("sample_weight must not be negative, and the weights must not all be zero")
+        kept = np.flatnonzero(weights)
+        return take(samples, kept), None if y is None else np.asarray(y)[kept], weights[kept], kept
+
+    def _samples(self, X: Any, kernel: Kernel, *, reset: bool) -> Any:
+        if not kernel.numeric:
+            return _other_samples(X)
+        try:
+            rows = validate_data(self, X, reset=reset, dtype=np.float64, accept_sparse="csr")
+        except ValueError as error:
+            names = list(getattr(self, "feature_names_in_", ()))
+            if not reset and names and list(getattr(X, "columns", names)) != names:
+                raise ValueError(f"{error}The columns were {names} at fit, but are {list(X.columns)}.") from None
+            raise
+        return rows.toarray() if sparse.issparse(rows) else rows
+
+    def _repaired(self, gram: Floats) -> Repair:
+        return Repair(gram, None) if self.kernel_.is_exact or self.repair is None else repair_gram(gram, self.repair)
+
+    def _finish(self, gram: Floats) -> Self:
+        """Mark the fit as complete. A measured matrix was paid for and is kept; an exact one is only memory."""
+        self.gram_ = None if self.kernel_.is_exact else gram
+        return self
+
+    def _product(self, X: Any, basis: Any, coefficients: Floats) -> Floats:
+        """``kernel_(X, basis) @ coefficients``, in batches of rows."""
+        samples = self._samples(X, self.kernel_, reset=False)
+        result = np.zeros((count(samples), *coefficients.shape[1:]))
+        if len(coefficients):
+            for rows in _batches(count(samples), len(coefficients)):
+                np.matmul(self.kernel_(take(samples, rows), basis), coefficients, out=result[rows])
+        return result
+
+
+def _batches(rows: int, columns: int) -> Iterator[slice]:
+    step = min(_BATCH_ROWS, max(1, _BATCH_ENTRIES // columns))
+    for start in range(0, rows, step):
+        yield slice(start, start + step)
+        if rows > step:
+            report_progress("rows", min(start + step, rows), rows)
+
+
+def _or_default(kernel: Any) -> Kernel:
+    if kernel is None:
+        return FidelityKernel()
+    if not isinstance(kernel, Kernel):
+        raise TypeError(f"kernel must be a qkern kernel, such as FidelityKernel(ZZMap()), not {kernel!r}")
+    return kernel
+
+
+def _other_samples(X: Any) -> Any:
+    """Strings, sparse rows or oracles, in a container that ``take`` can index. The kernel checks their content."""
+    if isinstance(X, str):
+        raise ValueError("X is a single string; give a list of samples")
+    samples = X.tocsr() if sparse.issparse(X) else np.asarray(X) if hasattr(X, "__array__") else list(X)
+    if not count(samples):
+        raise ValueError("X has no samples")
+    return samples

@@ -1,0 +1,60 @@
+"""Explicit features that approximate a kernel from a few landmark rows."""
+
+from typing import Any, Self
+
+import numpy as np
+from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
+from sklearn.utils import check_random_state
+from sklearn.utils.validation import check_is_fitted
+
+from qkern.feature_maps.layers import whole_number
+from qkern.ir.arrays import Floats
+from qkern.kernels.base import Kernel
+from qkern.learn.base import KernelEstimator, count, fitted_kernel, take
+
+
+class QNystroem(ClassNamePrefixFeaturesOutMixin, TransformerMixin, KernelEstimator):
+    """Features whose inner products approximate a quantum kernel, from rows x landmarks entries.
+
+    Follow it with a linear model to learn from more rows than a Gram matrix could hold. Of a measured landmark
+    matrix, only the directions that stand above its noise are used.
+
+    Args:
+        kernel: As in ``QSVC``.
+        n_components: The number of landmarks, drawn from the training rows; all of them if there are fewer.
+        random_state: Fixes the draw. The default is a fixed seed, so that a resumed run measures the same entries.
+
+    >>> X = np.random.default_rng(0).normal(size=(500, 4))
+    >>> QNystroem(n_components=30).fit_transform(X).shape
+    (500, 30)
+    """
+
+    repair = None
+
+    def __init__(self, kernel: Kernel | None = None, *, n_components: int = 100, random_state: Any = 0) -> None:
+        self.kernel = kernel
+        self.n_components = n_components
+        self.random_state = random_state
+
+    def fit(self, X: Any, y: Any = None) -> Self:
+        """Draw the landmarks and compute their Gram matrix."""
+        samples, y, _, _ = self._training_data(X, y, None)
+        size = whole_number("n_components", self.n_components)
+        self.component_indices_ = check_random_state(self.random_state).permutation(count(samples))[:size]
+        self.components_ = take(samples, self.component_indices_)
+        self.kernel_ = fitted_kernel(self.kernel, samples, y)
+        gram = self.kernel_(self.components_)
+        levels, vectors = np.linalg.eigh(gram)
+        # Noise has a symmetric spectrum, so the most negative eigenvalue shows how far up it reaches.
+        strong = levels > max(1e-12 * levels[-1], -levels[0])
+        self.normalization_ = (vectors[:, strong] / np.sqrt(levels[strong])) @ vectors[:, strong].T
+        return self._finish(gram)
+
+    def transform(self, X: Any) -> Floats:
+        """One feature per landmark for each sample."""
+        check_is_fitted(self)
+        return self._product(X, self.components_, self.normalization_)
+
+    @property
+    def _n_features_out(self) -> int:
+        return len(self.normalization_)

@@ -1,0 +1,48 @@
+"""Kernel ridge regression."""
+
+from typing import Any, Self
+
+import numpy as np
+from sklearn.base import MultiOutputMixin, RegressorMixin
+from sklearn.kernel_ridge import KernelRidge
+from sklearn.utils.validation import check_is_fitted
+
+from qkern.ir.arrays import Floats
+from qkern.kernels.base import Kernel
+from qkern.learn.base import KernelEstimator, fitted_kernel, real_targets, take
+
+
+class QKernelRidge(MultiOutputMixin, RegressorMixin, KernelEstimator):
+    """Kernel ridge regression with a quantum kernel. ``QSVC`` describes ``kernel`` and ``repair``.
+
+    ``alpha`` is the penalty, or one per target. Like scikit-learn's ``KernelRidge``, it fits no intercept, and
+    predicts from every training row.
+
+    >>> X = np.linspace(-3, 3, 40)[:, None]
+    >>> QKernelRidge(alpha=0.01).fit(X, np.sin(X[:, 0])).score(X, np.sin(X[:, 0])) > 0.99
+    True
+    """
+
+    def __init__(self, kernel: Kernel | None = None, *, alpha: Any = 1.0, repair: str | None = "clip") -> None:
+        self.kernel = kernel
+        self.alpha = alpha
+        self.repair = repair
+
+    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        """Compute the Gram matrix once and solve for the coefficients."""
+        samples, targets, weights, kept = self._training_data(X, y, sample_weight, multi_output=True)
+        targets = real_targets(targets)
+        solver = KernelRidge(kernel="precomputed", alpha=self.alpha)
+        solver.fit(np.eye(1), targets[:1])  # a bad parameter is refused before any circuit runs
+        self.kernel_ = fitted_kernel(self.kernel, samples, targets, weights)
+        gram = self.kernel_(samples)
+        repair = self._repaired(gram)
+        duals = solver.fit(repair.gram.copy(), targets, weights).dual_coef_
+        self.dual_coef_ = duals if repair.row_map is None else repair.row_map @ duals
+        self.X_fit_ = take(samples, np.arange(len(kept)))
+        return self._finish(gram)
+
+    def predict(self, X: Any) -> Floats:
+        """The predicted targets of each sample."""
+        check_is_fitted(self)
+        return self._product(X, self.X_fit_, self.dual_coef_)

@@ -1,0 +1,192 @@
+"""The support vector classifier."""
+
+from itertools import combinations
+from typing import Any, Self
+
+import numpy as np
+from sklearn.base import ClassifierMixin
+from sklearn.svm import SVC
+from sklearn.utils import check_random_state, compute_class_weight
+from sklearn.utils.metaestimators import available_if
+from sklearn.utils.multiclass import check_classification_targets
+
+from qkern.ir.arrays import Floats, Ints
+from qkern.kernels.base import Kernel
+from qkern.learn.base import fitted_kernel
+from qkern.learn.calibration import couple, fit_sigmoid
+from qkern.learn.svm import SupportVectorMachine
+
+_CALIBRATION_FOLDS = 5
+
+
+def _has_probability(classifier: "QSVC") -> bool:
+    if not classifier.probability:
+        raise AttributeError("predict_proba needs QSVC(probability=True)")
+    return True
+
+
+class QSVC(ClassifierMixin, SupportVectorMachine):
+    """A support vector classifier with a quantum kernel.
+
+    ``C``, ``class_weight``, ``tol``, ``max_iter``, ``decision_function_shape`` and ``break_ties`` are those of
+    scikit-learn's ``SVC``.
+
+    Args:
+        kernel: Any qkern kernel; by default an exact, local ``FidelityKernel``. One with no feature map gets an
+            ``AutoMap`` fitted to the training rows. A map that is given is used exactly as it is.
+        probability: Whether to calibrate ``predict_proba``, by cross-validation within the one Gram matrix.
+        repair: How a measured Gram matrix is made positive semidefinite: ``"clip"``, ``"shift"``, ``"flip"`` or
+            ``None``.
+        shot_budget: The total shots for the training matrix, spent where they change the classifier most.
+        random_state: Fixes the folds of the calibration.
+
+    Attributes:
+        kernel_: The fitted copy of the kernel. Its ``usage`` counts what ``fit`` and ``predict`` ran.
+        gram_: The measured training matrix before repair, or ``None`` if the kernel is exact.
+        support_: The positions of the support vectors among the training rows, in rising order.
+        dual_coef_: One row per pair of classes, one column per support vector. Positive favours the later class.
+
+    >>> from sklearn.datasets import load_iris
+    >>> X, y = load_iris(return_X_y=True)
+    >>> QSVC().fit(X[::2], y[::2]).score(X[1::2], y[1::2]) > 0.9
+    True
+    """
+
+    def __init__(
+        self,
+        kernel: Kernel | None = None,
+        *,
+        C: float = 1.0,
+        class_weight: dict[Any, float] | str | None = None,
+        probability: bool = False,
+        tol: float = 1e-3,
+        max_iter: int = -1,
+        decision_function_shape: str = "ovr",
+        break_ties: bool = False,
+        repair: str | None = "clip",
+        shot_budget: int | None = None,
+        random_state: Any = None,
+    ) -> None:
+        self.kernel = kernel
+        self.C = C
+        self.class_weight = class_weight
+        self.probability = probability
+        self.tol = tol
+        self.max_iter = max_iter
+        self.decision_function_shape = decision_function_shape
+        self.break_ties = break_ties
+        self.repair = repair
+        self.shot_budget = shot_budget
+        self.random_state = random_state
+
+    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        """Compute the Gram matrix once and fit one machine per pair of classes."""
+        samples, labels, weights, kept = self._training_data(X, y, sample_weight)
+        check_classification_targets(labels)
+        self.classes_, codes = np.unique(labels, return_inverse=True)
+        if len(self.classes_) < 2:
+            raise ValueError(f"y has only one class, {self.classes_.tolist()[0]!r}; a classifier needs two or more")
+        self.class_weight_ = np.ones(len(self.classes_))
+        if self.class_weight is not None:
+            self.class_weight_ = compute_class_weight(self.class_weight, classes=self.classes_, y=labels)
+        rng = check_random_state(self.random_state)
+        self._solver().fit(np.eye(len(self.classes_)), np.arange(len(self.classes_)))  # refuses bad parameters early
+
+        self.kernel_ = fitted_kernel(self.kernel, samples, labels, weights)
+        gram = self._gram(samples, codes, weights)
+        repair = self._repaired(gram)
+        solver = self._solver().fit(repair.gram, codes, weights)
+        self._keep_support(samples, kept, gram, repair, _pair_duals(solver, len(gram)))
+        self.intercept_ = solver.intercept_ * (1 if len(self.classes_) == 2 else -1)
+        self.n_support_, self.n_iter_ = solver.n_support_, solver.n_iter_
+        self.sigmoids_ = self._calibrate(repair.gram, codes, weights, rng) if self.probability else None
+        return self._finish(gram)
+
+    def decision_function(self, X: Any) -> Floats:
+        """Decision values as ``SVC`` gives them: one per sample for two classes, else per class or per pair."""
+        decisions = self._decisions(X)
+        if len(self.classes_) == 2:
+            return decisions[:, 0]
+        return -decisions if self.decision_function_shape == "ovo" else self._votes(decisions, graded=True)
+
+    def predict(self, X: Any) -> Any:
+        """The class that wins the most pairs."""
+        winners = self._votes(self._decisions(X), graded=self.break_ties).argmax(axis=1)
+        return self.classes_[winners]
+
+    @available_if(_has_probability)
+    def predict_proba(self, X: Any) -> Floats:
+        """The calibrated probability of each class."""
+        decisions = self._decisions(X)
+        if self.sigmoids_ is None:
+            raise ValueError("this QSVC was fitted with probability=False; fit it again")
+        parts = np.array_split(decisions, 1 + decisions.size // 1_000_000)
+        return np.concatenate([couple(part, self.sigmoids_, len(self.classes_)) for part in parts])
+
+    @available_if(_has_probability)
+    def predict_log_proba(self, X: Any) -> Floats:
+        """The logarithm of ``predict_proba``."""
+        return np.asarray(np.log(self.predict_proba(X)))
+
+    def _solver(self, classes: tuple[int, int] | None = None) -> Any:
+        """libsvm for class codes: for all of them, or for one pair."""
+        weights = {code: weight for code, weight in enumerate(self.class_weight_) if not classes or code in classes}
+        return SVC(
+            kernel="precomputed",
+            C=self.C,
+            class_weight=None if self.class_weight is None else weights,
+            tol=self.tol,
+            max_iter=self.max_iter,
+            decision_function_shape=self.decision_function_shape,
+            break_ties=self.break_ties,
+            random_state=0,
+        )
+
+    def _gram(self, samples: Any, codes: Ints, weights: Floats | None) -> Floats:
+        if self.shot_budget is None:
+            return self.kernel_(samples)
+        from qkern.learn.adaptive import measure_adaptively
+
+        def fit_duals(gram: Floats) -> Floats:
+            return _pair_duals(self._solver().fit(self._repaired(gram).gram, codes, weights), len(gram))
+
+        return measure_adaptively(self.kernel_, samples, self.shot_budget, fit_duals).values
+
+    def _votes(self, decisions: Floats, *, graded: bool) -> Floats:
+        """The pairs that each class wins. If graded, its summed margin adds less than a third of a vote."""
+        first, second = (np.eye(len(self.classes_))[side] for side in np.triu_indices(len(self.classes_), 1))
+        votes = (decisions >= 0) @ (second - first) + first.sum(axis=0)
+        if graded:
+            margins = decisions @ (second - first)
+            votes += margins / (3 * (np.abs(margins) + 1))
+        return np.asarray(votes)
+
+    def _calibrate(self, gram: Floats, codes: Ints, weights: Floats | None, rng: np.random.RandomState) -> Floats:
+        weights = np.ones(len(codes)) if weights is None else weights
+        # Dealing the shuffled rows out class by class stratifies the folds, however small a class is.
+        folds = np.empty_like(codes)
+        folds[np.lexsort((rng.random(len(codes)), codes))] = np.arange(len(codes)) % _CALIBRATION_FOLDS
+        sigmoids = []
+        for pair in combinations(range(len(self.classes_)), 2):
+            rows = np.flatnonzero(np.isin(codes, pair))
+            decisions = np.empty(len(codes))
+            for fold in np.unique(folds[rows]):
+                train, test = rows[folds[rows] != fold], rows[folds[rows] == fold]
+                if len(np.unique(codes[train])) < 2:  # a class of one row cannot be held out
+                    train = rows
+                solver = self._solver(pair).fit(gram[np.ix_(train, train)], codes[train], weights[train])
+                decisions[test] = solver.decision_function(gram[np.ix_(test, train)])
+            sigmoids.append(fit_sigmoid(decisions[rows], codes[rows] == pair[1], weights[rows]))
+        return np.array(sigmoids)
+
+
+def _pair_duals(solver: Any, n_samples: int) -> Floats:
+    """libsvm's packed coefficients as one full row per pair of classes, positive for the later class."""
+    ends = np.cumsum([0, *solver.n_support_])
+    pairs = list(combinations(range(len(solver.n_support_)), 2))
+    duals = np.zeros((len(pairs), n_samples))
+    for row, (first, second) in zip(duals, pairs, strict=True):
+        for own, packed_row, sign in (first, second - 1, -1), (second, first, 1):
+            span = slice(ends[own], ends[own + 1])
+            row[solver.support_[span]] = sign * np.abs(solver.dual_coef_[packed_row, span])
+    return duals

@@ -1,0 +1,143 @@
+"""Support vector machines for regression and novelty detection, and what they share with the classifier."""
+
+from typing import Any, Self
+
+import numpy as np
+from sklearn.base import OutlierMixin, RegressorMixin
+from sklearn.svm import SVR, OneClassSVM
+from sklearn.utils.validation import check_is_fitted
+
+from qkern.ir.arrays import Floats, Ints
+from qkern.kernels.base import Kernel
+from qkern.kernels.repair import Repair
+from qkern.learn.base import KernelEstimator, fitted_kernel, real_targets, take
+
+
+class SupportVectorMachine(KernelEstimator):
+    """Keeps the support vectors of one or more machines, and evaluates the kernel against them alone."""
+
+    def _keep_support(self, samples: Any, kept: Ints, gram: Floats, repair: Repair, duals: Floats) -> None:
+        support = np.flatnonzero(duals.any(axis=0))
+        self.support_ = kept[support]
+        self.support_vectors_ = take(samples, support)
+        self.dual_coef_ = on_support(gram, repair, duals, support)
+
+    def _decisions(self, X: Any) -> Floats:
+        check_is_fitted(self)
+        return np.asarray(self._product(X, self.support_vectors_, self.dual_coef_.T) + self.intercept_)
+
+    def _fit_one(self, solver: Any, samples: Any, y: Any, weights: Floats | None, kept: Ints) -> Self:
+        solver.fit(np.eye(2), [0.0, 1.0])  # a bad parameter is refused before any circuit runs
+        self.kernel_ = fitted_kernel(self.kernel, samples, y, weights)
+        gram = self.kernel_(samples)
+        repair = self._repaired(gram)
+        solver.fit(repair.gram, y, weights)
+        duals = np.zeros((1, len(gram)))
+        duals[:, solver.support_] = solver.dual_coef_
+        self._keep_support(samples, kept, gram, repair, duals)
+        self.intercept_, self.n_iter_ = solver.intercept_, solver.n_iter_
+        return self._finish(gram)
+
+
+def on_support(gram: Floats, repair: Repair, duals: Floats, support: Ints) -> Floats:
+    """Coefficients for unrepaired rows against the support vectors, from those for repaired rows against all.
+
+    Repairing a test row needs its entry with every training sample. The repair is instead folded into the
+    coefficients, which ridge regression then moves back onto the support vectors.
+    """
+    coefficients = duals[:, support]
+    if repair.row_map is None or not len(support):
+        return coefficients
+    folded = repair.row_map @ duals.T
+    if len(support) == len(gram):
+        return folded.T
+    columns = gram[:, support]
+    residual = gram @ folded - columns @ folded[support]
+    # Directions weaker than the noise, which the size of the repair measures, are left as they are.
+    penalty = np.sum((repair.gram - gram) ** 2)
+    normal = columns.T @ columns + penalty * np.eye(len(support))
+    return np.asarray(folded[support] + np.linalg.solve(normal, columns.T @ residual)).T
+
+
+class QSVR(RegressorMixin, SupportVectorMachine):
+    """Support vector regression with a quantum kernel. ``QSVC`` describes ``kernel`` and ``repair``.
+
+    ``C``, ``epsilon``, ``tol`` and ``max_iter`` are those of scikit-learn's ``SVR``.
+
+    >>> X = np.linspace(-3, 3, 40)[:, None]
+    >>> QSVR(C=10).fit(X, np.sin(X[:, 0])).score(X, np.sin(X[:, 0])) > 0.95
+    True
+    """
+
+    def __init__(
+        self,
+        kernel: Kernel | None = None,
+        *,
+        C: float = 1.0,
+        epsilon: float = 0.1,
+        tol: float = 1e-3,
+        max_iter: int = -1,
+        repair: str | None = "clip",
+    ) -> None:
+        self.kernel = kernel
+        self.C = C
+        self.epsilon = epsilon
+        self.tol = tol
+        self.max_iter = max_iter
+        self.repair = repair
+
+    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        """Compute the Gram matrix once and fit to it."""
+        samples, targets, weights, kept = self._training_data(X, y, sample_weight)
+        solver = SVR(kernel="precomputed", C=self.C, epsilon=self.epsilon, tol=self.tol, max_iter=self.max_iter)
+        return self._fit_one(solver, samples, real_targets(targets), weights, kept)
+
+    def predict(self, X: Any) -> Floats:
+        """The predicted target of each sample."""
+        return self._decisions(X)[:, 0]
+
+
+class QOneClassSVM(OutlierMixin, SupportVectorMachine):
+    """Novelty detection with a quantum kernel. ``QSVC`` describes ``kernel`` and ``repair``.
+
+    ``nu``, ``tol`` and ``max_iter`` are those of scikit-learn's ``OneClassSVM``.
+
+    >>> X = np.random.default_rng(0).normal(size=(60, 2))
+    >>> QOneClassSVM(nu=0.3).fit(X).predict([[0, 0], [9, 9]])
+    array([ 1, -1])
+    """
+
+    def __init__(
+        self,
+        kernel: Kernel | None = None,
+        *,
+        nu: float = 0.5,
+        tol: float = 1e-3,
+        max_iter: int = -1,
+        repair: str | None = "clip",
+    ) -> None:
+        self.kernel = kernel
+        self.nu = nu
+        self.tol = tol
+        self.max_iter = max_iter
+        self.repair = repair
+
+    def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
+        """Compute the Gram matrix once and fit to it. ``y`` is ignored."""
+        samples, _, weights, kept = self._training_data(X, None, sample_weight)
+        solver = OneClassSVM(kernel="precomputed", nu=self.nu, tol=self.tol, max_iter=self.max_iter)
+        self._fit_one(solver, samples, None, weights, kept)
+        self.offset_ = -self.intercept_
+        return self
+
+    def decision_function(self, X: Any) -> Floats:
+        """The signed distance from the boundary: positive for an inlier."""
+        return self._decisions(X)[:, 0]
+
+    def score_samples(self, X: Any) -> Floats:
+        """``decision_function`` without its offset."""
+        return np.asarray(self.decision_function(X) + self.offset_)
+
+    def predict(self, X: Any) -> Ints:
+        """1 for an inlier and -1 for an outlier."""
+        return np.where(self.decision_function(X) >= 0, 1, -1)
