@@ -1,0 +1,51 @@
+"""Running a program on Aer for every row of an angle matrix."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from qkern.backend import Counts, PermanentError, TooLargeError
+from qkern.ir.arrays import Floats
+from qkern_ibm.native import Program
+
+MAX_DENSITY_QUBITS = 11
+"""Up to this width one density matrix is quicker than a state vector for each of a thousand shots."""
+
+
+def run_rows(simulator: Any, program: Program, angles: Floats, **options: Any) -> list[Any]:
+    """The result data of each row, from one Aer job that binds the angles itself."""
+    circuit = program.circuit
+    if circuit.num_parameters:
+        columns = dict(zip(circuit.parameters, program.values(angles).T.tolist(), strict=True))
+        job = simulator.run(circuit, parameter_binds=[columns], **options)
+    else:
+        job = simulator.run([circuit] * len(angles), **options)
+    result = job.result()
+    if not result.success:
+        kind = TooLargeError if "Insufficient memory" in result.status else PermanentError
+        raise kind(f"Aer could not run the circuit: {result.status[:300]}")
+    return [experiment.data for experiment in result.results]
+
+
+def seeds(seed: int, count: int) -> Iterator[int]:
+    """Unrelated seeds for Aer, in which neighbouring seeds replay each other's shots."""
+    return iter(np.random.default_rng(seed).integers(2**62, size=count).tolist())
+
+
+def sample_rows(
+    simulator: Any, program: Program, angles: Floats, shots: int, seed: int, *, per_shot: bool, **options: Any
+) -> Counts:
+    """Aer's own counts for each row.
+
+    Where each shot is simulated on its own (``per_shot``), Aer gives shot ``s`` of row ``r`` the seed
+    ``seed + 2113 r + s``, and rows would share shots. Each row is then a job with a seed of its own.
+    """
+    batches = angles[:, None] if per_shot else [angles]
+    rows = [
+        data.counts
+        for batch, own in zip(batches, seeds(seed, len(batches)), strict=True)
+        for data in run_rows(simulator, program, batch, shots=shots, seed_simulator=own, **options)
+    ]
+    width = program.circuit.num_clbits
+    return Counts.from_dicts([{f"{int(k, 16):0{width}b}"[::-1]: n for k, n in row.items()} for row in rows], width)

@@ -1,0 +1,33 @@
+"""What snapshots, users' own back ends and real devices share."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from qkern.backend import Backend, PermanentError, Placed
+from qkern.ir import Circuit, Template
+from qkern_ibm.calibration import Calibration
+
+
+class Calibrated(Backend):
+    """A back end with a calibration. Qiskit is imported only when a circuit has to be routed or run."""
+
+    calibration: Calibration
+
+    def compile(self, template: Template, measured: tuple[int, ...]) -> Any:
+        from qkern_ibm.native import native_gates, native_program
+
+        self._check(template, measured)
+        gates = native_gates(template, self.calibration.supports)
+        return native_program(gates, self.calibration.num_qubits, measured)
+
+    def route(self, circuit: Circuit, measured: tuple[int, ...]) -> Sequence[Placed]:
+        from qkern_ibm.routing import transpiled
+
+        return list(dict.fromkeys(transpiled(circuit, measured, self.target)))
+
+    def _check(self, template: Template, measured: tuple[int, ...]) -> None:
+        """IBM's client sends any circuit, and the service may queue it for hours before refusing it."""
+        self.target.check(template.circuit)
+        used = {qubit for gate in template.gates() for qubit in gate.qubits}.union(measured)
+        if dead := used - self.target.qubit_calibration.keys():
+            raise PermanentError(f"qubit {min(dead)} of the device is not working")

@@ -1,0 +1,1 @@
+"""OpenQASM programs as IR circuits."""
