@@ -1,0 +1,129 @@
+"""A batch of matrix product states with dense site tensors, and what can be read from it."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from qkern.backend import Counts
+from qkern.ir.arrays import Complexes, Floats, Ints
+
+_WORKING_VALUES = 1 << 18
+
+
+@dataclass
+class Chain:
+    """``tensors[q]`` has the shape ``(rows, left bond, 2, right bond)``."""
+
+    tensors: list[Complexes]
+
+    def __len__(self) -> int:
+        return len(self.tensors[0])
+
+    def __getitem__(self, rows: slice) -> "Chain":
+        return Chain([tensor[rows] for tensor in self.tensors])
+
+    @property
+    def nbytes(self) -> int:
+        return sum(tensor.nbytes for tensor in self.tensors)
+
+    @property
+    def bond(self) -> int:
+        """The largest bond dimension."""
+        return max(int(tensor.shape[1]) for tensor in self.tensors)
+
+    def move_centre(self, start: int, stop: int) -> None:
+        """Make the sites from ``start`` up to but without ``stop`` isometries that point at ``stop``."""
+        tensors, rows = self.tensors, len(self)
+        for site in range(start, stop):
+            q, r = np.linalg.qr(tensors[site].reshape(rows, -1, tensors[site].shape[3]))
+            tensors[site], tensors[site + 1] = q.reshape(rows, -1, 2, q.shape[2]), _from_left(r, tensors[site + 1])
+        for site in range(start, stop, -1):
+            q, r = np.linalg.qr(tensors[site].reshape(rows, tensors[site].shape[1], -1).mT)
+            tensors[site], tensors[site - 1] = (
+                q.mT.reshape(rows, q.shape[2], 2, -1),
+                from_right(tensors[site - 1], r.mT),
+            )
+
+    def vectors(self) -> Complexes:
+        """The state vectors, with qubit 0 as the lowest bit."""
+        rows, middle = len(self), len(self.tensors) // 2
+        low = high = np.ones((rows, 1, 1), dtype=complex)
+        for tensor in self.tensors[:middle]:
+            low = _from_left(low, tensor).transpose(0, 2, 1, 3).reshape(rows, -1, tensor.shape[3])
+        for tensor in reversed(self.tensors[middle:]):
+            high = from_right(tensor, high).transpose(0, 1, 3, 2).reshape(rows, tensor.shape[1], -1)
+        return np.asarray(high.mT @ low.mT).reshape(rows, -1)
+
+    def bloch_vectors(self) -> Floats:
+        """The expectations of X, Y and Z on each qubit, from the environments on both sides of it."""
+        rows = len(self)
+        result = np.empty((rows, len(self.tensors), 3))
+        closed, environment = [], np.ones((rows, 1, 1), dtype=complex)
+        for tensor in reversed(self.tensors):
+            closed.append(from_right(tensor, environment))
+            flat = rows, tensor.shape[1], -1
+            environment = closed[-1].reshape(flat) @ tensor.reshape(flat).conj().mT
+        environment = np.ones((rows, 1, 1), dtype=complex)
+        for site, tensor in enumerate(self.tensors):
+            bra, ket = _from_left(environment, tensor.conj()), closed.pop()
+            coherence = np.einsum("rab,rab->r", bra[:, :, 0], ket[:, :, 1])
+            excited = np.einsum("rab,rab->r", bra[:, :, 1], ket[:, :, 1]).real
+            result[:, site] = np.stack([2 * coherence.real, 2 * coherence.imag, 1 - 2 * excited], axis=1)
+            flat = rows, -1, tensor.shape[3]
+            environment = tensor.reshape(flat).mT @ bra.reshape(flat)
+        return result
+
+    def overlaps(self, other: "Chain") -> Floats:
+        """Squared overlaps by matrix products, which pays for large bonds."""
+        step = max(1, int((_WORKING_VALUES / (self.bond * other.bond)) ** 0.5))
+        starts = [range(0, len(chain), step) for chain in (self, other)]
+        return np.block([[self[i : i + step]._overlaps(other[j : j + step]) for j in starts[1]] for i in starts[0]])
+
+    def sample(self, measured: tuple[int, ...], shots: int, rng: np.random.Generator) -> Counts:
+        """Counts of the ``measured`` qubits. The work grows with the distinct outcomes, not with the shots."""
+        self.move_centre(len(self.tensors) - 1, 0)
+        depth = max(measured, default=0) + 1
+        step = max(1, _WORKING_VALUES // (min(shots, 1 << depth) * self.bond))
+        parts = [self[row : row + step]._sample(depth, shots, rng) for row in range(0, len(self), step)]
+        return Counts.stack(parts).marginal(list(measured)).merged()
+
+    def _overlaps(self, other: "Chain") -> Floats:
+        rows, columns = len(self), len(other)
+        environment = np.ones((rows, columns, 1, 1), dtype=complex)
+        for ket, bra in zip(self.tensors, other.tensors, strict=True):
+            half = environment.reshape(rows, -1, ket.shape[1]) @ ket.reshape(rows, ket.shape[1], -1)
+            environment = bra.reshape(columns, -1, bra.shape[3]).conj().mT @ half.reshape(
+                rows, columns, -1, ket.shape[3]
+            )
+        return np.minimum(abs(environment[:, :, 0, 0]) ** 2, 1)
+
+    def _sample(self, depth: int, shots: int, rng: np.random.Generator) -> Counts:
+        """Split each row's shots qubit by qubit between the two values; a branch is one outcome so far."""
+        rows = np.arange(len(self))[:, None]
+        tally: Ints = np.full((len(self), 1), shots)
+        branches = np.ones((len(self), 1, 1), dtype=complex)
+        choices = []
+        for tensor in self.tensors[:depth]:
+            children = _from_left(branches, tensor)
+            weights = np.maximum(np.vecdot(children, children).real, np.finfo(float).tiny)
+            ones = rng.binomial(tally, weights[..., 1] / weights.sum(axis=2))
+            tally = np.stack([tally - ones, ones], axis=2).reshape(len(self), -1)
+            kept = np.argsort(tally == 0, axis=1, kind="stable")[:, : np.count_nonzero(tally, axis=1).max()]
+            parents, bits = np.divmod(kept, 2)
+            tally = tally[rows, kept]
+            branches = children[rows, parents, bits] * weights[rows, parents, bits, None] ** -0.5
+            choices.append(kept.astype(np.uint32))
+        circuit, branch = np.nonzero(tally)
+        counts = Counts(len(self), circuit, np.empty((len(circuit), depth), np.uint8), tally[circuit, branch])
+        for site in reversed(range(depth)):
+            branch, counts.bits[:, site] = np.divmod(choices[site][circuit, branch], 2)
+        return counts
+
+
+def from_right(tensor: Complexes, matrix: Complexes) -> Complexes:
+    """Site tensors with a matrix applied to their right bonds."""
+    return np.asarray(tensor.reshape(len(tensor), -1, tensor.shape[3]) @ matrix).reshape(*tensor.shape[:3], -1)
+
+
+def _from_left(matrix: Complexes, tensor: Complexes) -> Complexes:
+    return np.asarray(matrix @ tensor.reshape(*tensor.shape[:2], -1)).reshape(len(tensor), -1, *tensor.shape[2:])

@@ -1,0 +1,72 @@
+"""States of deeper circuits: apply a run of gates, compress by singular values, repeat."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from qkern.backend import TooLargeError
+from qkern.ir import Template
+from qkern.ir.arrays import Floats
+from qkern_local.mps.chain import Chain, from_right
+from qkern_local.mps.network import networks
+from qkern_local.mps.weave import Weave
+
+MAX_EXACT_BOND = 128
+ROUND_OFF = 1e-26
+"""A Schmidt weight below this is round-off, and dropping it does not count as truncation."""
+
+
+@dataclass(frozen=True)
+class Truncation:
+    """What may be dropped at each cut: all but ``max_bond`` Schmidt values, and a total weight of ``cutoff``."""
+
+    max_bond: int | None
+    cutoff: float
+
+
+def evolve(template: Template, angles: Floats, truncation: Truncation, max_bytes: int) -> tuple[Chain, Floats] | None:
+    """The states, and for each a bound on its angle to the exact state; ``None`` once they outgrow ``max_bytes``.
+
+    A sweep projects a state in canonical form, so it turns it by at most ``arcsin(sqrt(discarded weight))``. Gates
+    keep angles, and so those of the sweeps add up.
+    """
+    rows, width = len(angles), template.num_qubits
+    chain = Chain([np.tile(np.array([1, 0], dtype=complex)[:, None], (rows, 1, 1, 1))] * width)
+    centre, turned = 0, np.zeros(rows)
+    for network in networks(template.gates(), width, limit=1):
+        crossed = [cut for cut, channels in enumerate(network.cuts) if channels]
+        first, last = (crossed[0] - 1, crossed[-1]) if crossed else (centre, centre)
+        chain.move_centre(centre, min(max(centre, first), last))
+        for site, operator in Weave(network, operator=True).tensors(angles).items():
+            grown = np.einsum("rasTb,rcTd->racsbd", operator, chain.tensors[site])
+            chain.tensors[site] = grown.reshape(rows, grown.shape[1] * grown.shape[2], 2, -1)
+        chain.move_centre(first, last)
+        discarded = sum(_compress(chain, site, truncation) for site in range(last, first, -1))
+        centre, turned = first, turned + np.arcsin(np.sqrt(np.minimum(discarded, 1)))
+        if chain.nbytes > max_bytes:
+            return None
+    return chain, turned
+
+
+def _compress(chain: Chain, site: int, truncation: Truncation) -> Floats:
+    """Shrink the bond before ``site``, the centre, and move the centre over it. Gives each row's discarded weight."""
+    tensor, rows = chain.tensors[site], len(chain)
+    u, values, vh = np.linalg.svd(tensor.reshape(rows, tensor.shape[1], -1), full_matrices=False)
+    weights = values**2 / np.vecdot(values, values)[:, None]
+    kept = (weights > ROUND_OFF) & (weights[:, ::-1].cumsum(axis=1)[:, ::-1] > truncation.cutoff)
+    kept[:, 0] = True
+    bond = min(int(kept.sum(axis=1).max()), truncation.max_bond or kept.shape[1])
+    if truncation.max_bond is None and bond > MAX_EXACT_BOND:
+        raise TooLargeError(
+            f"this circuit of {len(chain.tensors)} qubits is too entangled for a matrix product state: it needs a bond "
+            f"dimension above {MAX_EXACT_BOND}. Use entanglement='linear', fewer repetitions or fewer features, or "
+            "accept an approximation with a reported error bound: backend=get_backend('local:mps', max_bond=32)"
+        )
+    kept[:, bond:] = False
+    # Each row keeps what it would keep alone, so that no entry depends on the batch.
+    values = (values * kept)[:, None, :bond]
+    chain.tensors[site] = (vh[:, :bond] * kept[:, :bond, None]).reshape(rows, bond, 2, -1)
+    chain.tensors[site - 1] = from_right(
+        chain.tensors[site - 1], u[..., :bond] * values / np.linalg.norm(values, axis=2, keepdims=True)
+    )
+    return np.asarray(weights.sum(axis=1, where=~kept & (weights > ROUND_OFF)))
