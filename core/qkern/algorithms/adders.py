@@ -1,0 +1,73 @@
+"""Adders that add their second register to their first."""
+
+from collections.abc import Sequence
+from functools import lru_cache
+
+from qkern.algorithms.bits import load_bits, registers, to_bits, undo
+from qkern.ir import Angle, Circuit, Operation, gate
+
+
+def increment_adder(width: int) -> Circuit:
+    """``|i>|j> -> |i + j mod 2^width>|j>`` as in Muser et al., Figure 5: one controlled increment per bit of ``j``.
+
+    >>> increment_adder(3).gate_counts()
+    Counter({'cx': 3, 'ccx': 2, 'mcx': 1})
+    """
+    total, addend = registers(width, width)
+    steps = [(low, high) for low in range(width) for high in reversed(range(low, width))]
+    return Circuit(2 * width, [gate("mcx", addend[low], *total[low : high + 1]) for low, high in steps], "add")
+
+
+@lru_cache(maxsize=64)
+def adder(width: int) -> Circuit:
+    """The same sum with ``2 * width - 3`` Toffoli gates and no ancilla: the ripple adder of Takahashi and others.
+
+    >>> adder(10).gate_counts()["ccx"]
+    17
+    """
+    total, addend = registers(width, width)
+    low_bits = [_carrying_adder(width - 1).on([*total[:-1], *addend[:-1], total[-1]])] if width > 1 else []
+    return Circuit(2 * width, [*low_bits, gate("cx", addend[-1], total[-1])], "add")
+
+
+def modular_adder(width: int, modulus: int | Sequence[Angle]) -> Circuit:
+    """``|i>|j> -> |i + j mod modulus>|j>`` for ``i, j < modulus``, followed by ``width + 1`` clean work qubits.
+
+    A modulus that varies with the sample is given as the ``width`` symbolic bits of ``2^width - modulus``.
+    """
+    if not isinstance(modulus, Sequence):
+        if not 1 <= modulus <= 1 << width:
+            raise ValueError(f"{width} qubits hold a modulus from 1 to {1 << width}, not {modulus}")
+        modulus = to_bits((1 << width) - modulus, width).tolist()
+    total, addend, gap, (wrapped,) = registers(width, width, width, 1)
+    carrying, plain = _carrying_adder(width), adder(width)
+    clear_gap_if_wrapped = undo(load_bits(modulus, gap, (wrapped,)))
+    operations: list[Operation] = [
+        # Adding the gap overflows just where the sum reaches the modulus, and then leaves the reduced sum.
+        carrying.on([*total, *addend, wrapped]),
+        *load_bits(modulus, gap),
+        carrying.on([*total, *gap, wrapped]),
+        *clear_gap_if_wrapped,
+        plain.inverse().on([*total, *gap]),
+        gate("x", wrapped),
+        *clear_gap_if_wrapped,
+        gate("x", wrapped),
+        # The sum wrapped just where it is now less than the addend.
+        carrying.inverse().on([*total, *addend, wrapped]),
+        plain.on([*total, *addend]),
+    ]
+    return Circuit(3 * width + 1, operations, "add_modulo")
+
+
+@lru_cache(maxsize=64)
+def _carrying_adder(width: int) -> Circuit:
+    """Adds modulo ``2^width`` and flips one last qubit on overflow. The addend holds the carries meanwhile."""
+    total, chain = registers(width, width + 1)
+    gates = [gate("cx", chain[i], total[i]) for i in range(1, width)]
+    gates += [gate("cx", chain[i], chain[i + 1]) for i in range(width - 1, 0, -1)]
+    gates += [gate("ccx", chain[i], total[i], chain[i + 1]) for i in range(width)]
+    for i in range(width - 1, 0, -1):
+        gates += [gate("cx", chain[i], total[i]), gate("ccx", chain[i - 1], total[i - 1], chain[i])]
+    gates += [gate("cx", chain[i], chain[i + 1]) for i in range(1, width - 1)]
+    gates += [gate("cx", chain[i], total[i]) for i in range(width)]
+    return Circuit(2 * width + 1, gates, "add_with_carry")
