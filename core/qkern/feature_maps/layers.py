@@ -1,13 +1,20 @@
 """Building blocks that the feature maps share."""
 
-from collections.abc import Sequence
+import math
+import warnings
+from collections.abc import Callable, Collection, Iterable, Sequence
 from itertools import combinations, pairwise
 from numbers import Integral
 from typing import TypeAlias
 
-from qkern.ir import Angle, Gate, gate
+from qkern.ir import Angle, Feature, Gate, gate
 
 Entanglement: TypeAlias = str | Sequence[Sequence[int]]
+
+FIXED_ENTANGLERS = ("cx", "cy", "cz", "ecr")
+ROTATING_ENTANGLERS = ("rzz", "rxx", "ryy", "cp", "crx", "cry", "crz")
+GOLDEN_ANGLE = math.pi * (3 - math.sqrt(5))
+"""Its multiples are spread evenly round the circle and never repeat."""
 
 _TO_Z_BASIS = {"X": "h", "Y": "sx"}
 
@@ -17,6 +24,13 @@ def whole_number(name: str, value: object, least: int = 1) -> int:
     if not isinstance(value, Integral) or isinstance(value, bool) or int(value) < least:
         raise ValueError(f"{name} must be a whole number, {least} or more, not {value!r}")
     return int(value)
+
+
+def one_of(name: str, value: object, choices: Collection[str]) -> str:
+    """``value`` if it is among the choices, or an error that lists them."""
+    if not isinstance(value, str) or value not in choices:
+        raise ValueError(f"{name} must be one of {', '.join(map(repr, choices))}, not {value!r}")
+    return value
 
 
 def qubit_groups(entanglement: Entanglement, num_qubits: int, size: int = 2) -> list[tuple[int, ...]]:
@@ -32,12 +46,76 @@ def qubit_groups(entanglement: Entanglement, num_qubits: int, size: int = 2) -> 
     chain = [tuple(range(first, first + size)) for first in range(num_qubits - size + 1)]
     if entanglement == "linear":
         return chain
+    if entanglement == "reverse_linear":
+        return chain[::-1]
+    if entanglement == "pairwise":
+        return chain[::2] + chain[1::2]
     if entanglement == "circular":
         starts = range(num_qubits - size + 1, num_qubits) if num_qubits > size else ()
         return [tuple((first + step) % num_qubits for step in range(size)) for first in starts] + chain
     if entanglement == "full":
         return list(combinations(range(num_qubits), size))
-    raise ValueError(f"entanglement must be 'linear', 'circular', 'full' or a list of pairs, not {entanglement!r}")
+    raise ValueError(
+        "entanglement must be 'linear', 'reverse_linear', 'pairwise', 'circular', 'full' or a list of pairs, "
+        f"not {entanglement!r}"
+    )
+
+
+def rotation_layer(name: str, angles: Iterable[Angle]) -> list[Gate]:
+    """The rotation ``name`` by ``angles[q]`` on each qubit ``q``."""
+    return [gate(name, qubit, angle=angle) for qubit, angle in enumerate(angles)]
+
+
+def hadamard_layer(num_qubits: int) -> list[Gate]:
+    """H on each qubit."""
+    return [gate("h", qubit) for qubit in range(num_qubits)]
+
+
+def entangling_layer(
+    name: str, pairs: Iterable[Sequence[int]], angle_of: Callable[[Sequence[int]], Angle] | None = None
+) -> list[Gate]:
+    """The two-qubit gate ``name`` on each pair. A rotation turns by ``angle_of(pair)``; a fixed gate never asks."""
+    one_of("entangling_gate", name, FIXED_ENTANGLERS + (ROTATING_ENTANGLERS if angle_of else ()))
+    turns = name in ROTATING_ENTANGLERS
+    return [gate(name, *pair, angle=angle_of(pair) if angle_of and turns else None) for pair in pairs]
+
+
+def feature_blocks(n_features: int, n_qubits: int | None, spare_qubits: int = 0) -> list[list[Feature]]:
+    """The features in consecutive blocks with one for each qubit, ``spare_qubits`` aside. The last may be short.
+
+    With more qubits than features, there is one block in which the features repeat in turn.
+
+    >>> [[feature.index for feature in block] for block in feature_blocks(5, 2)]
+    [[0, 1], [2, 3], [4]]
+    """
+    width = n_features + spare_qubits if n_qubits is None else whole_number("n_qubits", n_qubits, 1 + spare_qubits)
+    freedom = (2 << width) - 2
+    if n_features > freedom:
+        warnings.warn(
+            f"a state of {width} qubit(s) has {freedom} degrees of freedom, so it cannot keep {n_features} features "
+            f"apart; n_qubits={(n_features + 1).bit_length() - 1} is the least that can",
+            stacklevel=2,
+        )
+    size = width - spare_qubits
+    features = [Feature(index % n_features) for index in range(max(n_features, size))]
+    return [features[start : start + size] for start in range(0, len(features), size)]
+
+
+def block_layers(
+    blocks: Sequence[Sequence[Feature]], num_qubits: int, layer: Callable[[Sequence[Feature]], list[Gate]]
+) -> list[Gate]:
+    """``layer(block)`` for each block, with fixed mixing gates in between.
+
+    Without them, two features that turn one qubit about one axis would count only by their sum. The mixing angles are
+    no multiples of a right angle, which keeps the features apart even where they are all near zero.
+    """
+    gates = layer(blocks[0])
+    for number, block in enumerate(blocks[1:]):
+        turns = [(1 + number * num_qubits + qubit) * GOLDEN_ANGLE % 0.8 + 0.6 for qubit in range(num_qubits)]
+        gates += rotation_layer("ry", turns) + rotation_layer("rz", turns[::-1])
+        gates += entangling_layer("cz", qubit_groups("pairwise", num_qubits))
+        gates += rotation_layer("rx", turns) + layer(block)
+    return gates
 
 
 def pauli_rotation(paulis: str, qubits: Sequence[int], angle: Angle) -> list[Gate]:

@@ -8,8 +8,17 @@ from typing import Any
 import numpy as np
 
 from qkern.feature_maps.base import FeatureMap
-from qkern.feature_maps.layers import Entanglement, pauli_rotation, qubit_groups, whole_number
-from qkern.ir import Angle, Circuit, Feature, gate
+from qkern.feature_maps.layers import (
+    Entanglement,
+    block_layers,
+    entangling_layer,
+    feature_blocks,
+    hadamard_layer,
+    pauli_rotation,
+    qubit_groups,
+    whole_number,
+)
+from qkern.ir import Angle, Circuit, Feature, Gate
 
 DataMap = Callable[[Any], Angle]
 
@@ -22,17 +31,19 @@ DATA_MAPS: dict[str, DataMap] = {
 class PauliMap(FeatureMap):
     """``reps`` times: H on every qubit, then ``exp(-i phi(x_S) P_S)`` for each Pauli string on each group ``S``.
 
-    There is one qubit per feature. With the defaults for ``bandwidth`` and ``data_map`` it equals Qiskit's
-    ``pauli_feature_map``.
+    With the defaults for ``bandwidth``, ``data_map`` and ``n_qubits`` it equals Qiskit's ``pauli_feature_map``.
 
     Args:
         paulis: Strings of I, X, Y and Z. As in Qiskit, the last letter acts on the first qubit of a group.
         reps: The number of repetitions.
-        entanglement: ``"linear"``, ``"circular"``, ``"full"``, or a list of groups of qubits.
+        entanglement: ``"linear"``, ``"reverse_linear"``, ``"pairwise"``, ``"circular"``, ``"full"``, or a list of
+            groups of qubits.
         bandwidth: The factor by which features are multiplied.
         data_map: ``phi``. ``"havlicek"`` is ``x`` for one feature and the product of ``pi - x`` for several;
             ``"product"`` is the product of the features. A function receives an array of symbolic features and may
             use arithmetic and NumPy's elementary functions.
+        n_qubits: One per feature by default. With fewer, the features enter in blocks, with fixed mixing gates in
+            between; with more, they repeat.
 
     >>> PauliMap(["Y", "ZZ"], reps=1).circuit(3).gate_counts()
     Counter({'h': 3, 'ry': 3, 'rzz': 2})
@@ -45,19 +56,24 @@ class PauliMap(FeatureMap):
         entanglement: Entanglement = "linear",
         bandwidth: float = 1.0,
         data_map: str | DataMap = "havlicek",
+        n_qubits: int | None = None,
     ) -> None:
         self.paulis = paulis
         self.reps = reps
         self.entanglement = entanglement
         self.bandwidth = bandwidth
         self.data_map = data_map
+        self.n_qubits = n_qubits
 
     def build(self, n_features: int) -> Circuit:
-        return _pauli_circuit(n_features, self.paulis, self.reps, self.entanglement, self.data_map)
+        return _pauli_circuit(n_features, self.n_qubits, self.paulis, self.reps, self.entanglement, self.data_map)
 
 
 class ZZMap(FeatureMap):
     """``PauliMap`` with the strings Z and ZZ: Qiskit's ``zz_feature_map``.
+
+    ``entangling_gate`` replaces the ZZ rotation. ``"rxx"``, ``"ryy"``, ``"cp"``, ``"crx"``, ``"cry"`` and ``"crz"``
+    turn by the same angle; ``"cx"``, ``"cy"``, ``"cz"`` and ``"ecr"`` carry no data.
 
     >>> ZZMap(entanglement="full").circuit(4).gate_counts()
     Counter({'rzz': 12, 'h': 8, 'rz': 8})
@@ -69,39 +85,93 @@ class ZZMap(FeatureMap):
         entanglement: Entanglement = "linear",
         bandwidth: float = 1.0,
         data_map: str | DataMap = "havlicek",
+        n_qubits: int | None = None,
+        entangling_gate: str = "rzz",
     ) -> None:
         self.reps = reps
         self.entanglement = entanglement
         self.bandwidth = bandwidth
         self.data_map = data_map
+        self.n_qubits = n_qubits
+        self.entangling_gate = entangling_gate
 
     def build(self, n_features: int) -> Circuit:
-        return _pauli_circuit(n_features, ("Z", "ZZ"), self.reps, self.entanglement, self.data_map)
+        return _pauli_circuit(
+            n_features, self.n_qubits, ("Z", "ZZ"), self.reps, self.entanglement, self.data_map, self.entangling_gate
+        )
 
 
 class ZMap(FeatureMap):
     """``PauliMap`` with the string Z alone, which entangles nothing: Qiskit's ``z_feature_map``."""
 
-    def __init__(self, reps: int = 2, bandwidth: float = 1.0, data_map: str | DataMap = "havlicek") -> None:
+    def __init__(
+        self, reps: int = 2, bandwidth: float = 1.0, data_map: str | DataMap = "havlicek", n_qubits: int | None = None
+    ) -> None:
         self.reps = reps
         self.bandwidth = bandwidth
         self.data_map = data_map
+        self.n_qubits = n_qubits
 
     def build(self, n_features: int) -> Circuit:
-        return _pauli_circuit(n_features, ("Z",), self.reps, "linear", self.data_map)
+        return _pauli_circuit(n_features, self.n_qubits, ("Z",), self.reps, "linear", self.data_map)
+
+
+class IQPMap(FeatureMap):
+    """``reps`` times: H and ``RZ(x_i)`` on every qubit, then ``RZZ(x_i x_j)`` on each pair.
+
+    It equals PennyLane's ``IQPEmbedding``. ``PauliMap`` describes the parameters.
+
+    >>> IQPMap().circuit(4).gate_counts()
+    Counter({'rzz': 6, 'h': 4, 'rz': 4})
+    """
+
+    def __init__(
+        self, reps: int = 1, entanglement: Entanglement = "full", bandwidth: float = 1.0, n_qubits: int | None = None
+    ) -> None:
+        self.reps = reps
+        self.entanglement = entanglement
+        self.bandwidth = bandwidth
+        self.n_qubits = n_qubits
+
+    def build(self, n_features: int) -> Circuit:
+        return _pauli_circuit(n_features, self.n_qubits, ("Z", "ZZ"), self.reps, self.entanglement, "product", factor=1)
 
 
 def _pauli_circuit(
-    width: int, paulis: Sequence[str], reps: int, entanglement: Entanglement, data_map: str | DataMap
+    n_features: int,
+    n_qubits: int | None,
+    paulis: Sequence[str],
+    reps: int,
+    entanglement: Entanglement,
+    data_map: str | DataMap,
+    zz_gate: str = "rzz",
+    factor: float = 2,
 ) -> Circuit:
     if isinstance(paulis, str) or not all(isinstance(p, str) and re.fullmatch("[IXYZ]+", p) for p in paulis):
         raise ValueError(f"paulis must be a list of strings of I, X, Y and Z, such as ['Z', 'ZZ'], not {paulis!r}")
     phi = data_map if callable(data_map) else DATA_MAPS.get(data_map)
     if phi is None:
         raise ValueError(f"data_map must be a function or one of {', '.join(DATA_MAPS)}, not {data_map!r}")
-    features = np.array([Feature(index) for index in range(width)], dtype=object)
-    layer = [gate("h", qubit) for qubit in range(width)]
-    for pauli in paulis:
-        for group in qubit_groups(entanglement, width, len(pauli)):
-            layer += pauli_rotation(pauli[::-1], group, 2 * phi(features[list(group)]))
-    return Circuit(width, layer * whole_number("reps", reps), "pauli_map")
+    blocks = feature_blocks(n_features, n_qubits)
+    width = len(blocks[0])
+
+    def layer(block: Sequence[Feature]) -> list[Gate]:
+        features = np.array(block, dtype=object)
+
+        def angle_of(group: Sequence[int]) -> Angle:
+            return factor * phi(features[list(group)])
+
+        gates = hadamard_layer(width)
+        for pauli in paulis:
+            groups = [group for group in qubit_groups(entanglement, width, len(pauli)) if max(group) < len(block)]
+            if pauli == "ZZ":
+                gates += entangling_layer(zz_gate, groups, angle_of)
+            else:
+                gates += [g for group in groups for g in pauli_rotation(pauli[::-1], group, angle_of(group))]
+        return gates
+
+    gates = block_layers(blocks, width, layer)
+    circuit = Circuit(width, gates * whole_number("reps", reps), "pauli_map")
+    if circuit.parameters and (unread := [k for k in range(n_features) if Feature(k) not in circuit.parameters]):
+        raise ValueError(f"no gate reads feature {unread[0]}; add a one-letter string such as 'Z' to paulis")
+    return circuit
