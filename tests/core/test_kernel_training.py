@@ -1,0 +1,156 @@
+"""Alignment, the gradients of training against finite differences, and training end to end."""
+
+import numpy as np
+import pandas as pd
+import pytest
+from sklearn.datasets import load_iris
+from sklearn.exceptions import NotFittedError
+from sklearn.model_selection import GridSearchCV
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
+
+import qkern
+from qkern import QSVC, FidelityKernel, ProjectedKernel, RandomizedKernel, TrainedKernel
+from qkern.backend import BudgetError
+from qkern.feature_maps import AmplitudeMap, AngleMap, ChebyshevMap, HamiltonianMap, ReuploadingMap, ZZMap
+from qkern.kernels.alignment import centered_alignment
+
+X = np.random.default_rng(0).uniform(-1, 1, (30, 3))
+CLASSES = np.digitize(X[:, 0], [-0.3, 0.3])
+VALUES = np.sin(2 * X[:, 0])
+GRAM = FidelityKernel(AngleMap(bandwidth=2))(X)
+
+
+def by_definition(ideal):
+    centre = np.eye(30) - 1 / 30
+    first, second = centre @ GRAM @ centre, centre @ ideal @ centre
+    return np.trace(first @ second) / np.sqrt(np.trace(first @ first) * np.trace(second @ second))
+
+
+@pytest.mark.parametrize("codes", [[0, 1, 2], [7, -1, 3], ["b", "c", "a"], [0.5, 10.25, -3.0], [0, 1, 1], [1, -1, -1]])
+@pytest.mark.parametrize("container", [list, np.array, pd.Series, lambda y: np.array(y, dtype=object)])
+def test_alignment_ignores_how_classes_are_coded(codes, container):
+    y = np.array(codes)[CLASSES]
+    assert centered_alignment(GRAM, container(y.tolist())) == pytest.approx(by_definition(y[:, None] == y))
+
+
+def test_alignment_with_regression_targets():
+    assert centered_alignment(GRAM, 50 - 3 * VALUES) == pytest.approx(by_definition(np.outer(VALUES, VALUES)))
+    assert centered_alignment(GRAM, CLASSES, task="regression") == pytest.approx(
+        by_definition(np.outer(CLASSES, CLASSES))
+    )
+    assert centered_alignment(np.full((30, 30), 0.1), VALUES) == 0
+
+
+MAPS = [
+    ZZMap(bandwidth=0.4, entangling_gate="cp"),  # the repetitions share their slots
+    ChebyshevMap(reps=1, bandwidth=0.8),  # controlled rotations
+    ReuploadingMap(reps=1, entangling_gate="cry", n_qubits=2),
+    HamiltonianMap("heisenberg", bandwidth=[0.3, 0.5, 0.7]),
+]
+
+
+@pytest.mark.parametrize("feature_map", MAPS, ids=lambda feature_map: type(feature_map).__name__)
+@pytest.mark.parametrize("method", ["analytic", "shift"])
+@pytest.mark.parametrize(
+    ("loss", "y", "bandwidth"),
+    [("alignment", CLASSES, "per_feature"), ("svm", CLASSES, "shared"), ("svm", VALUES, "per_feature")],
+)
+def test_gradients_equal_finite_differences(feature_map, method, loss, y, bandwidth):
+    objective = TrainedKernel(FidelityKernel(feature_map), loss=loss, train_bandwidth=bandwidth)._objective(X, y)
+    vector, rows = objective.parameters.start - 0.05, np.arange(12)
+    value, gradient = getattr(objective, objective.choose(method))(vector, rows)
+    assert value == pytest.approx(objective.value(vector, rows))
+    steps = 1e-3 * np.eye(len(vector))
+    expected = [(objective.value(vector + step, rows) - objective.value(vector - step, rows)) / 2e-3 for step in steps]
+    assert np.abs(expected).max() > 1e-3
+    np.testing.assert_allclose(gradient, expected, atol=5e-5)
+
+
+@pytest.mark.parametrize(
+    ("kernel", "options", "method"),
+    [
+        (FidelityKernel(AngleMap()), {}, "analytic"),
+        (FidelityKernel(AngleMap()), {"loss": "svm"}, "analytic"),
+        (FidelityKernel(AngleMap()), {"batch_size": 15}, "analytic"),
+        (FidelityKernel(AngleMap(), shots=2000, random_state=0), {"max_iter": 30}, "spsa"),
+        (FidelityKernel(AngleMap(), shots=2000, random_state=0), {"gradient": "shift", "max_iter": 12}, "shift"),
+        (ProjectedKernel(AngleMap()), {"max_iter": 10}, "differences"),
+        (RandomizedKernel(AngleMap()), {"max_iter": 3}, "differences"),
+    ],
+)
+@pytest.mark.parametrize("y", [CLASSES, VALUES], ids=["classes", "regression"])
+def test_training_finds_the_feature_that_matters(kernel, options, method, y):
+    trained = TrainedKernel(kernel, train_bandwidth="per_feature", **options).fit(X, y)
+    useful, *useless = trained.kernel_.feature_map.bandwidth
+    assert trained.gradient_ == method
+    assert useful > 2 * max(useless)
+    assert centered_alignment(trained(X), y) > centered_alignment(kernel(X), y) + 0.1
+    assert kernel.feature_map.bandwidth == 1
+
+
+def test_weights_are_trained_with_the_bandwidth_held():
+    kernel = FidelityKernel(ReuploadingMap(bandwidth=1.5))
+    trained = TrainedKernel(kernel, train_bandwidth=None).fit(X, CLASSES)
+    assert trained.kernel_.feature_map.bandwidth == 1.5
+    assert centered_alignment(trained(X), CLASSES) > centered_alignment(kernel(X), CLASSES) + 0.15
+    assert trained.loss_curve_ == sorted(trained.loss_curve_, reverse=True)
+
+
+def test_a_bounded_map_still_accepts_all_that_it_did():
+    edge = np.vstack([X[:-1], [1, -1, 1]])
+    for data in X / 2, edge:
+        trained = TrainedKernel(FidelityKernel(ChebyshevMap(reps=1)), max_iter=5).fit(data, CLASSES)
+        assert np.isfinite(trained(edge)).all()
+        assert trained.loss_curve_[-1] < trained.loss_curve_[0]
+
+
+@pytest.mark.parametrize("kernel", [None, FidelityKernel(ZZMap())], ids=["default", "zz"])
+def test_training_works_in_a_pipeline_and_a_grid(kernel, tmp_path):
+    data, labels = load_iris(return_X_y=True)
+    pipeline = make_pipeline(StandardScaler(), QSVC(kernel=TrainedKernel(kernel, max_iter=10)))
+    grid = {"qsvc__kernel__train_bandwidth": ["shared", "per_feature"]}
+    search = GridSearchCV(pipeline, grid, cv=2, error_score="raise").fit(data, labels)
+    assert search.cv_results_["mean_test_score"].min() > 0.9
+    model = search.best_estimator_[-1]
+    qkern.save(model, tmp_path / "model")
+    np.testing.assert_allclose(qkern.load(tmp_path / "model").decision_function(data), model.decision_function(data))
+
+
+@pytest.mark.parametrize("gradient", ["spsa", "shift"])
+def test_training_keeps_to_the_budget_and_resumes_from_the_journal(gradient, tmp_path):
+    def trainer(max_shots):
+        kernel = FidelityKernel(AngleMap(), shots=100, journal=tmp_path / "run.qkj", max_shots=max_shots)
+        return TrainedKernel(kernel, gradient=gradient, max_iter=2)
+
+    data, labels = X[:6], CLASSES[:6]
+    with pytest.raises(BudgetError, match="max_shots=") as refusal:
+        trainer(5000).fit(data, labels)
+    assert not (tmp_path / "run.qkj").exists()
+    needed = int(str(refusal.value).split("max_shots=")[1].split()[0])
+    first, second = trainer(needed).fit(data, labels), trainer(needed).fit(data, labels)
+    np.testing.assert_array_equal(first(data), second(data))
+    assert 0.9 * needed <= first.usage.shots <= needed
+    assert second.usage.shots == 0
+
+
+@pytest.mark.parametrize(
+    ("trained", "y", "message"),
+    [
+        (TrainedKernel(), None, "requires y"),
+        (TrainedKernel(), np.ones(30), "one class or one value"),
+        (TrainedKernel(), CLASSES[:9], "inconsistent numbers of samples"),
+        (TrainedKernel(), VALUES * np.nan, "NaN"),
+        (TrainedKernel(loss="hinge"), CLASSES, "loss must be one of"),
+        (TrainedKernel(learning_rate=0), CLASSES, "learning_rate must be"),
+        (TrainedKernel(FidelityKernel(AmplitudeMap())), CLASSES, "neither weights nor a bandwidth"),
+        (TrainedKernel(FidelityKernel(shots=9), gradient="analytic"), CLASSES, "needs an exact FidelityKernel"),
+        (TrainedKernel(FidelityKernel(shots=9), gradient="differences"), CLASSES, "only shot noise"),
+        (TrainedKernel(ProjectedKernel(), gradient="shift"), CLASSES, "needs a FidelityKernel"),
+    ],
+)
+def test_bad_input_names_its_cause(trained, y, message):
+    with pytest.raises(ValueError, match=message):
+        trained.fit(X, y)
+    with pytest.raises(NotFittedError):
+        trained(X)
