@@ -3,16 +3,10 @@
 from typing import Literal
 
 from qkern.backend import Backend, Placed, Target
+from qkern.compile.decomposition import decompose as decompose
 from qkern.ir import Circuit, Feature, Template
 
 Packing = Literal["one", "good", "all"]
-
-
-def decompose(circuit: Circuit, gates: frozenset[str]) -> Circuit:
-    """The same unitary up to a global phase, on the same qubits, using only gates with these labels."""
-    if circuit.gate_counts().keys() - gates:
-        raise NotImplementedError("decomposition has not landed yet")
-    return circuit
 
 
 def estimated_error(placed: Placed, target: Target) -> float:

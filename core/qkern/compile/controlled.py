@@ -1,0 +1,85 @@
+"""Ways to write a Z, a phase or a Z rotation under many controls with gates that have fewer.
+
+None needs a clean qubit. ``spare`` qubits may be in any state, and are left as they were found. The constructions
+follow Barenco et al. (quant-ph/9503016), with Toffoli gates up to a phase wherever that phase is undone later.
+"""
+
+import math
+from collections.abc import Iterator, Sequence
+
+from qkern.compile.linear import Linear
+from qkern.ir import Gate, gate
+from qkern.ir.gates import controlled_label
+
+_GRAY_CODE_CONTROLS = 4
+
+
+def constructions(whole: Gate, spare: Sequence[int], labels: frozenset[str]) -> Iterator[list[Gate]]:
+    """Equal circuits for a controlled ``z``, ``p`` or ``rz``, in an order that only the numbers of qubits decide."""
+    angle = Linear.of(math.pi if whole.angle is None else whole.angle)
+    qubits = whole.qubits
+    if whole.name == "rz":
+        yield from _rotations(angle, whole.controls, qubits[-1], labels)
+        return
+    yield [
+        Gate("rz", (qubits[k],), angle.times(0.5 ** (len(qubits) - 1 - k)).angle(), qubits[:k])
+        for k in reversed(range(len(qubits)))
+    ]
+    if whole.name == "z" and spare and len(qubits) > 3:
+        half = len(qubits) // 2
+        for toggle in _toggles(qubits[:half], spare[0]):
+            for kick in _kicks(qubits[half:], spare[0]):
+                yield [kick, toggle, kick.inverse(), toggle.inverse()]
+        if len(spare) >= len(qubits) - 3:
+            for exact in (False, True):
+                ladder = _ladder(qubits[:-2], spare[: len(qubits) - 3], exact)
+                for kick in _kicks(qubits[-2:], spare[len(qubits) - 4]):
+                    yield [kick, *ladder, kick.inverse(), *_undo(ladder)]
+
+
+def _rotations(angle: Linear, controls: tuple[int, ...], target: int, labels: frozenset[str]) -> Iterator[list[Gate]]:
+    def turn(factor: float) -> Gate:
+        return Gate("rz", (target,), angle.times(factor).angle())
+
+    count = len(controls)
+    if controlled_label("x", count) in labels:
+        flip = Gate("x", (target,), None, controls)
+        yield [turn(0.5), flip, turn(-0.5), flip]
+    if count <= _GRAY_CODE_CONTROLS:
+        flipped = [min((step & -step).bit_length(), count) - 1 for step in range(1, 2**count + 1)]
+        yield [
+            part
+            for step, bit in enumerate(flipped)
+            for part in (turn((-1) ** step / 2**count), gate("cx", controls[bit], target))
+        ]
+    if count > 1:
+        for first in _toggles(controls[: count // 2], target):
+            for second in _toggles(controls[count // 2 :], target):
+                up, down = turn(0.25), turn(-0.25)
+                yield [up, first, down, second, up, first.inverse(), down, second.inverse()]
+
+
+def _toggles(controls: tuple[int, ...], target: int) -> list[Gate]:
+    """Gates that flip the target where all controls are 1, up to a phase that depends on the controls alone."""
+    return [Gate("x", (target,), None, controls), Gate("rx", (target,), math.pi, controls)]
+
+
+def _kicks(controls: tuple[int, ...], target: int) -> list[Gate]:
+    """As ``_toggles``, for Z in place of X."""
+    return [Gate("z", (target,), None, controls), Gate("rz", (target,), math.pi, controls)]
+
+
+def _ladder(controls: tuple[int, ...], helpers: Sequence[int], exact: bool) -> list[Gate]:
+    """Flip the last helper where all controls are 1. It changes the other helpers and, unless exact, phases."""
+    inward: list[Gate] = []
+    for control, source, target in zip(controls[:0:-1], [*helpers[-2::-1], controls[0]], helpers[::-1], strict=True):
+        if exact:
+            inward.append(gate("ccx", control, source, target))
+        else:
+            eighth = gate("ry", target, angle=math.pi / 4)
+            inward += [eighth, gate("cx", control, target), eighth, gate("cx", source, target)]
+    return inward + _undo(inward[:-1])
+
+
+def _undo(gates: Sequence[Gate]) -> list[Gate]:
+    return [part.inverse() for part in reversed(gates)]

@@ -1,0 +1,84 @@
+"""One-qubit unitaries as plain tuples, which multiply faster than arrays of this size and can be cache keys."""
+
+import cmath
+import math
+from functools import cache, lru_cache
+from typing import TypeAlias
+
+import numpy as np
+
+from qkern.compile.linear import TOLERANCE
+from qkern.ir import GATES
+
+Matrix: TypeAlias = tuple[complex, complex, complex, complex]
+IDENTITY: Matrix = (1, 0, 0, 1)
+
+
+def from_array(array: np.ndarray) -> Matrix:
+    a, b, c, d = array.ravel().tolist()
+    return a, b, c, d
+
+
+@lru_cache(maxsize=4096)
+def matrix_of(name: str, angle: float | None = None) -> Matrix:
+    return from_array(GATES[name].matrix(angle))
+
+
+def rz(angle: float) -> Matrix:
+    phase = cmath.exp(0.5j * angle)
+    return phase.conjugate(), 0, 0, phase
+
+
+def then(first: Matrix, second: Matrix) -> Matrix:
+    """The product in circuit order."""
+    if first is IDENTITY:
+        return second
+    (a, b, c, d), (e, f, g, h) = second, first
+    return a * e + b * g, a * f + b * h, c * e + d * g, c * f + d * h
+
+
+def adjoint(matrix: Matrix) -> Matrix:
+    a, b, c, d = matrix
+    return a.conjugate(), c.conjugate(), b.conjugate(), d.conjugate()
+
+
+def is_diagonal(matrix: Matrix) -> bool:
+    return abs(matrix[1]) < TOLERANCE
+
+
+def is_flip(matrix: Matrix) -> bool:
+    """Whether it exchanges 0 and 1, whatever the phases."""
+    return abs(matrix[0]) < TOLERANCE
+
+
+def is_identity(matrix: Matrix) -> bool:
+    """Whether it is a global phase."""
+    return abs(matrix[1]) + abs(matrix[0] - matrix[3]) < TOLERANCE
+
+
+@lru_cache(maxsize=4096)
+def euler_angles(matrix: Matrix) -> tuple[float, float, float]:
+    """``(before, tilt, after)`` such that it is ``rz(before)``, ``rx(tilt)``, ``rz(after)`` up to a phase."""
+    a, b, c, d = matrix
+    if is_diagonal(matrix):
+        return cmath.phase(d / a), 0.0, 0.0
+    if is_flip(matrix):
+        return cmath.phase(b / c), math.pi, 0.0
+    return cmath.phase(1j * b / a), 2 * math.atan2(abs(b), abs(a)), cmath.phase(1j * c / a)
+
+
+@cache
+def eigenbasis(name: str) -> tuple[Matrix, float, float]:
+    """``(V, a, b)`` such that a one-qubit gate is ``V diag(exp(ia), exp(ib)) V^-1``.
+
+    For a rotation, ``a`` and ``b`` are per unit of its angle.
+    """
+    kind = GATES[name]
+    values, vectors = np.linalg.eig(kind.operator)
+    phases = (-values.real / 2).round(14) if kind.is_rotation else np.angle(values.round(14) + 0.0)
+    order = [0, 1] if kind.is_diagonal else np.argsort(phases)
+    low, high = phases[order].tolist()
+    return IDENTITY if kind.is_diagonal else from_array(vectors[:, order] / np.sign(vectors[0, order])), low, high
+
+
+X, Z, H = matrix_of("x"), matrix_of("z"), matrix_of("h")
