@@ -37,14 +37,13 @@ def test_three_values_of_c_and_three_folds_measure_66_pairs_once(path):
     assert sum(circuits for circuits, _ in kernel.backend.jobs) == circuits_in(path) == 66
 
 
-def measure_or_none(kernel, rows):
-    try:
-        return kernel(rows)
-    except BudgetError:
-        return None
-
-
 def test_worker_processes_share_a_journal_and_a_budget(path):
+    def measure_or_none(kernel, rows):
+        try:
+            return kernel(rows)
+        except BudgetError:
+            return None
+
     shared = FidelityKernel(shots=10, journal=path)
     limited = FidelityKernel(shots=10, max_shots=70)
     tasks = [(clone(shared), X) for _ in range(4)] + [(clone(limited), X[k : k + 3]) for k in (0, 3, 6, 9)]

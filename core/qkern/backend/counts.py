@@ -65,6 +65,18 @@ class Counts:
         bits, tally = np.concatenate([p.bits for p in parts]), np.concatenate([p.tally for p in parts])
         return cls(int(starts[-1]), circuit, bits, tally)
 
+    @classmethod
+    def side_by_side(cls, parts: Sequence[Counts], rng: np.random.Generator) -> Counts:
+        """The joint counts of independent groups of qubits with equal shots, which are paired at random."""
+        if len(parts) == 1:
+            return parts[0]
+        columns = []
+        for part in parts:
+            order = np.argsort(part.circuit, kind="stable")
+            shots = np.repeat(order, part.tally[order]).reshape(len(part), -1)
+            columns.append(part.bits.take(rng.permuted(shots, axis=1), axis=0))
+        return cls.from_samples(np.concatenate(columns, axis=2))
+
     @property
     def num_bits(self) -> int:
         return int(self.bits.shape[1])
@@ -81,6 +93,16 @@ class Counts:
     def marginal(self, columns: slice | Sequence[int]) -> Counts:
         """The counts of some of the bits."""
         return Counts(self.num_circuits, self.circuit, self.bits[:, columns], self.tally)
+
+    def split(self, parts: int) -> Counts:
+        """Cut each circuit's bits into equal ``parts``: circuit ``c`` becomes ``c * parts``, ``c * parts + 1``, ..."""
+        if parts == 1:
+            return self
+        width = self.num_bits // parts
+        pieces = [self.marginal(slice(part * width, (part + 1) * width)).merged() for part in range(parts)]
+        return Counts.stack(pieces).regroup(
+            np.arange(len(self) * parts).reshape(-1, parts).T.ravel(), len(self) * parts
+        )
 
     def regroup(self, groups: Ints, num_groups: int) -> Counts:
         """Add circuit ``c`` into circuit ``groups[c]`` of a new batch; a negative group drops it."""

@@ -6,7 +6,6 @@ import math
 from collections.abc import Hashable
 from dataclasses import dataclass
 from functools import lru_cache
-from numbers import Real
 from typing import Any, ClassVar
 
 import numpy as np
@@ -29,8 +28,9 @@ class Lowered:
 class FeatureMap(BaseEstimator):
     """A circuit that turns a sample into a state. A subclass stores its parameters and writes ``build``.
 
-    Parameters named ``bandwidth`` and ``weights`` are applied here: features are multiplied by the first, and the
-    second gives each ``Weight`` its value. ``build`` must depend on the other parameters alone, as it is cached.
+    Parameters named ``bandwidth`` and ``weights`` are applied here: features are multiplied by the first (one
+    number, or one for each), and the second gives each ``Weight`` its value. ``build`` must depend on the other
+    parameters alone, as it is cached.
 
     >>> class RYMap(FeatureMap):
     ...     def build(self, n_features):
@@ -40,7 +40,7 @@ class FeatureMap(BaseEstimator):
     <Circuit 'circuit': 3 qubits, 3 gates>
     """
 
-    bandwidth: float = 1.0
+    bandwidth: Any = 1.0
     weights: Any = None
     numeric: ClassVar[bool] = True
     """Whether samples are dense rows of real numbers. Otherwise only ``encode`` knows how to read them."""
@@ -55,9 +55,9 @@ class FeatureMap(BaseEstimator):
             return X
         return np.asarray(check_array(X, dtype=np.float64, input_name="X"))
 
-    def initial_weights(self, n_weights: int) -> Floats:
+    def initial_weights(self, circuit: Circuit) -> Floats:
         """The weights to use while ``weights`` is ``None``."""
-        raise ValueError(f"the feature map has {n_weights} weights; give their values as weights=[...]")
+        raise ValueError(f"the feature map has {circuit.num_weights} weights; give their values as weights=[...]")
 
     def weight_values(self, n_features: int) -> Floats:
         """The value of each ``Weight`` in the circuit."""
@@ -65,7 +65,8 @@ class FeatureMap(BaseEstimator):
 
     def circuit(self, n_features: int) -> Circuit:
         """The circuit with the bandwidth and weights in place, so that only the features are left to bind."""
-        scaled = [self._checked_bandwidth() * Feature(index) for index in range(n_features)]
+        factors = np.broadcast_to(self._checked_bandwidth(n_features), n_features).tolist()
+        scaled = [factor * Feature(index) for index, factor in enumerate(factors)]
         return self.lowered(n_features).circuit.bind(scaled, self.weight_values(n_features).tolist())
 
     def lowered(self, n_features: int) -> Lowered:
@@ -87,19 +88,20 @@ class FeatureMap(BaseEstimator):
 
     def angles(self, features: Floats) -> tuple[Template, Floats]:
         """The template, and its angle matrix for features that ``encode`` returned."""
-        bandwidth = self._checked_bandwidth()
+        scaled = self._checked_bandwidth(features.shape[1]) * features
         lowered = self.lowered(features.shape[1])
-        scaled = features if bandwidth == 1 else bandwidth * features
         return lowered.template, lowered.table.evaluate(scaled, self._weights_of(lowered.circuit))
 
-    def _checked_bandwidth(self) -> float:
-        if not isinstance(self.bandwidth, Real) or not 0 < float(self.bandwidth) < math.inf:
-            raise ValueError(f"bandwidth must be a positive number, not {self.bandwidth!r}")
-        return float(self.bandwidth)
+    def _checked_bandwidth(self, n_features: int) -> Floats:
+        factors = np.asarray(self.bandwidth)
+        numbers = factors.dtype.kind in "iuf" and factors.shape in ((), (n_features,))
+        if not numbers or not 0 < factors.min() <= factors.max() < math.inf:
+            raise ValueError(f"bandwidth must be a positive number, or {n_features} of them, not {self.bandwidth!r}")
+        return factors
 
     def _weights_of(self, circuit: Circuit) -> Floats:
         if self.weights is None:
-            return self.initial_weights(circuit.num_weights) if circuit.num_weights else np.empty(0)
+            return self.initial_weights(circuit) if circuit.num_weights else np.empty(0)
         weights = np.asarray(self.weights, dtype=np.float64).ravel()
         if len(weights) != circuit.num_weights or not np.isfinite(weights).all():
             raise ValueError(f"weights must be {circuit.num_weights} finite numbers, not {self.weights!r}")

@@ -87,8 +87,11 @@ class QuantumKernel(Kernel, BackendClient):
         if hasattr(X, "columns") and hasattr(Y, "columns") and list(X.columns) != list(Y.columns):
             raise ValueError(f"X has the columns {list(X.columns)}, but Y has {list(Y.columns)}")
         right = feature_map.encode(Y)
-        if left.shape[1] != right.shape[1]:
-            raise ValueError(f"X has {left.shape[1]} features, but Y has {right.shape[1]}")
+        # A map may pad different widths to the same encoding.
+        raw = (np.shape(X)[1], np.shape(Y)[1]) if feature_map.numeric else (0, 0)
+        for ours, theirs in raw, (left.shape[1], right.shape[1]):
+            if ours != theirs:
+                raise ValueError(f"X has {ours} features, but Y has {theirs}")
         return template, angles, None if np.array_equal(left, right) else feature_map.angles(right)[1]
 
     def _simulated(self, template: Template, *matrices: Floats | None) -> tuple[Simulator, Template, list[Any]]:

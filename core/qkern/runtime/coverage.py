@@ -61,13 +61,13 @@ class Coverage:
         """All counts that bear on the request, a job at a time."""
         for job in self._with_results:
             counts, returned = self.journal.counts(job), self.journal.returned(job)
-            start = 0
-            for items, region in zip(self._seats[job.key].T, self.journal.regions(job.layout), strict=True):
-                bits = slice(start, start := start + len(region.readout))
-                wanted = (items >= 0) & (returned > 0)
-                if wanted.any():
-                    groups = np.where(wanted, np.cumsum(wanted) - 1, -1)
-                    yield Measurements(items[wanted], counts.marginal(bits).regroup(groups, int(wanted.sum())), region)
+            seats = self._seats[job.key]
+            for column, region in enumerate(self.journal.regions(job.layout)):
+                wanted = np.flatnonzero((seats[:, column] >= 0) & (returned > 0))
+                if len(wanted):
+                    groups = np.full(seats.shape, -1)
+                    groups[wanted, column] = np.arange(len(wanted))
+                    yield Measurements(seats[wanted, column], counts.regroup(groups.ravel(), len(wanted)), region)
 
     def _settle(self, job: Job) -> Ints:
         returned = self.journal.returned(job)

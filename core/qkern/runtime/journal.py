@@ -152,12 +152,19 @@ class Journal:
         return np.frombuffer(rows[0][0], "<i8") if rows else np.zeros(job.circuits, np.int64)
 
     def counts(self, job: Job) -> Counts:
+        """The counts of each seat of an ended job, in the order of ``seats``."""
         _, circuit, packed, tally = self._checked(
             "SELECT returned, circuit, bits, tally, crc FROM results WHERE key = ?", job
         )
-        width = sum(len(region.readout) for region in self.regions(job.layout))
+        regions = self.regions(job.layout)
+        width = len(regions[0].readout)
         bits = np.unpackbits(np.frombuffer(packed, np.uint8), count=len(tally) // 8 * width).reshape(-1, width)
-        return Counts(job.circuits, np.frombuffer(circuit, "<i4").astype(np.intp), bits, np.frombuffer(tally, "<i8"))
+        return Counts(
+            job.circuits * len(regions),
+            np.frombuffer(circuit, "<i4").astype(np.intp),
+            bits,
+            np.frombuffer(tally, "<i8"),
+        )
 
     def add(
         self,
@@ -202,7 +209,7 @@ class Journal:
             hashes = seats.astype("<u8").tobytes()
             db.execute("INSERT INTO inputs VALUES (?, ?, ?, ?)", (key, hashes, angles, _crc([hashes])))
             if isinstance(work, Counts):
-                _end(db, key, JobStatus(JobState.DONE, work))
+                _end(db, key, JobStatus(JobState.DONE, work), len(request.regions))
         return self.job(key)
 
     def set_handle(self, key: str, handle: str) -> None:
@@ -217,8 +224,9 @@ class Journal:
 
     def end(self, key: str, status: JobStatus) -> None:
         """Record how a job ended. Only the first record counts, so two pollers cannot add its counts twice."""
+        regions = len(self.regions(self.job(key).layout))
         with self._transaction() as db:
-            _end(db, key, status)
+            _end(db, key, status, regions)
 
     def _is_blank(self) -> bool:
         """Whether the file is empty. One that is neither that nor a journal of a known version is refused."""
@@ -257,18 +265,14 @@ class Journal:
             ) from None
 
 
-def _end(db: sqlite3.Connection, key: str, status: JobStatus) -> None:
+def _end(db: sqlite3.Connection, key: str, status: JobStatus, regions: int) -> None:
     changed = db.execute(
         "UPDATE jobs SET state = ?, message = ?, retry = ?, split = ? WHERE key = ? AND state IN (?, ?)",
         (status.state, status.message, status.retry, status.split, key, INTENT, JobState.PENDING),
     ).rowcount
-    if changed and (counts := status.counts) is not None:
-        arrays = (
-            counts.shots.astype("<i8"),
-            counts.circuit.astype("<i4"),
-            np.packbits(counts.bits),
-            counts.tally.astype("<i8"),
-        )
+    if changed and status.counts is not None:
+        returned, counts = status.counts.shots.astype("<i8"), status.counts.split(regions)
+        arrays = returned, counts.circuit.astype("<i4"), np.packbits(counts.bits), counts.tally.astype("<i8")
         blobs = [array.tobytes() for array in arrays]
         db.execute("INSERT INTO results VALUES (?, ?, ?, ?, ?, ?)", (key, *blobs, _crc(blobs)))
 

@@ -9,6 +9,8 @@ from qkern.backend import Limits, Target
 from qkern.ir.arrays import Ints
 from qkern.runtime.request import Request
 
+_COUNTS_BYTES_PER_JOB = 1 << 28
+
 
 @dataclass(frozen=True)
 class Plan:
@@ -63,11 +65,15 @@ class Batch:
     shots: int
 
 
-def _job_shape(need: int, limits: Limits) -> tuple[int, int]:
+def _job_shape(need: int, request: Request, limits: Limits) -> tuple[int, int]:
     """The shots per circuit and the circuits per job for items that each lack ``need`` shots."""
     rounds = -(-need // min(limits.shots_per_circuit, limits.shots_per_job))
     shots = max(limits.min_shots, -(-need // rounds))
-    return shots, max(1, min(limits.circuits_per_job, limits.shots_per_job // shots))
+    bits = sum(len(region.readout) for region in request.regions)
+    # A packed circuit's outcomes may be held shot by shot until they are split by region.
+    outcomes = shots if len(request.regions) > 1 else min(shots, 2**bits)
+    fitting = _COUNTS_BYTES_PER_JOB // (outcomes * (bits + 16))
+    return shots, max(1, min(limits.circuits_per_job, limits.shots_per_job // shots, fitting))
 
 
 def next_batch(request: Request, missing: Ints, limits: Limits) -> Batch | None:
@@ -75,7 +81,7 @@ def next_batch(request: Request, missing: Ints, limits: Limits) -> Batch | None:
     need = int(missing.max(initial=0))
     if need <= 0:
         return None
-    shots, capacity = _job_shape(need, limits)
+    shots, capacity = _job_shape(need, request, limits)
     width = len(request.regions)
     chosen = np.flatnonzero(missing == need)[: capacity * width]
     references, others = np.split(chosen, [np.searchsorted(chosen, request.references)])
@@ -94,7 +100,7 @@ def make_plan(request: Request, missing: Ints | int, target: Target) -> Plan:
     reused = entries - others.total()
     circuits = shots = jobs = 0
     while (need := max(references + others, default=0)) > 0:
-        each, capacity = _job_shape(need, target.limits)
+        each, capacity = _job_shape(need, request, target.limits)
         group = references[need] + -(-others[need] // width)
         circuits, shots, jobs = circuits + group, shots + group * each, jobs + -(-group // capacity)
         for lacking in references, others:

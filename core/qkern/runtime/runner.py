@@ -1,5 +1,6 @@
 """The one loop that runs whatever a request still lacks."""
 
+import hashlib
 import logging
 import time
 import uuid
@@ -110,8 +111,10 @@ class Runner:
                 if request.draw:
                     counts = request.draw(request.items[first], batch.shots, coverage.held[first])
                 elif layout := request.layout:
-                    chunk = request.hashes[request.items[first]].tolist(), coverage.held[first].tolist()
-                    seed = int(digest(self.seed, layout.name, batch.shots, chunk)[:15], 16)
+                    chunk = hashlib.sha256(
+                        request.hashes[request.items[first]].tobytes() + coverage.held[first].tobytes()
+                    )
+                    seed = int(digest(self.seed, layout.name, batch.shots, chunk.hexdigest())[:15], 16)
                     program = _program(sampler, layout.template, layout.measured)
                     counts = sampler.sample(program, _angles(request, layout, batch), batch.shots, seed)
                     check_counts(counts, len(first), len(layout.measured), sampler.name)

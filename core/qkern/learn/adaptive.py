@@ -1,0 +1,96 @@
+"""Spending a shot budget on the entries of a Gram matrix that a support vector machine is sensitive to.
+
+To first order, noise in entry ``(i, j)`` moves the decision function only if one of the two samples lies on the
+margin, and then in proportion to the other's dual coefficient. Shots follow that sensitivity times the entry's
+standard deviation (Neyman's allocation). Which samples matter is itself uncertain, so it is averaged over machines
+fitted to matrices drawn within the error bars, and estimated again after each round.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from qkern.feature_maps.layers import whole_number
+from qkern.ir.arrays import Floats, Ints
+from qkern.kernels.base import Kernel
+from qkern.kernels.fidelity import FidelityKernel
+from qkern.kernels.mitigation import Estimate
+from qkern.kernels.overlap_request import NUM_REFERENCES
+
+FitDuals = Callable[[Floats, Floats], Floats]
+
+_PILOT_SHARE = 0.1
+_LEAST_PILOT_SHOTS = 4
+_PILOT_SELF_OVERLAP_SHOTS = 256
+_ROUNDS = 3
+_MACHINES = 8
+_LEAST_INFLUENCE = 0.005
+
+
+def measure_adaptively(kernel: Kernel, X: Any, total_shots: int, fit_duals: FitDuals) -> Estimate:
+    """The Gram matrix of ``X`` from at most ``total_shots``, of which any that a journal already holds are part.
+
+    ``fit_duals(gram, row_weights)`` repairs a matrix and returns a row of signed coefficients for each machine.
+    """
+    budget = whole_number("shot_budget", total_shots)
+    if not isinstance(kernel, FidelityKernel):
+        raise ValueError(f"shot_budget needs a FidelityKernel, not a {type(kernel).__name__}")
+    if kernel.is_exact:
+        raise ValueError("shot_budget needs a kernel that takes shots, but this one is exact; give it shots=1024")
+    size, target = len(kernel.resolved_map().encode(X)), kernel.opened_backend().target
+    least = target.limits.min_shots
+
+    def cost(shots: Ints) -> int:
+        """On a noisy device the diagonal is measured too, and references get as many shots as any entry."""
+        noise_checks = np.trace(shots) + NUM_REFERENCES * shots.max() if target.noisy else 0
+        return int((shots.sum() - np.trace(shots)) // 2 + noise_checks)
+
+    pilot = np.full((size, size), max(least, _LEAST_PILOT_SHOTS, int(2 * _PILOT_SHARE * budget / size**2)))
+    np.fill_diagonal(pilot, max(pilot[0, 0], _PILOT_SELF_OVERLAP_SHOTS))
+    if cost(pilot) > budget:
+        raise ValueError(f"shot_budget={budget:_} is too small for {size} rows: the pilot round needs {cost(pilot):_}")
+    estimate, rng = kernel.estimate(X, shots=pilot), np.random.default_rng(0)
+    for rounds_left in range(_ROUNDS, 0, -1):
+        held = np.maximum(estimate.shots, 1)
+        allowed = cost(held) + (budget - cost(held)) // rounds_left
+        demand = _demand(estimate, fit_duals, rng)
+        estimate = kernel.estimate(X, shots=_topped_up(held, demand, least, cost, allowed))
+    return estimate
+
+
+def row_weights(estimate: Estimate) -> Floats:
+    """How well each row was measured, for a repair that should leave the well measured ones alone."""
+    return np.sqrt(np.maximum(estimate.shots.sum(axis=1), 1))
+
+
+def _demand(estimate: Estimate, fit_duals: FitDuals, rng: np.random.Generator) -> Floats:
+    """Numbers to which each entry's total shots should be proportional."""
+    weights = row_weights(estimate)
+    noises = (np.triu(rng.normal(0, estimate.errors), 1) for _ in range(_MACHINES))
+    duals = np.abs([fit_duals(estimate.values + noise + noise.T, weights) for noise in noises])
+    duals /= np.maximum(duals.max(axis=(0, 2), keepdims=True), 1e-300)
+    free = ((duals > 0) & (duals < 0.999)).mean(axis=0)
+    on_margin = np.maximum(free, np.minimum(1, 2 * duals.std(axis=0))) + _LEAST_INFLUENCE
+    influence = on_margin.T @ ((duals**2).mean(axis=0) + _LEAST_INFLUENCE)
+    sensitivity = np.sqrt(influence + influence.T)
+    demand = sensitivity * estimate.errors * np.sqrt(estimate.shots)
+    # A self-overlap rescales its whole row, with half its relative error and a deviation of at most a half.
+    np.fill_diagonal(demand, np.linalg.norm(sensitivity * estimate.values, axis=1) / 4)
+    return np.asarray(demand)
+
+
+def _topped_up(held: Ints, demand: Floats, least: int, cost: Callable[[Ints], int], allowed: int) -> Ints:
+    """The highest totals in proportion to ``demand`` that ``allowed`` pays for, found by bisection."""
+
+    def totals(level: float) -> Ints:
+        more = np.maximum(level * demand - held, 0.5)
+        # A job has one shot count, so top-ups come in few sizes: two for each doubling.
+        sized = np.floor(2 ** (np.floor(2 * np.log2(more)) / 2)).astype(np.int64)
+        return np.asarray(held + np.where(sized >= least, sized, 0))
+
+    low, high = 1e-3, 2 * allowed / demand.mean()
+    for _ in range(24):
+        middle = np.sqrt(low * high)
+        low, high = (middle, high) if cost(totals(middle)) <= allowed else (low, middle)
+    return totals(low)
