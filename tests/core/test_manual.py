@@ -1,0 +1,38 @@
+"""Every snippet, example and docstring example runs, and the reference is current."""
+
+import doctest
+import importlib
+import pkgutil
+import re
+import runpy
+
+import pytest
+
+import qkern
+import qkern_local
+from support.manual import ROOT, manual, run_page
+
+
+@manual()
+def test_the_code_runs(path, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    run_page(path)
+
+
+@pytest.mark.parametrize("package", [qkern, qkern_local], ids=lambda package: package.__name__)
+def test_docstring_examples(package, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    names = [module.name for module in pkgutil.walk_packages(package.__path__, f"{package.__name__}.")]
+    modules = [importlib.import_module(name) for name in names if not name.endswith("__main__")]
+    assert [module.__name__ for module in modules if doctest.testmod(module).failed] == []
+
+
+def test_the_api_reference_is_current():
+    expected = runpy.run_path(str(ROOT / "docs" / "make_api.py"))["reference"]()
+    assert (ROOT / "docs" / "api.md").read_text(encoding="utf-8") == expected, "run python docs/make_api.py"
+
+
+def test_links_lead_somewhere():
+    pages = [ROOT / "README.md", *ROOT.glob("docs/*.md")]
+    links = [(page, link) for page in pages for link in re.findall(r"\]\(([\w./-]+\.\w+)[#)]", page.read_text("utf-8"))]
+    assert [(page.name, link) for page, link in links if not (page.parent / link).exists()] == []
