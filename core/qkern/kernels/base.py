@@ -1,5 +1,6 @@
 """What estimators ask of a kernel."""
 
+import os
 from typing import Any, Self
 
 import numpy as np
@@ -17,6 +18,33 @@ class Kernel(BaseEstimator):
     def __call__(self, X: Any, Y: Any = None) -> Floats:
         """The matrix of the samples of ``X`` against those of ``Y``, or against themselves."""
         raise NotImplementedError
+
+    def matrix(
+        self,
+        X: Any,
+        Y: Any = None,
+        *,
+        out: str | os.PathLike[str] | None = None,
+        client: Any = None,
+        tile: int | None = None,
+    ) -> Floats:
+        """``kernel(X, Y)`` computed in tiles, for jobs that outgrow memory, one sitting or one machine.
+
+        Args:
+            out: A ``.npy`` file for the matrix, which is returned as a read-only memory map. The same call resumes
+                after an interruption. A file that was made for anything else is refused and left as it is.
+            client: A ``dask.distributed.Client``, or a scheduler's address, to compute the tiles on.
+            tile: The rows and columns of a tile: 2,048 by default, or fewer where a cluster needs more tiles. A
+                kernel with a journal, a budget or a remote device always runs as one tile.
+
+        >>> from qkern import FidelityKernel
+        >>> kernel, X = FidelityKernel(), np.random.default_rng(0).normal(size=(50, 4))
+        >>> np.allclose(kernel.matrix(X, tile=16), kernel(X))
+        True
+        """
+        from qkern.kernels.tiles import tiled_matrix
+
+        return tiled_matrix(self, X, Y, out, client, tile)
 
     def fit(self, X: Any, y: Any = None) -> Self:
         """Fix whatever depends on the training data. Most kernels have nothing to fix."""

@@ -1,0 +1,68 @@
+"""What decides a kernel's matrix, so that tiles from different processes and days can be joined."""
+
+import copy
+import inspect
+from functools import partial
+from numbers import Integral
+from typing import Any
+
+import joblib
+
+from qkern.backend import QueuedDevice
+from qkern.kernels.base import Kernel
+from qkern.kernels.quantum import QuantumKernel
+from qkern.runtime import BackendClient, row_hashes
+from qkern.runtime.layout import digest
+
+
+def fingerprint(kernel: Kernel, X: Any, Y: Any) -> str:
+    """A hash of the samples and of all that the kernel's values depend on, but for a seed that nobody chose."""
+    settings = kernel.get_params(deep=False) | {name: v for name, v in vars(kernel).items() if name.endswith("_")}
+    if isinstance(kernel, BackendClient):
+        seed = int(kernel.random_state) if isinstance(kernel.random_state, Integral) else None
+        backend = digest(kernel.opened_backend().identity())
+        settings |= {"backend": backend, "random_state": seed, "journal": None, "max_shots": None}
+    samples: Any = X, Y
+    if isinstance(kernel, QuantumKernel):
+        # The circuit and its angles say all about the map and the data, however they were written.
+        template, *sides = kernel._lower(X, Y)
+        settings["feature_map"] = template.digest
+        samples = [None if angles is None else row_hashes(angles) for angles in sides], Y is None
+    named = {name: getattr(v, "__qualname__", "") if _is_function(v) else v for name, v in settings.items()}
+    return str(joblib.hash([type(kernel).__qualname__, named, samples], hash_name="sha1"))
+
+
+def holds_function(kernel: Kernel) -> bool:
+    """Whether a parameter is a function, of which ``fingerprint`` sees only the name."""
+    return any(map(_is_function, kernel.get_params(deep=False).values()))
+
+
+def is_accounted(kernel: Kernel) -> bool:
+    """Whether the kernel keeps a journal or a budget, or runs on a device that is remote or paid."""
+    if not isinstance(kernel, BackendClient):
+        return False
+    backend = kernel.opened_backend()
+    return (
+        bool(kernel.journal) or kernel.max_shots is not None or isinstance(backend, QueuedDevice) or backend.target.paid
+    )
+
+
+def seed_of(kernel: Kernel) -> int | None:
+    if not isinstance(kernel, BackendClient):
+        return None
+    kernel._seed()  # a generator is drawn from once, and the number is kept
+    state = kernel.random_state
+    return int(kernel._entropy if state is None else kernel._live.get(id(state), [state])[0])
+
+
+def with_seed(kernel: Kernel, seed: int | None) -> Kernel:
+    """A copy that shares the kernel's usage and samples from ``seed``, in whichever process it is used."""
+    if seed is None or not isinstance(kernel, BackendClient) or isinstance(kernel.random_state, Integral):
+        return kernel
+    pinned = copy.copy(kernel)
+    pinned.random_state, pinned._entropy, pinned._live = None, seed, kernel._live
+    return pinned
+
+
+def _is_function(value: object) -> bool:
+    return inspect.isroutine(value) or isinstance(value, partial)
