@@ -56,4 +56,4 @@ def qkern_plugins() -> Iterator[Plugin]:
 @hookimpl
 def qkern_formats() -> Iterator[CircuitFormat]:
     yield CircuitFormat("qiskit", _load_qiskit, _dump_qiskit, ("qiskit",), _INSTALL)
-    yield CircuitFormat("qasm", _load_qasm, Circuit.to_qasm, ("qiskit", "qiskit_qasm3_import"), _INSTALL)
+    yield CircuitFormat("qasm", _load_qasm, Circuit.to_qasm, ("qiskit", "openqasm3", "antlr4"), _INSTALL)

@@ -1,6 +1,8 @@
 """Qiskit circuits as IR circuits."""
 
-from collections.abc import Iterable, Mapping, Sequence
+import re
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from functools import partial
 from typing import Any
 
 from qiskit.circuit import (
@@ -16,7 +18,7 @@ from qiskit.circuit import (
 from qiskit.exceptions import QiskitError
 from qiskit.quantum_info import Clifford
 
-from qkern.ir import GATES, Angle, Circuit, Feature, Gate, Weight, call
+from qkern.ir import GATES, Angle, Circuit, Expr, Feature, Gate, Weight, call
 from qkern_ibm.native import STANDARD_GATES
 
 _IGNORED = ("barrier", "delay", "id")
@@ -39,20 +41,25 @@ def load_qiskit(circuit: Any, features: Any = None) -> Circuit:
 def parameter_roles(names: Sequence[str], features: Any) -> dict[str, Angle]:
     """A feature for each name in ``features``, in that order, and a weight for each other name.
 
-    ``features`` holds parameters, their names, parameter vectors or the names of vectors.
+    ``features`` holds parameters, their names, parameter vectors, or a name such as ``x`` for all of ``x[0]``,
+    ``x[1]``, ... or ``x_0``, ``x_1``, ...
     """
     if features is None:
         features = names
     chosen = []
     for item in [features] if isinstance(features, str | Parameter) else features:
         name = item if isinstance(item, str) else getattr(item, "name", repr(item))
-        if not (found := [name] if name in names else [n for n in names if n.startswith(name + "[")]):
+        if not (found := [name] if name in names else [n for n in names if _in_vector(n, name)]):
             raise ValueError(f"the circuit has no parameter {name}; it has {', '.join(names) or 'none'}")
         chosen += found
     if len(set(chosen)) < len(chosen):
         raise ValueError(f"features names {max(chosen, key=chosen.count)} twice")
     roles: dict[str, Angle] = {name: Feature(index) for index, name in enumerate(chosen)}
     return roles | {name: Weight(index) for index, name in enumerate([n for n in names if n not in roles])}
+
+
+def _in_vector(name: str, vector: str) -> bool:
+    return bool(re.fullmatch(re.escape(vector) + r"(\[\d+\]|_\d+)", name))
 
 
 class Reader:
@@ -95,26 +102,12 @@ class Reader:
         if standard and name == "global_phase":
             return self._phase(operation.params[0], controls)
         if _controls_a_standard_gate(operation):
-            return self._modified(operation.base_gate, [operation], qubits, controls)
+            return modified(partial(self._operation, operation.base_gate), [operation], qubits, controls)
         if isinstance(operation, AnnotatedOperation):
-            return self._modified(operation.base_op, operation.modifiers, qubits, controls)
+            return modified(partial(self._operation, operation.base_op), operation.modifiers, qubits, controls)
         if isinstance(operation, ForLoopOp):
             return self._loop(*operation.params, qubits, controls)
         return self._body(_definition(operation), qubits, controls)
-
-    def _modified(self, base: Any, modifiers: Sequence[Any], qubits: Qubits, controls: Qubits) -> list[Gate]:
-        if not modifiers:
-            return self._operation(base, qubits, controls)
-        *inner, outer = modifiers
-        if isinstance(outer, ControlModifier | ControlledGate):
-            own, rest = qubits[: outer.num_ctrl_qubits], qubits[outer.num_ctrl_qubits :]
-            flips = [Gate("x", (qubit,)) for bit, qubit in enumerate(own) if not outer.ctrl_state >> bit & 1]
-            return [*flips, *self._modified(base, inner, rest, controls + own), *flips]
-        power = -1 if isinstance(outer, InverseModifier) else outer.power
-        if power != int(power):
-            raise ValueError(f"{base.name} is raised to the power {power}; only whole powers are supported")
-        gates = self._modified(base, inner, qubits, controls)
-        return (gates if power > 0 else [gate.inverse() for gate in reversed(gates)]) * abs(int(power))
 
     def _loop(self, values: Iterable[int], counter: Any, body: Any, qubits: Qubits, controls: Qubits) -> list[Gate]:
         gates = []
@@ -132,6 +125,8 @@ class Reader:
         return [self._gate("p", controls[-1:], controls[:-1], angle)] if controls and angle != 0 else []
 
     def _angle(self, value: Any) -> Angle:
+        if isinstance(value, Expr):
+            return value
         if isinstance(value, Parameter):
             return self.angles[value]
         if not isinstance(value, ParameterExpression) or not value.parameters:
@@ -153,6 +148,24 @@ class Reader:
             elif code != "CONJ":
                 raise ValueError(f"the angle {value} uses {code.lower()}, which qkern's angles do not have")
         return stack.pop()
+
+
+def modified(
+    base: Callable[[Qubits, Qubits], list[Gate]], modifiers: Sequence[Any], qubits: Qubits, controls: Qubits
+) -> list[Gate]:
+    """``base(qubits, controls)`` under Qiskit's control, inverse and power modifiers, the innermost first."""
+    if not modifiers:
+        return base(qubits, controls)
+    *inner, outer = modifiers
+    if isinstance(outer, ControlModifier | ControlledGate):
+        own, rest = qubits[: outer.num_ctrl_qubits], qubits[outer.num_ctrl_qubits :]
+        flips = [Gate("x", (qubit,)) for bit, qubit in enumerate(own) if not outer.ctrl_state >> bit & 1]
+        return [*flips, *modified(base, inner, rest, controls + own), *flips]
+    power = -1 if isinstance(outer, InverseModifier) else outer.power
+    if power != int(power):
+        raise ValueError(f"a gate is raised to the power {power}; only whole powers are supported")
+    gates = modified(base, inner, qubits, controls)
+    return (gates if power > 0 else [gate.inverse() for gate in reversed(gates)]) * abs(int(power))
 
 
 def _is_standard(operation: Any) -> bool:

@@ -1,0 +1,1 @@
+"""Real devices on IBM Quantum Platform."""

@@ -1,0 +1,48 @@
+"""Sorting the SDK's errors into those worth another try and the rest."""
+
+import re
+import ssl
+from collections.abc import Iterable, Iterator
+
+from qiskit_ibm_runtime.api.exceptions import RequestsApiError
+from requests import RequestException
+
+from qkern.backend import BackendError, PermanentError, TransientError
+
+_BUSY = (408, 425, 429)
+# An Authorization header, or a bare JSON web token.
+_CREDENTIAL = re.compile(r"(?i:bearer|apikey)[ =]\S+|eyJ[\w-]+\.[\w.-]+")
+_MAX_MESSAGE = 600
+
+
+def http_status(error: BaseException) -> int | None:
+    """The status that the service answered with. The SDK often keeps it only on an error further down the chain."""
+    for cause in _causes(error):
+        for holder in cause, getattr(cause, "response", None):
+            if (status := getattr(holder, "status_code", -1)) > 0:
+                return status
+    return None
+
+
+def classified(error: BaseException, message: str) -> BackendError:
+    """Throttling, a server fault and a missing or garbled answer are transient."""
+    if (status := http_status(error)) is not None:
+        transient = status in _BUSY or status >= 500
+    else:
+        causes = list(_causes(error))
+        untrusted = any(isinstance(cause, ssl.SSLCertVerificationError) for cause in causes)
+        transient = not untrusted and any(isinstance(cause, RequestException | RequestsApiError) for cause in causes)
+    return (TransientError if transient else PermanentError)(message)
+
+
+def scrubbed(text: str, secrets: Iterable[str]) -> str:
+    """Text from the service or a proxy, without any credential that it may repeat."""
+    for secret in secrets:
+        text = text.replace(secret, "<hidden>")
+    return _CREDENTIAL.sub("<hidden>", text)[:_MAX_MESSAGE]
+
+
+def _causes(error: BaseException | None) -> Iterator[BaseException]:
+    while error is not None:
+        yield error
+        error = error.__cause__ or error.__context__
