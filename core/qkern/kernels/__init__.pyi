@@ -1,3 +1,4 @@
+from .alignment import centered_alignment as centered_alignment
 from .base import Kernel as Kernel
 from .fidelity import FidelityKernel as FidelityKernel
 from .interval import IntervalKernel as IntervalKernel

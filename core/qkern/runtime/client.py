@@ -102,13 +102,16 @@ class BackendClient(BaseEstimator):
 
     def _seed(self) -> int:
         """The number from which all of this object's sampling follows; each trial has its own."""
+        return int(digest(self._base_seed(), self.trial)[:15], 16)
+
+    def _base_seed(self) -> int:
+        """The whole-number ``random_state`` that would sample as this object does."""
         state = self.random_state
         if isinstance(state, np.random.RandomState | np.random.Generator):
             if id(state) not in self._live:
                 self._live[id(state)] = int.from_bytes(state.bytes(7)), state
             state = self._live[id(state)][0]
-        base = self._entropy if state is None else whole_number("random_state", state, least=0)
-        return int(digest(base, self.trial)[:15], 16)
+        return self._entropy if state is None else whole_number("random_state", state, least=0)
 
     def _packing(self) -> Packing:
         if self.pack == "auto":
