@@ -48,7 +48,13 @@ class LocalSimulator(Simulator):
         return self.engine(template, len(angles)).bloch_vectors(template, angles)
 
     def overlap_gradient(self, template: Template, angles: Floats, weights: Floats) -> Floats | None:
-        return self._dense.overlap_gradient(template, angles, weights)
+        job = template, len(angles), len(angles) ** 2 // 2
+        engine: Any = self.engine(*job)
+        # Without a gradient from here, the caller pays for two matrices per slot.
+        if self._dense.cost(*job) < template.num_slots * engine.cost(*job):
+            engine = self._dense
+        gradient: Floats | None = engine.overlap_gradient(template, angles, weights)
+        return gradient
 
     def sample(self, program: Any, angles: Floats, shots: int, seed: int) -> Counts:
         engine = self.engine(program[0], len(angles))
@@ -56,10 +62,5 @@ class LocalSimulator(Simulator):
 
     @cached_property
     def _engines(self) -> list[Any]:
-        others = []
-        for name, path in ENGINES.items():
-            try:
-                others += [resolve_name(path)(**self._shared)] if name != "statevector" else []
-            except (ImportError, AttributeError):
-                continue
-        return [self._dense, *others]
+        others = (resolve_name(path) for name, path in ENGINES.items() if name != "statevector")
+        return [self._dense, *(engine(**self._shared) for engine in others)]

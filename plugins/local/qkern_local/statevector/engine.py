@@ -1,36 +1,183 @@
-"""The dense engine."""
+"""The dense engine as a back end: its options, limits, and choice of executor."""
 
 import math
+from dataclasses import dataclass
+from functools import lru_cache
+from importlib import import_module
+from importlib.util import find_spec
+from numbers import Real
+from typing import Any
 
 import numpy as np
 
-from qkern.backend import Simulator, TooLargeError
+from qkern.backend import BackendError, Counts, MissingSDKError, Simulator, TooLargeError, dense
+from qkern.backend.dense.memory import gibibytes
+from qkern.backend.progress import report_progress
 from qkern.ir import Template
 from qkern.ir.arrays import Complexes, Floats
+from qkern_local.statevector.arrays import ArrayExecutor
+from qkern_local.statevector.batches import Batches
+from qkern_local.statevector.executor import Executor
+from qkern_local.statevector.fusion import fuse
+from qkern_local.statevector.gradient import overlap_gradient
+from qkern_local.statevector.program import Program
+
+# NumPy runs a job of up to this many amplitudes times steps in about a millisecond, and Numba need not be loaded.
+# The choice depends on the job alone, so that a call gives the same bits in every process.
+_SMALL_JOB = 1 << 16
+# What a step costs NumPy before it touches an amplitude, in amplitudes.
+_STEP_OVERHEAD = 2000
+# The states of one side are kept for the next call if the other is this many times shorter.
+_LOPSIDED = 4
+_KEPT_SHARE = 8
+
+
+@dataclass(frozen=True)
+class _Kept:
+    """The states of the long side of the last lopsided call, such as a model's support vectors."""
+
+    program: Program
+    angles: Floats
+    planes: Any
 
 
 class StatevectorEngine(Simulator):
-    """Exact simulation with one state vector per row."""
+    """Exact simulation with one state vector per row, and matrix products for the overlaps.
 
-    def __init__(self, *, memory_limit: int = 1 << 30, precision: str = "double", device: str = "cpu") -> None:
-        self.memory_limit = memory_limit
+    Args:
+        memory_limit: The working memory of a job in bytes, apart from its result: by default 1 GiB, which is enough
+            for 24 qubits, or half of a GPU's free memory.
+        precision: ``"double"``, or ``"single"`` for half the memory and time at errors of about 1e-6.
+        device: ``"cpu"``, or ``"gpu"`` for CuPy's current device.
+    """
+
+    def __init__(self, *, memory_limit: int | None = None, precision: str = "double", device: str = "cpu") -> None:
+        if precision not in ("double", "single"):
+            raise ValueError(f"precision must be 'double' or 'single', not {precision!r}")
+        if device not in ("cpu", "gpu"):
+            raise ValueError(f"device must be 'cpu' or 'gpu', not {device!r}")
+        if memory_limit is not None and not (isinstance(memory_limit, Real) and 1 <= memory_limit < math.inf):
+            raise ValueError(f"memory_limit must be a number of bytes, such as 4 * 2**30, not {memory_limit!r}")
+        self._single = precision == "single"
+        self._gpu, default_limit = _open_gpu() if device == "gpu" else (None, dense.MEMORY_LIMIT)
+        self.memory_limit = default_limit if memory_limit is None else int(memory_limit)
+        self._kept: _Kept | None = None
 
     def cost(self, template: Template, rows: int, entries: int) -> float:
-        if 64 << template.num_qubits > self.memory_limit:
+        """Estimated seconds on two cores for ``rows`` states and ``entries`` overlaps; infinite if they do not fit."""
+        if self._needed(template) > self.memory_limit:
             return math.inf
-        gates = template.circuit.gate_counts().total()
-        return float((rows * gates * 1e-10 + entries * 6e-11) * 2**template.num_qubits)
+        size, gates = 1 << template.num_qubits, _gate_count(template)
+        seconds = rows * (gates * (1e-8 + 2e-11 * size) + 1e-9 * size) + entries * (1e-9 + 6e-11 * size)
+        return 2e-4 + seconds / (2 if self._single else 1) / (20 if self._gpu else 1)
 
     def states(self, template: Template, angles: Floats) -> Complexes:
-        rows, width = len(angles), template.num_qubits
-        if 64 << width > self.memory_limit:
-            raise TooLargeError(f"state vectors of {width} qubits do not fit in memory_limit")
-        states = np.zeros((rows, 1 << width), dtype=complex)
-        states[:, 0] = 1
-        tensor = states.reshape(rows, *(2,) * width)
-        for gate in template.gates():
-            moved = np.moveaxis(tensor, [width - qubit for qubit in gate.qubits], range(1, len(gate.qubits) + 1))
-            part = moved[(slice(None), *(1,) * len(gate.controls))]
-            matrix = gate.kind.matrix(gate.value(angles.T))
-            part[...] = (matrix @ part.reshape(rows, matrix.shape[-1], -1)).reshape(part.shape)
+        batches = self._batches(template, len(angles))
+        dense.require_memory(len(angles) * 16 << template.num_qubits, f"{len(angles):,} states", "ask for fewer")
+        executor = batches.executor
+        states: Complexes = batches.gather(
+            angles, lambda rows: executor.fetch(executor.to_complex(batches.prepare(angles[rows]))), "states"
+        )
         return states
+
+    def overlaps(self, template: Template, left: Floats, right: Floats | None = None) -> Floats:
+        short, long = sorted((len(left), len(left if right is None else right)))
+        batches = self._batches(template, long, for_overlaps=True)
+        executor, kept_bytes = batches.executor, long * (batches.executor.state_bytes + 8 * template.num_slots)
+        keep = long >= _LOPSIDED * short and kept_bytes <= self.memory_limit // _KEPT_SHARE
+        if not keep:
+            self._kept = None
+
+        def planes(angles: Floats) -> Any:
+            return self._kept_planes(batches, angles) if keep and len(angles) == long else batches.planes(angles)
+
+        source = dense.StateSource(
+            planes,
+            template.num_qubits,
+            executor.state_bytes,
+            batches.scratch_bytes,
+            executor.xp,
+            executor.fetch if self._gpu else None,
+        )
+        return dense.tiled_overlaps(source, left, right, self.memory_limit)
+
+    def bloch_vectors(self, template: Template, angles: Floats) -> Floats:
+        batches, qubits = self._batches(template, len(angles)), tuple(range(template.num_qubits))
+
+        def vectors(rows: slice) -> Floats:
+            states = batches.prepare(angles[rows])
+            found = batches.executor.couplings(states, states, qubits)
+            coherence = 2 * found[..., 0, 1]
+            return np.stack([coherence.real, coherence.imag, (found[..., 0, 0] - found[..., 1, 1]).real], axis=2)
+
+        return np.asarray(batches.gather(angles, vectors, "Bloch vectors"))
+
+    def overlap_gradient(self, template: Template, angles: Floats, weights: Floats) -> Floats:
+        if np.shape(weights) != (len(angles), len(angles)):
+            raise ValueError(f"weights must be a {len(angles)} x {len(angles)} matrix, not {np.shape(weights)}")
+        return overlap_gradient(self._batches(template, len(angles), for_overlaps=True), angles, weights)
+
+    def sample(self, program: Any, angles: Floats, shots: int, seed: int) -> Counts:
+        template, measured = program
+        batches, parts = self._batches(template, len(angles)), []
+        executor, rng = batches.executor, np.random.default_rng(seed)
+        # Rows are drawn in order from one stream, so the counts do not depend on the number of threads.
+        for batch in dense.batches(angles, template.num_qubits + 2):
+            planes = executor.fetch(batches.planes(batch))
+            parts.append(dense.draw(np.einsum("rpa,rpa->ra", planes, planes), measured, shots, rng))
+            report_progress("samples", sum(map(len, parts)), len(angles))
+        return Counts.stack(parts)
+
+    def _needed(self, template: Template) -> int:
+        """The least memory limit for a template: two states, one to spare, and the room that tiles take."""
+        return (4 * (8 if self._single else 16) << template.num_qubits) * (
+            ArrayExecutor.spare_copies if self._gpu else 1
+        )
+
+    def _batches(self, template: Template, rows: int, for_overlaps: bool = False) -> Batches:
+        width, needed = template.num_qubits, self._needed(template)
+        if needed > self.memory_limit:
+            raise TooLargeError(
+                f"state vectors of {width} qubits need {gibibytes(needed)} of working memory, but memory_limit is "
+                f"{gibibytes(self.memory_limit)}. Use fewer qubits (fewer features, or PCA first), a map that "
+                "entangles only near neighbours (the back end 'local' then runs it at any width), or a higher limit: "
+                "get_backend('local', memory_limit=...)"
+            )
+        if not self._gpu:
+            most = min(self.memory_limit, needed * max(1, rows))
+            dense.require_memory(most, f"simulating {width} qubits", "use fewer qubits or a lower memory_limit")
+        program = fuse(template).for_overlaps if for_overlaps else fuse(template)
+        small = program.passes * ((rows << width) + _STEP_OVERHEAD) <= _SMALL_JOB
+        return Batches(_executor(program, self._gpu or (np if small else None), self._single), self.memory_limit)
+
+    def _kept_planes(self, batches: Batches, angles: Floats) -> Any:
+        kept, program = self._kept, batches.executor.program
+        if kept is None or kept.program is not program or not np.array_equal(kept.angles, angles):
+            self._kept = kept = None
+            self._kept = kept = _Kept(program, angles.copy(), batches.planes(angles))
+        return kept.planes
+
+
+@lru_cache(maxsize=32)
+def _executor(program: Program, xp: Any, single: bool) -> Executor:
+    if xp is not None:
+        return ArrayExecutor(program, xp, single)
+    from qkern_local.statevector.compiled import CompiledExecutor
+
+    return CompiledExecutor(program, single)
+
+
+@lru_cache(maxsize=32)
+def _gate_count(template: Template) -> int:
+    return template.circuit.gate_counts().total()
+
+
+def _open_gpu() -> tuple[Any, int]:
+    """CuPy's array API namespace, and half of the free memory of its current device."""
+    if find_spec("cupy") is None:
+        raise MissingSDKError('device="gpu" needs cupy: pip install "qkern[gpu]"')
+    try:
+        free, _ = import_module("cupy").cuda.runtime.memGetInfo()
+    except (ImportError, RuntimeError) as error:
+        raise BackendError(f'device="gpu" found no working CUDA device: {error}') from error
+    return import_module("array_api_compat.cupy"), free // 2

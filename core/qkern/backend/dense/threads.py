@@ -1,0 +1,87 @@
+"""Threads for work that releases the GIL. They last for one call, so forking and nesting are safe.
+
+There are as many as BLAS may use, which respects ``OMP_NUM_THREADS``, threadpoolctl and joblib. While they run, BLAS is
+held to one thread: its own threads would spin against them.
+"""
+
+import os
+import threading
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from functools import cache
+from typing import Any, TypeVar
+
+from threadpoolctl import ThreadpoolController
+
+_Task = TypeVar("_Task")
+_Result = TypeVar("_Result")
+
+# A thread is started only for this many seconds of work.
+_SHARE = 4e-4
+
+
+class _BlasHold:
+    """Limits BLAS from the first caller's entry to the last one's exit."""
+
+    def __init__(self) -> None:
+        self._lock = threading.Lock()
+        self._holders = 0
+        self._allowed = 1
+        self._limiter: Any = None
+
+    def allowed(self) -> int:
+        with self._lock:
+            return self._allowed if self._holders else _blas_threads()
+
+    @contextmanager
+    def held(self) -> Iterator[None]:
+        with self._lock:
+            if not self._holders:
+                self._allowed, self._limiter = _blas_threads(), _blas().limit(limits=1)
+            self._holders += 1
+        try:
+            yield
+        finally:
+            with self._lock:
+                self._holders -= 1
+                if not self._holders:
+                    self._limiter.restore_original_limits()
+
+
+@cache
+def _blas() -> Any:
+    return ThreadpoolController().select(user_api="blas")
+
+
+def _blas_threads() -> int:
+    counts = [library.num_threads for library in _blas().lib_controllers]
+    # Apple's Accelerate cannot be asked.
+    return int(min(counts) if counts else os.environ.get("OMP_NUM_THREADS", "").split(",")[0] or os.cpu_count() or 1)
+
+
+@cache
+def _hold(process: int) -> _BlasHold:
+    return _BlasHold()
+
+
+def threads_for(seconds: float) -> int:
+    """How many threads to give work that would take one thread ``seconds``."""
+    return 1 if seconds < 2 * _SHARE else min(int(seconds / _SHARE), _hold(os.getpid()).allowed())
+
+
+def run_tasks(
+    work: Callable[[_Task], _Result], tasks: Sequence[_Task], threads: int, finish: Callable[[_Task, _Result], object]
+) -> None:
+    """Call ``work(task)`` on ``threads`` threads, and ``finish(task, result)`` in order on the calling one."""
+    if min(threads, len(tasks)) < 2:
+        for task in tasks:
+            finish(task, work(task))
+        return
+    with _hold(os.getpid()).held():
+        pool = ThreadPoolExecutor(threads)
+        try:
+            for task, result in zip(tasks, pool.map(work, tasks), strict=True):
+                finish(task, result)
+        finally:
+            pool.shutdown(cancel_futures=True)

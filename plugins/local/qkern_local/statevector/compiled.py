@@ -1,0 +1,93 @@
+"""The executor for the CPU: Numba kernels on states whose real and imaginary parts lie apart."""
+
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from qkern.ir.arrays import Complexes, Floats
+from qkern_local.statevector import kernels
+from qkern_local.statevector.coefficients import Coefficients
+from qkern_local.statevector.executor import Executor
+from qkern_local.statevector.instructions import BLOCK_QUBITS, LANE_QUBITS, Instructions, split_controls
+from qkern_local.statevector.program import Layer, Permutation, Phases, Program, Step
+
+_CACHE_LINE = 64
+# Rows a power of two apart fight over the same cache sets, so long ones are padded.
+_PADDED_FROM = 512
+
+
+class CompiledExecutor(Executor):
+    """Takes each row through the whole program in one call, a cache-sized block at a time."""
+
+    batch_bytes = 4 << 20
+    threaded = True
+
+    def __init__(self, program: Program, single: bool) -> None:
+        super().__init__(program, np, single)
+        self._width = max(program.num_qubits, LANE_QUBITS)
+        self._steps: dict[Step, Instructions] = {}
+        self.spare_copies = int(self._whole.permutes)
+
+    def empty_planes(self, rows: int) -> Floats:
+        return self._buffers(rows, 1 << self._width)
+
+    def fill(self, planes: Any, coefficients: Coefficients) -> None:
+        self._run(self._whole, planes, self.bind(coefficients))
+
+    def prepare(self, coefficients: Coefficients) -> Floats:
+        planes = self.empty_planes(len(coefficients.phases))
+        self.fill(planes, coefficients)
+        return planes
+
+    def from_complex(self, amplitudes: Complexes) -> Floats:
+        planes = self.empty_planes(len(amplitudes))
+        planes[:, 0, : self.size], planes[:, 1, : self.size] = amplitudes.real, amplitudes.imag
+        planes[:, :, self.size :] = 0
+        return planes
+
+    def to_complex(self, states: Floats) -> Complexes:
+        amplitudes = np.empty((len(states), self.size), dtype=self.complex)
+        amplitudes.real, amplitudes.imag = states[:, 0, : self.size], states[:, 1, : self.size]
+        return amplitudes
+
+    def bind(self, coefficients: Coefficients) -> tuple[Complexes, Complexes]:
+        rows, chains = coefficients.matrices.shape[:2]
+        matrices = np.empty((rows, 1 + chains, 2, 2), dtype=self.complex)
+        matrices[:, 0], matrices[:, 1:] = ((1, 0), (0, 1)), coefficients.matrices
+        turns = np.empty(coefficients.phases.shape, dtype=self.complex)
+        turns.real, turns.imag = np.cos(coefficients.phases), np.sin(coefficients.phases)
+        return matrices.reshape(rows, 4 * (1 + chains)), turns
+
+    def apply(self, step: Layer | Phases | Permutation, states: Floats, bound: Any) -> Floats:
+        if step not in self._steps:
+            self._steps[step] = Instructions(self._width, (), [step], self.program.table.real_matrices)
+        self._run(self._steps[step], states, bound)
+        return states
+
+    def couplings(self, bras: Floats, kets: Floats, qubits: tuple[int, ...], controls: int = 0) -> Complexes:
+        found = np.zeros((len(kets), len(qubits), 2, 2), dtype=self.complex)
+        kernels.couple(bras, kets, self._width, np.array(qubits), *split_controls(controls), found)
+        return found
+
+    def torques(self, bras: Floats, kets: Floats) -> Floats:
+        torques = bras[:, 1, : self.size] * kets[:, 0, : self.size]
+        torques -= bras[:, 0, : self.size] * kets[:, 1, : self.size]
+        return torques
+
+    @cached_property
+    def _whole(self) -> Instructions:
+        return Instructions(self._width, self.program.start, self.program.steps, self.program.table.real_matrices)
+
+    def _run(self, instructions: Instructions, planes: Floats, bound: Any) -> None:
+        table, tile = self._buffers(2, 1 << min(self._width, BLOCK_QUBITS))
+        spare = self.empty_planes(1)[0] if instructions.permutes else tile
+        laps = np.zeros(len(instructions.code), dtype=np.int64)
+        kernels.run(planes, self._width, instructions.code, instructions.data, *bound, (spare, table, tile, laps))
+
+    def _buffers(self, count: int, length: int) -> Floats:
+        """``count`` buffers that start on a cache line."""
+        itemsize = np.dtype(self.real).itemsize
+        length += _CACHE_LINE // itemsize if length >= _PADDED_FROM else 0
+        raw = np.empty(count * 2 * length * itemsize + _CACHE_LINE, dtype=np.uint8)
+        return np.ndarray((count, 2, length), self.real, raw, -raw.ctypes.data % _CACHE_LINE)

@@ -1,0 +1,197 @@
+"""The compiled interpreter of the instructions that ``instructions.py`` describes. It releases the GIL."""
+
+from typing import Any
+
+import numpy as np
+from numba import njit
+
+from qkern_local.statevector.instructions import HIGH_GATE, LOOP, LOW_GATES, PERMUTE, PHASES, PRODUCT
+from qkern_local.statevector.lanes import LANES, choose, conjugate, load, mix, parity, partner, spread, store, total
+
+# The lanes in which qubit 0, 1 or 2 is set.
+_SET = (0xAA, 0xCC, 0xF0)
+
+_inner = njit(no_cpython_wrapper=True, no_cfunc_wrapper=True, error_model="numpy")
+_entry = njit(cache=True, nogil=True, no_cfunc_wrapper=True, error_model="numpy")
+
+
+@_inner
+def _product(state: Any, start: int, bits: int, matrices: Any, chains: Any) -> None:
+    """One block of a product state, by doubling."""
+    seed = spread(matrices[0])
+    for qubit in range(len(chains)):
+        zero, one = spread(matrices[chains[qubit]]), spread(matrices[chains[qubit] + 2])
+        if qubit < 3:
+            seed = seed * choose(_SET[qubit], one, zero)
+        elif qubit >= bits:
+            seed = seed * choose(-(start >> qubit & 1), one, zero)
+    store(state, start, seed)
+    for qubit in range(3, bits):
+        zero, one = spread(matrices[chains[qubit]]), spread(matrices[chains[qubit] + 2])
+        for index in range(start, start + (1 << qubit), LANES):
+            value = load(state, index)
+            store(state, index, value * zero)
+            store(state, index + (1 << qubit), value * one)
+
+
+@_inner
+def _phase_table(table: Any, start: int, turns: Any, one: Any, data: Any, op: Any) -> None:
+    """One block of phase factors: each term is multiplied into a seed, and the seeds are doubled up together."""
+    for at in range(op[1], op[2]):
+        store(table, data[at], one)
+    for at in range(op[2], op[3], 4):
+        seed, turn = data[at], spread(turns[data[at + 3]])
+        backwards = data[at + 1] ^ -parity(start & data[at + 2])
+        store(table, seed, load(table, seed) * choose(backwards, conjugate(turn), turn))
+    for at in range(op[3], op[4], 3):
+        size, seeded = data[at + 1], data[at + 2]
+        for index in range(data[at], data[at] + size, LANES):
+            lower = load(table, index)
+            if seeded:
+                upper = load(table, index + size)
+                store(table, index, lower * upper)
+                lower = lower * conjugate(upper)
+            store(table, index + size, lower)
+
+
+@_inner
+def _high_gate(state: Any, start: int, size: int, matrices: Any, op: Any) -> None:
+    """A gate whose target tells vectors apart. It visits only those that its controls select."""
+    controls, lanes, real, at, target = op[1] & (size - 1), op[2], op[3], op[4], op[5]
+    one, zero = spread(matrices[0]), spread(matrices[1])
+    a, b = choose(lanes, spread(matrices[at]), one), choose(lanes, spread(matrices[at + 1]), zero)
+    c, d = choose(lanes, spread(matrices[at + 2]), zero), choose(lanes, spread(matrices[at + 3]), one)
+    fixed, free = controls | target, 0
+    while free < size:
+        index = start + controls + free
+        x, y = load(state, index), load(state, index + target)
+        if real:
+            x, y = mix(True, a, x, b, y), mix(True, c, x, d, y)
+        else:
+            x, y = mix(False, a, x, b, y), mix(False, c, x, d, y)
+        store(state, index, x)
+        store(state, index + target, y)
+        free = (free + (fixed + LANES)) & ~fixed
+
+
+@_inner
+def _lane_factors(matrices: Any, at: int, target: int, lanes: int) -> Any:
+    """What each lane, and what its partner, is multiplied by."""
+    own = choose(target, spread(matrices[at + 3]), spread(matrices[at]))
+    other = choose(target, spread(matrices[at + 2]), spread(matrices[at + 1]))
+    return choose(lanes, own, spread(matrices[0])), choose(lanes, other, spread(matrices[1]))
+
+
+@_inner
+def _low_gates(state: Any, start: int, size: int, matrices: Any, op: Any) -> None:
+    """Gates on qubits 0, 1 and 2, which lie within a vector."""
+    controls, lanes, real, at0, at1, at2 = op[1] & (size - 1), op[2], op[3], op[4], op[5], op[6]
+    a, b = _lane_factors(matrices, at0, np.int64(0xAA), lanes)
+    c, d = _lane_factors(matrices, at1, np.int64(0xCC), lanes)
+    e, f = _lane_factors(matrices, at2, np.int64(0xF0), lanes)
+    free = 0
+    while free < size:
+        x = load(state, start + controls + free)
+        if real:
+            x = mix(True, a, x, b, partner(x, 1))
+            x = mix(True, c, x, d, partner(x, 2))
+            x = mix(True, e, x, f, partner(x, 4))
+        else:
+            x = mix(False, a, x, b, partner(x, 1))
+            x = mix(False, c, x, d, partner(x, 2))
+            x = mix(False, e, x, f, partner(x, 4))
+        store(state, start + controls + free, x)
+        free = (free + (controls + LANES)) & ~controls
+
+
+@_inner
+def _copy_runs(source: Any, start: int, stride: int, target: Any, to: int, pitch: int, runs: int, length: int) -> None:
+    for run in range(runs):
+        for index in range(0, length, LANES):
+            store(target, to + run * pitch + index, load(source, start + run * stride + index))
+
+
+@_inner
+def _permute(source: Any, target: Any, high: Any, low: Any) -> None:
+    index = np.uint64(0)
+    for upper in high:
+        for lower in low:
+            origin = np.uint64(upper ^ lower)
+            target[0, index], target[1, index] = source[0, origin], source[1, origin]
+            index += np.uint64(1)
+
+
+@_entry
+def run(states: Any, width: int, code: Any, data: Any, all_matrices: Any, all_turns: Any, work: Any) -> None:
+    """Run ``code`` on each of ``states`` in place. Every row of ``all_matrices`` opens with the identity."""
+    spare, table, tile, laps = work
+    for row in range(len(states)):
+        state, other, matrices, turns = states[row], spare, all_matrices[row], all_turns[row]
+        swapped, held_table, at = False, -1, 0
+        while at < len(code):
+            head = code[at]
+            if head[0] == LOOP:
+                laps[at] = (laps[at] + 1) % head[2]
+                at = head[1] if laps[at] else at + 1
+                continue
+            if head[0] == PERMUTE:
+                _permute(state, other, data[head[1] : head[2]], data[head[2] : head[3]])
+                state, other, swapped, at = other, state, not swapped, at + 1
+                continue
+            end, bits, stride, runs = head[1], head[2], head[3], head[4]
+            size = 1 << bits
+            length = size // runs
+            skipped, origin = (size - 1 if runs == 1 else (length - 1) | stride * (runs - 1)), 0
+            while origin < 1 << width:
+                block, start = (state, origin) if runs == 1 else (tile, 0)
+                if runs > 1:
+                    _copy_runs(state, origin, stride, tile, start, length, runs, length)
+                for position in range(at + 1, end):
+                    op = code[position]
+                    if op[0] == PRODUCT:
+                        _product(block, start, bits, matrices, data[op[1] : op[2]])
+                    elif op[0] == PHASES:
+                        if bits < width or held_table != op[1]:
+                            _phase_table(table, start, turns, spread(matrices[0]), data, op)
+                            held_table = op[1]
+                        for index in range(0, size, LANES):
+                            store(block, start + index, load(block, start + index) * load(table, index))
+                    elif (start ^ op[1]) & op[1] < size:  # the controls outside the block are set
+                        if op[0] == HIGH_GATE:
+                            _high_gate(block, start, size, matrices, op)
+                        elif op[0] == LOW_GATES:
+                            _low_gates(block, start, size, matrices, op)
+                if runs > 1:
+                    _copy_runs(tile, start, length, state, origin, stride, runs, length)
+                origin = (origin + skipped + 1) & ~skipped
+            at = end
+        if swapped:
+            for index in range(0, 1 << width, LANES):
+                store(other, index, load(state, index))
+
+
+@_entry
+def couple(bras: Any, kets: Any, width: int, qubits: Any, controls: int, lanes: int, out: Any) -> None:
+    """``out[row, k, a, b] = <bra| |a><b| |ket>`` on ``qubits[k]``, within the controls. ``out`` starts as zeros."""
+    for row in range(len(kets)):
+        bra, ket = bras[row], kets[row]
+        for k in range(len(qubits)):
+            qubit, found = qubits[k], out[row, k]
+            zero = aa = ab = ba = bb = spread(found[0, 0])
+            target = (1 << qubit) & -LANES
+            fixed, free = controls | target, 0
+            while free < 1 << width:
+                index = controls + free
+                p, x = conjugate(load(bra, index)), load(ket, index)
+                if target:
+                    q, y = conjugate(load(bra, index + target)), load(ket, index + target)
+                    ba, bb = ba + q * x, bb + q * y
+                else:
+                    y = partner(x, 1) if qubit == 0 else partner(x, 2) if qubit == 1 else partner(x, 4)
+                aa, ab = aa + p * x, ab + p * y
+                free = (free + (fixed + LANES)) & ~fixed
+            upper = lower = lanes
+            if not target:
+                ba, bb, upper, lower = ab, aa, lanes & ~_SET[qubit], lanes & _SET[qubit]
+            found[0, 0], found[0, 1] = total(choose(upper, aa, zero)), total(choose(upper, ab, zero))
+            found[1, 0], found[1, 1] = total(choose(lower, ba, zero)), total(choose(lower, bb, zero))

@@ -1,0 +1,178 @@
+"""A Numba type that holds eight complex numbers in vector registers, on any CPU that LLVM supports.
+
+Numba's own vectoriser gives up on the short, interleaved loops of the lowest qubits; this type makes them explicit.
+A buffer is a C-ordered real array of shape ``(2, length)``: the real parts, then the imaginary parts.
+"""
+
+import operator
+from collections.abc import Callable
+from typing import Any
+
+from llvmlite import ir
+from numba import types
+from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
+
+LANES = 8
+_INDEX = ir.IntType(32)
+_FUSED = ("contract", "reassoc")
+
+_Emit = Callable[..., Any]
+
+
+class Lanes(types.Type):
+    """Eight complex numbers whose parts are of type ``real``."""
+
+    def __init__(self, real: Any) -> None:
+        self.real = real
+        super().__init__(f"Lanes({real})")
+
+
+@register_model(Lanes)
+class _LanesModel(models.PrimitiveModel):
+    def __init__(self, manager: Any, lanes: Lanes) -> None:
+        vector = ir.VectorType(manager.lookup(lanes.real).get_value_type(), LANES)
+        super().__init__(manager, lanes, ir.LiteralStructType([vector, vector]))
+
+
+def _lowering(emit: _Emit) -> _Emit:
+    """Lets ``emit(builder, *arguments)`` take and return complex values as pairs, and buffers as array structs."""
+
+    def lower(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        def opened(kind: Any, value: Any) -> Any:
+            if isinstance(kind, Lanes | types.Complex):
+                return [builder.extract_value(value, part) for part in range(2)]
+            if isinstance(kind, types.Array):
+                return context.make_array(kind)(context, builder, value)
+            return context.cast(builder, value, kind, types.int64)
+
+        result = emit(builder, *map(opened, signature.args, values))
+        if not isinstance(result, list):
+            return context.get_dummy_value() if result is None else result
+        packed = ir.Constant(context.get_value_type(signature.return_type), ir.Undefined)
+        return builder.insert_value(builder.insert_value(packed, result[0], 0), result[1], 1)
+
+    return lower
+
+
+def _pointers(builder: Any, buffer: Any, index: Any) -> list[Any]:
+    vector = ir.VectorType(buffer.data.type.pointee, LANES).as_pointer()
+    offsets = index, builder.add(index, builder.extract_value(buffer.shape, 1))
+    return [builder.bitcast(builder.gep(buffer.data, [offset]), vector) for offset in offsets]
+
+
+def _shuffled(builder: Any, vector: Any, order: list[int]) -> Any:
+    return builder.shuffle_vector(vector, vector, ir.Constant(ir.VectorType(_INDEX, LANES), order))
+
+
+def _exchanged(builder: Any, vector: Any, bit: int) -> Any:
+    return _shuffled(builder, vector, [lane ^ bit for lane in range(LANES)])
+
+
+@intrinsic
+def load(_: Any, buffer: Any, index: Any) -> Any:
+    """The eight amplitudes from ``index``."""
+
+    def emit(builder: Any, *place: Any) -> Any:
+        return [builder.load(pointer, align=4) for pointer in _pointers(builder, *place)]
+
+    return Lanes(buffer.dtype)(buffer, index), _lowering(emit)
+
+
+@intrinsic
+def store(_: Any, buffer: Any, index: Any, value: Any) -> Any:
+    """Write eight amplitudes from ``index``."""
+
+    def emit(builder: Any, array: Any, offset: Any, parts: Any) -> None:
+        for part, pointer in zip(parts, _pointers(builder, array, offset), strict=True):
+            builder.store(part, pointer, align=4)
+
+    return types.void(buffer, index, value), _lowering(emit)
+
+
+@intrinsic
+def spread(_: Any, number: Any) -> Any:
+    """A complex number in every lane."""
+
+    def emit(builder: Any, parts: Any) -> Any:
+        empty = ir.Constant(ir.VectorType(parts[0].type, LANES), ir.Undefined)
+        return [_shuffled(builder, builder.insert_element(empty, part, _INDEX(0)), [0] * LANES) for part in parts]
+
+    return Lanes(number.underlying_float)(number), _lowering(emit)
+
+
+@intrinsic
+def choose(_: Any, bits: Any, where_set: Any, elsewhere: Any) -> Any:
+    """Lane ``k`` of ``where_set`` if bit ``k`` of ``bits`` is set, else of ``elsewhere``."""
+
+    def emit(builder: Any, word: Any, first: Any, second: Any) -> Any:
+        mask = builder.bitcast(builder.trunc(word, ir.IntType(LANES)), ir.VectorType(ir.IntType(1), LANES))
+        return [builder.select(mask, *parts) for parts in zip(first, second, strict=True)]
+
+    return where_set(bits, where_set, elsewhere), _lowering(emit)
+
+
+@intrinsic(prefer_literal=True)
+def partner(_: Any, value: Any, bit: Any) -> Any:
+    """Lane ``k ^ bit`` in lane ``k``, for a constant ``bit``."""
+
+    def emit(builder: Any, parts: Any, _: Any) -> Any:
+        return [_exchanged(builder, part, bit.literal_value) for part in parts]
+
+    return value(value, bit), _lowering(emit)
+
+
+@intrinsic
+def conjugate(_: Any, value: Any) -> Any:
+    """The complex conjugates."""
+    return value(value), _lowering(lambda builder, parts: [parts[0], builder.fneg(parts[1])])
+
+
+@intrinsic
+def total(_: Any, value: Any) -> Any:
+    """The sum of the lanes."""
+
+    def emit(builder: Any, parts: Any) -> Any:
+        for bit in (4, 2, 1):
+            parts = [builder.fadd(part, _exchanged(builder, part, bit)) for part in parts]
+        return [builder.extract_element(part, _INDEX(0)) for part in parts]
+
+    number = types.complex128 if value.real == types.float64 else types.complex64
+    return number(value), _lowering(emit)
+
+
+@intrinsic
+def parity(_: Any, word: Any) -> Any:
+    """1 if an odd number of bits is set, else 0."""
+    return types.int64(word), _lowering(lambda builder, bits: builder.and_(builder.ctpop(bits), bits.type(1)))
+
+
+@intrinsic(prefer_literal=True)
+def mix(_: Any, real: Any, a: Any, x: Any, b: Any, y: Any) -> Any:
+    """``a * x + b * y``, with half the work where the constant ``real`` promises that ``a`` and ``b`` are real."""
+
+    def emit(builder: Any, flag: Any, a: Any, x: Any, b: Any, y: Any) -> Any:
+        def plus(start: Any, left: Any, right: Any) -> Any:
+            return builder.fadd(start, builder.fmul(left, right, flags=_FUSED), flags=_FUSED)
+
+        short = [plus(builder.fmul(a[0], x[part]), b[0], y[part]) for part in range(2)]
+        full = [
+            plus(plus(short[0], builder.fneg(a[1]), x[1]), builder.fneg(b[1]), y[1]),
+            plus(plus(short[1], a[1], x[0]), b[1], y[0]),
+        ]
+        return short if real.literal_value else full
+
+    return x(real, a, x, b, y), _lowering(emit)
+
+
+def _add(builder: Any, x: Any, y: Any) -> Any:
+    return [builder.fadd(*parts, flags=_FUSED) for parts in zip(x, y, strict=True)]
+
+
+def _multiply(builder: Any, x: Any, y: Any) -> Any:
+    (rr, ri), (ir_, ii) = ([builder.fmul(left, right, flags=_FUSED) for right in y] for left in x)
+    return [builder.fsub(rr, ii, flags=_FUSED), builder.fadd(ri, ir_, flags=_FUSED)]
+
+
+for _operator, _emit in (operator.add, _add), (operator.mul, _multiply):
+    type_callable(_operator)(lambda _: lambda x, y: x if isinstance(x, Lanes) and x == y else None)
+    lower_builtin(_operator, Lanes, Lanes)(_lowering(_emit))

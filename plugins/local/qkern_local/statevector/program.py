@@ -1,0 +1,137 @@
+"""The fused program that every executor runs: a few kinds of step, each one pass or so over a state."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import TypeAlias
+
+import numpy as np
+
+from qkern.ir.arrays import Floats, Ints
+from qkern_local.statevector.coefficients import CoefficientTable
+
+
+@dataclass(frozen=True)
+class Layer:
+    """Matrix ``matrices[k]`` of the coefficients on ``qubits[k]``, where all the bits of ``controls`` are set."""
+
+    qubits: tuple[int, ...]
+    matrices: tuple[int, ...]
+    controls: int = 0
+
+
+@dataclass(frozen=True)
+class Phases:
+    """Turns amplitude ``b`` by phase ``terms[k]`` of the coefficients, backwards where ``b & masks[k]`` is odd."""
+
+    masks: tuple[int, ...]
+    terms: tuple[int, ...]
+
+    def signs(self, first: int, count: int) -> Floats:
+        """Each term's sign in each basis state of ``count`` qubits from ``first``: ``(2**count, terms)``."""
+        bits = np.arange(1 << count)[:, None] << first
+        return np.asarray(1.0 - 2.0 * (np.bitwise_count(bits & np.array(self.masks)) & 1))
+
+
+@dataclass(frozen=True)
+class Permutation:
+    """A run of X and CX gates, as ``(control mask, target)``."""
+
+    flips: tuple[tuple[int, int], ...]
+
+    def inverse(self) -> Permutation:
+        return Permutation(self.flips[::-1])
+
+    def origins(self, width: int) -> Ints:
+        """Where amplitude 0 comes from, then amplitudes 1, 2, 4, ...: they fix the map, as it is affine."""
+        origins = [0, *(1 << qubit for qubit in range(width))]
+        for control, target in reversed(self.flips):
+            origins = [index ^ (index & control == control) << target for index in origins]
+        return np.array(origins)
+
+    def tables(self, width: int) -> tuple[Ints, Ints]:
+        """Amplitude ``h * len(low) + l`` comes from ``high[h] ^ low[l]``; this returns ``high, low``."""
+        origins = self.origins(width)
+        halves = [origins[:1], np.zeros(1, dtype=np.int64)]
+        for qubit, step in enumerate(origins[1:] ^ origins[0]):
+            half = int(qubit < max(6, width // 2))
+            halves[half] = np.concatenate([halves[half], halves[half] ^ step])
+        return halves[0], halves[1]
+
+
+@dataclass(frozen=True)
+class Repeat:
+    """``steps``, ``times`` times."""
+
+    steps: tuple[Step, ...]
+    times: int
+
+
+Step: TypeAlias = Layer | Phases | Permutation | Repeat
+
+
+@dataclass(frozen=True, eq=False)
+class Program:
+    """The product state of the first columns of the matrices in ``start``, one per qubit, followed by ``steps``."""
+
+    start: tuple[int, ...]
+    steps: tuple[Step, ...]
+    table: CoefficientTable
+    real: bool
+    """Whether every amplitude is real."""
+
+    @property
+    def num_qubits(self) -> int:
+        return len(self.start)
+
+    @cached_property
+    def passes(self) -> float:
+        """About how often the program passes over a state, if a pass can turn four qubits."""
+        return 1 + _passes(self.steps)
+
+    @cached_property
+    def seconds(self) -> float:
+        """About how long one row takes on one core."""
+        return self.passes * (5e-8 + 4e-10 * (1 << self.num_qubits)) + 3e-10 * self.table.row_bytes
+
+    @cached_property
+    def for_overlaps(self) -> Program:
+        """Without the last steps that read no angle: a unitary that all rows share changes no overlap."""
+        steps = list(self.steps)
+        while steps and not self.varies(steps[-1]):
+            last = steps[-1]
+            if self.real and isinstance(last, Layer) and not self.table.real_matrices[list(last.matrices)].all():
+                break  # it turns the states back to real ones, which are cheaper to multiply
+            steps.pop()
+        return replace(self, steps=tuple(steps))
+
+    def varies(self, step: Step) -> bool:
+        """Whether a step differs from row to row."""
+        if isinstance(step, Layer):
+            return bool(self.table.varying_matrices[list(step.matrices)].any())
+        if isinstance(step, Phases):
+            return bool(self.table.varying_phases[list(step.terms)].any())
+        return isinstance(step, Repeat) and any(map(self.varies, step.steps))
+
+
+def unrolled(steps: Sequence[Step], direction: int = 1) -> Iterator[Layer | Phases | Permutation]:
+    """The steps in the order that they run, or with ``direction=-1`` in reverse."""
+    for step in steps[::direction]:
+        if isinstance(step, Repeat):
+            for _ in range(step.times):
+                yield from unrolled(step.steps, direction)
+        else:
+            yield step
+
+
+def _passes(steps: Sequence[Step]) -> float:
+    def of(step: Step) -> float:
+        if isinstance(step, Repeat):
+            return step.times * _passes(step.steps)
+        if isinstance(step, Layer):
+            return -(-len(step.qubits) // 4)
+        return 1 + len(step.terms) / 256 if isinstance(step, Phases) else 1
+
+    return sum(map(of, steps))
