@@ -1,1 +1,43 @@
-"""The braket plugin."""
+"""Amazon Braket's simulators, QPUs and circuits. This entry module stays small: the SDK is imported when first used."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from qkern.backend import Backend, CircuitFormat, Plugin, UnknownBackendError, hookimpl
+from qkern.ir import Circuit
+
+_NEEDS: dict[str, Any] = {"requires": ("braket",), "install": "qkern[braket]"}
+
+
+def _open(device: str, /, **options: Any) -> Backend:
+    if device.startswith("arn:"):
+        from qkern_braket.cloud import CloudDevice
+
+        return CloudDevice(device, **options)
+    if device not in ("", "sv", "dm"):
+        raise UnknownBackendError(f"unknown Braket device {device!r}; use braket:sv, braket:dm or braket:<ARN>")
+    from qkern_braket.local import open_simulator
+
+    return open_simulator(device == "dm", **options)
+
+
+def _load(circuit: Any, **options: Any) -> Circuit:
+    from qkern_braket.reading import read_circuit
+
+    return read_circuit(circuit, **options)
+
+
+def _dump(circuit: Circuit) -> Any:
+    from qkern_braket.writing import write_circuit
+
+    return write_circuit(circuit)
+
+
+@hookimpl
+def qkern_plugins() -> Iterator[Plugin]:
+    yield Plugin("braket", _open, "Amazon Braket's simulators and QPUs", ("sv", "dm", "<ARN>"), **_NEEDS)
+
+
+@hookimpl
+def qkern_formats() -> Iterator[CircuitFormat]:
+    yield CircuitFormat("braket", _load, _dump, **_NEEDS)

@@ -1,0 +1,193 @@
+"""Braket's managed simulators and QPUs."""
+
+import json
+import logging
+import os
+import re
+from collections.abc import Mapping
+from functools import cached_property, partial
+from typing import Any
+
+import boto3
+from botocore.config import Config
+from botocore.exceptions import ClientError
+from braket.aws import AwsSession
+from braket.emulation.local_emulator import LocalEmulator
+
+from qkern.backend import BackendError, JobState, JobStatus, PermanentError, QueuedDevice, UnknownBackendError
+from qkern.ir import Template
+from qkern.ir.arrays import Floats
+from qkern_braket.capabilities import read_capabilities
+from qkern_braket.errors import classified, scrubbed
+from qkern_braket.programs import Program
+from qkern_braket.results import CONNECTIONS, Label, read_results
+
+_ENDED = {"COMPLETED": JobState.DONE, "FAILED": JobState.FAILED, "CANCELLED": JobState.CANCELLED}
+_CIRCUIT_AT_FAULT = re.compile("compil|valid|support|pars|exceed|too (long|large|many)", re.IGNORECASE)
+# The runner retries, after it has looked for the task.
+_ONCE = Config(retries={"mode": "standard", "total_max_attempts": 1}, max_pool_connections=CONNECTIONS)
+_PERSISTENT = Config(retries={"mode": "standard", "total_max_attempts": 5})
+_log = logging.getLogger("qkern")
+
+
+class CloudDevice(QueuedDevice):
+    """``braket:<ARN>``. A job is one task: a program set where the device has them, else one circuit.
+
+    Args:
+        profile: The AWS profile to use. Credentials come from AWS's own configuration only.
+        region: For a managed simulator, whose ARN names none.
+        s3_folder: ``s3://bucket/prefix`` for the results; by default the SDK's.
+        poll_seconds: The longest pause between polls.
+    """
+
+    def __init__(
+        self,
+        arn: str,
+        /,
+        *,
+        profile: str | None = None,
+        region: str | None = None,
+        s3_folder: str | None = None,
+        poll_seconds: float = 5.0,
+    ) -> None:
+        if not re.fullmatch(r"arn:[\w-]+:braket:[\w-]*:\d*:device/\S+", arn):
+            raise UnknownBackendError(f"{arn!r} is not a device ARN such as arn:aws:braket:<region>::device/qpu/...")
+        if not poll_seconds > 0:
+            raise ValueError(f"poll_seconds must be positive, not {poll_seconds!r}")
+        s3_folder = s3_folder or os.environ.get("AMZN_BRAKET_TASK_RESULTS_S3_URI")
+        if s3_folder and not re.fullmatch(r"s3://[^/]+(/.*)?", s3_folder):
+            raise ValueError("s3_folder must look like s3://bucket/prefix")
+        self._arn, self._s3_folder, self.poll_seconds = arn, s3_folder, poll_seconds
+        self._new_session = partial(boto3.Session, profile_name=profile)
+        self._sessions: dict[str, Any] = {}
+        self._used_credentials: Any = None
+        device = self._describe(_region(arn) or region or os.environ.get("AWS_REGION"))
+        self._capabilities = device["deviceCapabilities"]
+        is_qpu = device["deviceType"] == "QPU"
+        self.target, self._dialect = read_capabilities(json.loads(self._capabilities), is_qpu=is_qpu)
+
+    def identity(self) -> object:
+        return ["braket", self._arn]
+
+    def compile(self, template: Template, measured: tuple[int, ...]) -> Program:
+        self.target.check(template.circuit)
+        program = Program(template, measured, self._dialect)
+        if self._dialect and self._emulator:
+            try:
+                self._emulator.validate(program.circuit)
+            except Exception as error:
+                raise PermanentError(f"Braket's emulator of the device refuses the circuit: {error}") from None
+        return program
+
+    def submit(self, program: Program, angles: Floats, shots: int, key: str) -> str:
+        action = program.action(angles)
+        folder = self._s3_folder or f"s3://{self._session.default_bucket()}/tasks"
+        bucket, _, prefix = folder.removeprefix("s3://").partition("/")
+        arn: str = self._session.create_quantum_task(
+            clientToken=key,
+            deviceArn=self._arn,
+            action=action,
+            shots=shots * len(angles),
+            outputS3Bucket=bucket,
+            outputS3KeyPrefix=f"{prefix.strip('/')}/{Label(key, len(angles), program.measured)}".lstrip("/"),
+        )
+        return arn
+
+    def find(self, key: str) -> str | None:
+        # A task too new to be listed is still not made twice, as its client token is the key.
+        filters = [{"name": "deviceArn", "operator": "EQUAL", "values": [self._arn]}]
+        search = self._session.braket_client.get_paginator("search_quantum_tasks")
+        for page in search.paginate(filters=filters, PaginationConfig={"PageSize": 100}):
+            for task in page["quantumTasks"]:
+                if (label := Label.of(task)) and label.key == key:
+                    return str(task["quantumTaskArn"])
+        return None
+
+    def poll(self, handle: str) -> JobStatus:
+        session = self._session_of(handle)
+        task = session.braket_client.get_quantum_task(quantumTaskArn=handle)
+        if (state := _ENDED.get(task["status"])) is None:
+            return JobStatus(JobState.PENDING)
+        if (label := Label.of(task)) is None:
+            raise PermanentError(f"qkern did not submit the task {handle}")
+        counts, failures = None, list[Mapping[str, Any]]()
+        try:
+            # A set that failed or was cancelled may hold results, which are paid for.
+            if state is JobState.DONE or label.circuits > 1:
+                counts, failures = read_results(task, label, partial(_fetch, session.s3_client, task["outputS3Bucket"]))
+        except ClientError as error:
+            if _code(error) != "NoSuchKey" or state is JobState.DONE or task.get("numSuccessfulShots"):
+                raise
+        lasting = [failure for failure in failures if not failure["retryable"]]
+        reason = (lasting or failures or [task])[0].get("failureReason") or ""
+        retry = not lasting if failures else not _CIRCUIT_AT_FAULT.search(reason)
+        state = JobState.FAILED if failures and state is JobState.DONE else state
+        return JobStatus(state, counts, scrubbed(reason, self._secrets()), retry=retry and state is JobState.FAILED)
+
+    def cancel(self, handle: str) -> None:
+        try:
+            self._session_of(handle).cancel_quantum_task(handle)
+        except ClientError as error:
+            if _code(error) != "ConflictException":  # it has ended, or is past stopping
+                raise
+
+    def classify(self, error: Exception) -> BackendError:
+        return classified(error, self._secrets())
+
+    def _describe(self, region: str | None) -> Any:
+        try:
+            session = self._new_session(region_name=region)
+            self._used_credentials = session.get_credentials()
+            self._session = self._sessions[session.region_name] = _Session(session)
+            return AwsSession(session, config=_PERSISTENT).get_device(self._arn)
+        except Exception as error:
+            fault = self.classify(error)
+            if isinstance(error, ClientError) and _code(error) == "ResourceNotFoundException":
+                fault = UnknownBackendError(f"Braket has no device {self._arn} in {session.region_name}")
+        raise fault  # out here, so that the SDK's error is not chained to it
+
+    def _session_of(self, task_arn: str) -> Any:
+        """A simulator's task stays in the region it was sent to, whichever is chosen now."""
+        if (region := _region(task_arn)) not in self._sessions:
+            self._sessions[region] = _Session(self._new_session(region_name=region))
+        return self._sessions[region]
+
+    def _secrets(self) -> list[str | None]:
+        # Read as stored: the properties of these names may refresh them over the network.
+        held = vars(self._used_credentials) if self._used_credentials else {}
+        return [held.get(prefix + name) for name in ("access_key", "secret_key", "token") for prefix in ("", "_")]
+
+    @cached_property
+    def _emulator(self) -> Any:
+        try:
+            return LocalEmulator.from_json(self._capabilities)
+        except Exception as error:  # it needs a complete calibration, which a device need not have
+            _log.warning("Braket cannot emulate %s (%s); only qkern checks its circuits", self._arn, error)
+            return None
+
+
+class _Session(AwsSession):
+    """The SDK's session, making each request once."""
+
+    def __init__(self, session: Any) -> None:
+        super().__init__(session, config=_ONCE)
+
+    @cached_property
+    def s3_client(self) -> Any:
+        return self.boto_session.client("s3", config=_ONCE)
+
+    @cached_property
+    def sts_client(self) -> Any:
+        return self.boto_session.client("sts", config=_ONCE)
+
+
+def _region(arn: str) -> str:
+    return arn.split(":")[3]
+
+
+def _code(error: Any) -> str:
+    return str(error.response.get("Error", {}).get("Code"))
+
+
+def _fetch(s3: Any, bucket: str, key: str) -> Any:
+    return json.load(s3.get_object(Bucket=bucket, Key=key)["Body"])

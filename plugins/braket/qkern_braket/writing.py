@@ -1,0 +1,58 @@
+"""IR circuits as Braket circuits."""
+
+import operator
+from collections.abc import Callable
+from functools import cache
+from typing import Any
+
+import sympy
+from braket import circuits
+from braket.circuits.translations import BRAKET_GATES
+
+from qkern.ir import Angle, Call, Circuit, Expr
+from qkern_braket.names import spelled
+
+SYMPY_FUNCTIONS: dict[str, Callable[..., Any]] = {
+    **{same: getattr(sympy, same) for same in ("exp", "log", "sin", "cos", "tan", "tanh")},
+    "arcsin": sympy.asin,
+    "arccos": sympy.acos,
+    "arctan": sympy.atan,
+    "absolute": sympy.Abs,
+    "add": sympy.Add,
+    "multiply": sympy.Mul,
+    "power": sympy.Pow,
+}
+_WRITTEN_AS: dict[str, Callable[..., Any]] = SYMPY_FUNCTIONS | {
+    "subtract": operator.sub,
+    "divide": operator.truediv,
+    "negative": operator.neg,
+    "sqrt": sympy.sqrt,
+    # OpenQASM lacks these two.
+    "absolute": lambda a: sympy.sqrt(a**2),
+    "tanh": lambda a: 1 - 2 / (sympy.exp(2 * a) + 1),
+}
+
+
+def write_circuit(circuit: Circuit) -> Any:
+    """A Braket circuit on the same qubits, with the free parameters ``x_0``, ``x_1``, ... and ``w_0``, ``w_1``, ..."""
+
+    @cache
+    def symbolic(angle: Angle) -> Any:
+        if isinstance(angle, Call):
+            return _WRITTEN_AS[angle.function](*map(symbolic, angle.args))
+        return sympy.Symbol(str(angle)) if isinstance(angle, Expr) else sympy.Float(angle, 17)
+
+    def parameter(angle: Angle) -> Any:
+        if isinstance(angle, Call):
+            value = symbolic(angle)
+            return circuits.FreeParameterExpression(value) if value.free_symbols else float(value)
+        return circuits.FreeParameter(str(angle)) if isinstance(angle, Expr) else angle
+
+    written = circuits.Circuit()
+    for gate in circuit.gates():
+        name, targets, controls = spelled(gate)
+        made = BRAKET_GATES[name](*([] if gate.angle is None else [parameter(gate.angle)]))
+        written.add_instruction(circuits.Instruction(made, targets, control=controls))
+    for qubit in sorted(set(range(circuit.num_qubits)) - set(written.qubits)):  # Braket drops idle qubits
+        written.i(qubit)
+    return written

@@ -1,0 +1,109 @@
+"""A PennyLane device, named or given, and the running of templates on it."""
+
+import inspect
+from collections.abc import Callable, Hashable, Sequence
+from typing import Any
+
+import pennylane as qml
+from pennylane.devices import device_constructor
+
+from qkern.backend import PermanentError, UnknownBackendError
+from qkern.ir import Template
+from qkern.ir.arrays import Floats
+from qkern_pennylane.operations import operation
+from qkern_pennylane.privacy import Withheld, fingerprint
+
+_LOCAL_PACKAGES = ("pennylane.devices.", "pennylane_lightning.")
+
+
+class Source:
+    """Gives the device to run on. A named one is made only when a circuit runs, so planning contacts nothing."""
+
+    def __init__(self, name: str, given: Any, options: dict[str, Any]) -> None:
+        self._name, self._given, self._options = name, given, options
+        self._made: dict[int, Any] = {}
+        self._accepts: Any = {}
+        if given is None:
+            self.kind = self._named_class()
+        elif name or options:
+            raise ValueError('a device object is opened as get_backend("pennylane", device=...), with no more settings')
+        elif isinstance(given, Withheld):
+            self.kind = Withheld
+        elif isinstance(given, qml.devices.Device):
+            self.kind = type(getattr(given, "target_device", given))
+        else:
+            raise TypeError(f"device must be the result of pennylane.device(), not a {type(given).__name__}")
+        if self.kind.__name__ == "NullQubit" or "Qutrit" in self.kind.__name__:
+            raise ValueError(f"{self.kind.__name__} does not simulate qubits")
+        wires = options.get("wires", getattr(given, "wires", None))
+        self.wires: Sequence[Hashable] | None = range(wires) if isinstance(wires, int) else wires and list(wires)
+        self.fingerprint = fingerprint({"name": name, "device": given, **options})
+
+    @property
+    def is_local(self) -> bool:
+        """Whether it is one of PennyLane's own simulators. A subclass of one may do anything."""
+        return self.kind.__module__.startswith(_LOCAL_PACKAGES)
+
+    @property
+    def readout_error(self) -> float:
+        """The ``readout_prob`` of ``default.mixed``."""
+        if self.kind is not qml.devices.DefaultMixed:
+            return 0.0
+        return float(self.device(1).readout_err or 0.0)
+
+    def device(self, width: int, seed: int | None = None) -> Any:
+        """The device, with at least ``width`` wires. With a ``seed``, a fresh one where it takes a seed."""
+        if any(isinstance(value, Withheld) for value in (self._given, *self._options.values())):
+            raise PermanentError(
+                "this is a copy of a PennyLane back end whose settings were not copied, as they may hold a credential. "
+                "Open it again with get_backend(), and use it in one process (n_jobs=1)."
+            )
+        if self._given is not None:
+            return self._given
+        options = {"wires": width, **self._options} if "wires" in self._accepts else self._options
+        if seed is not None and "seed" in self._accepts:
+            return qml.device(self._name, **{**options, "seed": seed % 2**31})
+        if width not in self._made:
+            self._made[width] = qml.device(self._name, **options)
+        return self._made[width]
+
+    def execute(
+        self,
+        template: Template,
+        columns: Sequence[Floats],
+        measure: Callable[[Sequence[Hashable]], Any],
+        shots: int | None = None,
+        seed: int | None = None,
+    ) -> Any:
+        """One result per item of ``columns``: a row of angles, or a transposed matrix to broadcast over."""
+        wires = (self.wires or range(template.num_qubits))[: template.num_qubits]
+        with qml.QueuingManager.stop_recording():
+            named = [qml.Identity(wire) for wire in wires]  # or idle wires vanish, and the rest change places
+            tapes = [
+                qml.tape.QuantumScript(
+                    named + [operation(gate, gate.value(angles), wires) for gate in template.gates()],
+                    [measure(wires)],
+                    shots=shots,
+                )
+                for angles in columns
+            ]
+            return qml.execute(tapes, self.device(len(wires), seed), diff_method=None, cache=False)
+
+    def _named_class(self) -> Any:
+        if self._name not in device_constructor.plugin_devices:
+            device_constructor.refresh_devices()
+        installed = device_constructor.plugin_devices
+        if self._name not in installed:
+            raise UnknownBackendError(
+                f"PennyLane has no device {self._name!r}; the installed ones are {', '.join(sorted(installed))}"
+            )
+        if "shots" in self._options:
+            raise ValueError("give shots to the kernel, not to the device")
+        kind = installed[self._name].load()
+        signature = inspect.signature(kind)
+        self._accepts = signature.parameters
+        try:
+            signature.bind_partial(**self._options)
+        except TypeError as error:
+            raise TypeError(f"{self._name} {error}") from None
+        return kind
