@@ -24,6 +24,10 @@ class Linear(NamedTuple):
                 return Linear.of(inner).times(-1)
             case Call("multiply", (float(factor), inner)) | Call("multiply", (inner, float(factor))) if factor:
                 return Linear.of(inner).times(factor)
+            case Call("add", (left, right)):
+                return Linear.of(left).plus(Linear.of(right))
+            case Call("subtract", (left, right)):
+                return Linear.of(left).plus(Linear.of(right).times(-1))
             case Expr():
                 return Linear(0.0, {angle: 1.0})
         return Linear(angle)

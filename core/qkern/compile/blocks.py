@@ -1,0 +1,137 @@
+"""Grouping CX gates and phases into blocks that are synthesised as a whole."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from functools import cached_property
+from itertools import combinations
+
+from qkern.compile.graph import Graph
+from qkern.compile.linear import Linear
+from qkern.compile.matrices import H
+from qkern.compile.networks import Task, bits
+from qkern.compile.steps import Cx, Local, Phase, Step
+
+_WIDEST_WITH_CX = 3
+_WIDEST_LAYER_WITH_CX = 5
+
+
+class Block:
+    """CX gates and phases: together, a rotation on each of some parities and then a linear map of the bits.
+
+    The derived figures are cached, so they are read only once the block is complete.
+    """
+
+    def __init__(self, steps: Iterable[Phase | Cx]) -> None:
+        self.steps = list(steps)
+        self.qubits = tuple(sorted({qubit for step in self.steps for qubit in step.qubits}))
+        self.is_diagonal = all(isinstance(step, Phase) for step in self.steps)
+
+    @cached_property
+    def angles(self) -> dict[int, Linear]:
+        """The angle of each parity, given as a mask of positions in ``qubits``."""
+        rows = {qubit: 1 << position for position, qubit in enumerate(self.qubits)}
+        angles: dict[int, Linear] = {}
+        for step in self.steps:
+            parity = 0
+            for qubit in step.qubits:
+                parity ^= rows[qubit]
+            if isinstance(step, Cx):
+                rows[step.qubits[1]] = parity
+            else:
+                angles[parity] = angles[parity].plus(step.angle) if parity in angles else step.angle
+        return angles
+
+    @cached_property
+    def task(self) -> Task:
+        index = self.qubits.index
+        gates = tuple((index(step.qubits[0]), index(step.qubits[1])) for step in self.steps if isinstance(step, Cx))
+        return Task(frozenset(parity for parity in self.angles if parity.bit_count() > 1), gates)
+
+    @cached_property
+    def pairs(self) -> list[tuple[int, int]]:
+        """The qubits that are best kept close."""
+        pairs = {pair for parity in self.task.parities for pair in combinations(bits(parity), 2)}
+        pairs.update((min(pair), max(pair)) for pair in self.task.gates)
+        return [(self.qubits[a], self.qubits[b]) for a, b in sorted(pairs)]
+
+
+Item = Block | Local
+
+
+def nested(steps: Sequence[Step]) -> list[Item]:
+    """Blocks that are no wider than their widest step."""
+    items: dict[Block | int, Item] = {}
+    runs: defaultdict[int, list[Block]] = defaultdict(list)  # after the first, all are diagonal on that qubit
+    for index, step in enumerate(steps):
+        qubits = step.qubits
+        if isinstance(step, Local):
+            items[index] = step
+            runs[qubits[0]] = []
+            continue
+        if isinstance(step, Phase):
+            hosts = [b for b in runs[qubits[0]] if all(q in b.qubits and b in runs[q] for q in qubits[1:])]
+        else:
+            hosts = [
+                b for b in runs[qubits[0]][-1:] if runs[qubits[1]][-1:] == [b] and len(b.qubits) <= _WIDEST_WITH_CX
+            ]
+        if hosts:
+            block = hosts[-1]
+            block.steps.append(step)
+            block.is_diagonal &= isinstance(step, Phase)
+        else:
+            inner = {b: None for q in qubits for b in runs[q] if _can_absorb(qubits, b, runs)}
+            for absorbed in inner:
+                del items[absorbed]
+                for qubit in absorbed.qubits:
+                    runs[qubit].remove(absorbed)
+            block = Block([*(part for b in sorted(inner, key=lambda b: not b.is_diagonal) for part in b.steps), step])
+            items[block] = block
+            for qubit in qubits:
+                runs[qubit].append(block)
+        if not block.is_diagonal and (isinstance(step, Cx) or not hosts):
+            runs.update((qubit, [block]) for qubit in qubits)
+    return list(items.values())
+
+
+def _can_absorb(qubits: tuple[int, ...], block: Block, runs: dict[int, list[Block]]) -> bool:
+    """Whether a block lies within these qubits and can be moved to the end."""
+    if not all(qubit in qubits for qubit in block.qubits):
+        return False
+    if block.is_diagonal:
+        return all(block in runs[qubit] for qubit in block.qubits)
+    return len(qubits) <= _WIDEST_WITH_CX and all(runs[qubit] == [block] for qubit in block.qubits)
+
+
+def with_single_cx(items: Iterable[Item]) -> Iterator[Item]:
+    """Write each block that is just a CZ with one CX, where its parity would take two."""
+    for item in items:
+        if isinstance(item, Block) and item.is_diagonal and len(item.qubits) == 2:
+            pair, angles = item.qubits, item.angles
+            if Phase(pair, angles[3]).is_cz:
+                yield from (Block([Phase((pair[k],), angles[3].plus(angles.get(1 << k, Linear())))]) for k in (0, 1))
+                yield from (Local(pair[1:], H), Block([Cx(pair)]), Local(pair[1:], H))
+                continue
+        yield item
+
+
+def layered(items: Sequence[Item]) -> list[Item]:
+    """Join all the blocks that touch between two layers of one-qubit gates, if they are diagonal or few."""
+    stages: defaultdict[int, list[Item]] = defaultdict(list)
+    reached: defaultdict[int, int] = defaultdict(int)
+    for item in items:
+        stage = max(reached[qubit] for qubit in item.qubits)
+        stage += stage % 2 != isinstance(item, Block)
+        stages[stage].append(item)
+        reached.update(dict.fromkeys(item.qubits, stage))
+    joined: list[Item] = []
+    for _, members in sorted(stages.items()):
+        blocks = [item for item in members if isinstance(item, Block)]
+        joined += [item for item in members if isinstance(item, Local)]
+        links = [(block.qubits[0], qubit) for block in blocks for qubit in block.qubits[1:]]
+        for part in map(set, Graph({qubit for block in blocks for qubit in block.qubits}, links).components):
+            own = [block for block in blocks if block.qubits[0] in part]
+            fits = len(part) <= _WIDEST_LAYER_WITH_CX or all(block.is_diagonal for block in own)
+            joined += [Block(step for block in own for step in block.steps)] if fits and len(own) > 1 else own
+    return joined

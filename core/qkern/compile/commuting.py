@@ -1,0 +1,99 @@
+"""Finding, in constant time, an earlier operation that a new one can be commuted back to."""
+
+from collections import defaultdict
+from collections.abc import Hashable, Iterable, Sequence
+from functools import cache
+from typing import Generic, NamedTuple, TypeVar
+
+import numpy as np
+
+from qkern.compile.linear import Linear
+from qkern.compile.steps import Step
+from qkern.ir import GATES, Gate
+
+Op = TypeVar("Op", Gate, Step)
+
+
+class Run(NamedTuple):
+    """Consecutive operations on a qubit that all commute with the Pauli ``axis``. With no axis there is only one."""
+
+    axis: str
+    members: set[int]
+
+
+class Wires(Generic[Op]):
+    """A growing circuit, with each qubit's operations as a stack of runs."""
+
+    def __init__(self) -> None:
+        self.ops: dict[int, Op] = {}
+        self.runs: defaultdict[int, list[Run]] = defaultdict(list)
+        self._by_key: defaultdict[Hashable, list[int]] = defaultdict(list)
+        self._count = 0
+
+    def add(self, op: Op, axes: Sequence[str], key: Hashable = None) -> None:
+        index = self._count = self._count + 1
+        self.ops[index] = op
+        self._by_key[key].append(index)
+        for qubit, axis in zip(op.qubits, axes, strict=True):
+            runs = self.runs[qubit]
+            if axis and runs and runs[-1].axis == axis:
+                runs[-1].members.add(index)
+            else:
+                runs.append(Run(axis, {index}))
+
+    def latest(self, key: Hashable) -> int | None:
+        indices = self._by_key.get(key)
+        while indices and indices[-1] not in self.ops:
+            indices.pop()
+        return indices[-1] if indices else None
+
+    def is_exposed(self, index: int) -> bool:
+        """Whether it commutes with all that follows it."""
+        return all(index in self.runs[qubit][-1].members for qubit in self.ops[index].qubits)
+
+    def find(self, key: Hashable) -> int | None:
+        """The exposed operation with this key, if there is one."""
+        index = self.latest(key)
+        return index if index is not None and self.is_exposed(index) else None
+
+    def remove(self, index: int) -> Op:
+        """Take out an exposed operation."""
+        op = self.ops.pop(index)
+        for qubit in op.qubits:
+            runs = self.runs[qubit]
+            runs[-1].members.remove(index)
+            if not runs[-1].members:
+                runs.pop()
+        return op
+
+
+def cancel_gates(gates: Iterable[Gate]) -> list[Gate]:
+    """Merge rotations and cancel inverse pairs wherever the gates between them commute. Names are kept."""
+    wires: Wires[Gate] = Wires()
+    for gate in gates:
+        axes, symmetric = _traits(gate.name)
+        place = frozenset(gate.targets) if symmetric else gate.targets, frozenset(gate.controls)
+        index = wires.find((gate.kind.inverse or gate.name, place))
+        if index is None:
+            wires.add(gate, ("Z",) * len(gate.controls) + axes, (gate.name, place))
+            continue
+        earlier = wires.ops[index].angle
+        total = Linear() if earlier is None or gate.angle is None else Linear.of(earlier).plus(Linear.of(gate.angle))
+        if total == Linear():
+            wires.remove(index)
+        else:
+            wires.ops[index] = Gate(gate.name, gate.targets, total.angle(), gate.controls)
+    return list(wires.ops.values())
+
+
+@cache
+def _traits(name: str) -> tuple[tuple[str, ...], bool]:
+    """The Pauli that a gate commutes with on each target, and whether it has two targets that may be exchanged."""
+    operator, arity = GATES[name].operator, GATES[name].arity
+
+    def commutes(other: np.ndarray, first: int = 0) -> bool:
+        wide = np.kron(np.kron(np.eye(2**first), other), np.eye(len(operator) // len(other) >> first))
+        return np.allclose(wide @ operator, operator @ wide)
+
+    axes = [next((axis for axis in "ZXY" if commutes(GATES[axis.lower()].operator, k)), "") for k in range(arity)]
+    return tuple(axes), arity == 2 and commutes(GATES["swap"].operator)

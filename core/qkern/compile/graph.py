@@ -1,0 +1,78 @@
+"""Undirected graphs of qubits."""
+
+from collections.abc import Collection, Iterable
+from functools import cached_property
+
+import rustworkx
+
+FAR = 10**6
+"""The distance between nodes that no path joins."""
+
+
+class Graph:
+    """Nodes and edges, always visited in the same order."""
+
+    def __init__(self, nodes: Iterable[int], edges: Iterable[tuple[int, ...]]) -> None:
+        linked: dict[int, set[int]] = {node: set() for node in sorted(nodes)}
+        for a, b in edges:
+            if a in linked and b in linked:
+                linked[a].add(b)
+                linked[b].add(a)
+        self.neighbours = {node: sorted(others) for node, others in linked.items()}
+        self.nodes = list(linked)
+
+    def __len__(self) -> int:
+        return len(self.nodes)
+
+    @cached_property
+    def edges(self) -> tuple[tuple[int, int], ...]:
+        return tuple((a, b) for a, others in self.neighbours.items() for b in others if a < b)
+
+    @cached_property
+    def indexed(self) -> "rustworkx.PyGraph[int, None]":
+        """The same graph, in which a node's index is its label."""
+        graph: rustworkx.PyGraph[int, None] = rustworkx.PyGraph()
+        labels = range(max(self.nodes, default=-1) + 1)
+        graph.add_nodes_from(labels)
+        graph.add_edges_from_no_data(self.edges)
+        graph.remove_nodes_from([label for label in labels if label not in self.neighbours])
+        return graph
+
+    @cached_property
+    def distances(self) -> list[list[int]]:
+        """``distances[a][b]``, in edges."""
+        graph: rustworkx.PyGraph[None, None] = rustworkx.PyGraph()
+        graph.add_nodes_from([None] * (max(self.nodes) + 1))
+        graph.add_edges_from_no_data(self.edges)
+        return rustworkx.distance_matrix(graph, null_value=FAR).astype(int).tolist()  # type: ignore[no-any-return]
+
+    @cached_property
+    def components(self) -> list[list[int]]:
+        """The largest first."""
+        return sorted(map(sorted, rustworkx.connected_components(self.indexed)), key=lambda part: (-len(part), part))
+
+    def subgraph(self, nodes: Collection[int]) -> "Graph":
+        return Graph(nodes, ((node, other) for node in nodes for other in self.neighbours[node]))
+
+    def path(self, start: int, end: int, choice: int = 0) -> list[int]:
+        """A shortest path. Where there are several, it takes the first step (0) or the last (-1) on offer."""
+        distance, path = self.distances[end], [start]
+        while path[-1] != end:
+            path.append([node for node in self.neighbours[path[-1]] if distance[node] < distance[path[-1]]][choice])
+        return path
+
+    @cached_property
+    def walk(self) -> list[int]:
+        """The nodes depth first from a far end, side branches first: a line in order, a ladder in zigzag."""
+        order: dict[int, None] = {}
+        for part in self.components:
+            far = max(part, key=self.distances[part[0]].__getitem__)
+            root = max(part, key=lambda node: (self.distances[far][node], -len(self.neighbours[node])))
+            stack = [root]
+            while stack:
+                if (node := stack.pop()) not in order:
+                    order[node] = None
+                    stack += sorted(
+                        self.neighbours[node], key=lambda n: (self.distances[far][n], -self.distances[root][n])
+                    )
+        return list(order)

@@ -1,0 +1,91 @@
+"""From gates to steps, and back to gates for a vendor's transpiler."""
+
+import math
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from functools import cache
+from itertools import combinations, groupby, pairwise
+
+from qkern.compile.decomposition import decompose, under_controls
+from qkern.compile.linear import Linear
+from qkern.compile.matrices import IDENTITY, adjoint, eigenbasis, matrix_of
+from qkern.compile.native import native_gates
+from qkern.compile.steps import Cx, Local, Phase, Step
+from qkern.ir import GATES, Circuit, Expr, Gate, gate
+
+_ALWAYS_PARITIES = 5
+_NEVER_PARITIES = 9
+
+
+class Lowering:
+    """Turns gates into steps. A SWAP can become a change of names: ``places[q]`` is where qubit ``q`` is now."""
+
+    def __init__(self, width: int, rename_swaps: bool = True) -> None:
+        self._rename_swaps = rename_swaps
+        self.places = list(range(width))
+        self._seen: Counter[tuple[int, ...]] = Counter()
+
+    def steps(self, gates: Sequence[Gate]) -> Iterator[Step]:
+        wide = (frozenset(gate.qubits) for gate in gates if len(gate.qubits) > 1)
+        streaks = iter([length for _, group in groupby(wide) for length in [len([*group])] for _ in range(length)])
+        for whole in gates:
+            yield from self._lowered(whole, next(streaks) if len(whole.qubits) > 1 else 1)
+
+    def _lowered(self, whole: Gate, streak: int) -> Iterator[Step]:
+        """``streak`` gates in a row are on these qubits, and would share the cost of going through all parities."""
+        qubits = tuple([self.places[qubit] for qubit in whole.qubits])
+        width, label = len(qubits), whole.label
+        if width == 1 and not isinstance(whole.angle, Expr):
+            yield Local(qubits, matrix_of(whole.name, whole.angle))
+        elif label == "cx":
+            yield Cx(qubits)
+        elif label == "rzz" and whole.angle is not None:
+            yield Phase(tuple(sorted(qubits)), Linear.of(whole.angle))
+        elif label == "swap" and self._rename_swaps:
+            self.places[whole.targets[1]], self.places[whole.targets[0]] = qubits
+        elif whole.kind.definition and len(whole.targets) > 1:
+            for part in under_controls(whole.kind.definition(whole.angle, *whole.targets), whole.controls):
+                assert isinstance(part, Gate)
+                yield from self._lowered(part, streak)
+        elif width <= _ALWAYS_PARITIES or (width < _NEVER_PARITIES and 2**width <= 8 * width * streak):
+            yield from self._parities(whole, qubits)
+        else:
+            simple = frozenset(name for name, kind in GATES.items() if kind.arity == 1) | {"cx"}
+            for part in decompose(Circuit(len(self.places), [whole]), simple).gates():
+                yield from self._lowered(part, 1)
+
+    def _parities(self, whole: Gate, qubits: tuple[int, ...]) -> Iterator[Step]:
+        basis, low, high = eigenbasis(whole.name)
+        scale = Linear.of(1.0 if whole.angle is None else whole.angle)
+        support = tuple(sorted(qubits))
+        if len(qubits) > 2 and whole.kind.inverse == whole.name:
+            # A half turn may go either way. Alternating lets the terms on the controls cancel in the uncomputation.
+            self._seen[support] += 1
+            scale = scale.times((-1) ** self._seen[support])
+        if basis is not IDENTITY:
+            yield Local(qubits[-1:], adjoint(basis))
+        for subset in _subsets(support):
+            if weight := high - low if qubits[-1] in subset else high + low:
+                yield Phase(subset, scale.times(-((-1) ** len(subset)) * weight / 2 ** (len(qubits) - 1)))
+        if basis is not IDENTITY:
+            yield Local(qubits[-1:], basis)
+
+
+@cache
+def _subsets(qubits: tuple[int, ...]) -> list[tuple[int, ...]]:
+    return [subset for size in range(len(qubits), 0, -1) for subset in combinations(qubits, size)]
+
+
+def as_gates(steps: Sequence[Step]) -> Iterator[Gate]:
+    """Steps as rotations and CX gates."""
+    for step in steps:
+        if isinstance(step, Cx):
+            yield gate("cx", *step.qubits)
+        elif isinstance(step, Local):
+            yield from native_gates(frozenset({"rz", "sx", "x", "h"})).fixed(step.qubits[0], step.matrix)
+        elif step.is_cz:
+            yield gate("cz", *step.qubits)
+            yield from (gate("rz", q, angle=math.remainder(step.angle.constant, math.tau)) for q in step.qubits)
+        else:
+            ladder = [gate("cx", *pair) for pair in pairwise(step.qubits)]
+            yield from [*ladder, gate("rz", step.qubits[-1], angle=step.angle.angle()), *reversed(ladder)]

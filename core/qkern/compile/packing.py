@@ -1,0 +1,61 @@
+"""Choosing disjoint places for copies of a program."""
+
+import math
+from collections.abc import Callable, Sequence
+
+import numpy as np
+
+from qkern.compile.device import Costs
+from qkern.compile.graph import Graph
+from qkern.compile.placement import Pattern, Spot, spots
+
+_POOL = 1500
+_SHUFFLED_TRIES = 6
+
+
+def disjoint_spots(pattern: Pattern, graph: Graph, costs: Costs, best: Spot, worst: float, fill: bool) -> list[Spot]:
+    """Disjoint places that cost at most ``worst``. With ``fill``, their number counts for more than their quality."""
+    pools: dict[tuple[int, ...], list[Spot]] = {}
+
+    def packed(pick: Callable[[Sequence[Spot]], list[Spot]]) -> list[Spot]:
+        chosen: list[Spot] = []
+        free = tuple(graph.nodes)
+        while True:
+            if free not in pools:
+                found = sorted(spots(pattern, graph.subgraph(free), costs, _POOL) + [best] * (not chosen))
+                distinct = {frozenset(spot.nodes): spot for spot in reversed(found) if spot.cost <= worst}
+                pools[free] = sorted(distinct.values())
+            if not pools[free]:
+                return sorted(chosen)
+            chosen += pick(pools[free])
+            used = {node for spot in chosen for node in spot.nodes}
+            free = tuple(node for node in free if node not in used)
+
+    tries = [packed(_cheapest_first)]
+    for seed in range(_SHUFFLED_TRIES if fill and pattern.pairs else 0):
+        if len(max(tries, key=len)) < len(graph) // len(best.nodes):
+            tries.append(packed(lambda pool, seed=seed: _tightest_first(pool, seed)))  # type: ignore[misc]
+    return max(tries, key=lambda chosen: (len(chosen), -math.fsum(spot.cost for spot in chosen)))
+
+
+def _cheapest_first(pool: Sequence[Spot]) -> list[Spot]:
+    chosen, used = [], set[int]()
+    for spot in pool:
+        if used.isdisjoint(spot.nodes):
+            chosen.append(spot)
+            used.update(spot.nodes)
+    return chosen
+
+
+def _tightest_first(pool: Sequence[Spot], seed: int) -> list[Spot]:
+    """Cover the node that the fewest places cover, by the place that stands in the way of the fewest others."""
+    nodes = np.array([spot.nodes for spot in pool])
+    jitter = np.random.default_rng(seed).integers(8, 8 + 1 + seed, size=nodes.max() + 1)
+    left = np.arange(len(pool))
+    chosen = []
+    while len(left):
+        demand = (np.bincount(nodes[left].ravel(), minlength=len(jitter)) * jitter)[nodes[left]]
+        index = left[np.lexsort((demand.sum(axis=1), demand.min(axis=1)))[0]]
+        chosen.append(pool[index])
+        left = left[~np.isin(nodes[left], nodes[index]).any(axis=1)]
+    return chosen

@@ -1,0 +1,155 @@
+"""Finding where on a device a pattern of interactions fits, and which of those places is least noisy."""
+
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from itertools import islice
+from typing import NamedTuple
+
+import rustworkx
+
+from qkern.compile.device import Costs
+from qkern.compile.graph import Graph
+from qkern.compile.steps import Local, Program
+
+_FRESH_STARTS = 12
+_VF2_STEPS = 30_000
+_VF2_MATCHES = 50
+_PATH_BEAM = 400
+
+
+class Pattern:
+    """How often a program uses each qubit and each pair."""
+
+    def __init__(self, pairs: Counter[tuple[int, ...]], pulses: Counter[int], measured: Iterable[int]) -> None:
+        self.pairs, self.pulses, self.measured = pairs, pulses, frozenset(measured)
+        self.graph = Graph({*pulses, *self.measured, *(qubit for pair in pairs for qubit in pair)}, pairs)
+
+    @staticmethod
+    def of(program: Program) -> "Pattern":
+        pairs = Counter(step.qubits for step in program.steps if len(step.qubits) > 1)
+        pulses = Counter(step.qubits[0] for step in program.steps if isinstance(step, Local) or len(step.qubits) == 1)
+        return Pattern(pairs, pulses, program.measured)
+
+    def own_cost(self, qubit: int, node: int, costs: Costs) -> float:
+        return self.pulses[qubit] * costs.pulse(node) + (qubit in self.measured) * costs.readout(node)
+
+    def spot(self, places: dict[int, int], costs: Costs) -> "Spot":
+        cost = sum(uses * costs.pair(places[a], places[b]) for (a, b), uses in self.pairs.items())
+        cost += sum(self.own_cost(qubit, places[qubit], costs) for qubit in self.graph.nodes)
+        return Spot(cost, tuple(places[qubit] for qubit in self.graph.walk))
+
+
+class Spot(NamedTuple):
+    """A node for each qubit of a pattern, in the order of its graph's walk."""
+
+    cost: float
+    nodes: tuple[int, ...]
+
+
+def spots(pattern: Pattern, graph: Graph, costs: Costs, beam: int) -> list[Spot]:
+    """Places where every pair of the pattern is an edge, the cheapest first. There may be more than are found."""
+    shape = pattern.graph
+    degrees = [sorted(map(len, g.neighbours.values()), reverse=True) for g in (shape, graph)]
+    if len(shape) > len(graph) or any(need > have for need, have in zip(*degrees, strict=False)):
+        return []
+    return _grown(pattern, graph, costs, beam) or sorted(pattern.spot(m, costs) for m in _matches(shape, graph))
+
+
+def _grown(pattern: Pattern, graph: Graph, costs: Costs, beam: int) -> list[Spot]:
+    """Place one qubit after another, keeping the ``beam`` cheapest beginnings."""
+    order, neighbours = pattern.graph.walk, graph.neighbours
+    rank = {qubit: position for position, qubit in enumerate(order)}
+    partial: list[tuple[float, tuple[int, ...]]] = [(0.0, ())]
+    for position, qubit in enumerate(order):
+        partners = pattern.graph.neighbours[qubit]
+        own = {n: pattern.own_cost(qubit, n, costs) for n in graph.nodes if len(neighbours[n]) >= len(partners)}
+        links = [(rank[p], pattern.pairs[p, qubit] + pattern.pairs[qubit, p]) for p in partners if rank[p] < position]
+        cheapest = [] if links else sorted(own, key=own.__getitem__)
+        longer = []
+        for cost, nodes in partial:
+            if links:
+                options = [node for node in neighbours[nodes[links[0][0]]] if node in own and node not in nodes]
+            else:
+                most = len(graph) if not position else _FRESH_STARTS if partners else 1
+                options = [*islice((node for node in cheapest if node not in nodes), most)]
+            for node in options:
+                total = cost + own[node]
+                for earlier, uses in links:
+                    if nodes[earlier] not in neighbours[node]:
+                        break
+                    total += uses * costs.pair(nodes[earlier], node)
+                else:
+                    longer.append((total, (*nodes, node)))
+        partial = sorted(longer)[:beam]
+    return [Spot(*entry) for entry in partial]
+
+
+def _matches(shape: Graph, graph: Graph) -> Iterator[dict[int, int]]:
+    """Places found with no regard to cost, for patterns so large or tight that cheap beginnings lead nowhere."""
+    if len(shape.edges) == len(shape) - len(shape.components) and all(len(n) < 3 for n in shape.neighbours.values()):
+        for path in _long_paths(graph, len(shape)):
+            yield dict(zip(shape.walk, path, strict=True))
+    found = rustworkx.vf2_mapping(
+        graph.indexed, shape.indexed, subgraph=True, induced=False, id_order=False, call_limit=_VF2_STEPS
+    )
+    for match in islice(found, _VF2_MATCHES):
+        yield {qubit: node for node, qubit in match.items()}
+
+
+def _long_paths(graph: Graph, length: int) -> list[tuple[int, ...]]:
+    """Paths of ``length`` nodes, by a beam search that favours those that leave most nodes within reach."""
+    masks = {node: sum(1 << other for other in others) for node, others in graph.neighbours.items()}
+    paths = {(sum(1 << other for other in graph.nodes) & ~(1 << node), node): (node,) for node in graph.nodes}
+    for size in range(2, length + 1):
+        longer: dict[tuple[int, int], tuple[int, ...]] = {}
+        for (free, end), path in paths.items():
+            for node in graph.neighbours[end]:
+                if free >> node & 1:
+                    rest = free & ~(1 << node)
+                    # Only a dead end beside the node just left can have become useless, unless the path ends there.
+                    stack = [other for other in graph.neighbours[end] if rest >> other & 1]
+                    while stack and size < length - _FRESH_STARTS:
+                        other = stack.pop()
+                        if rest >> other & 1 and (masks[other] & (rest | 1 << node)).bit_count() < 2:
+                            rest &= ~(1 << other)
+                            stack += graph.neighbours[other]
+                    if masks[node] & rest or size == length:
+                        longer.setdefault((rest, node), (*path, node))
+        paths = dict(sorted(longer.items(), key=lambda entry: -entry[0][0].bit_count())[:_PATH_BEAM])
+    return list(paths.values())[:_VF2_MATCHES]
+
+
+def regions(graph: Graph, size: int, costs: Costs, seeds: int) -> list[Graph]:
+    """Connected groups of ``size`` nodes, compact ones and bushy ones, each shape once and in its least noisy place."""
+    roomy = [node for part in graph.components if len(part) >= size for node in part]
+    noise = {
+        n: costs.readout(n) + size * min((costs.pair(n, m) for m in graph.neighbours[n]), default=0) for n in roomy
+    }
+    ranked = sorted(roomy, key=lambda n: (-len(graph.neighbours[n]), sum(noise[m] for m in graph.neighbours[n])))
+    grown = {_region(graph, seed, size, noise, bushy) for seed in ranked[:seeds] for bushy in (False, True)}
+    shapes: dict[object, Graph] = {}
+    for nodes in sorted(grown, key=lambda nodes: (sum(noise[node] for node in nodes), nodes)):
+        region = graph.subgraph(nodes)
+        degrees = {node: len(others) for node, others in region.neighbours.items()}
+        outline = tuple(sorted((*sorted(degrees[m] for m in others),) for others in region.neighbours.values()))
+        shapes.setdefault(outline, region)
+    return list(shapes.values())
+
+
+def _region(graph: Graph, seed: int, size: int, noise: dict[int, float], bushy: bool) -> tuple[int, ...]:
+    neighbours, distance = graph.neighbours, graph.distances[seed]
+    inside = {seed}
+
+    def appeal(node: int) -> tuple[float, ...]:
+        links = sum(other in inside for other in neighbours[node])
+        if bushy:
+            hub = max(sum(n in inside for n in neighbours[other]) for other in neighbours[node] if other in inside)
+            beyond = max((len(neighbours[other]) for other in neighbours[node] if other not in inside), default=0)
+            return hub, len(neighbours[node]), beyond, -distance[node], -noise[node]
+        return links, -distance[node], -noise[node]
+
+    frontier = set(neighbours[seed])
+    while len(inside) < size:
+        inside.add(node := max(sorted(frontier), key=appeal))
+        frontier = frontier.union(neighbours[node]) - inside
+    return tuple(sorted(inside))

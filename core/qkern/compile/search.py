@@ -1,0 +1,86 @@
+"""Beam search for short parity networks on a few wires.
+
+A state lists, for each parity that is still wanted, the wires whose sum it now is. A parity is visited when that is
+one wire, and the search ends when none is left and each output is on a wire of its own.
+"""
+
+from functools import lru_cache
+
+import numpy as np
+
+from qkern.ir.arrays import Ints
+
+MAX_WIRES = 12
+P = {"beam": 64, "base": 1.0, "power": 0.6, "out": 0.15, "late": 0.6}
+
+
+@lru_cache(maxsize=4096)
+def search(
+    width: int,
+    moves: tuple[tuple[int, int], ...],
+    parities: tuple[int, ...],
+    outputs: tuple[int, ...],
+    limit: int,
+    spare: int,
+) -> list[list[tuple[int, int]]]:
+    """Networks of at most ``limit`` CX gates from ``moves``, and at most ``spare`` more than the shortest found."""
+    following, scores, unfinished = _tables(width, moves)
+    beam = P["beam"]
+    states = np.array([[*parities, *(output + 2**width for output in outputs)]], dtype=np.intp)
+    salt = np.random.default_rng(0).integers(2**40, size=states.shape[1])
+    seen = set((states @ salt).tolist())
+    history: list[Ints] = []
+    found: list[list[tuple[int, int]]] = []
+    while len(history) < limit and len(states):
+        ranked = np.argsort(scores[states.T].sum(axis=0), axis=None, kind="stable")[: 4 * beam]
+        states = following[states[ranked // len(moves)], (ranked % len(moves))[:, None]]
+        kept = []
+        for index, key in enumerate((states @ salt).tolist()):
+            if key not in seen:
+                seen.add(key)
+                kept.append(index)
+                if len(kept) == beam:
+                    break
+        states = states[kept]
+        history.append(ranked[kept])
+        for index in np.flatnonzero(~unfinished[states].any(axis=1)).tolist():
+            found.append(_traced(history, index, moves))
+            limit = min(limit, len(history) + spare)
+    return found
+
+
+def _traced(history: list[Ints], index: int, moves: tuple[tuple[int, int], ...]) -> list[tuple[int, int]]:
+    gates = []
+    for choices in reversed(history):
+        index, move = divmod(int(choices[index]), len(moves))
+        gates.append(moves[move])
+    return gates[::-1]
+
+
+@lru_cache(maxsize=64)
+def _tables(width: int, moves: tuple[tuple[int, int], ...]) -> tuple[Ints, np.ndarray, np.ndarray]:
+    """By set of wires, then again for outputs: what each move makes of it, the score of that, and if work is left."""
+    masks = np.arange(2**width)
+    sizes = np.bitwise_count(masks).astype(np.intp)
+    controls, targets = np.array(moves).T
+    moved = masks[:, None] ^ (masks[:, None] >> targets & 1) << controls
+    following = np.concatenate([np.where(sizes[moved] > 1, moved, 0), moved + 2**width])
+    # Alone, a parity takes one CX for each edge of the smallest tree that joins its wires, and one for each gap.
+    cost = np.maximum(2 * _tree_sizes(width, moves) - sizes - 1, 0)
+    worth = np.concatenate([np.where(cost, P["base"] + cost ** P["power"], 0), P["out"] * cost ** P["late"]])
+    return following, (100 * worth).round().astype(np.int32)[following], np.tile(cost > 0, 2)
+
+
+def _tree_sizes(width: int, moves: tuple[tuple[int, int], ...]) -> Ints:
+    """For each set of wires, the size of the smallest connected set that holds it."""
+    masks = np.arange(2**width)
+    around = masks.copy()
+    for a, b in moves:
+        around |= (masks >> a & 1) << b
+    reached = masks & -masks
+    for _ in range(width):
+        reached = around[reached] & masks
+    sizes: Ints = np.where(reached == masks, np.bitwise_count(masks), width).astype(np.int64)
+    for wire in range(width):
+        sizes = np.minimum(sizes, sizes[masks | 1 << wire])
+    return sizes

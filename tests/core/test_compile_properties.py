@@ -1,0 +1,103 @@
+"""Random circuits on random devices: the same probabilities, with only legal gates."""
+
+from itertools import combinations
+
+import numpy as np
+import pytest
+
+from qkern.backend import Placed
+from qkern.compile import compile_circuit, compile_overlap
+from qkern.feature_maps import PauliMap
+from qkern.ir import Circuit, lower
+from support.circuits import random_circuit
+from support.devices import device, outcomes, used_qubits
+
+GATE_SETS = [
+    "rz sx x cx",
+    "rz sx x cz",
+    "rz sx x ecr",
+    "rz rx cz",
+    "rz ry rx rxx",
+    "rz rx rzz",
+    "h p cx swap ccx",
+    None,
+]
+# Few kinds of gate make cancellations, and so the optimiser's rarer paths, likely.
+GATE_NAMES = [None, ["x", "h", "rz"], ["x", "z", "s", "t", "h"], ["x", "rzz", "p", "swap"], ["x", "y", "ry", "z"]]
+PAULIS = [["Z", "ZZ"], ["ZZ"], ["Y", "XX"], ["Z", "ZZ", "ZZZ"], ["X", "YZ"], ["XX", "YY", "ZZ"], ["XZY"]]
+
+
+def random_device(rng, width):
+    """A tree with some more edges, of random directions, on scattered labels, beside an island; or all-to-all."""
+    gates, seed = GATE_SETS[rng.integers(len(GATE_SETS))], [None, 1][rng.integers(2)]
+    size = max(2, width + int(rng.integers(4)))
+    if rng.random() < 0.15:
+        return device(None, gates, seed=seed, num_qubits=size)
+    labels = (1 + rng.permutation(30)).tolist()
+    pairs = {(int(rng.integers(max(0, k - 2), k)), k) for k in range(1, size)}
+    pairs |= {pair for pair in combinations(range(size), 2) if rng.random() < 0.1}
+    edges = [(labels[a], labels[b])[:: rng.choice([1, -1])] for a, b in sorted(pairs)] + [tuple(labels[-2:])]
+    return device(edges, gates, seed=seed, directed=rng.random() < 0.6)
+
+
+def random_map(rng):
+    width = int(rng.integers(1, 7))
+    if width < 3 or rng.random() < 0.6:
+        names = GATE_NAMES[rng.integers(len(GATE_NAMES))]
+        return random_circuit(width, int(rng.integers(1, 16)), rng, names=names)
+    paulis = PAULIS[rng.integers(len(PAULIS))]
+    groups = [tuple(rng.permutation(width)[:size].tolist()) for size in (2, 2, 2, 2, 3)]
+    entanglement = ["linear", "circular", "full" if width < 6 else "linear", groups][rng.integers(4)]
+    return PauliMap(paulis, int(rng.integers(1, 3)), entanglement).circuit(width)
+
+
+def assert_legal_and_disjoint(copies, backend):
+    for placed in copies:
+        backend.target.check(placed.circuit)
+    assert len(set().union(*map(used_qubits, copies))) == sum(len(used_qubits(placed)) for placed in copies)
+
+
+def check_overlap(seed):
+    rng = np.random.default_rng(seed)
+    template, _ = lower(random_map(rng))
+    backend, keep = random_device(rng, template.num_qubits), rng.random() < 0.3
+    x, y = rng.uniform(-3, 3, (2, template.num_slots)).tolist()
+    plain = template.circuit.bind(x).then(template.circuit.bind(y).inverse())
+    expected = outcomes(Placed(plain, tuple(range(plain.num_qubits))), [])
+    copies = compile_overlap(template, backend, ["one", "good", "all"][seed % 3], keep_outcomes=keep)
+    assert_legal_and_disjoint(copies, backend)
+    for placed in copies:
+        kept = slice(None if keep else 1)
+        assert outcomes(placed, x + y)[kept] == pytest.approx(expected[kept], abs=1e-9)
+
+
+def check_circuit(seed):
+    rng = np.random.default_rng(seed)
+    width = int(rng.integers(1, 8))
+    names = GATE_NAMES[seed % len(GATE_NAMES)]
+    body = random_circuit(width, 25, rng, names=names, max_controls=int(rng.choice([1, 1, 2, 5])))
+    turns = random_circuit(width, width, rng, names=["h", "ry"], max_controls=0, blocks=False)
+    circuit = Circuit(width).then(turns, body, turns)
+    measured = tuple(rng.permutation(width)[: rng.integers(1, width + 1)].tolist())
+    backend, inputs = random_device(rng, width), rng.uniform(-3, 3, 3).tolist()
+    copies = compile_circuit(circuit, measured, backend, "all")
+    assert_legal_and_disjoint(copies, backend)
+    for placed in copies:
+        assert outcomes(placed, inputs) == pytest.approx(outcomes(Placed(circuit, measured), inputs), abs=1e-9)
+
+
+@pytest.mark.parametrize("seed", range(40))
+def test_overlaps_keep_their_probability(seed):
+    check_overlap(seed)
+
+
+@pytest.mark.parametrize("seed", range(25))
+def test_circuits_keep_their_distribution(seed):
+    check_circuit(seed)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("seed", range(100, 700))
+def test_many_more(seed):
+    check_overlap(seed)
+    check_circuit(seed)
