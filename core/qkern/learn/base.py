@@ -21,16 +21,21 @@ _BATCH_ENTRIES = 1 << 23
 _BATCH_ROWS = 1 << 15
 
 
-def fitted_kernel(kernel: Kernel | None, X: Any, y: Any = None, weights: Floats | None = None) -> Kernel:
-    """A fitted copy of ``kernel``, as an estimator makes it. A missing feature map becomes a fitted ``AutoMap``."""
-    fitted: Kernel = clone(_or_default(kernel))
-    if isinstance(fitted, QuantumKernel) and fitted.feature_map is None:
-        fitted.feature_map = AutoMap()
-    for part in fitted, *fitted.get_params().values():
+def adapted_kernel(kernel: Kernel | None, X: Any, weights: Floats | None = None) -> Kernel:
+    """A copy of ``kernel`` whose missing feature map is an ``AutoMap`` adapted to ``X``. No circuit is run."""
+    adapted: Kernel = clone(_or_default(kernel))
+    if isinstance(adapted, QuantumKernel) and adapted.feature_map is None:
+        adapted.feature_map = AutoMap()
+    for part in adapted, *adapted.get_params().values():
         if isinstance(part, QuantumKernel) and isinstance(part.feature_map, AutoMap):
             target = part.opened_backend().target
-            part.feature_map.adapt(AutoMap().encode(X), weights, target.num_qubits, target.noisy)
-    return fitted.fit(X, y)
+            part.feature_map.adapt(X, weights, target.num_qubits, target.noisy)
+    return adapted
+
+
+def fitted_kernel(kernel: Kernel | None, X: Any, y: Any = None, weights: Floats | None = None) -> Kernel:
+    """The fitted copy of ``kernel`` that an estimator would keep as ``kernel_``."""
+    return adapted_kernel(kernel, X, weights).fit(X, y)
 
 
 def take(samples: Any, index: Ints | slice) -> Any:
@@ -108,8 +113,12 @@ class KernelEstimator(BaseEstimator):
             raise
         return rows.toarray() if sparse.issparse(rows) else rows
 
-    def _repaired(self, gram: Floats) -> Repair:
-        return Repair(gram, None) if self.kernel_.is_exact or self.repair is None else repair_gram(gram, self.repair)
+    def _repaired(self, gram: Floats, row_weights: Floats | None = None) -> Repair:
+        return (
+            Repair(gram, None)
+            if self.kernel_.is_exact or self.repair is None
+            else repair_gram(gram, self.repair, row_weights)
+        )
 
     def _finish(self, gram: Floats) -> Self:
         """Mark the fit as complete. A measured matrix was paid for and is kept; an exact one is only memory."""

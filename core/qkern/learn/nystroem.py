@@ -3,14 +3,15 @@
 from typing import Any, Self
 
 import numpy as np
-from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
+from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin, clone
 from sklearn.utils import check_random_state
 from sklearn.utils.validation import check_is_fitted
 
 from qkern.feature_maps.layers import whole_number
-from qkern.ir.arrays import Floats
+from qkern.ir.arrays import Floats, Ints
 from qkern.kernels.base import Kernel
-from qkern.learn.base import KernelEstimator, count, fitted_kernel, take
+from qkern.learn.base import KernelEstimator, adapted_kernel, count, fitted_kernel, take
+from qkern.runtime import Plan
 
 
 class QNystroem(ClassNamePrefixFeaturesOutMixin, TransformerMixin, KernelEstimator):
@@ -39,8 +40,7 @@ class QNystroem(ClassNamePrefixFeaturesOutMixin, TransformerMixin, KernelEstimat
     def fit(self, X: Any, y: Any = None) -> Self:
         """Draw the landmarks and compute their Gram matrix."""
         samples, y, _, _ = self._training_data(X, y, None)
-        size = whole_number("n_components", self.n_components)
-        self.component_indices_ = check_random_state(self.random_state).permutation(count(samples))[:size]
+        self.component_indices_ = self._landmarks(samples)
         self.components_ = take(samples, self.component_indices_)
         self.kernel_ = fitted_kernel(self.kernel, samples, y)
         gram = self.kernel_(self.components_)
@@ -54,6 +54,17 @@ class QNystroem(ClassNamePrefixFeaturesOutMixin, TransformerMixin, KernelEstimat
         """One feature per landmark for each sample."""
         check_is_fitted(self)
         return self._product(X, self.components_, self.normalization_)
+
+    def plan(self, X: Any) -> Plan:
+        """What ``fit_transform(X)`` would run, with nothing run."""
+        samples = clone(self)._training_data(X, None, None)[0]
+        kernel: Any = adapted_kernel(self.kernel, samples)
+        found: Plan = kernel.plan(samples, take(samples, self._landmarks(samples)))
+        return found
+
+    def _landmarks(self, samples: Any) -> Ints:
+        size = whole_number("n_components", self.n_components)
+        return np.array(check_random_state(self.random_state).permutation(count(samples))[:size])
 
     @property
     def _n_features_out(self) -> int:

@@ -93,8 +93,8 @@ class QSVC(ClassifierMixin, SupportVectorMachine):
         self._solver().fit(np.eye(len(self.classes_)), np.arange(len(self.classes_)))  # refuses bad parameters early
 
         self.kernel_ = fitted_kernel(self.kernel, samples, labels, weights)
-        gram = self._gram(samples, codes, weights)
-        repair = self._repaired(gram)
+        gram, trust = self._gram(samples, codes, weights)
+        repair = self._repaired(gram, trust)
         solver = self._solver().fit(repair.gram, codes, weights)
         self._keep_support(samples, kept, gram, repair, _pair_duals(solver, len(gram)))
         self.intercept_ = solver.intercept_ * (1 if len(self.classes_) == 2 else -1)
@@ -142,15 +142,17 @@ class QSVC(ClassifierMixin, SupportVectorMachine):
             random_state=0,
         )
 
-    def _gram(self, samples: Any, codes: Ints, weights: Floats | None) -> Floats:
+    def _gram(self, samples: Any, codes: Ints, weights: Floats | None) -> tuple[Floats, Floats | None]:
+        """The Gram matrix and, if shots were spread unevenly, how far the repair should trust each row."""
         if self.shot_budget is None:
-            return self.kernel_(samples)
-        from qkern.learn.adaptive import measure_adaptively
+            return self.kernel_(samples), None
+        from qkern.learn.adaptive import measure_adaptively, row_weights
 
-        def fit_duals(gram: Floats) -> Floats:
-            return _pair_duals(self._solver().fit(self._repaired(gram).gram, codes, weights), len(gram))
+        def fit_duals(gram: Floats, trust: Floats) -> Floats:
+            return _pair_duals(self._solver().fit(self._repaired(gram, trust).gram, codes, weights), len(gram))
 
-        return measure_adaptively(self.kernel_, samples, self.shot_budget, fit_duals).values
+        estimate = measure_adaptively(self.kernel_, samples, self.shot_budget, fit_duals)
+        return estimate.values, row_weights(estimate)
 
     def _votes(self, decisions: Floats, *, graded: bool) -> Floats:
         """The pairs that each class wins. If graded, its summed margin adds less than a third of a vote."""

@@ -54,7 +54,7 @@ def on_support(gram: Floats, repair: Repair, duals: Floats, support: Ints) -> Fl
     columns = gram[:, support]
     residual = gram @ folded - columns @ folded[support]
     # Directions weaker than the noise, which the size of the repair measures, are left as they are.
-    penalty = np.sum((repair.gram - gram) ** 2)
+    penalty = 0.1 * np.sum((repair.gram - gram) ** 2)
     normal = columns.T @ columns + penalty * np.eye(len(support))
     return np.asarray(folded[support] + np.linalg.solve(normal, columns.T @ residual)).T
 

@@ -1,0 +1,54 @@
+"""The ``qkern`` command."""
+
+import os
+import warnings
+from typing import Any
+
+import click
+
+from qkern.cli import devices, learning, reproduce
+from qkern.cli.data.builtin import BUILT_IN
+from qkern.cli.output import Progress, note
+
+
+class _Commands(click.Group):
+    """Runs a command with progress shown, warnings as notes and any error as one message."""
+
+    def invoke(self, ctx: click.Context) -> Any:
+        from qkern.backend.progress import watch_progress
+
+        progress = Progress()
+        try:
+            with warnings.catch_warnings(), watch_progress(progress):
+                warnings.showwarning = lambda message, *_, **__: note(str(message))
+                return super().invoke(ctx)
+        except (click.ClickException, click.exceptions.Exit, click.Abort, BrokenPipeError):
+            raise
+        except Exception as error:
+            if os.environ.get("QKERN_TRACEBACK"):
+                raise
+            raise click.ClickException(_message(error)) from error
+        finally:
+            progress.clear()
+
+
+def _message(error: Exception) -> str:
+    if isinstance(error, MemoryError):
+        return f"out of memory; try --rows or --landmarks. {error}"
+    if isinstance(error, ValueError | RuntimeError | OSError | ImportError):
+        return str(error)
+    return f"{type(error).__name__}: {error} (set QKERN_TRACEBACK=1 to see where)"
+
+
+@click.group(
+    cls=_Commands,
+    commands=[
+        *(learning.evaluate, learning.fit, learning.predict, learning.kernel, learning.plan),
+        *(devices.backends, devices.jobs, reproduce.reproduce),
+    ],
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
+    epilog=f"DATA is a CSV, TSV, .xlsx, Parquet or .npy file, - for standard input, or one of {', '.join(BUILT_IN)}.",
+)
+@click.version_option(package_name="qkern")
+def main() -> None:
+    """Quantum kernel machine learning. Start with: qkern evaluate breast-cancer"""

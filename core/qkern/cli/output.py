@@ -1,0 +1,93 @@
+"""What the commands write: results on standard output, notes and progress on standard error."""
+
+import csv
+import io
+import json
+import math
+import re
+import sys
+import time
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager, nullcontext
+from pathlib import Path
+from typing import Any, TextIO
+
+import click
+
+_FORMULA = re.compile(r"[=+\-@\t\r]")
+_HARMLESS = re.compile(r"[-+]+|[-+][\d.,]+([eE][-+]?\d+)?")
+
+
+def note(message: str) -> None:
+    """Tell the user something that is not part of the result."""
+    click.echo(f"note: {message}", err=True)
+
+
+def print_json(data: Any) -> None:
+    """Print strict JSON, in which NaN is ``null``."""
+    click.echo(json.dumps(_plain(data), indent=2, allow_nan=False))
+
+
+def _plain(data: Any) -> Any:
+    if hasattr(data, "tolist"):
+        data = data.tolist()
+    if isinstance(data, dict):
+        return {key: _plain(value) for key, value in data.items()}
+    if isinstance(data, list | tuple):
+        return [_plain(value) for value in data]
+    return None if isinstance(data, float) and not math.isfinite(data) else data
+
+
+def print_table(rows: Sequence[Sequence[object]]) -> None:
+    """Print rows in aligned columns."""
+    cells = [[str(cell) for cell in row] for row in rows]
+    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+    for row in cells:
+        click.echo("  ".join(cell.ljust(width) for cell, width in zip(row, widths, strict=True)).rstrip())
+
+
+def write_csv(rows: Iterable[Iterable[object]], path: Path | None) -> None:
+    """Write CSV to a file or standard output. Text that a spreadsheet would run as a formula gets an apostrophe."""
+    with text_output(path) as stream:
+        csv.writer(stream, lineterminator="\n").writerows(map(_as_text, row) for row in rows)
+
+
+def _as_text(cell: object) -> object:
+    return f"'{cell}" if isinstance(cell, str) and _FORMULA.match(cell) and not _HARMLESS.fullmatch(cell) else cell
+
+
+@contextmanager
+def text_output(path: Path | None) -> Iterator[TextIO]:
+    """UTF-8 text to standard output, or to a file that appears only when it is complete."""
+    from qkern.learn.files import atomic_write
+
+    with atomic_write(path) if path else nullcontext(sys.stdout.buffer) as binary:
+        stream = io.TextIOWrapper(binary, encoding="utf-8", newline="")
+        try:
+            yield stream
+        finally:
+            stream.detach()
+
+
+class Progress:
+    """Shows work that outlasts a second or two: on one line in a terminal, and now and then in a log."""
+
+    def __init__(self) -> None:
+        self._live = sys.stderr.isatty()
+        self._due = 0.0
+        self._shown = False
+
+    def __call__(self, task: str, done: int, total: int) -> None:
+        self._due = self._due or time.monotonic() + 2
+        if done >= total:
+            self.clear()
+        elif time.monotonic() >= self._due:
+            self.clear()
+            click.echo(f"{task}: {done:,} of {total:,} ({done / total:.0%})", nl=not self._live, err=True)
+            self._due, self._shown = time.monotonic() + (0.1 if self._live else 5), self._live
+
+    def clear(self) -> None:
+        """Take the line off the terminal."""
+        if self._shown:
+            click.echo("\r\033[K", nl=False, err=True)
+            self._shown = False

@@ -1,0 +1,52 @@
+"""The only classes that a saved model may name."""
+
+from importlib import import_module
+from typing import Any
+
+from sklearn.base import BaseEstimator
+
+_OWN_NAMESPACES = ("qkern", "qkern.feature_maps", "qkern.kernels")
+
+# These keep all that transform and predict need in public attributes, which are stable across versions.
+_SKLEARN = {
+    "decomposition": ("PCA", "TruncatedSVD"),
+    "feature_selection": ("SelectKBest", "VarianceThreshold"),
+    "linear_model": ("LinearRegression", "LogisticRegression", "Ridge"),
+    "pipeline": ("Pipeline",),
+    "preprocessing": ("MaxAbsScaler", "MinMaxScaler", "Normalizer", "RobustScaler", "StandardScaler"),
+    "svm": ("LinearSVC", "LinearSVR"),
+}
+
+
+class ModelFileError(ValueError):
+    """A model cannot be saved, or a file is not a model that this version can load."""
+
+
+def allowed_class(name: str) -> Any:
+    """The class that a file calls ``qkern.Name`` or ``sklearn.Name``, or ``None`` if it is not allowed."""
+    library, _, short = name.partition(".")
+    if library == "sklearn":
+        modules = [f"sklearn.{module}" for module, names in _SKLEARN.items() if short in names]
+    else:
+        modules = [
+            module for module in _OWN_NAMESPACES if library == "qkern" and short in import_module(module).__all__
+        ]
+    found = getattr(import_module(modules[0]), short) if modules else None
+    return found if isinstance(found, type) and issubclass(found, BaseEstimator) else None
+
+
+def saved_name(kind: type) -> str:
+    """The name under which ``allowed_class`` finds a class."""
+    name = f"{kind.__module__.partition('.')[0]}.{kind.__name__}"
+    if allowed_class(name) is not kind:
+        known = ", ".join(sorted(short for names in _SKLEARN.values() for short in names))
+        raise ModelFileError(
+            f"a {kind.__name__} cannot be saved without its code. A model may hold qkern's own classes and "
+            f"scikit-learn's {known}. Of a search, save best_estimator_; for anything else, use pickle"
+        )
+    return name
+
+
+def is_fitted_name(name: str) -> bool:
+    """Whether an attribute is fitted state, by scikit-learn's convention."""
+    return name.endswith("_") and not name.startswith("_")
