@@ -1,0 +1,134 @@
+"""The back end ``local:sparse``."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from numbers import Integral
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from qkern.backend import Counts, Simulator, TooLargeError
+from qkern.backend.progress import report_progress
+from qkern.ir import Template
+from qkern.ir.arrays import Complexes, Floats, Ints
+from qkern_local.sparse import cost, readout
+from qkern_local.sparse.factors import State
+from qkern_local.sparse.program import program_of
+
+if TYPE_CHECKING:
+    from qkern_local.sparse.machine import Machine
+
+# The most that a term takes while a gate is applied outside the inner loop.
+_BYTES_PER_TERM, _BYTES_PER_TERM_AND_QUBIT = 256, 4
+# Working out their overlaps takes several times the memory of the states themselves.
+_SHARE_FOR_STATES = 1 / 16
+# One state serves all shots until it has this many terms for each; from there a run per shot is quicker.
+_TERMS_PER_SHOT = 256
+_TASK = "simulating sparse states"
+
+
+class SparseEngine(Simulator):
+    """Exact simulation that stores only the non-zero terms of a state, and keeps unentangled qubits apart.
+
+    It takes any gate and any number of qubits, and is quick where most gates are reversible logic.
+
+    Args:
+        memory_limit: The working memory of a job in bytes, apart from its result.
+        max_terms: The most terms that a state may have. By default, as many as ``memory_limit`` holds.
+    """
+
+    def __init__(self, *, memory_limit: int = 2 << 30, max_terms: int | None = None) -> None:
+        for name, value in ("memory_limit", memory_limit), ("max_terms", 1 if max_terms is None else max_terms):
+            if not isinstance(value, Integral) or value < 1:
+                raise ValueError(f"{name} must be a whole number, 1 or more, not {value!r}")
+        self.memory_limit, self.max_terms = memory_limit, max_terms
+
+    def cost(self, template: Template, rows: int, entries: int) -> float:
+        """Estimated seconds for ``rows`` states and ``entries`` overlaps."""
+        return cost.seconds(template, rows, entries, self._term_limit(template))
+
+    def states(self, template: Template, angles: Floats) -> Complexes:
+        if 16 * len(angles) << template.num_qubits > self.memory_limit:
+            raise TooLargeError(
+                f"{len(angles)} full state vector(s) of {template.num_qubits} qubits do not fit in memory_limit="
+                f"{self.memory_limit:,} bytes; overlaps, Bloch vectors and samples have no such limit"
+            )
+        rows, number = _distinct_rows(angles)
+        vectors = [readout.vector(state) for state in self._simulate(template, rows)]
+        return np.reshape(vectors, (len(rows), 1 << template.num_qubits))[number]
+
+    def bloch_vectors(self, template: Template, angles: Floats) -> Floats:
+        rows, number = _distinct_rows(angles)
+        vectors = [readout.bloch_vectors(state) for state in self._simulate(template, rows)]
+        return np.reshape(vectors, (len(rows), template.num_qubits, 3))[number]
+
+    def overlaps(self, template: Template, left: Floats, right: Floats | None = None) -> Floats:
+        rows, number = _distinct_rows(left if right is None else np.concatenate([left, right]))
+        # Distinct rows are numbered as they appear, so those of `left` come first.
+        of_left, num_left = number[: len(left)], number[: len(left)].max(initial=-1) + 1
+        wanted, of_right = np.unique(number[0 if right is None else len(left) :], return_inverse=True)
+        result, limit = np.empty((num_left, len(wanted))), self._term_limit(template)
+        for batch, states in self._batches(template, rows, np.arange(num_left)):
+            held = np.isin(wanted, batch)
+            if held.any():
+                own = states if held.sum() == len(batch) else [states[k] for k in wanted[held] - batch[0]]
+                result[np.ix_(batch, held)] = readout.overlaps(states, own, limit)
+            pending = ~held if right is not None else wanted > batch[-1]
+            for others, other_states in self._batches(template, rows, wanted[pending]):
+                result[np.ix_(batch, wanted.searchsorted(others))] = readout.overlaps(states, other_states, limit)
+        if right is None:
+            result = np.triu(result) + np.triu(result, 1).T
+        return result[of_left][:, of_right]
+
+    def sample(self, program: Any, angles: Floats, shots: int, seed: int) -> Counts:
+        template, measured = program[0], np.array(program[1], dtype=np.intp)
+        machine, rng = self._machine(template), np.random.default_rng(seed)
+        rows, number = _distinct_rows(angles)
+        parts, circuits = [], []
+        for index, row in enumerate(rows):
+            copies = np.flatnonzero(number == index)
+            state = machine.run(row, rng, min(_TERMS_PER_SHOT * shots * len(copies), machine.max_terms // 4))
+            if machine.observed:
+                copies = np.repeat(copies, shots)
+                parts.append(readout.draw(state, measured, 1, rng))
+                parts += [readout.draw(machine.run(row, rng), measured, 1, rng) for _ in copies[1:]]
+            else:
+                parts += [readout.draw(state, measured, shots, rng) for _ in copies]
+            circuits.append(copies)
+            report_progress(_TASK, index + 1, len(rows))
+        return Counts.stack(parts).regroup(np.concatenate(circuits), len(angles))
+
+    def _term_limit(self, template: Template) -> int:
+        fitting = self.memory_limit // (_BYTES_PER_TERM + _BYTES_PER_TERM_AND_QUBIT * template.num_qubits)
+        return int(self.max_terms or fitting)
+
+    def _machine(self, template: Template) -> Machine:
+        from qkern_local.sparse.machine import Machine
+
+        return Machine(program_of(template), self._term_limit(template))
+
+    def _simulate(self, template: Template, rows: Floats) -> Iterator[State]:
+        machine = self._machine(template)
+        for index, row in enumerate(rows):
+            state = machine.run(row)
+            report_progress(_TASK, index + 1, len(rows))
+            yield state
+
+    def _batches(self, template: Template, rows: Floats, chosen: Ints) -> Iterator[tuple[Ints, list[State]]]:
+        """The states of the chosen rows, in groups that fit in memory."""
+        states: list[State] = []
+        used = 0
+        for stop, state in enumerate(self._simulate(template, rows[chosen]), 1):
+            states.append(state)
+            used += state.nbytes
+            if used > _SHARE_FOR_STATES * self.memory_limit or stop == len(chosen):
+                yield chosen[stop - len(states) : stop], states
+                states, used = [], 0
+
+
+def _distinct_rows(angles: Floats) -> tuple[Floats, Ints]:
+    """The distinct rows in order of appearance, and the number of each row among them."""
+    numbers: dict[bytes, int] = {}
+    number = np.array([numbers.setdefault(row.tobytes(), len(numbers)) for row in angles], dtype=np.intp)
+    return angles[np.unique(number, return_index=True)[1]], number

@@ -1,0 +1,175 @@
+"""States as products of factors, each a list of terms. These plain arrays serve all that is not the inner loop."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import reduce
+
+import numpy as np
+
+from qkern.backend import TooLargeError
+from qkern.ir.arrays import Complexes, Floats, Ints
+from qkern_local.sparse.program import NEGLIGIBLE
+
+
+def check_terms(terms: int, limit: int) -> None:
+    """Refuse a state that has grown past the limit."""
+    if terms > limit:
+        raise TooLargeError(
+            f"the state needs {terms:,} terms, but local:sparse is limited to {limit:,}; raise max_terms or "
+            "memory_limit, or use local:statevector or local:mps for a circuit that is not mostly reversible"
+        )
+
+
+def distinct(bits: Ints) -> tuple[Ints, Ints]:
+    """One position for each distinct row of ``bits``, and the number of each row among those."""
+    padded = np.zeros((len(bits), -(-max(1, bits.shape[1]) // 64) * 64), dtype=np.uint8)
+    padded[:, : bits.shape[1]] = bits
+    width = padded.shape[1] // 8
+    keys = np.packbits(padded, bitorder="little").view(np.uint64 if width == 8 else f"V{width}")
+    ordered, number = np.unique(keys, return_inverse=True)
+    position = np.empty(len(ordered), dtype=np.intp)
+    position[number] = np.arange(len(bits))
+    return position, number
+
+
+@dataclass(frozen=True, eq=False)
+class Factor:
+    """A normalised state of some qubits, in which term ``t`` gives ``qubits[k]`` the value ``bits[t, k]``."""
+
+    qubits: Ints
+    bits: Ints
+    amplitudes: Complexes
+
+    def __len__(self) -> int:
+        return len(self.amplitudes)
+
+    def __mul__(self, other: Factor) -> Factor:
+        bits = np.empty((len(other), len(self), len(self.qubits) + len(other.qubits)), dtype=np.uint8)
+        bits[:, :, : len(self.qubits)], bits[:, :, len(self.qubits) :] = self.bits, other.bits[:, None]
+        amplitudes = np.outer(other.amplitudes, self.amplitudes).ravel()
+        return Factor(np.concatenate([self.qubits, other.qubits]), bits.reshape(len(amplitudes), -1), amplitudes)
+
+    @property
+    def probabilities(self) -> Floats:
+        weights = self.amplitudes.real**2 + self.amplitudes.imag**2
+        return np.asarray(weights / weights.sum())
+
+    def places(self, qubits: Ints) -> Ints:
+        """The column of each of these qubits."""
+        order = np.argsort(self.qubits)
+        return order[np.searchsorted(self.qubits, qubits, sorter=order)]
+
+    def apply(self, matrix: Complexes | None, controls: Ints, targets: Ints) -> Factor:
+        """The factor after a one-qubit matrix, or with none a swap, where all controls are 1."""
+        places = self.places(targets)
+        if matrix is None:
+            bits, acted = self.bits.copy(), np.flatnonzero(self.bits[:, self.places(controls)].all(axis=1))
+            bits[np.ix_(acted, places)] = self.bits[np.ix_(acted, places[::-1])]
+            return Factor(self.qubits, bits, self.amplitudes)
+        rest, pairs = self._paired(places[0])
+        pairs = np.where(rest[:, self.places(controls)].all(axis=1), matrix @ pairs, pairs)
+        value, term = np.nonzero(abs(pairs) > NEGLIGIBLE)
+        bits = rest.take(term, axis=0)
+        bits[:, places[0]] = value
+        return Factor(self.qubits, bits, pairs[value, term])
+
+    def bloch_vectors(self) -> Floats:
+        """The expectations of X, Y and Z on each qubit."""
+        coherence = np.array([np.vdot(*self._paired(place)[1]) for place in range(len(self.qubits))])
+        return np.stack([2 * coherence.real, 2 * coherence.imag, 1 - 2 * self.probabilities @ self.bits], axis=1)
+
+    def observe(self, qubits: Ints, rng: np.random.Generator) -> Factor:
+        """The factor after those of ``qubits`` that it holds are measured."""
+        outcomes = self.bits[:, np.isin(self.qubits, qubits)]
+        kept = (outcomes == outcomes[rng.choice(len(self), p=self.probabilities)]).all(axis=1)
+        return self if kept.all() else _normalised(self.qubits, self.bits[kept], self.amplitudes[kept])
+
+    def split(self) -> Iterator[Factor]:
+        """The finest factors whose product is this state."""
+        live = abs(self.amplitudes) > NEGLIGIBLE
+        bits = self.bits[live]
+        constant = (bits == bits[0]).all(axis=0)
+        if constant.any():
+            yield Factor(self.qubits[constant], bits[:1, constant], np.ones(1, dtype=complex))
+        rest = Factor(self.qubits[~constant], bits[:, ~constant], self.amplitudes[live])
+        while len(rest.qubits) > 1 and (parts := rest._halves()):
+            yield parts[0]
+            rest = parts[1]
+        if len(rest.qubits):
+            yield rest
+
+    def _halves(self) -> tuple[Factor, Factor] | None:
+        """The qubits entangled with the first one, and the others, if there are any.
+
+        Read as a polynomial with one variable per qubit, a state factors where the mixed second derivatives of its
+        logarithm vanish. They are evaluated at one generic point, and the split that they suggest is then verified.
+        """
+        point = np.random.default_rng(0).uniform(-1, 1, len(self.qubits))
+        weights = self.amplitudes * np.exp(1j * np.einsum("tq,q->t", self.bits, point))
+        with_first = weights * self.bits[:, 0]
+        sums = np.stack([weights.real, weights.imag, with_first.real, with_first.imag]) @ self.bits
+        mixed = weights.sum() * (sums[2] + 1j * sums[3]) - with_first.sum() * (sums[0] + 1j * sums[1])
+        linked = abs(mixed) > 1e-14 * abs(weights).sum() ** 2
+        linked[0] = True
+        if linked.all():
+            return None
+        (first, row), (second, column) = distinct(self.bits[:, linked]), distinct(self.bits[:, ~linked])
+        if len(first) * len(second) != len(self):
+            return None
+        table = np.empty((len(first), len(second)), dtype=complex)
+        table[row, column] = self.amplitudes
+        i, j = np.unravel_index(abs(table).argmax(), table.shape)
+        if np.linalg.norm(table - np.outer(table[:, j], table[i] / table[i, j])) > NEGLIGIBLE:
+            return None
+        return (
+            _normalised(self.qubits[linked], self.bits[first][:, linked], table[:, j]),
+            _normalised(self.qubits[~linked], self.bits[second][:, ~linked], table[i]),
+        )
+
+    def _paired(self, place: int) -> tuple[Ints, Complexes]:
+        """The distinct values of the other qubits, and for each the amplitudes with this qubit 0 and 1."""
+        rest = self.bits.copy()
+        rest[:, place] = 0
+        position, number = distinct(rest)
+        pairs = np.zeros((2, len(position)), dtype=complex)
+        pairs[self.bits[:, place], number] = self.amplitudes
+        return rest.take(position, axis=0), pairs
+
+
+@dataclass(frozen=True, eq=False)
+class State:
+    """A product of factors and of the qubits marked ``is_loose``, whose amplitudes are rows of ``loose``."""
+
+    loose: Complexes
+    is_loose: np.ndarray
+    factors: list[Factor]
+
+    @property
+    def nbytes(self) -> int:
+        return self.loose.nbytes + sum(factor.bits.nbytes + factor.amplitudes.nbytes for factor in self.factors)
+
+    def loose_factors(self, qubits: Ints) -> list[Factor]:
+        """Those of ``qubits`` that are loose, as factors."""
+        return loose_factors(self.loose, qubits[self.is_loose[qubits]])
+
+
+def loose_factors(loose: Complexes, qubits: Ints) -> list[Factor]:
+    """One factor for all the qubits that have a definite value, and one for each of the others."""
+    superposed = loose[qubits].all(axis=1)
+    definite = qubits[~superposed]
+    values = Factor(definite, (loose[None, definite, 0] == 0).view(np.uint8), np.ones(1, dtype=complex))
+    both = np.array([[0], [1]], dtype=np.uint8)
+    return [values, *(Factor(qubit, both, loose[qubit[0]].copy()) for qubit in qubits[superposed, None])]
+
+
+def product(factors: Sequence[Factor], limit: int) -> Factor:
+    """All the factors as one, unless that has more than ``limit`` terms."""
+    check_terms(math.prod(map(len, factors)), limit)
+    return reduce(Factor.__mul__, factors)
+
+
+def _normalised(qubits: Ints, bits: Ints, amplitudes: Complexes) -> Factor:
+    return Factor(qubits, bits, amplitudes / np.linalg.norm(amplitudes))
