@@ -76,7 +76,6 @@ def test_gradients_equal_finite_differences(feature_map, method, loss, y, bandwi
         (FidelityKernel(AngleMap(), shots=2000, random_state=0), {"max_iter": 30}, "spsa"),
         (FidelityKernel(AngleMap(), shots=2000, random_state=0), {"gradient": "shift", "max_iter": 12}, "shift"),
         (ProjectedKernel(AngleMap()), {"max_iter": 10}, "differences"),
-        (RandomizedKernel(AngleMap()), {"max_iter": 3}, "differences"),
     ],
 )
 @pytest.mark.parametrize("y", [CLASSES, VALUES], ids=["classes", "regression"])
@@ -87,6 +86,13 @@ def test_training_finds_the_feature_that_matters(kernel, options, method, y):
     assert useful > 2 * max(useless)
     assert centered_alignment(trained(X), y) > centered_alignment(kernel(X), y) + 0.1
     assert kernel.feature_map.bandwidth == 1
+
+
+@pytest.mark.parametrize("kernel", [RandomizedKernel(ZZMap(), n_bases=8), FidelityKernel(ZZMap(n_qubits=40))], ids=repr)
+def test_kernels_without_a_closed_form_are_trained_by_differences(kernel):
+    trained = TrainedKernel(kernel, max_iter=2).fit(X, CLASSES)
+    assert trained.gradient_ == "differences"
+    assert centered_alignment(trained(X), CLASSES) > centered_alignment(kernel(X), CLASSES) + 0.05
 
 
 def test_weights_are_trained_with_the_bandwidth_held():

@@ -39,7 +39,7 @@ def radial(name: str, gamma: float, left: Floats, right: Floats) -> Floats:
     second = first if right is left else (right - centre) * scale
     norms = [np.einsum("ij,ij->i", side, side) / 2 for side in (first, second)]
     round_off = 16 * np.finfo(float).eps * max(norms[0].max(), norms[1].max())
-    matrix = first @ second.T
+    matrix: Floats = first @ second.T
     step = max(1, 2**15 // len(second))  # a strip stays in the cache through all the passes
     for start in range(0, len(first), step):
         strip = matrix[start : start + step]

@@ -41,7 +41,8 @@ class TrainedKernel(Kernel):
         C: The penalty of that machine.
         task: ``"classification"``, ``"regression"``, or ``"auto"`` to tell by the number of distinct targets.
         gradient: ``"analytic"``, ``"shift"`` (parameter shift), ``"differences"`` or ``"spsa"``. ``"auto"`` takes the
-            first where the simulator has it, else differences for exact kernels of up to 32 parameters, else SPSA.
+            first where the simulator has it and the map is narrow, else differences for exact kernels of up to 32
+            parameters, else SPSA.
         max_iter: The most steps. Exact gradients on all rows go to L-BFGS, which may stop sooner; others go to Adam.
         learning_rate: The size of Adam's first step.
         batch_size: The most rows in a step. With more, each step draws its own.
@@ -91,7 +92,7 @@ class TrainedKernel(Kernel):
 
     def fit(self, X: Any, y: Any = None) -> Self:
         """Train a copy of the kernel. A run that cannot fit in the budget is refused before it starts."""
-        vars(self).pop("kernel_", None)
+        self.__dict__.pop("kernel_", None)
         objective = self._objective(X, y)
         kernel, parameters, total = objective.kernel, objective.parameters, len(objective.targets)
         method, size = objective.choose(self.gradient), min(total, self.batch_size)

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from qkern.backend import Simulator
+from qkern.backend import Simulator, TooLargeError
 from qkern.feature_maps.imported import CircuitMap
 from qkern.ir import Circuit, Feature, Gate
 from qkern.ir.arrays import Floats, Ints
@@ -23,6 +23,8 @@ GRADIENTS = ("auto", "analytic", "shift", "differences", "spsa")
 _DIFFERENCE_STEP = 1e-5
 _SPSA_STEP = 0.1
 _MOST_DIFFERENCES = 32
+_DENSE_QUBITS = 14
+_DENSE_QUBITS_FOR_MANY = 20
 # Pairs of a shift and its factor. A controlled Pauli rotation has two frequencies, so it needs two pairs.
 _ONE_FREQUENCY = ((math.pi / 2, 0.5),)
 _TWO_FREQUENCIES = ((math.pi / 2, (2 + math.sqrt(2)) / 8), (3 * math.pi / 2, (math.sqrt(2) - 2) / 8))
@@ -42,9 +44,12 @@ class Objective:
     def choose(self, method: str) -> str:
         """The name of the method to use, after checking that it can work."""
         if method == "auto":
-            if self._has_closed_form():
+            size = len(self.parameters.start)
+            # The closed form needs dense states, while differences can use whichever engine suits a wide map.
+            widest = _DENSE_QUBITS if size == 1 else _DENSE_QUBITS_FOR_MANY
+            if self.parameters.lowered.template.num_qubits <= widest and self._has_closed_form():
                 return "analytic"
-            return "differences" if self.kernel.is_exact and len(self.parameters.start) <= _MOST_DIFFERENCES else "spsa"
+            return "differences" if self.kernel.is_exact and size <= _MOST_DIFFERENCES else "spsa"
         if method == "analytic" and not self._has_closed_form():
             raise ValueError("gradient='analytic' needs an exact FidelityKernel on the local state-vector simulator")
         if method == "shift" and not isinstance(self.kernel, FidelityKernel):
@@ -117,10 +122,11 @@ class Objective:
         if not (isinstance(self.kernel, FidelityKernel) and self.kernel.is_exact and isinstance(backend, Simulator)):
             return False
         angles = self.parameters.angles(self.parameters.start, self.parameters.features[:1])
-        native = backend.target.gates is None
-        return (
-            native and backend.overlap_gradient(self.parameters.lowered.template, angles, np.ones((1, 1))) is not None
-        )
+        template = self.parameters.lowered.template
+        try:
+            return backend.target.gates is None and backend.overlap_gradient(template, angles, np.eye(1)) is not None
+        except TooLargeError:
+            return False
 
     @cached_property
     def _unshared(self) -> tuple[Circuit, list[int]]:
