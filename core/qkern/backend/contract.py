@@ -50,7 +50,7 @@ class Backend:
 
     def identity(self) -> object:
         """JSON data that covers all that changes this back end's results. Journal keys include it."""
-        return [self.name or type(self).__qualname__, dict(self.options)]
+        return [self.name or type(self).__qualname__, {k: v for k, v in self.options.items() if k != "memory_limit"}]
 
     def __deepcopy__(self, memo: object) -> Backend:
         return self
@@ -130,6 +130,8 @@ class QueuedDevice(Backend, ABC):
 
     poll_seconds: float = 5.0
     """The longest pause between polls. Retries back off on the same scale."""
+    ignores_repeated_keys: bool = False
+    """Whether submitting a key again returns the first job. Such a device need not be able to ``find`` one."""
 
     @abstractmethod
     def submit(self, program: Any, angles: Floats, shots: int, key: str) -> str:
@@ -137,7 +139,7 @@ class QueuedDevice(Backend, ABC):
 
     @abstractmethod
     def find(self, key: str) -> str | None:
-        """The handle of the job marked with ``key``. ``None`` promises that submitting it now makes no second job."""
+        """The handle of the job marked with ``key``. ``None`` means there is none, unless ``ignores_repeated_keys``."""
 
     @abstractmethod
     def poll(self, handle: str) -> JobStatus:

@@ -8,6 +8,7 @@ from functools import partial
 from pathlib import Path
 
 from qkern.backend import BackendError, JobState, JobStatus, QueuedDevice, get_backend
+from qkern.backend.retry import retried
 from qkern.runtime.journal import Job, Journal, JournalError, default_journal_path
 from qkern.runtime.remote import Remote
 
@@ -50,13 +51,13 @@ def cancel_jobs(journal: str | os.PathLike[str] | None = None, keys: Collection[
 
 
 def _cancel(job: Job, remote: Remote) -> None:
-    handle = job.handle or remote.retried(partial(remote.device.find, job.key))
+    handle = job.handle or retried(remote.device, partial(remote.device.find, job.key))
     if handle is None:
         remote.journal.end(job.key, JobStatus(JobState.CANCELLED, message="cancelled before it had a handle"))
         return
     if job.handle is None:
         remote.journal.set_handle(job.key, handle)
-    remote.retried(partial(remote.device.cancel, handle))
+    retried(remote.device, partial(remote.device.cancel, handle))
     remote.poll(remote.journal.job(job.key))
 
 

@@ -1,18 +1,11 @@
-"""Talking to a queued device: retries, and submission that never makes a job twice."""
+"""Moving journalled jobs along on a queued device, without ever making one twice."""
 
-import logging
 from collections.abc import Callable
-from typing import Any, TypeVar
+from functools import partial
 
-from tenacity import Retrying, before_sleep_log, retry_if_exception_type, stop_after_attempt, wait_random_exponential
-
-from qkern.backend import BackendError, Counts, JobState, PermanentError, QueuedDevice, TransientError
-from qkern.ir.arrays import Floats
+from qkern.backend import Counts, JobState, PermanentError, QueuedDevice
+from qkern.backend.retry import retried
 from qkern.runtime.journal import Job, Journal
-
-_ATTEMPTS = 25
-_Result = TypeVar("_Result")
-_log = logging.getLogger("qkern")
 
 
 def check_counts(counts: Counts, circuits: int, bits: int, source: str) -> None:
@@ -24,13 +17,13 @@ def check_counts(counts: Counts, circuits: int, bits: int, source: str) -> None:
 
 
 class Remote:
-    """Moves journalled jobs along on a device."""
+    """A device and the journal that records its jobs."""
 
     def __init__(self, device: QueuedDevice, journal: Journal) -> None:
         self.device = device
         self.journal = journal
 
-    def submit(self, job: Job, program: Any, angles: Floats, *, maybe_sent: bool) -> None:
+    def submit(self, job: Job, send: Callable[[], str], *, maybe_sent: bool = False) -> None:
         """Give an intent its handle. After any attempt that may have arrived, look for the job before sending."""
         attempts = int(maybe_sent)
 
@@ -39,10 +32,10 @@ class Remote:
             if attempts and (handle := self.device.find(job.key)):
                 return handle
             attempts += 1
-            return self.device.submit(program, angles, job.shots, job.key)
+            return send()
 
         try:
-            handle = self.retried(find_or_send)
+            handle = retried(self.device, find_or_send)
         except PermanentError as error:
             if attempts == 1 and not maybe_sent:
                 self.journal.reject(job.key, str(error))
@@ -54,16 +47,23 @@ class Remote:
         self.journal.set_handle(job.key, handle)
 
     def resume(self, job: Job) -> None:
-        """Finish submitting an intent that an earlier run left."""
-        template, measured, angles = self.journal.submission(job)
-        if handle := self.retried(lambda: self.device.find(job.key)):
+        """Settle an intent that an earlier run left."""
+        device = self.device
+        if device.ignores_repeated_keys:
+            template, measured, angles = self.journal.submission(job)
+            self.submit(
+                job,
+                lambda: device.submit(device.compile(template, measured), angles, job.shots, job.key),
+                maybe_sent=True,
+            )
+        elif handle := retried(device, partial(device.find, job.key)):
             self.journal.set_handle(job.key, handle)
-        else:
-            self.submit(job, self.device.compile(template, measured), angles, maybe_sent=True)
+        else:  # its work is planned afresh, for the device as it is now
+            self.journal.reject(job.key, "it never reached the device")
 
     def poll(self, job: Job) -> bool:
         """Record the job's end if it has come, and say whether it has."""
-        status = self.retried(lambda: self.device.poll(str(job.handle)))
+        status = retried(self.device, partial(self.device.poll, str(job.handle)))
         if status.state is JobState.PENDING:
             return False
         if status.counts is not None:
@@ -71,28 +71,3 @@ class Remote:
             check_counts(status.counts, job.circuits, bits, self.device.name)
         self.journal.end(job.key, status)
         return True
-
-    def retried(self, action: Callable[[], _Result]) -> _Result:
-        """Run ``action`` until it gives a result or a permanent error, with jittered exponential backoff."""
-
-        def classified() -> _Result:
-            try:
-                return action()
-            except BackendError:
-                raise
-            except Exception as error:
-                fault = self.device.classify(error)
-            # Raised out here, so that the SDK's error, whose request may hold a credential, is not chained to it.
-            raise fault
-
-        pause = self.device.poll_seconds
-        try:
-            return Retrying(
-                retry=retry_if_exception_type(TransientError),
-                wait=wait_random_exponential(multiplier=pause / 5, max=12 * pause),
-                stop=stop_after_attempt(_ATTEMPTS),
-                before_sleep=before_sleep_log(_log, logging.INFO),
-                reraise=True,
-            )(classified)
-        except TransientError as error:
-            raise TransientError(f"{self.device.name} still failed after {_ATTEMPTS} attempts: {error}") from None

@@ -6,7 +6,7 @@ import time
 import uuid
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import Any
 
 import numpy as np
@@ -139,7 +139,8 @@ class Runner:
                     if batch:
                         program = _program(device, layout.template, layout.measured)
                         angles = _angles(request, layout, batch)
-                        remote.submit(self._write(coverage, batch, angles), program, angles, maybe_sent=False)
+                        job = self._write(coverage, batch, angles)
+                        remote.submit(job, partial(device.submit, program, angles, job.shots, job.key))
                         limits = _after(coverage.refresh(), coverage, limits)
                 self._report(coverage)
                 if batch:
@@ -189,7 +190,7 @@ def _after(ended: list[Job], coverage: Coverage, limits: Limits) -> Limits:
             raise JobCancelledError(f"{name} was cancelled")
         if job.state == JobState.FAILED and job.split and job.circuits * job.shots > limits.min_shots:
             limits = replace(limits, shots_per_job=min(limits.shots_per_job, -(-job.circuits * job.shots // 2)))
-        elif job.state != JobState.DONE and not job.retry:
+        elif job.state == JobState.FAILED and not job.retry:
             raise PermanentError(f"{name} failed: {job.message}")
         if coverage.blanks.max() >= _MAX_BLANKS:
             raise PermanentError(f"{name} gave no result for circuits now tried {_MAX_BLANKS} times: {job.message}")

@@ -11,11 +11,10 @@ from functools import partial
 import numpy as np
 
 from qkern.backend import Backend, JobState, QueuedDevice, Sampler, Simulator
+from qkern.backend.retry import retried
 from qkern.ir import GATES, Circuit, Feature, Gate, gate, lower
 from qkern.ir.arrays import Floats
 from qkern.runtime import Layout
-from qkern.runtime.journal import Journal
-from qkern.runtime.remote import Remote
 from qkern.testing.probe import Probe, frequencies, true_probabilities, true_states
 
 _SHOTS = 2000
@@ -206,15 +205,15 @@ def _a_key_leads_back_to_its_job(probe: Probe) -> None:
     probe.run(_coin(probe), (0,), np.ones((2, 1)), shots)
     layout, key = Layout([probe.place(_coin(probe), (0,))], 1, probe.target), secrets.token_hex(16)
     program, angles = device.compile(layout.template, layout.measured), layout.table.evaluate(np.ones((1, 1)))
-    retried, submit = Remote(device, Journal(None)).retried, partial(device.submit, program, angles, shots, key)
-    _require(retried(lambda: device.find(key)) is None, "a key that was never submitted was found")
-    handle = retried(submit)
-    again = retried(lambda: device.find(key) or submit())
-    for started in {handle, again}:
-        retried(partial(device.cancel, started))
+    submit = partial(device.submit, program, angles, shots, key)
+    _require(retried(device, lambda: device.find(key)) is None, "a key that was never submitted was found")
+    handle = retried(device, submit)
+    again = retried(device, submit if device.ignores_repeated_keys else partial(device.find, key))
+    for started in {handle, again or handle}:
+        retried(device, partial(device.cancel, started))
     device.finish()
     _require(isinstance(handle, str) and again == handle, "after a lost reply, the same key would make a second job")
-    _require(retried(lambda: device.poll(handle)).state in set(JobState), "a cancelled job cannot be polled")
+    _require(retried(device, lambda: device.poll(handle)).state in set(JobState), "a cancelled job cannot be polled")
 
 
 CHECKS = tuple(
