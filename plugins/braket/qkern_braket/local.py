@@ -15,7 +15,7 @@ from braket.default_simulator.gate_operations import BRAKET_GATES
 from qkern.backend import Backend, Simulator, Target
 from qkern.ir import Gate, Template
 from qkern.ir.arrays import Complexes, Floats
-from qkern_braket.names import NAMES, spelled
+from qkern_braket.names import LABELS, NAMES
 
 MAX_MIXED_QUBITS = 13
 _MAX_PURE_QUBITS = 26
@@ -37,8 +37,7 @@ def open_simulator(mixed: bool, *, noise_model: Any = None) -> Backend:
 
 def gate_step(gate: Gate) -> Step:
     """The step that applies a gate of a template."""
-    name, targets, controls = spelled(gate)
-    make = partial(BRAKET_GATES[name], controls + targets, ctrl_modifiers=(1,) * len(controls))
+    make = partial(BRAKET_GATES[NAMES[gate.label]], gate.qubits)
     if (slot := gate.slot) is not None:
         return lambda row: make(row[slot])
     fixed = make() if gate.angle is None else make(gate.angle)
@@ -61,7 +60,7 @@ def _steps(template: Template) -> list[Step]:
 class StateVector(Simulator):
     """``braket:sv``."""
 
-    target = Target(_MAX_PURE_QUBITS)
+    target = Target(_MAX_PURE_QUBITS, LABELS)
 
     def states(self, template: Template, angles: Floats) -> Complexes:
         start, steps = partial(StateVectorSimulation, template.num_qubits, shots=0, batch_size=1), _steps(template)
@@ -71,7 +70,7 @@ class StateVector(Simulator):
 class DensityMatrix(Simulator):
     """``braket:dm`` with no noise, whose states are pure."""
 
-    target = Target(MAX_MIXED_QUBITS, frozenset(NAMES))
+    target = Target(MAX_MIXED_QUBITS, LABELS)
 
     def states(self, template: Template, angles: Floats) -> Complexes:
         start, steps = partial(DensityMatrixSimulation, template.num_qubits, shots=0), _steps(template)

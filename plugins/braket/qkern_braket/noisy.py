@@ -15,7 +15,7 @@ from qkern.backend import Counts, QubitCalibration, Sampler, Target, dense
 from qkern.ir import Template
 from qkern.ir.arrays import Floats
 from qkern_braket.local import MAX_MIXED_QUBITS, Step, evolve, gate_step
-from qkern_braket.names import NAMES
+from qkern_braket.names import LABELS
 from qkern_braket.writing import write_circuit
 
 
@@ -36,7 +36,7 @@ class NoisySimulator(Sampler):
             raise ValueError("the noise model has free parameters; bind them first")
         self._model = deepcopy(noise_model)
         calibration = {qubit: QubitCalibration(self._misreadings(qubit)) for qubit in range(MAX_MIXED_QUBITS)}
-        self.target = Target(MAX_MIXED_QUBITS, frozenset(NAMES), qubit_calibration=calibration, noisy=True)
+        self.target = Target(MAX_MIXED_QUBITS, LABELS, qubit_calibration=calibration, noisy=True)
 
     def identity(self) -> object:
         # Criteria hold sets, whose order differs between processes.

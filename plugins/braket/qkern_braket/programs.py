@@ -13,7 +13,7 @@ from braket.ir import openqasm
 from qkern.backend import TooLargeError
 from qkern.ir import Template
 from qkern.ir.arrays import Floats
-from qkern_braket.names import spelled
+from qkern_braket.names import NAMES
 from qkern_braket.native import Dialect, Pulse
 
 _MAX_ACTION_BYTES = 5_000_000
@@ -52,7 +52,7 @@ class Program:
 
 def _plain_pulses(template: Template, measured: tuple[int, ...], angles: Floats) -> list[Pulse]:
     pulses = [
-        Pulse(spelled(gate)[0], gate.qubits, () if gate.angle is None else (gate.value(angles.T),))
+        Pulse(NAMES[gate.label], gate.qubits, () if gate.angle is None else (gate.value(angles.T),))
         for gate in template.gates()
     ]
     # Idle qubits would vanish, and managed simulators want no gaps between labels.

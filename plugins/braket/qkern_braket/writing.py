@@ -9,8 +9,9 @@ import sympy
 from braket import circuits
 from braket.circuits.translations import BRAKET_GATES
 
+from qkern.compile import decompose
 from qkern.ir import Angle, Call, Circuit, Expr
-from qkern_braket.names import spelled
+from qkern_braket.names import LABELS, NAMES
 
 SYMPY_FUNCTIONS: dict[str, Callable[..., Any]] = {
     **{same: getattr(sympy, same) for same in ("exp", "log", "sin", "cos", "tan", "tanh")},
@@ -49,10 +50,9 @@ def write_circuit(circuit: Circuit) -> Any:
         return circuits.FreeParameter(str(angle)) if isinstance(angle, Expr) else angle
 
     written = circuits.Circuit()
-    for gate in circuit.gates():
-        name, targets, controls = spelled(gate)
-        made = BRAKET_GATES[name](*([] if gate.angle is None else [parameter(gate.angle)]))
-        written.add_instruction(circuits.Instruction(made, targets, control=controls))
+    for gate in decompose(circuit, LABELS).gates():
+        made = BRAKET_GATES[NAMES[gate.label]](*([] if gate.angle is None else [parameter(gate.angle)]))
+        written.add_instruction(circuits.Instruction(made, gate.qubits))
     for qubit in sorted(set(range(circuit.num_qubits)) - set(written.qubits)):  # Braket drops idle qubits
         written.i(qubit)
     return written

@@ -1,6 +1,7 @@
 """PennyLane devices as exact simulators or as samplers."""
 
 from collections.abc import Callable, Hashable, Mapping, Sequence
+from copy import copy
 from functools import partial
 from typing import Any, TypeVar
 
@@ -92,7 +93,11 @@ class _OnDevice(Backend):
         return ["pennylane", self._source.fingerprint, self.target.noisy]
 
     def __reduce_ex__(self, protocol: Any) -> Any:
-        return partial(get_backend, self.name, **self.options), ()
+        options = dict(self.options)
+        if hasattr(options.get("device"), "_statevector"):  # Lightning's cannot be pickled, and is made when needed
+            options["device"] = copy(options["device"])
+            options["device"]._statevector = None
+        return partial(get_backend, self.name, **options), ()
 
     def _guarded(self, action: Callable[[], _Result]) -> _Result:
         return action() if self._source.is_local else discreetly(self.name, action)

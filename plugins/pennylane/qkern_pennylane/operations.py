@@ -7,7 +7,7 @@ from typing import Any
 
 import pennylane as qml
 
-from qkern.ir import GATES, Angle, Call, Circuit, Feature, Gate, Weight
+from qkern.ir import GATES, Call, Circuit, Feature, Gate, Weight
 
 OPERATIONS = {
     "x": qml.PauliX,
@@ -61,7 +61,7 @@ def quantum_function(circuit: Circuit) -> Callable[..., None]:
                 raise ValueError(f"the circuit reads {needed} {kind}, but {len(given)} were given")
 
         @cache
-        def value(angle: Angle | None) -> Any:
+        def value(angle: Any) -> Any:
             if isinstance(angle, Call):
                 function = _OPERATORS.get(angle.function) or getattr(qml.math, angle.function)
                 return function(*map(value, angle.args))

@@ -6,7 +6,7 @@ PennyLane's plugins take credentials under any name and in any object, so nothin
 import hashlib
 import json
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 from numbers import Number
@@ -52,7 +52,7 @@ def _settings(value: Any, depth: int, seen: dict[int, object]) -> object:
         return {str(inner(name)): inner(item) for name, item in value.items() if not _IGNORED_OPTION.search(str(name))}
     if isinstance(value, set | frozenset):
         return sorted(str(inner(item)) for item in value)
-    if isinstance(value, list | tuple | np.ndarray):
+    if isinstance(value, Sequence | np.ndarray):
         return list(map(inner, value.ravel().tolist() if isinstance(value, np.ndarray) else value))
     if isinstance(value, partial):
         return inner([value.func, value.args, value.keywords])

@@ -38,18 +38,14 @@ class Source:
         wires = options.get("wires", getattr(given, "wires", None))
         self.wires: Sequence[Hashable] | None = range(wires) if isinstance(wires, int) else wires and list(wires)
         self.fingerprint = fingerprint({"name": name, "device": given, **options})
+        self.readout_error = float(self.device(1).readout_err or 0) if self.kind is qml.devices.DefaultMixed else 0.0
+        if self.readout_error:  # default.mixed fails on its own readout_prob, so bit flips stand in for it
+            self._given = qml.device("default.mixed", wires=self.wires)
 
     @property
     def is_local(self) -> bool:
         """Whether it is one of PennyLane's own simulators. A subclass of one may do anything."""
         return self.kind.__module__.startswith(_LOCAL_PACKAGES)
-
-    @property
-    def readout_error(self) -> float:
-        """The ``readout_prob`` of ``default.mixed``."""
-        if self.kind is not qml.devices.DefaultMixed:
-            return 0.0
-        return float(self.device(1).readout_err or 0.0)
 
     def device(self, width: int, seed: int | None = None) -> Any:
         """The device, with at least ``width`` wires. With a ``seed``, a fresh one where it takes a seed."""
@@ -79,9 +75,10 @@ class Source:
         wires = (self.wires or range(template.num_qubits))[: template.num_qubits]
         with qml.QueuingManager.stop_recording():
             named = [qml.Identity(wire) for wire in wires]  # or idle wires vanish, and the rest change places
+            flips = [qml.BitFlip(self.readout_error, wire) for wire in wires if self.readout_error]
             tapes = [
                 qml.tape.QuantumScript(
-                    named + [operation(gate, gate.value(angles), wires) for gate in template.gates()],
+                    named + [operation(gate, gate.value(angles), wires) for gate in template.gates()] + flips,
                     [measure(wires)],
                     shots=shots,
                 )
