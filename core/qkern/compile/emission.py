@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Mapping
+from functools import lru_cache
 
 from qkern.backend import Placed, Target
 from qkern.compile.linear import Linear
@@ -13,13 +14,6 @@ from qkern.ir import GATES, Circuit, Gate
 
 def native_gates_of(target: Target) -> NativeGates:
     return native_gates(frozenset({*GATES, "cx"}) if target.gates is None else target.gates)
-
-
-def entangling_gates(step: Local | Phase | Cx, native: NativeGates) -> int:
-    """How many native gates on two qubits a step becomes."""
-    if isinstance(step, Phase) and len(step.qubits) == 2 and not step.is_cz and not native.zz:
-        return 2
-    return len(step.qubits) - 1
 
 
 def emit(program: Program, places: Mapping[int, int], target: Target) -> Placed:
@@ -41,6 +35,9 @@ def emit(program: Program, places: Mapping[int, int], target: Target) -> Placed:
     return Placed(Circuit(max(places.values(), default=0) + 1, emitter.gates, "compiled"), measured)
 
 
+_moved = lru_cache(maxsize=1024)(Gate.on)
+
+
 class _Emitter:
     """Collects the one-qubit steps between entangling gates, to write each run in the fewest pulses."""
 
@@ -52,7 +49,7 @@ class _Emitter:
         self.gates: list[Gate] = []
 
     def flush(self, qubit: int, last: bool = False) -> None:
-        gates = self._native.run(qubit, self.runs.pop(qubit, ()))
+        gates = self._native.run(qubit, self.runs.pop(qubit, []))
         if gates and qubit not in self._started and gates[0].kind.is_diagonal:
             del gates[0]
         if gates and last and gates[-1].kind.is_diagonal:
@@ -88,4 +85,4 @@ class _Emitter:
             self.runs[qubit].append(before)
             self.flush(qubit)
             self.runs[qubit].append(after)
-        self.gates.append(gate.on(pair))
+        self.gates.append(_moved(gate, pair))

@@ -82,3 +82,5 @@ def eigenbasis(name: str) -> tuple[Matrix, float, float]:
 
 
 X, Z, H = matrix_of("x"), matrix_of("z"), matrix_of("h")
+AXES = IDENTITY, H, matrix_of("sx")
+"""They turn Z, X and Y into Z."""

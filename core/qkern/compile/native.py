@@ -1,8 +1,8 @@
 """How a gate set writes one-qubit unitaries and entangles, worked out from the gate table."""
 
 import math
-from collections.abc import Iterable, Iterator
-from functools import cache, cached_property
+from collections.abc import Iterable, Iterator, Sequence
+from functools import cache, cached_property, lru_cache
 from itertools import product
 from typing import NamedTuple
 
@@ -11,8 +11,8 @@ import numpy as np
 from qkern.backend import PermanentError
 from qkern.compile.linear import TOLERANCE, Linear
 from qkern.compile.matrices import (
+    AXES,
     IDENTITY,
-    H,
     Matrix,
     adjoint,
     eigenbasis,
@@ -21,12 +21,14 @@ from qkern.compile.matrices import (
     is_diagonal,
     is_identity,
     matrix_of,
+    rz,
     then,
 )
-from qkern.ir import GATES, Gate
+from qkern.ir import GATES, Expr, Feature, Gate
 
 _QUARTER = math.pi / 2
-_AXES = (IDENTITY, H, matrix_of("sx"))
+_Shape = tuple[Matrix | None, ...]
+_Plan = list[tuple[str, Linear | None]]
 
 
 class Entangler(NamedTuple):
@@ -50,6 +52,8 @@ class NativeGates:
 
     def __init__(self, labels: frozenset[str]) -> None:
         self.labels = labels
+        self._plan = lru_cache(maxsize=1024)(self._planned)
+        self._placed = lru_cache(maxsize=8192)(self._gates_on)
         self._names = [name for name, kind in GATES.items() if kind.arity == 1 and name in labels]
         turns = [name for name in self._names if GATES[name].is_rotation]
         if not turns:
@@ -62,10 +66,29 @@ class NativeGates:
         if not self._any and not self._half:
             raise self._incomplete("turns qubits about one axis only")
 
-    def run(self, qubit: int, steps: Iterable[Matrix | Linear]) -> list[Gate]:
+    def run(self, qubit: int, steps: Sequence[Matrix | Linear]) -> list[Gate]:
         """Fixed unitaries and Z rotations in a row, in the fewest pulses."""
+        shape = tuple([(None if s.terms else rz(s.constant)) if isinstance(s, Linear) else s for s in steps])
+        gates = [*self._placed(shape, qubit)]
+        if None in shape:
+            symbolic: dict[Expr, Linear] = {Feature(k): s for k, s in enumerate(steps) if isinstance(s, Linear)}
+            for position, (name, angle) in enumerate(self._plan(shape)):
+                if angle is not None and angle.terms:
+                    total = Linear(angle.constant)
+                    for slot, weight in angle.terms.items():
+                        step = symbolic[slot]
+                        total = total.plus(step if weight == 1 else step.times(weight))
+                    gates[position] = Gate(name, (qubit,), total.angle())
+        return gates
+
+    def _gates_on(self, shape: _Shape, qubit: int) -> list[Gate]:
+        return [Gate(name, (qubit,), None if angle is None else angle.constant) for name, angle in self._plan(shape)]
+
+    def _planned(self, shape: _Shape) -> _Plan:
+        """The gates for a run, in which ``Feature(k)`` stands for the angle of step ``k``."""
+        steps = [step or Linear(0.0, {Feature(k): 1.0}) for k, step in enumerate(shape)]
         turns, tilts = self._turns_and_tilts(steps)
-        gates: list[Gate] = []
+        gates: _Plan = []
         turn = turns[0]
         for tilt, following in zip(tilts, turns[1:], strict=True):
             if self._half and tilt.shifted(-_QUARTER).is_multiple_of(math.tau):
@@ -78,11 +101,11 @@ class NativeGates:
                 assert self._half
                 pulses = [(self._half, _QUARTER, math.pi + tilt.constant), (self._half, 0.0, _QUARTER)]
             for pulse, before, after in pulses:
-                gates += self._turned(qubit, turn.shifted(before - pulse.before))
-                gates.append(Gate(pulse.name, (qubit,), tilt.angle() if pulse is self._any else None))
+                gates += self._turned(turn.shifted(before - pulse.before))
+                gates.append((pulse.name, tilt if pulse is self._any else None))
                 turn = Linear(after - pulse.after)
             turn = turn.plus(following)
-        return gates + self._turned(qubit, turn)
+        return gates + self._turned(turn)
 
     def fixed(self, qubit: int, matrix: Matrix) -> list[Gate]:
         """One unitary, by name if the set has it."""
@@ -96,7 +119,7 @@ class NativeGates:
         """The gate that stands for CZ. Fixed gates come first, as devices calibrate them best."""
         target = np.diag([1, 1, 1, -1])
         for gate in sorted(self._pair_gates(), key=lambda gate: (gate.angle is not None, gate.label != "cx")):
-            for before in product(_AXES, repeat=2):
+            for before in product(AXES, repeat=2):
                 if after := split_product(target @ (_pair_matrix(gate) @ kron(*before)).conj().T):
                     return Entangler(gate, (before[0], before[1]), after)
         raise self._incomplete("has no gate that entangles as CZ does")
@@ -105,7 +128,7 @@ class NativeGates:
     def zz(self) -> Entangler | None:
         """The rotation that stands for ``rzz`` of any angle, if the set has one."""
         for gate in self._pair_gates():
-            for first, second in product(_AXES, repeat=2) if gate.kind.is_rotation and not gate.controls else ():
+            for first, second in product(AXES, repeat=2) if gate.kind.is_rotation and not gate.controls else ():
                 change = kron(first, second)
                 if np.allclose(change.conj().T @ gate.kind.operator @ change, GATES["rzz"].operator):
                     return Entangler(gate, (first, second), (adjoint(first), adjoint(second)))
@@ -154,11 +177,11 @@ class NativeGates:
             pending = IDENTITY
         return turns, tilts
 
-    def _turned(self, qubit: int, turn: Linear) -> list[Gate]:
+    def _turned(self, turn: Linear) -> _Plan:
         if turn.is_multiple_of(math.tau):
             return []
         turn = Linear(math.remainder(turn.constant, math.tau), turn.terms)
-        return [Gate(self._turn, (qubit,), (turn if self._rate == 1 else turn.times(1 / self._rate)).angle())]
+        return [(self._turn, turn.times(1 / self._rate))]
 
     def _incomplete(self, reason: str) -> PermanentError:
         return PermanentError(f"the gate set {', '.join(sorted(self.labels))} {reason}")

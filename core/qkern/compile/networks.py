@@ -11,6 +11,7 @@ from qkern.compile.search import MAX_WIRES, search
 Pairs: TypeAlias = tuple[tuple[int, int], ...]
 
 _WIDEST_WITH_CHOICES = 5
+_MOST_EDGES_SEARCHED = 30
 
 
 class Task(NamedTuple):
@@ -57,9 +58,11 @@ def networks(task: Task, width: int, edges: Pairs, free: frozenset[int]) -> list
         found += [] if task.gates or any(p.bit_count() > 2 for p in task.parities) else [all_pairs(graph)]
     found = [_trimmed(gates, task, width, outputs.values()) for gates in found]
     sparse = on_edges and len(task.parities) <= width and width > 2
-    if width <= MAX_WIRES and not sparse:
+    if width <= MAX_WIRES and len(edges) <= _MOST_EDGES_SEARCHED and not sparse:
         spare = 2 if width <= _WIDEST_WITH_CHOICES else 0
-        found += _searched(task, graph, outputs.values(), min(map(len, found)) + spare, spare)
+        # The limit is rounded up so that alike tasks share one search.
+        limit = (min(map(len, found)) + spare) | (0 if spare else 15)
+        found += _searched(task, graph, outputs.values(), limit, spare)
     best: dict[tuple[int, ...], Network] = {}
     for gates in sorted(found, key=len):
         wires = {row: wire for wire, row in enumerate(after(gates, width))}

@@ -11,6 +11,13 @@ from qkern.compile.placement import Pattern, Spot, spots
 
 _POOL = 1500
 _SHUFFLED_TRIES = 6
+_HOPELESS = -math.log(0.1)
+
+
+def worst_cost(best: float, fill: bool) -> float:
+    """What a further place may cost, given the best one's. The chance of a faultless shot is ``exp(-cost)``."""
+    margin = math.log(4) if fill else min(best / 2, math.log(1.25))
+    return max(best, min(best + margin, _HOPELESS))
 
 
 def disjoint_spots(pattern: Pattern, graph: Graph, costs: Costs, best: Spot, worst: float, fill: bool) -> list[Spot]:

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Sequence
 from qkern.compile.commuting import Wires
 from qkern.compile.linear import TOLERANCE, Linear
 from qkern.compile.matrices import IDENTITY, H, Matrix, X, Z, euler_angles, is_diagonal, is_flip, is_identity, rz, then
-from qkern.compile.steps import Cx, Local, Phase, Program, Step, undone
+from qkern.compile.steps import Cx, Local, Phase, Program, Step, transposed
 
 _MAX_PASSES = 6
 
@@ -17,7 +17,7 @@ def simplified(program: Program, widest: float = math.inf) -> Program:
     for _ in range(_MAX_PASSES):
         before = _entangling(steps)
         steps = _from_zero(_Merger(widest).merged(steps))
-        steps = undone(_from_zero(undone(steps))) if program.zero_only else _measurable(steps, program.measured)
+        steps = transposed(_from_zero(transposed(steps))) if program.zero_only else _measurable(steps, program.measured)
         if _entangling(steps) == before:
             break
     return program._replace(steps=steps)

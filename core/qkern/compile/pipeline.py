@@ -1,6 +1,5 @@
 """The compiler's entry points: simplify, route, choose, place and pack."""
 
-import math
 from collections.abc import Sequence
 from itertools import islice
 from typing import Literal, NamedTuple
@@ -9,11 +8,12 @@ from qkern.backend import Backend, Placed, Target, TooLargeError
 from qkern.compile.commuting import cancel_gates
 from qkern.compile.decomposition import decompose
 from qkern.compile.device import costs_of, estimated_error, wiring
-from qkern.compile.emission import emit, entangling_gates, native_gates_of
+from qkern.compile.emission import emit, native_gates_of
 from qkern.compile.graph import Graph
 from qkern.compile.lowering import Lowering, as_gates
 from qkern.compile.mapping import Mapper, tidied
-from qkern.compile.packing import disjoint_spots
+from qkern.compile.packing import disjoint_spots, worst_cost
+from qkern.compile.pairs import with_shorter_pairs
 from qkern.compile.peephole import simplified
 from qkern.compile.placement import Pattern, Spot, spots
 from qkern.compile.steps import Program, moved
@@ -24,10 +24,10 @@ Packing = Literal["one", "good", "all"]
 MAX_GATES = 200_000
 """The most gates, once those with many controls are expanded, that are optimised one by one and routed."""
 _MAX_ALL_TO_ALL = 200
-_BEAM = 150
+_PLACEMENT_EFFORT = 1500
+"""The beam times the number of qubits."""
 _GATE_SLACK = 1.05
-# A further region may cost this much, given the best one's cost. The chance of a faultless shot is exp(-cost).
-_WORST_COST = {"good": lambda best: best + min(best, math.log(1.25)), "all": lambda best: best + math.log(4)}
+_WORTH_ROUTING_TOO = 0.9
 
 
 def compile_circuit(
@@ -107,61 +107,75 @@ def _lowered(gates: Sequence[Gate] | None, width: int, measured: tuple[int, ...]
     steps = [*islice(lowering.steps(gates or ()), MAX_GATES + 1)]
     if gates is None or len(steps) > MAX_GATES:
         return None
-    program = simplified(Program(steps, tuple(lowering.places[qubit] for qubit in measured), zero_only))
+    return _compacted(simplified(Program(steps, tuple(lowering.places[qubit] for qubit in measured), zero_only)))
+
+
+def _compacted(program: Program) -> Program:
     names = {qubit: number for number, qubit in enumerate(program.qubits())}
-    if len(names) == width:
+    if all(qubit == number for qubit, number in names.items()):
         return program
-    return Program(
-        [moved(step, names) for step in program.steps], tuple(map(names.__getitem__, program.measured)), zero_only
-    )
+    steps = [moved(step, names) for step in program.steps]
+    return Program(steps, tuple(names[qubit] for qubit in program.measured), program.zero_only)
 
 
 def _on_device(program: Program, backend: Backend, packing: Packing) -> tuple[Placed, ...]:
     target, width = backend.target, len(program.qubits())
-    graph, costs = wiring(target, width), costs_of(target)
-    mapper = Mapper(program, costs, native_gates_of(target).zz is not None)
-    own = [*mapper.programs(graph)]
+    graph, costs, has_rzz = wiring(target, width), costs_of(target), _has_rzz(target)
+    mappers = [Mapper(program, costs, has_rzz)]
+    settled = mappers[0].is_settled(graph)
+    if not settled:
+        # Shorter stretches on pairs can hide a layer that is cheaper as a whole, so both forms are routed.
+        shorter = simplified(with_shorter_pairs(program, has_rzz))
+        if shorter.count_entangling(has_rzz) < _WORTH_ROUTING_TOO * program.count_entangling(has_rzz):
+            program = _compacted(shorter)
+            mappers.append(Mapper(program, costs, has_rzz))
+    own = [routed for mapper in mappers for routed in mapper.programs(graph)]
     if not own:
-        room = len(graph.components[0]) if graph.nodes else 0
+        room = max(map(len, graph.components), default=0)
         raise TooLargeError(f"the circuit needs {width} qubits, but the device's working edges join at most {room}")
-    choice = _choose(own, [] if mapper.is_settled(graph) else _vendor_programs(program, backend), graph, target)
-    if packing == "one":
+    choice = _choose(own, [] if settled else _vendor_programs(program, backend), graph, target)
+    if packing == "one" or not choice.spot.nodes:
         return (choice.at(choice.spot, target),)
-    worst = _WORST_COST[packing](choice.spot.cost) + 1e-9
+    worst = worst_cost(choice.spot.cost, fill=packing == "all")
     copies = []
     while choice.spot.cost <= worst:
-        chosen = disjoint_spots(
-            choice.pattern, graph, costs, choice.spot, worst, fill=packing == "all" or not choice.spot.cost
-        )
+        chosen = disjoint_spots(choice.pattern, graph, costs, choice.spot, worst, fill=packing == "all" or worst == 0)
         copies += [choice.at(spot, target) for spot in chosen]
+        # What is left of the device may hold further copies that are routed another way.
         graph = graph.subgraph(set(graph.nodes).difference(*(spot.nodes for spot in chosen)))
-        if len(graph) < width or not (own := [*mapper.programs(graph)]):
+        if len(graph) < width or not (own := [*mappers[-1].programs(graph)]):
             break
         choice = _choose(own, [], graph, target)
     return tuple(sorted(copies, key=lambda placed: estimated_error(placed, target)))
 
 
+def _has_rzz(target: Target) -> bool:
+    return native_gates_of(target).zz is not None
+
+
 def _vendor_programs(program: Program, backend: Backend) -> list[Program]:
     """What the vendor's transpiler makes of it, read back so that it too is simplified, placed and packed."""
+    if not program.count_entangling(has_rzz=False):
+        return []
     found = []
     for placed in backend.route(Circuit(len(program.qubits()), as_gates(program.steps)), program.measured):
-        lowering = Lowering(placed.circuit.num_qubits, rename_swaps=False)
-        steps = [*lowering.steps([*placed.circuit.gates()])]
-        found.append(tidied(Program(steps, placed.measured, program.zero_only)))
+        steps = [*Lowering(placed.circuit.num_qubits, rename_swaps=False).steps([*placed.circuit.gates()])]
+        found.append(tidied(Program(steps, placed.measured, program.zero_only), _has_rzz(backend.target)))
     return found
 
 
 def _choose(own: list[Program], vendors: list[Program], graph: Graph, target: Target) -> _Choice:
     """The least estimated error, of the programs with nearly the fewest two-qubit gates and no more than a vendor's."""
-    native, costs = native_gates_of(target), costs_of(target)
-    counts = [sum(entangling_gates(step, native) for step in program.steps) for program in own + vendors]
+    costs = costs_of(target)
+    counts = [program.count_entangling(_has_rzz(target)) for program in own + vendors]
     most = min([_GATE_SLACK * min(counts), *counts[len(own) :]])
     choices = []
     for count, program in sorted(zip(counts, own + vendors, strict=True), key=lambda entry: entry[0]):
         if count <= most:
             pattern = Pattern.of(program)
             routed = pattern.spot({node: node for node in pattern.graph.nodes}, costs)
-            choices.append(_Choice(program, pattern, min([routed, *spots(pattern, graph, costs, _BEAM)[:1]])))
+            beam = 20 + _PLACEMENT_EFFORT // (1 + len(pattern.graph))
+            choices.append(_Choice(program, pattern, min([routed, *spots(pattern, graph, costs, beam)[:1]])))
     if len(choices) == 1:
         return choices[0]
     return min(choices, key=lambda choice: estimated_error(choice.at(choice.spot, target), target))

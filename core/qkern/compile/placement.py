@@ -59,10 +59,15 @@ def _grown(pattern: Pattern, graph: Graph, costs: Costs, beam: int) -> list[Spot
     """Place one qubit after another, keeping the ``beam`` cheapest beginnings."""
     order, neighbours = pattern.graph.walk, graph.neighbours
     rank = {qubit: position for position, qubit in enumerate(order)}
+    by_role: dict[tuple[int, ...], dict[int, float]] = {}
     partial: list[tuple[float, tuple[int, ...]]] = [(0.0, ())]
     for position, qubit in enumerate(order):
         partners = pattern.graph.neighbours[qubit]
-        own = {n: pattern.own_cost(qubit, n, costs) for n in graph.nodes if len(neighbours[n]) >= len(partners)}
+        role = pattern.pulses[qubit], qubit in pattern.measured, len(partners)
+        if role not in by_role:
+            roomy = (node for node in graph.nodes if len(neighbours[node]) >= len(partners))
+            by_role[role] = {node: pattern.own_cost(qubit, node, costs) for node in roomy}
+        own = by_role[role]
         links = [(rank[p], pattern.pairs[p, qubit] + pattern.pairs[qubit, p]) for p in partners if rank[p] < position]
         cheapest = [] if links else sorted(own, key=own.__getitem__)
         longer = []

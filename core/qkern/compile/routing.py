@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from bisect import bisect_left
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from itertools import combinations, pairwise
@@ -18,7 +19,23 @@ Layout: TypeAlias = tuple[int, ...]
 
 _WINDOW = 48
 _LOOKAHEAD = 14
-R = {"decay": 0.8, "weight": 2.0}
+_DECAY = 0.8
+_CX_PER_EDGE = 2.0
+
+
+class Progress(NamedTuple):
+    """The blocks that have run: all before ``first``, and those from there on whose bit is set in ``beyond``."""
+
+    first: int = 0
+    beyond: int = 0
+
+    def includes(self, index: int) -> bool:
+        return index < self.first or bool(self.beyond >> index - self.first & 1)
+
+    def plus(self, index: int) -> Progress:
+        beyond = self.beyond | 1 << index - self.first
+        solid = (~beyond & beyond + 1).bit_length() - 1
+        return Progress(self.first + solid, beyond >> solid)
 
 
 class Move(NamedTuple):
@@ -33,10 +50,10 @@ class Move(NamedTuple):
 
 
 class Route(NamedTuple):
-    """The blocks in the mask ``done``, run from the layout ``start`` for ``cost`` CX gates."""
+    """Some blocks, run from the layout ``start`` for ``cost`` CX gates."""
 
     cost: int
-    done: int
+    done: Progress
     start: Layout
     layout: Layout
     move: Move | None = None
@@ -49,25 +66,27 @@ class Router:
     def __init__(self, items: Sequence[Item], graph: Graph, zero_only: bool) -> None:
         self.graph = graph
         self.blocks: list[Block] = []
-        self._needs: list[int] = []  # the blocks that come before each, as a mask
+        self._needs: list[int] = []  # which of the _WINDOW blocks before each it must follow, as a mask
         self._preludes: list[list[int]] = []  # for each of its qubits, how many one-qubit steps come before it
         self._singles: defaultdict[int, list[Step]] = defaultdict(list)
-        self._touching: defaultdict[int, int] = defaultdict(int)
-        self._outlooks: dict[int, tuple[list[int], list[tuple[int, int, float]]]] = {}
-        barriers: defaultdict[int, int] = defaultdict(int)
+        self._touching: defaultdict[int, list[int]] = defaultdict(list)
+        self._outlooks: dict[Progress, tuple[list[int], list[tuple[int, int, float]]]] = {}
+        settled: defaultdict[int, int] = defaultdict(int)  # how many of a qubit's blocks a diagonal one cannot pass
         for item in items:
             if isinstance(item, Local):
                 self._singles[item.qubits[0]].append(item)
-                barriers[item.qubits[0]] = self._touching[item.qubits[0]]
+                settled[item.qubits[0]] = len(self._touching[item.qubits[0]])
             elif len(item.qubits) == 1:
                 self._singles[item.qubits[0]] += item.steps
             else:
-                needs = 0
+                needs, oldest = 0, len(self.blocks) - _WINDOW
                 for qubit in item.qubits:
-                    needs |= (barriers if item.is_diagonal else self._touching)[qubit]
-                    self._touching[qubit] |= 1 << len(self.blocks)
+                    touching = self._touching[qubit]
+                    for index in touching[bisect_left(touching, oldest) : settled[qubit] if item.is_diagonal else None]:
+                        needs |= 1 << index - oldest
+                    touching.append(len(self.blocks))
                     if not item.is_diagonal:
-                        barriers[qubit] = self._touching[qubit]
+                        settled[qubit] = len(touching)
                 self._needs.append(needs)
                 self._preludes.append([len(self._singles[qubit]) for qubit in item.qubits])
                 self.blocks.append(item)
@@ -75,9 +94,10 @@ class Router:
 
     def routes(self, starts: Sequence[Layout], beam: int) -> list[Route]:
         """Complete routes from some of these layouts, the cheapest first."""
-        routes = [Route(0, 0, start, start) for start in starts]
+        routes = [Route(0, Progress(), start, start) for start in starts]
         for _ in self.blocks:
-            reached: dict[tuple[int, Layout], Route] = {}
+            self._outlooks = {route.done: self._outlook(route.done) for route in routes}
+            reached: dict[tuple[Progress, Layout], Route] = {}
             for route in routes:
                 for longer in self._extended(route):
                     if reached.setdefault((longer.done, longer.layout), longer).cost > longer.cost:
@@ -113,18 +133,18 @@ class Router:
             catch_up(qubit, len(self._singles[qubit]))
         return Program(steps, tuple(layout[qubit] for qubit in measured), self._zero_only)
 
-    def _outlook(self, done: int) -> tuple[list[int], list[tuple[int, int, float]]]:
+    def _outlook(self, done: Progress) -> tuple[list[int], list[tuple[int, int, float]]]:
         """The blocks that may run next, and how much each pair of qubits will gain from being close."""
         if done not in self._outlooks:
-            first = (~done & done + 1).bit_length() - 1
-            coming = [k for k in range(first, min(first + _WINDOW, len(self.blocks))) if not done >> k & 1]
+            first, beyond = done
+            coming = [k for k in range(first, min(first + _WINDOW, len(self.blocks))) if not beyond >> k - first & 1]
             weights: defaultdict[tuple[int, int], float] = defaultdict(float)
             for position, index in enumerate(coming[:_LOOKAHEAD]):
                 block = self.blocks[index]
                 share = min(1, 1.5 * (len(block.qubits) - 1) / max(1, len(block.pairs)))
                 for pair in block.pairs:
-                    weights[pair] += R["weight"] * share * R["decay"] ** position
-            ready = [index for index in coming if self._needs[index] & done == self._needs[index]]
+                    weights[pair] += _CX_PER_EDGE * share * _DECAY**position
+            ready = [k for k in coming if not self._needs[k] >> _WINDOW - (k - first) & ~beyond]
             self._outlooks[done] = ready, [(a, b, weight) for (a, b), weight in weights.items()]
         return self._outlooks[done]
 
@@ -182,7 +202,7 @@ class Router:
         return found
 
     def _run(self, route: Route, index: int, swaps: Pairs, layout: Layout, *across: int) -> Iterator[Route]:
-        block, done, distances = self.blocks[index], route.done | 1 << index, self.graph.distances
+        block, done, distances = self.blocks[index], route.done.plus(index), self.graph.distances
         cost, occupied = route.cost, set(route.layout) if swaps else set()
         for a, b in swaps:
             cost += 2 + (b in occupied)
@@ -194,19 +214,19 @@ class Router:
         free = frozenset([k for k, entry in own if backwards or self._is_spent(*entry, done)])
         for network in networks(block.task, len(wires), edges, free):
             places = {wire: wires[output] for wire, output in zip(wires, network.outputs, strict=True)}
-            following = tuple([places.get(node, node) for node in layout])
+            following = tuple(map(places.get, layout, layout))
             move = Move(index, swaps, wires, network, backwards)
             yield Route(cost + len(network.gates), done, route.start, following, move, route)
 
-    def _is_fresh(self, qubit: int, prelude: int, done: int) -> bool:
+    def _is_fresh(self, qubit: int, prelude: int, done: Progress) -> bool:
         """Whether the qubit has seen nothing but H."""
-        return not self._touching[qubit] & done and prelude == 1 and self._singles[qubit][0][1] == H
+        return prelude == 1 and self._singles[qubit][0][1] == H and not any(map(done.includes, self._touching[qubit]))
 
-    def _is_spent(self, qubit: int, prelude: int, done: int) -> bool:
+    def _is_spent(self, qubit: int, prelude: int, done: Progress) -> bool:
         """Whether nothing is left for the qubit but H and the test for zero."""
-        if not self._zero_only or self._touching[qubit] & ~done:
-            return False
-        return [step[1] for step in self._singles[qubit][prelude:]] == [H]
+        singles = self._singles[qubit]
+        last = self._zero_only and len(singles) == prelude + 1 and singles[-1][1] == H
+        return last and all(map(done.includes, reversed(self._touching[qubit])))
 
 
 def _swapped(layout: Layout, a: int, b: int) -> Layout:

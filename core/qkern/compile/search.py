@@ -10,8 +10,8 @@ import numpy as np
 
 from qkern.ir.arrays import Ints
 
-MAX_WIRES = 12
-P = {"beam": 64, "base": 1.0, "power": 0.6, "out": 0.15, "late": 0.6}
+MAX_WIRES = 15
+_BEAM = 64
 
 
 @lru_cache(maxsize=4096)
@@ -25,21 +25,20 @@ def search(
 ) -> list[list[tuple[int, int]]]:
     """Networks of at most ``limit`` CX gates from ``moves``, and at most ``spare`` more than the shortest found."""
     following, scores, unfinished = _tables(width, moves)
-    beam = P["beam"]
     states = np.array([[*parities, *(output + 2**width for output in outputs)]], dtype=np.intp)
     salt = np.random.default_rng(0).integers(2**40, size=states.shape[1])
     seen = set((states @ salt).tolist())
     history: list[Ints] = []
     found: list[list[tuple[int, int]]] = []
     while len(history) < limit and len(states):
-        ranked = np.argsort(scores[states.T].sum(axis=0), axis=None, kind="stable")[: 4 * beam]
+        ranked = np.argsort(scores[states.T].sum(axis=0), axis=None, kind="stable")[: 4 * _BEAM]
         states = following[states[ranked // len(moves)], (ranked % len(moves))[:, None]]
         kept = []
         for index, key in enumerate((states @ salt).tolist()):
             if key not in seen:
                 seen.add(key)
                 kept.append(index)
-                if len(kept) == beam:
+                if len(kept) == _BEAM:
                     break
         states = states[kept]
         history.append(ranked[kept])
@@ -57,17 +56,18 @@ def _traced(history: list[Ints], index: int, moves: tuple[tuple[int, int], ...])
     return gates[::-1]
 
 
-@lru_cache(maxsize=64)
+@lru_cache(maxsize=16)
 def _tables(width: int, moves: tuple[tuple[int, int], ...]) -> tuple[Ints, np.ndarray, np.ndarray]:
     """By set of wires, then again for outputs: what each move makes of it, the score of that, and if work is left."""
-    masks = np.arange(2**width)
-    sizes = np.bitwise_count(masks).astype(np.intp)
-    controls, targets = np.array(moves).T
+    masks = np.arange(2**width, dtype=np.int32)
+    sizes = np.bitwise_count(masks).astype(np.int32)
+    controls, targets = np.array(moves, dtype=np.int32).T
     moved = masks[:, None] ^ (masks[:, None] >> targets & 1) << controls
-    following = np.concatenate([np.where(sizes[moved] > 1, moved, 0), moved + 2**width])
+    following = np.concatenate([np.where(moved & moved - 1, moved, 0), moved + 2**width])
     # Alone, a parity takes one CX for each edge of the smallest tree that joins its wires, and one for each gap.
     cost = np.maximum(2 * _tree_sizes(width, moves) - sizes - 1, 0)
-    worth = np.concatenate([np.where(cost, P["base"] + cost ** P["power"], 0), P["out"] * cost ** P["late"]])
+    # The score favours finishing parities over nearing them, and leaves the outputs mostly for last.
+    worth = np.concatenate([np.where(cost, 1 + cost**0.6, 0), 0.15 * cost**0.6])
     return following, (100 * worth).round().astype(np.int32)[following], np.tile(cost > 0, 2)
 
 

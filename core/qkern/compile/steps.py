@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from typing import NamedTuple, TypeAlias
 
 from qkern.compile.linear import Linear
-from qkern.compile.matrices import Matrix, adjoint
+from qkern.compile.matrices import Matrix
 
 
 class Local(NamedTuple):
@@ -46,18 +46,27 @@ class Program(NamedTuple):
     def qubits(self) -> list[int]:
         return sorted({qubit for step in self.steps for qubit in step.qubits}.union(self.measured))
 
+    def count_entangling(self, has_rzz: bool) -> int:
+        return sum(entangling_gates(step, has_rzz) for step in self.steps if len(step.qubits) > 1)
 
-def undone(steps: Sequence[Step]) -> list[Step]:
-    """The inverse."""
-    return [_inverse(step) for step in reversed(steps)]
+
+def entangling_gates(step: Step, has_rzz: bool) -> int:
+    """How many gates on two qubits a step takes where all pairs are wired."""
+    if isinstance(step, Phase) and not step.is_cz:
+        return max(0, 2 * len(step.qubits) - 2 - has_rzz)
+    return len(step.qubits) - 1
+
+
+def transposed(steps: Sequence[Step]) -> list[Step]:
+    """The steps backwards, with the same chance of going from all zeros to all zeros."""
+    return [
+        Local(step.qubits, (step.matrix[0], step.matrix[2], step.matrix[1], step.matrix[3]))
+        if isinstance(step, Local)
+        else step
+        for step in reversed(steps)
+    ]
 
 
 def moved(step: Step, places: Mapping[int, int]) -> Step:
     qubits = [places[qubit] for qubit in step.qubits]
     return step._replace(qubits=tuple(sorted(qubits) if isinstance(step, Phase) else qubits))
-
-
-def _inverse(step: Step) -> Step:
-    if isinstance(step, Local):
-        return Local(step.qubits, adjoint(step.matrix))
-    return Phase(step.qubits, step.angle.times(-1)) if isinstance(step, Phase) else step
