@@ -87,8 +87,8 @@ def test_gradient_equals_finite_differences(open_engine, width):
 
 
 def test_gradient_in_blocks_with_shared_slots(open_engine):
-    template, angles = random_job(layers(5).then(ZZMap().circuit(5)), 7)
-    assert_gradient(open_engine(memory_limit=12_000), template, 0.2 * angles)
+    template, angles = random_job(layers(5).then(ZZMap().circuit(5)), 9)
+    assert_gradient(open_engine(memory_limit=24_000), template, 0.2 * angles)
 
 
 def test_a_long_repetition_stays_a_loop(open_engine):
@@ -137,6 +137,15 @@ def test_fusion_finds_patterns_in_the_gates():
     assert kinds(Circuit(3, [gate("h", q) for q in range(3)] + parity)) == [Phases]
     assert kinds(Circuit(4, [gate("rxx", q, q + 1, angle=Feature(q)) for q in range(3)])) == [Phases, Layer]
     assert len(fusion.fuse(lower(layers(6))[0]).for_overlaps.steps) == 2
+
+
+def test_no_rows_and_no_slots(open_engine):
+    template, angles = random_job(random_circuit(4, 10, 0, num_features=0), 3)
+    simulator = open_engine()
+    assert simulator.overlaps(template, angles) == pytest.approx(np.ones((3, 3)))
+    assert simulator.overlap_gradient(template, angles, np.ones((3, 3))).shape == (3, 0)
+    assert simulator.overlaps(template, angles[:0], angles).shape == (0, 3)
+    assert simulator.states(template, angles[:0]).shape == (0, 16)
 
 
 def test_single_precision(open_engine):

@@ -122,8 +122,9 @@ class _Gram:
         self._squared = False
         size = 1 << source.num_qubits
         self._threads = 1 if source.fetch else threads_for(self.result.size * (1e-9 + size * 5e-11))
+        self._tasks = max(_ENOUGH_TASKS, 2 * self._threads)
         # A tile holds about eight squares of its side, and two strips of four times that length.
-        room = memory_limit // _WORKSPACE_SHARE // (128 * max(self._threads, _ENOUGH_TASKS // 2))
+        room = memory_limit // _WORKSPACE_SHARE // (64 * self._tasks)
         # Powers of two are slow to transpose.
         self.side = max(1, min(2048 if source.fetch else 252 if size < 512 else 504, math.isqrt(room)))
         self.capacity = max(2, source.capacity(memory_limit) // (size + 2 if size <= DENSITY_AMPLITUDES else 1))
@@ -165,7 +166,7 @@ class _Gram:
             columns = right.cut(self.side)
             pairs = [(row, column) for row in rows for column in columns]
         size, step = left.planes.shape[2], 4 * self.side
-        shares = 1 if self._source.fetch else -(-_ENOUGH_TASKS // len(pairs))
+        shares = 1 if self._source.fetch else -(-self._tasks // len(pairs))
         spans = [range(part.start, part.stop, step) for part in _even_parts(0, size, max(512, -(-size // shares)))]
         return [_Tile(*pair, span) for pair in pairs for span in spans]
 
@@ -178,7 +179,9 @@ class _Gram:
                 values += parts[1]
         if self._source.fetch:
             # Only NumPy promises that the product of a matrix with its own transpose is exactly symmetric.
-            values = self._source.fetch((values + values.mT) / 2 if tile.left is tile.right else values)
+            if tile.left is tile.right:
+                values = (values + self._source.xp.matrix_transpose(values)) / 2
+            values = self._source.fetch(values)
         np.clip(values, 0, 1, out=values)
         self.result[tile.left.rows, tile.right.rows] = values
         if self._symmetric and tile.left is not tile.right:

@@ -26,15 +26,15 @@ def inner_products(left: Any, right: Any, span: range, xp: Any) -> list[Any]:
     The step of ``span`` bounds the temporary copies.
     """
     if left.shape[1] == 2 and min(left.shape[0], right.shape[0]) >= _FEW_ROWS:
-        return _three_products(left, right, span)
+        return _three_products(left, right, span, xp)
     first, second = (xp.reshape(x[:, :, span.start : span.stop], (-1, span.stop - span.start)) for x in (left, right))
-    every = first @ (first if right is left else second).mT
+    every = first @ xp.matrix_transpose(first if right is left else second)
     if left.shape[1] == 1:
         return [every]
     return [every[::2, ::2] + every[1::2, 1::2], every[1::2, ::2] - every[::2, 1::2]]
 
 
-def _three_products(left: Any, right: Any, span: range) -> list[Any]:
+def _three_products(left: Any, right: Any, span: range, xp: Any) -> list[Any]:
     """``(a + b)(c + d) - ad - bc`` is the real part and ``bc - ad`` the imaginary one: three products, not four."""
     totals: list[Any] = []
     for start in span:
@@ -44,10 +44,10 @@ def _three_products(left: Any, right: Any, span: range) -> list[Any]:
         pairs = [(both, both), (a, d)] if right is left else [(both, c + d), (a, d), (b, c)]
         for place, (first, second) in enumerate(pairs):
             if place < len(totals):
-                totals[place] += first @ second.mT
+                totals[place] += first @ xp.matrix_transpose(second)
             else:
-                totals.append(first @ second.mT)
+                totals.append(first @ xp.matrix_transpose(second))
     real, ad = totals[:2]
-    bc = ad.mT if right is left else totals[2]
+    bc = xp.matrix_transpose(ad) if right is left else totals[2]
     real -= ad + bc
     return [real, bc - ad]

@@ -72,10 +72,12 @@ class ArrayExecutor(Executor):
             return states
         turned, chosen = states, dict(zip(step.qubits, step.matrices, strict=True))
         identity = self._table("identity", lambda: xp.eye(2, dtype=self.complex)[None, ...])
+        # Where all rows take the same matrices, they are one long row to the products.
+        matrices = matrices if self.program.varies(step) else matrices[:1, ...]
         for group in _groups(step.qubits):
             matrix = self._kron([matrices[:, chosen[q], ...] if q in chosen else identity for q in group])
-            split = self._split(turned, group)
-            turned = matrix[:, None, ...] @ split if group.start else split[..., 0] @ matrix.mT
+            split = self._split(xp.reshape(turned, (matrix.shape[0], -1)), group)
+            turned = matrix[:, None, ...] @ split if group.start else split[..., 0] @ xp.matrix_transpose(matrix)
             turned = xp.reshape(turned, states.shape)
         return xp.where(self._selected(step.controls), turned, states) if step.controls else turned
 
@@ -85,7 +87,7 @@ class ArrayExecutor(Executor):
         for group in _groups(qubits):
             shape = (kets.shape[0], 1 << len(group), -1)
             bra, ket = (xp.reshape(xp.permute_dims(self._split(x, group), (0, 2, 1, 3)), shape) for x in (bras, kets))
-            joint = self.fetch(bra @ ket.mT)
+            joint = self.fetch(bra @ xp.matrix_transpose(ket))
             for place, qubit in enumerate(group):
                 axes = (1 << (len(group) - 1 - place), 2, 1 << place)
                 found[qubit] = np.einsum("rhalhbl->rab", joint.reshape(-1, *axes, *axes))
@@ -98,7 +100,7 @@ class ArrayExecutor(Executor):
         xp = self.xp
         high, low, terms = self._table(step, lambda: (*self.signs(step), xp.asarray(step.terms)))
         upper = xp.take(phases, terms, axis=1)[:, None, :] * high
-        turns = xp.reshape(xp.reshape(upper, (-1, len(step.terms))) @ low.mT, (-1, self.size))
+        turns = xp.reshape(xp.reshape(upper, (-1, len(step.terms))) @ xp.matrix_transpose(low), (-1, self.size))
         return xp.exp(turns * self._table("i", lambda: xp.asarray(1j, dtype=self.complex)))
 
     def _kron(self, factors: list[Any]) -> Any:

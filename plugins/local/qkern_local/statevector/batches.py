@@ -1,7 +1,7 @@
 """Shares the rows of a job among batches and threads, within the memory limit."""
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -14,6 +14,11 @@ from qkern_local.statevector.executor import Executor
 _SHARE = 4
 # A row that is being worked on needs room for itself, a bra, and what is measured from them.
 _WORKING_COPIES = 4
+# Short batches keep threads evenly loaded, and let an interrupt through.
+_BATCH_SECONDS = 0.02
+_NOTICEABLE_SECONDS = 1.0
+
+_Array = TypeVar("_Array", bound=np.ndarray)
 
 
 class Batches:
@@ -31,54 +36,37 @@ class Batches:
         def fill(rows: slice) -> None:
             executor.fill(planes[rows, ...], program.table.evaluate(angles[rows]))
 
-        self.run(len(angles), fill, lambda *_: None, copies=executor.spare_copies)
+        self._run(len(angles), fill, "states" if len(angles) * program.seconds > _NOTICEABLE_SECONDS else "", 0)
         return planes[:, : 1 if program.real else 2, : executor.size]
 
     def amplitudes(self, angles: Floats) -> Any:
         """The states as a complex matrix on the executor's device."""
         executor = self.executor
         states = executor.xp.empty((len(angles), executor.size), dtype=executor.complex)
-
-        def fill(rows: slice) -> None:
-            states[rows, :] = executor.to_complex(self.prepare(angles[rows]))
-
-        self.run(len(angles), fill, lambda *_: None)
-        return states
+        return self.gather(states, lambda rows: executor.to_complex(self.prepare(angles[rows])))
 
     def prepare(self, angles: Floats) -> Any:
         """One batch of states in the executor's own form."""
         return self.executor.prepare(self.executor.program.table.evaluate(angles))
 
-    def gather(self, angles: Floats, work: Callable[[slice], Any], task: str = "") -> Any:
-        """The NumPy arrays that ``work`` returns for each batch of rows, as one."""
-        results: list[Any] = []
+    def gather(self, out: _Array, work: Callable[[slice], Any], task: str = "") -> _Array:
+        """``out``, filled with what ``work`` returns for each batch of its rows."""
 
-        def finish(rows: slice, found: Any) -> None:
-            if not results:
-                results.append(np.empty((len(angles), *found.shape[1:]), np.result_type(found, float)))
-            results[0][rows] = found
-            if task:
-                report_progress(task, rows.stop, len(angles))
+        def fill(rows: slice) -> None:
+            out[rows, ...] = work(rows)
 
-        self.run(len(angles), work, finish)
-        return results[0]
+        self._run(out.shape[0], fill, task, _WORKING_COPIES)
+        return out
 
-    def run(
-        self,
-        count: int,
-        work: Callable[[slice], Any],
-        finish: Callable[[slice, Any], object],
-        copies: int | None = None,
-    ) -> None:
-        """``run_tasks`` on batches of ``count`` rows, each of which needs memory for ``copies`` states."""
+    def _run(self, count: int, work: Callable[[slice], None], task: str, copies: int) -> None:
+        """Call ``work`` on batches of ``count`` rows, for each of which it holds ``copies`` states."""
         executor, program = self.executor, self.executor.program
-        copies = _WORKING_COPIES + executor.spare_copies if copies is None else copies
-        row_bytes = copies * executor.state_bytes + executor.table_bytes
+        row_bytes = (copies + executor.spare_copies) * executor.state_bytes + executor.table_bytes
         threads = threads_for(count * program.seconds) if executor.threaded else 1
         threads = max(1, min(threads, self.scratch_bytes // row_bytes))
         step = min(executor.batch_bytes, self.scratch_bytes // threads) // row_bytes
-        if threads > 1:
-            step = min(step, -(-count // threads), int(0.02 / program.seconds))
+        if executor.threaded:
+            step = min(step, -(-count // threads), int(_BATCH_SECONDS / program.seconds))
         step = max(1, step)
-        batches = [slice(start, min(start + step, count)) for start in range(0, max(1, count), step)]
-        run_tasks(work, batches, threads, finish)
+        batches = [slice(start, min(start + step, count)) for start in range(0, count, step)]
+        run_tasks(work, batches, threads, lambda rows, _: report_progress(task, rows.stop, count) if task else None)

@@ -68,7 +68,7 @@ class CoefficientTable:
                 by_depth.setdefault(depth, []).append(link)
         self._links = [_stacked(links) for links in by_depth.values()]
         self.varying_matrices = np.isin(np.arange(len(chains)), [link.chain for link in by_depth.get(0, [])])
-        self.real_matrices = ~self._fixed.imag.any(axis=(1, 2))
+        self.real_matrices = ~np.asarray(self._fixed.imag.any(axis=(1, 2)))
         for links in self._links:
             self.real_matrices[links.chain] &= ~(links.even.imag.any((1, 2, 3)) | links.odd.imag.any((1, 2, 3)))
             self.real_matrices[links.chain] &= links.drift.ravel() == 0

@@ -30,6 +30,7 @@ _STEP_OVERHEAD = 2000
 # The states of one side are kept for the next call if the other is this many times shorter.
 _LOPSIDED = 4
 _KEPT_SHARE = 8
+_SAMPLED_BYTES = 1 << 26
 
 
 @dataclass(frozen=True)
@@ -59,6 +60,7 @@ class StatevectorEngine(Simulator):
         if memory_limit is not None and not (isinstance(memory_limit, Real) and 1 <= memory_limit < math.inf):
             raise ValueError(f"memory_limit must be a number of bytes, such as 4 * 2**30, not {memory_limit!r}")
         self._single = precision == "single"
+        self._gpu: Any
         self._gpu, default_limit = _open_gpu() if device == "gpu" else (None, dense.MEMORY_LIMIT)
         self.memory_limit = default_limit if memory_limit is None else int(memory_limit)
         self._kept: _Kept | None = None
@@ -75,10 +77,10 @@ class StatevectorEngine(Simulator):
         batches = self._batches(template, len(angles))
         dense.require_memory(len(angles) * 16 << template.num_qubits, f"{len(angles):,} states", "ask for fewer")
         executor = batches.executor
-        states: Complexes = batches.gather(
-            angles, lambda rows: executor.fetch(executor.to_complex(batches.prepare(angles[rows]))), "states"
+        states = np.empty((len(angles), executor.size), dtype=np.complex128)
+        return batches.gather(
+            states, lambda rows: executor.fetch(executor.to_complex(batches.prepare(angles[rows]))), "states"
         )
-        return states
 
     def overlaps(self, template: Template, left: Floats, right: Floats | None = None) -> Floats:
         short, long = sorted((len(left), len(left if right is None else right)))
@@ -110,29 +112,31 @@ class StatevectorEngine(Simulator):
             coherence = 2 * found[..., 0, 1]
             return np.stack([coherence.real, coherence.imag, (found[..., 0, 0] - found[..., 1, 1]).real], axis=2)
 
-        return np.asarray(batches.gather(angles, vectors, "Bloch vectors"))
+        return batches.gather(np.empty((len(angles), len(qubits), 3)), vectors, "Bloch vectors")
 
-    def overlap_gradient(self, template: Template, angles: Floats, weights: Floats) -> Floats:
+    def overlap_gradient(self, template: Template, angles: Floats, weights: Floats) -> Floats | None:
         if np.shape(weights) != (len(angles), len(angles)):
             raise ValueError(f"weights must be a {len(angles)} x {len(angles)} matrix, not {np.shape(weights)}")
-        return overlap_gradient(self._batches(template, len(angles), for_overlaps=True), angles, weights)
+        batches = self._batches(template, len(angles), for_overlaps=True)
+        # It holds about twice as many states at once as a matrix does.
+        return overlap_gradient(batches, angles, weights) if 2 * self._needed(template) <= self.memory_limit else None
 
     def sample(self, program: Any, angles: Floats, shots: int, seed: int) -> Counts:
         template, measured = program
         batches, parts = self._batches(template, len(angles)), []
         executor, rng = batches.executor, np.random.default_rng(seed)
         # Rows are drawn in order from one stream, so the counts do not depend on the number of threads.
-        for batch in dense.batches(angles, template.num_qubits + 2):
-            planes = executor.fetch(batches.planes(batch))
+        step = max(1, min(_SAMPLED_BYTES, batches.scratch_bytes) // executor.state_bytes)
+        for start in range(0, len(angles), step):
+            planes = executor.fetch(batches.planes(angles[start : start + step]))
             parts.append(dense.draw(np.einsum("rpa,rpa->ra", planes, planes), measured, shots, rng))
-            report_progress("samples", sum(map(len, parts)), len(angles))
+            report_progress("samples", start + len(planes), len(angles))
         return Counts.stack(parts)
 
     def _needed(self, template: Template) -> int:
         """The least memory limit for a template: two states, one to spare, and the room that tiles take."""
-        return (4 * (8 if self._single else 16) << template.num_qubits) * (
-            ArrayExecutor.spare_copies if self._gpu else 1
-        )
+        copies = 4 * ArrayExecutor.spare_copies if self._gpu else 4
+        return copies * (8 if self._single else 16) << template.num_qubits
 
     def _batches(self, template: Template, rows: int, for_overlaps: bool = False) -> Batches:
         width, needed = template.num_qubits, self._needed(template)
@@ -148,7 +152,9 @@ class StatevectorEngine(Simulator):
             dense.require_memory(most, f"simulating {width} qubits", "use fewer qubits or a lower memory_limit")
         program = fuse(template).for_overlaps if for_overlaps else fuse(template)
         small = program.passes * ((rows << width) + _STEP_OVERHEAD) <= _SMALL_JOB
-        return Batches(_executor(program, self._gpu or (np if small else None), self._single), self.memory_limit)
+        if self._gpu:  # not cached, as its tables belong to the current device
+            return Batches(ArrayExecutor(program, self._gpu, self._single), self.memory_limit)
+        return Batches(_cpu_executor(program, small, self._single), self.memory_limit)
 
     def _kept_planes(self, batches: Batches, angles: Floats) -> Any:
         kept, program = self._kept, batches.executor.program
@@ -159,9 +165,9 @@ class StatevectorEngine(Simulator):
 
 
 @lru_cache(maxsize=32)
-def _executor(program: Program, xp: Any, single: bool) -> Executor:
-    if xp is not None:
-        return ArrayExecutor(program, xp, single)
+def _cpu_executor(program: Program, small: bool, single: bool) -> Executor:
+    if small:
+        return ArrayExecutor(program, np, single)
     from qkern_local.statevector.compiled import CompiledExecutor
 
     return CompiledExecutor(program, single)

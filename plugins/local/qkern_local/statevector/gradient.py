@@ -32,8 +32,8 @@ def overlap_gradient(batches: Batches, angles: Floats, weights: Floats) -> Float
         for columns in blocks:
             others = kets if columns is rows else batches.amplitudes(angles[columns])
             pulls = xp.asarray(weights[rows, columns] + weights[columns, rows].T, dtype=executor.real)
-            bras += (pulls * (kets @ xp.conj(others).mT)) @ others
-        gradient[rows] = batches.gather(angles[rows], _walker(executor, angles[rows], bras, kets))
+            bras += (pulls * (kets @ xp.matrix_transpose(xp.conj(others)))) @ others
+        batches.gather(gradient[rows], _walker(executor, angles[rows], bras, kets))
         report_progress("gradient", min(rows.stop, len(angles)), len(angles))
     return gradient
 
@@ -51,9 +51,9 @@ def _walker(executor: Executor, angles: Floats, all_bras: Any, all_kets: Any) ->
         def note(step: Layer | Phases | Permutation) -> None:
             if isinstance(step, Layer) and program.varies(step):
                 found = executor.couplings(bras, kets, step.qubits, step.controls)
-                np.add.at(couplings, (slice(None), list(step.matrices)), found)
+                np.add.at(couplings.swapaxes(0, 1), list(step.matrices), found.swapaxes(0, 1))
             elif isinstance(step, Phases) and program.varies(step):
-                np.add.at(phases, (slice(None), list(step.terms)), executor.phase_gradient(step, bras, kets))
+                np.add.at(phases.T, list(step.terms), executor.phase_gradient(step, bras, kets).T)
 
         for step in unrolled(program.steps, -1):
             note(step)
