@@ -8,6 +8,7 @@ feature vector ``sqrt(W) p``, and the kernel is a matrix product.
 import os
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from itertools import islice
 from typing import Any
 
 import numpy as np
@@ -23,6 +24,8 @@ from qkern.kernels.per_sample import PerSampleKernel, Readings, Samples
 
 MAX_QUBITS = 14
 
+# Narrow bases go side by side into one matrix product, which saves passes over the result.
+_COLUMNS_PER_PRODUCT = 2048
 _ROOT = np.array([[1 + 3**0.5, 1 - 3**0.5], [1 - 3**0.5, 1 + 3**0.5]]) / 2
 
 
@@ -147,9 +150,11 @@ class RandomizedKernel(PerSampleKernel):
     def _values(self, samples: Samples, shadows: _Shadows) -> tuple[Floats, Floats]:
         """The matrix, and the purity of each distinct row."""
         overlaps, purities = np.zeros((len(samples.left), len(samples.right))), np.zeros(len(samples.angles))
-        for features, own in shadows.by_basis():
-            overlaps += _products(features, samples)
-            purities += own / self.n_bases
+        bases = shadows.by_basis()
+        while group := list(islice(bases, max(1, _COLUMNS_PER_PRODUCT >> samples.template.num_qubits))):
+            features, own = zip(*group, strict=True)
+            overlaps += _products(np.hstack(features), samples)
+            purities += np.sum(own, axis=0) / self.n_bases
         overlaps /= self.n_bases
         if self.mitigation is None:
             return _with_purities(overlaps, purities, samples), purities
