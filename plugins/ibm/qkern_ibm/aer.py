@@ -19,14 +19,15 @@ from qkern.ir.arrays import Complexes, Floats
 from qkern.ir.gates import controlled_label
 from qkern_ibm.aer_runs import MAX_DENSITY_QUBITS, run_rows, sample_rows, seeds
 from qkern_ibm.calibrated import Calibrated
-from qkern_ibm.calibration import Calibration
+from qkern_ibm.calibration import EXECUTIONS_PER_JOB, Calibration
 from qkern_ibm.native import Program, aer_name, native_gates, native_program
 from qkern_ibm.snapshots import Snapshot
 
 _LABELS = [controlled_label(name, controls) for name in GATES for controls in range(4)]
+_COVERED = ("noise_model", "basis_gates", "coupling_map")  # options that the target and the errors describe
 _PURE_METHODS = ("automatic", "statevector", "matrix_product_state")
 # Aer keeps every shot's outcome in memory until the job ends.
-_LIMITS = Limits(shots_per_circuit=10**7, shots_per_job=10**7)
+_LIMITS = Limits(shots_per_circuit=EXECUTIONS_PER_JOB, shots_per_job=EXECUTIONS_PER_JOB)
 
 
 def open_aer(*, backend: Any = None, **options: Any) -> Backend:
@@ -72,8 +73,9 @@ class AerSampler(Sampler):
         edges = frozenset(map(tuple, configuration.coupling_map or ())) or _noisy_edges(errors)
         width = 1 + max(map(max, edges)) if edges else simulator.num_qubits
         self.target = Target(width, gates, edges or None, _readout(errors, width), noisy=bool(errors), limits=_LIMITS)
-        settings = {name: value for name, value in simulator.options.items() if name != "noise_model"}
-        content = [settings, sorted(gates), sorted(edges), [error | {"id": None} for error in errors]]
+        settings = {name: value for name, value in simulator.options.items() if name not in _COVERED}
+        # Each error has a random id, and their order differs between processes.
+        content = [settings, sorted(gates), sorted(edges), sorted(repr(error | {"id": None}) for error in errors)]
         self._digest = hashlib.sha256(json.dumps(content, sort_keys=True, default=repr).encode()).hexdigest()
 
     def compile(self, template: Template, measured: tuple[int, ...]) -> Program:
@@ -138,7 +140,8 @@ class ObjectSampler(Calibrated, Sampler):
         return Counts.from_dicts([{key[::-1]: n for key, n in row.items()} for row in rows], program.circuit.num_clbits)
 
     def identity(self) -> object:
-        return ["ibm object", self.backend.name, self.calibration.digest]
+        # Paid results outlive a recalibration.
+        return ["ibm object", self.backend.name, None if self.target.paid else self.calibration.digest]
 
 
 def _noisy_edges(errors: Iterable[Any]) -> frozenset[tuple[int, int]]:

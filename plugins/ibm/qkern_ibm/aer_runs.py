@@ -1,6 +1,5 @@
 """Running a program on Aer for every row of an angle matrix."""
 
-from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -28,9 +27,9 @@ def run_rows(simulator: Any, program: Program, angles: Floats, **options: Any) -
     return [experiment.data for experiment in result.results]
 
 
-def seeds(seed: int, count: int) -> Iterator[int]:
+def seeds(seed: int, count: int) -> list[int]:
     """Unrelated seeds for Aer, in which neighbouring seeds replay each other's shots."""
-    return iter(np.random.default_rng(seed).integers(2**62, size=count).tolist())
+    return [int(own) for own in np.random.default_rng(seed).integers(2**62, size=count)]
 
 
 def sample_rows(

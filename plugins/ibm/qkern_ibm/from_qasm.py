@@ -84,8 +84,8 @@ class _ProgramReader(Reader):
                 self.width += size
             case ast.QuantumGateDefinition():
                 self._definitions[node.name.name] = node, dict(scope)
-            case ast.QuantumMeasurementStatement():
-                self._ended.update(self._qubits(node.measure.qubit, scope))
+            case ast.QuantumMeasurementStatement(measure=ast.QuantumMeasurement(qubit=measured)):
+                self._ended.update(self._qubits(measured, scope))
             case ast.ClassicalDeclaration(init_expression=ast.QuantumMeasurement(qubit=measured)):
                 self._ended.update(self._qubits(measured, scope))
             case ast.ConstantDeclaration() | ast.ClassicalDeclaration(type=ast.FloatType() | ast.AngleType()):
@@ -209,5 +209,5 @@ def _value(node: Any, scope: Scope) -> Any:
                 return result
             if node.op.name == "/" and not float(result).is_integer():
                 raise ValueError(f"{left} / {right} is rounded in OpenQASM 3 but not in 2; write {left}.0 / {right}")
-            return int(result) if float(result).is_integer() else result
+            return _whole(result) if float(result).is_integer() else result
     raise ValueError("an expression may use numbers, inputs, + - * / ** and elementary functions only")

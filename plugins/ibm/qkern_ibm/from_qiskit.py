@@ -1,7 +1,7 @@
 """Qiskit circuits as IR circuits."""
 
 import re
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from typing import Any
 
@@ -15,10 +15,12 @@ from qiskit.circuit import (
     ParameterExpression,
     QuantumCircuit,
 )
+from qiskit.circuit.library import PermutationGate
 from qiskit.exceptions import QiskitError
 from qiskit.quantum_info import Clifford
+from qiskit.synthesis import synth_permutation_basic
 
-from qkern.ir import GATES, Angle, Circuit, Expr, Feature, Gate, Weight, call
+from qkern.ir import GATES, Angle, Circuit, Feature, Gate, Weight, call
 from qkern_ibm.native import STANDARD_GATES
 
 _IGNORED = ("barrier", "delay", "id")
@@ -46,7 +48,7 @@ def parameter_roles(names: Sequence[str], features: Any) -> dict[str, Angle]:
     """
     if features is None:
         features = names
-    chosen = []
+    chosen: list[str] = []
     for item in [features] if isinstance(features, str | Parameter) else features:
         name = item if isinstance(item, str) else getattr(item, "name", repr(item))
         if not (found := [name] if name in names else [n for n in names if _in_vector(n, name)]):
@@ -66,7 +68,7 @@ class Reader:
     """Reads one circuit, putting ``angles[parameter]`` in place of each parameter."""
 
     def __init__(self, angles: Mapping[Any, Angle]) -> None:
-        self.angles = dict(angles)
+        self.angles: dict[Any, Angle] = dict(angles)
         self.measured: dict[Any, int] = {}
         """The qubit that each classical bit is measured from."""
         self._used: set[int] = set()
@@ -106,10 +108,11 @@ class Reader:
         if isinstance(operation, AnnotatedOperation):
             return modified(partial(self._operation, operation.base_op), operation.modifiers, qubits, controls)
         if isinstance(operation, ForLoopOp):
-            return self._loop(*operation.params, qubits, controls)
+            return self._loop(operation, qubits, controls)
         return self._body(_definition(operation), qubits, controls)
 
-    def _loop(self, values: Iterable[int], counter: Any, body: Any, qubits: Qubits, controls: Qubits) -> list[Gate]:
+    def _loop(self, loop: Any, qubits: Qubits, controls: Qubits) -> list[Gate]:
+        values, counter, body = loop.params
         gates = []
         for value in values:
             self.angles[counter] = float(value)
@@ -125,14 +128,12 @@ class Reader:
         return [self._gate("p", controls[-1:], controls[:-1], angle)] if controls and angle != 0 else []
 
     def _angle(self, value: Any) -> Angle:
-        if isinstance(value, Expr):
-            return value
         if isinstance(value, Parameter):
             return self.angles[value]
         if not isinstance(value, ParameterExpression) or not value.parameters:
             if complex(value).imag:
                 raise ValueError(f"angles must be real, but one uses {value}")
-            return complex(value).real
+            return float(complex(value).real)
         # Qiskit's only view of an expression that needs no SymPy: the stack program that it saves in QPY files.
         stack: list[Angle] = []
         for step in value._qpy_replay:
@@ -178,12 +179,14 @@ def _controls_a_standard_gate(operation: Any) -> bool:
     return (
         isinstance(operation, ControlledGate)
         and _is_standard(operation.base_gate)
-        and len(operation.params) == len(operation.base_gate.params)
+        and len(operation.params) == len(STANDARD_GATES[operation.base_gate.name].params)
         and operation.num_qubits == operation.num_ctrl_qubits + operation.base_gate.num_qubits
     )
 
 
 def _definition(operation: Any) -> Any:
+    if isinstance(operation, PermutationGate):
+        return synth_permutation_basic(operation.pattern)
     try:
         definition = operation.to_circuit() if isinstance(operation, Clifford) else operation.definition
     except QiskitError as error:

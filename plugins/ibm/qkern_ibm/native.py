@@ -28,9 +28,9 @@ class NativeGate(NamedTuple):
     angles: tuple[Any, ...] = ()
 
     def operation(self) -> Any:
-        if self.name in STANDARD_GATES:
+        # Aer knows controlled gates by name. Given Qiskit's class for a controlled rotation, it never binds the angle.
+        if self.name in STANDARD_GATES and not (self.angles and self.name.startswith("c")):
             return STANDARD_GATES[self.name].base_class(*self.angles)
-        # Aer knows its multi-controlled gates by name alone, so none has to be synthesised.
         return QiskitGate(self.name, len(self.qubits), list(self.angles))
 
 

@@ -1,7 +1,6 @@
 """Sampling on Aer under a calibration's noise, one connected group of qubits at a time.
 
-The channels are those of ``NoiseModel.from_backend``: after each gate, depolarising noise and then thermal relaxation
-that add up to its reported error, and a symmetric readout error. Idle qubits do not decay.
+As in ``NoiseModel.from_backend``, noise follows each gate, readout errors are symmetric and idle qubits do not decay.
 """
 
 from collections.abc import Sequence
@@ -12,19 +11,17 @@ from typing import Any
 import numpy as np
 import rustworkx
 from qiskit.circuit import Instruction, ParameterExpression, QuantumCircuit
-from qiskit.providers import QubitProperties
-from qiskit.quantum_info import Operator, SuperOp
-from qiskit.transpiler import InstructionProperties, Target
+from qiskit.quantum_info import SuperOp
 from qiskit_aer import AerSimulator
 from qiskit_aer.noise import pauli_error
-from qiskit_aer.noise.device import basic_device_gate_errors
 
 from qkern.backend import Counts
 from qkern.ir import Template
 from qkern.ir.arrays import Floats, Ints
 from qkern_ibm.aer_runs import MAX_DENSITY_QUBITS, run_rows, sample_rows
 from qkern_ibm.calibration import Calibration, GateFigures
-from qkern_ibm.native import STANDARD_GATES, NativeGate, Program, native_gates
+from qkern_ibm.channels import GateNoise, bit_flip
+from qkern_ibm.native import NativeGate, Program, native_gates
 
 _MAX_STATEVECTOR_QUBITS = 20
 _MAX_JOINT_BITS = 10
@@ -129,9 +126,9 @@ class DeviceNoise:
                 continue
             add(gate.operation(), gate.qubits)
             if error := self._error(gate.name, gate.qubits):
-                add(SuperOp(error), gate.qubits)
+                add(error.superoperator, gate.qubits)
         for qubit in measured:
-            add(SuperOp(self._readout_flip(qubit)), (qubit,))
+            add(bit_flip(self.calibration.qubits[qubit].readout[0]), (qubit,))
         circuit = QuantumCircuit(len(wires))
         for step, qubits in steps:
             if isinstance(step, SuperOp):
@@ -147,26 +144,19 @@ class DeviceNoise:
             qubits = [wires[qubit] for qubit in gate.qubits]
             circuit.append(gate.operation(), qubits)
             if error := self._error(gate.name, gate.qubits):
-                circuit.append(error, qubits)
+                for part, positions in error.errors:
+                    circuit.append(part, [qubits[position] for position in positions])
         for qubit in measured:
-            circuit.append(self._readout_flip(qubit), [wires[qubit]])
+            chance, _ = self.calibration.qubits[qubit].readout
+            circuit.append(pauli_error([("X", chance), ("I", 1 - chance)]), [wires[qubit]])
         circuit.measure([wires[qubit] for qubit in measured], circuit.clbits)
         return circuit
 
-    def _readout_flip(self, qubit: int) -> Any:
-        chance, _ = self.calibration.qubits[qubit].readout
-        return pauli_error([("X", chance), ("I", 1 - chance)])
-
     def _noisy_channel(self, gate: NativeGate) -> Any:
-        ideal, error = SuperOp(Operator(gate.operation())), self._error(gate.name, gate.qubits)
-        return ideal.compose(SuperOp(error)) if error else ideal
+        unitary, error = gate.operation().to_matrix(), self._error(gate.name, gate.qubits)
+        ideal = np.kron(unitary.conj(), unitary)
+        return SuperOp(error.superoperator.data @ ideal if error else ideal)
 
-    def _gate_error(self, name: str, qubits: tuple[int, ...]) -> Any:
-        """Aer's error for a device that has just this gate."""
-        error, time = self.calibration.gates[name].get(qubits, GateFigures())
-        if not error and not time:
-            return None
-        figures = [self.calibration.qubits[qubit] for qubit in qubits]
-        device = Target(qubit_properties=[QubitProperties(known.t1, known.t2) for known in figures])
-        device.add_instruction(STANDARD_GATES[name], {tuple(range(len(qubits))): InstructionProperties(time, error)})
-        return next((found for _, _, found in basic_device_gate_errors(target=device)), None)
+    def _gate_error(self, name: str, qubits: tuple[int, ...]) -> GateNoise | None:
+        figures = self.calibration.gates[name].get(qubits, GateFigures())
+        return GateNoise(figures, [self.calibration.qubits[qubit] for qubit in qubits]) if any(figures) else None

@@ -16,13 +16,16 @@ from qkern_ibm.calibration import EXECUTIONS_PER_JOB, Calibration
 if TYPE_CHECKING:
     from qkern_ibm.noise import DeviceNoise
 
+_BITS_PER_JOB = 300_000_000  # a packed circuit's outcomes are all different, and take a byte for each bit
+
 
 class Snapshot(Calibrated, Sampler):
     """Aer under the noise that ``NoiseModel.from_backend`` derives from a calibration."""
 
     def __init__(self, calibration: Calibration) -> None:
         self.calibration = calibration
-        self.target = calibration.target(Limits(shots_per_circuit=EXECUTIONS_PER_JOB, shots_per_job=EXECUTIONS_PER_JOB))
+        shots = min(EXECUTIONS_PER_JOB, _BITS_PER_JOB // calibration.num_qubits)
+        self.target = calibration.target(Limits(shots_per_circuit=shots, shots_per_job=shots))
 
     def compile(self, template: Template, measured: tuple[int, ...]) -> Any:
         self._check(template, measured)

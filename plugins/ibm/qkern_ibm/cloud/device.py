@@ -8,8 +8,6 @@ from dataclasses import replace
 from functools import partial
 from typing import Any, ClassVar, TypeVar
 
-from tenacity import Retrying, retry_if_exception_type, stop_after_attempt, wait_random_exponential
-
 from qkern.backend import (
     BackendError,
     JobStatus,
@@ -19,6 +17,7 @@ from qkern.backend import (
     TransientError,
     UnknownBackendError,
 )
+from qkern.backend.retry import retried
 from qkern.ir.arrays import Floats
 from qkern_ibm.calibrated import Calibrated
 from qkern_ibm.calibration import Calibration
@@ -65,7 +64,7 @@ class CloudDevice(Calibrated, QueuedDevice):
                 f"{min(other)} is not an option of an IBM device; they are account, instance and batch. "
                 "An API key is saved once, with qiskit_ibm_runtime.QiskitRuntimeService.save_account"
             )
-        self._requested = device
+        self.name, self._requested = f"ibm:{device}", device
         self._wants_batch, self._batch = batch, ""
         self._usage_checked = False
         self._settled_at: dict[str, float] = {}
@@ -193,22 +192,7 @@ class CloudDevice(Calibrated, QueuedDevice):
 
     def _patiently(self, action: Callable[[], _Result]) -> _Result:
         """Retries for the requests that the runner does not drive: opening the device and closing a batch."""
-
-        def classified() -> _Result:
-            try:
-                return action()
-            except BackendError:
-                raise
-            except Exception as error:
-                fault = self.classify(error)
-            raise fault
-
-        return Retrying(
-            retry=retry_if_exception_type(TransientError),
-            wait=wait_random_exponential(multiplier=self.poll_seconds / 5, max=2 * self.poll_seconds),
-            stop=stop_after_attempt(_OPENING_ATTEMPTS),
-            reraise=True,
-        )(classified)
+        return retried(self, action, _OPENING_ATTEMPTS)
 
 
 def _tag(key: str) -> str:

@@ -1,0 +1,100 @@
+"""The IBM plugin against Qiskit Machine Learning, on the same snapshots and on noiseless Aer."""
+
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from itertools import count
+from unittest import mock
+
+import numpy as np
+
+from benchmarks.harness import Row, best_time
+from qkern import FidelityKernel, get_backend
+from qkern.feature_maps import ZZMap
+
+ROWS = 60
+SHOTS = 1024
+
+
+def rows() -> Iterator[Row]:
+    from qiskit_ibm_runtime.fake_provider import FakeEssexV2, FakeMelbourneV2
+
+    yield from _snapshot("essex", FakeEssexV2(), 3)
+    yield from _snapshot("melbourne", FakeMelbourneV2(), 5)
+    yield _exact(200, 4)
+    yield _exact(200, 10)
+
+
+def _data(size: int, qubits: int) -> np.ndarray:
+    return np.random.default_rng(qubits).uniform(0, 1.5, (size, qubits))
+
+
+@contextmanager
+def _time_in_aer() -> Iterator[list[float]]:
+    """Collects the duration of each Aer job, from binding its angles to having its result."""
+    from qkern_ibm import noise
+
+    spent: list[float] = []
+    run_rows = noise.run_rows
+
+    def timed(*args: object, **options: object) -> object:
+        start = time.perf_counter()
+        result = run_rows(*args, **options)
+        spent.append(time.perf_counter() - start)
+        return result
+
+    with mock.patch.object(noise, "run_rows", timed):
+        yield spent
+
+
+def _snapshot(name: str, fake: object, qubits: int) -> Iterator[Row]:
+    from qiskit.circuit.library import zz_feature_map
+    from qiskit.transpiler import generate_preset_pass_manager
+    from qiskit_aer.primitives import SamplerV2
+    from qiskit_machine_learning.kernels import FidelityQuantumKernel
+    from qiskit_machine_learning.state_fidelities import ComputeUncompute
+
+    X, seeds = _data(ROWS, qubits), count()
+    exact = FidelityKernel(ZZMap())(X)
+
+    def ours(backend: object) -> np.ndarray:
+        return FidelityKernel(ZZMap(), backend=backend, shots=SHOTS, random_state=next(seeds))(X)
+
+    # Opened afresh each time, so that compiling counts here as it does for the peer.
+    from_cold = best_time(lambda: ours(get_backend(f"ibm:{name}")), seconds=1.5)
+    manager = generate_preset_pass_manager(1, fake, seed_transpiler=0)
+    sampler = SamplerV2.from_backend(fake, default_shots=SHOTS)
+    peer = FidelityQuantumKernel(
+        feature_map=zz_feature_map(qubits, entanglement="linear"),
+        fidelity=ComputeUncompute(sampler, pass_manager=manager),
+    )
+
+    start = time.perf_counter()
+    matrix = peer.evaluate(X)
+    theirs = time.perf_counter() - start
+    errors = [np.sqrt(np.mean((K - exact) ** 2)) for K in (ours(f"ibm:{name}"), matrix)]
+    assert errors[0] < 0.06, errors
+    assert errors[1] < 0.3, errors
+    job = f"{ROWS}x{qubits} kernel, {SHOTS:,} shots, {name.title()} snapshot"
+    note = f"peer on Aer's SamplerV2; RMS error from the exact kernel {errors[0]:.3f}, the peer's {errors[1]:.3f}"
+    yield Row(job, from_cold, "Qiskit ML FidelityQuantumKernel", theirs, note=note)
+
+    shares = []
+    for _ in range(3):
+        with _time_in_aer() as spent:
+            total = best_time(lambda: ours(f"ibm:{name}"), seconds=0, warm_up=False)
+        shares.append(100 * (total - sum(spent)) / sum(spent))
+    note = "circuit already compiled; qkern's part includes drawing the shots and mitigation"
+    yield Row(f"{job}: qkern's own time as a share of Aer's", min(shares), unit="%", at_most=10, note=note)
+
+
+def _exact(size: int, qubits: int) -> Row:
+    from qiskit.circuit.library import zz_feature_map
+    from qiskit_machine_learning.kernels import FidelityStatevectorKernel
+
+    X = _data(size, qubits)
+    kernel = FidelityKernel(ZZMap(), backend="ibm:aer")
+    peer = FidelityStatevectorKernel(feature_map=zz_feature_map(qubits, entanglement="linear"), enforce_psd=False)
+    np.testing.assert_allclose(kernel(X[:10]), peer.evaluate(X[:10]), atol=1e-10)
+    ours, theirs = best_time(lambda: kernel(X)), best_time(lambda: peer.evaluate(X), warm_up=False)
+    return Row(f"{size}x{qubits} exact kernel on Aer", ours, "Qiskit ML FidelityStatevectorKernel", theirs)

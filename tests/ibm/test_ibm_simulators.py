@@ -1,0 +1,268 @@
+"""Aer and the calibration snapshots, against Qiskit's own targets and noise models."""
+
+import pickle
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+from qiskit.providers import BackendV2, Options
+from qiskit.providers.basic_provider import BasicSimulator
+from qiskit.providers.fake_provider import GenericBackendV2
+from qiskit_aer import AerSimulator
+from qiskit_aer.noise import NoiseModel, ReadoutError, depolarizing_error
+from qiskit_ibm_runtime import fake_provider
+
+from qkern import FidelityKernel, get_backend
+from qkern.backend import BudgetError, PermanentError, Simulator, UnknownBackendError
+from qkern.feature_maps import ZMap, ZZMap
+from qkern.ir import Circuit, Feature, gate, lower
+from qkern.testing import CHECKS
+from qkern.testing.probe import frequencies, true_probabilities
+from qkern_ibm import noise
+from qkern_ibm.native import native_gates, native_program
+from qkern_ibm.snapshots import snapshot_folders
+
+X = np.random.default_rng(0).uniform(0, 1.5, (5, 3))
+EXACT = FidelityKernel(ZZMap())(X)
+FAKES = {
+    kind.backend_name.removeprefix("fake_"): kind
+    for kind in vars(fake_provider).values()
+    if isinstance(getattr(kind, "props_filename", None), str)
+}
+
+
+def small_noise(chance=0.01):
+    model = NoiseModel()
+    model.add_all_qubit_quantum_error(depolarizing_error(chance, 2), "cx")
+    model.add_all_qubit_readout_error(ReadoutError([[0.99, 0.01], [0.03, 0.97]]))
+    return model
+
+
+def sample(backend, circuit, measured, rows, shots, seed=0):
+    template, table = lower(circuit)
+    return backend.sample(backend.compile(template, measured), table.evaluate(np.array(rows, float)), shots, seed)
+
+
+def scrambler(edges):
+    """Every native gate, with fixed and bound angles, on a few directed edges."""
+    gates = []
+    for label, a, b in edges * 2:
+        gates += [gate("sx", a), gate("rz", a, angle=Feature(0)), gate("sx", a), gate("x", b), gate("sx", b)]
+        gates += [gate("rz", b, angle=0.4 + b), gate(label, a, b), gate("rz", b, angle=Feature(1)), gate("sx", b)]
+    return Circuit(1 + max(q for g in gates for q in g.qubits), gates)
+
+
+BACKENDS = {
+    "aer": lambda: get_backend("ibm:aer"),
+    "aer with noise": lambda: get_backend("ibm:aer", noise_model=small_noise()),
+    "essex": lambda: get_backend("ibm:essex"),
+    "melbourne": lambda: get_backend("ibm:melbourne"),
+    "brisbane": lambda: get_backend("ibm:fake_brisbane"),
+    "fez": lambda: get_backend("ibm:fake_fez"),
+    "object": lambda: get_backend("ibm", backend=GenericBackendV2(4, seed=1)),
+}
+
+
+@pytest.fixture(scope="module", params=BACKENDS)
+def backend(request):
+    return BACKENDS[request.param]()
+
+
+@pytest.mark.parametrize("check", CHECKS, ids=lambda check: check.__name__)
+def test_conformance(backend, check):
+    check(backend)
+
+
+def test_a_kernel_is_near_the_exact_one_and_repeats_with_its_seed(backend):
+    first, again = (FidelityKernel(ZZMap(), backend=backend, shots=4000, random_state=1)(X) for _ in range(2))
+    np.testing.assert_allclose(first, EXACT, atol=0.1)
+    np.testing.assert_array_equal(first, again)
+
+
+class TestAer:
+    def test_exact_mode_takes_one_simulation_a_row(self):
+        kernel = FidelityKernel(ZZMap(), backend="ibm:aer")
+        np.testing.assert_allclose(kernel(X), EXACT, atol=1e-12)
+        assert kernel.usage.circuits == len(X)
+
+    @pytest.mark.parametrize("method", ["statevector", "matrix_product_state"])
+    def test_other_pure_methods_are_exact(self, method):
+        kernel = FidelityKernel(ZZMap(), backend=get_backend("ibm:aer", method=method))
+        np.testing.assert_allclose(kernel(X), EXACT, atol=1e-7)
+
+    def test_a_noise_model_makes_a_noisy_sampler_that_knows_its_readout(self):
+        backend = get_backend("ibm:aer", noise_model=small_noise())
+        assert backend.target.noisy
+        assert not isinstance(backend, Simulator)
+        assert backend.target.qubit_calibration[2].readout == (0.01, 0.03)
+
+    def test_noise_models_are_told_apart_by_content(self):
+        a, b, c = (get_backend("ibm:aer", noise_model=small_noise(p)).identity() for p in (0.01, 0.01, 0.02))
+        assert a == b != c
+
+    def test_no_gate_escapes_a_devices_noise_model(self):
+        backend = get_backend("ibm:aer", noise_model=NoiseModel.from_backend(fake_provider.FakeEssexV2()))
+        assert backend.target.edges == get_backend("ibm:essex").target.edges
+        circuit = scrambler([("cx", 3, 1), ("cx", 1, 0)])
+        found, snapshot = (
+            frequencies(sample(b, circuit, (0, 1, 3), [[0.3, 1.1]], 100_000))
+            for b in (backend, get_backend("ibm:essex"))
+        )
+        np.testing.assert_allclose(found, snapshot, atol=0.008)
+
+    @pytest.mark.slow
+    def test_rows_simulated_shot_by_shot_share_no_shots(self):
+        """Aer's seeds for neighbouring rows are 2,113 apart, so longer rows would be nearly the same sample."""
+        backend = get_backend("ibm:aer", noise_model=small_noise(0.5), method="statevector")
+        ones = frequencies(sample(backend, Circuit(2).add("cx", 0, 1), (0,), np.zeros((12, 0)), 12_000))[:, 1]
+        assert np.mean(np.diff(ones) ** 2) > 0.4 * 2 * 0.25 * 0.75 / 12_000
+
+    @pytest.mark.parametrize(
+        ("options", "message"),
+        [({"noise": 1}, "no option 'noise'"), ({"shots": 5}, "give the kernel"), ({"backend": "aer"}, "BackendV2")],
+    )
+    def test_bad_options(self, options, message):
+        with pytest.raises(TypeError, match=message):
+            get_backend("ibm:aer", **options)
+
+    def test_a_fake_backend_object_is_its_snapshot(self):
+        backends = "ibm:melbourne", get_backend("ibm", backend=fake_provider.FakeMelbourneV2())
+        by_name, by_object = (FidelityKernel(ZZMap(), backend=b, shots=50_000, random_state=0)(X) for b in backends)
+        np.testing.assert_allclose(by_name, by_object, atol=0.025)
+
+    def test_a_simulator_with_no_wiring_is_free_and_noiseless(self):
+        backend = get_backend("ibm", backend=BasicSimulator())
+        np.testing.assert_allclose(
+            FidelityKernel(ZZMap(), backend=backend, random_state=0)(X[:2]), EXACT[:2, :2], atol=0.06
+        )
+        assert not backend.target.noisy
+
+    def test_another_providers_back_end_needs_a_budget(self):
+        class Remote(BackendV2):
+            target, max_circuits = GenericBackendV2(3, seed=0).target, 2
+            _default_options = classmethod(lambda _: Options())
+
+            def run(self, circuits, shots):
+                assert len(circuits) <= 2
+                return AerSimulator().run(circuits, shots=shots, seed_simulator=0)
+
+        kernel = FidelityKernel(ZZMap(), backend=get_backend("ibm", backend=Remote()), mitigation=None)
+        with pytest.raises(BudgetError):
+            kernel(X)
+        np.testing.assert_allclose(kernel.set_params(max_shots=10**5)(X), EXACT, atol=0.06)
+
+    def test_an_aer_object_keeps_its_noise(self):
+        simulator = AerSimulator.from_backend(fake_provider.FakeManilaV2())
+        raw = FidelityKernel(ZZMap(), backend=get_backend("ibm", backend=simulator), mitigation=None)(X)
+        assert 0.6 < raw.diagonal().mean() < 0.95
+
+
+class TestSnapshots:
+    def test_all_of_the_sdks_snapshots_are_offered(self):
+        assert snapshot_folders().keys() == FAKES.keys()
+
+    @pytest.mark.parametrize("name", FAKES)
+    def test_the_target_agrees_with_qiskits(self, name):
+        ours, theirs = get_backend(f"ibm:fake_{name}").target, FAKES[name]().target
+        assert ours.num_qubits == theirs.num_qubits
+        pulses = theirs["sx" if "sx" in theirs else "u2"]
+        for qubit, found in ours.qubit_calibration.items():
+            pulse, known = pulses[qubit,], theirs.qubit_properties[qubit]
+            assert found.readout == (theirs["measure"][qubit,].error,) * 2
+            expected = pulse.error, pulse.duration, known.t1, known.t2
+            assert (found.gate_error, found.gate_time, found.t1, found.t2) == pytest.approx(expected)
+        live = {at[0] for at, p in pulses.items() if p and p.error < 0.5 and theirs["measure"][at].error < 0.5}
+        assert ours.qubit_calibration.keys() == live
+        pairs = {at: p for label in ("cz", "ecr", "cx") if label in theirs for at, p in theirs[label].items()}
+        working = {at: p.error for at, p in pairs.items() if p and p.error < 0.5 and live.issuperset(at)}
+        assert {at: figures.gate_error for at, figures in ours.edge_calibration.items()} == working
+        assert (ours.edges or set()) == working.keys()
+
+    @pytest.mark.parametrize("name", ["essex", "melbourne", "brisbane", "fez", "cairo"])
+    def test_the_noise_is_that_of_from_backend(self, name):
+        backend, fake = get_backend(f"ibm:{name}"), FAKES[name]()
+        (label,) = backend.target.gates - {"rz", "sx", "x"}
+        # Cairo's edge is one of those that have only ecr.
+        first = min(backend.target.edges & set(fake.target["ecr" if name == "cairo" else label]))
+        second = min(edge for edge in backend.target.edges if len(set(edge) & set(first)) == 1)
+        circuit, measured = scrambler([(label, *first), (label, *second)]), tuple({*first, *second})[::-1]
+        template, table = lower(circuit)
+        angles = table.evaluate(np.array([[0.3, 1.1]]))
+        (group,) = backend.compile(template, measured)
+
+        program = native_program(native_gates(template, backend.calibration.supports), circuit.num_qubits)
+        reference = program.circuit.assign_parameters(program.values(angles)[0])
+        reference.save_probabilities(measured)
+        for errors in fake.target.values():  # from_backend takes seconds for a whole large device
+            errors.update({at: None for at in errors if at and not set(at) <= set(measured)})
+        simulator = AerSimulator(method="density_matrix", noise_model=NoiseModel.from_backend(fake))
+        expected = simulator.run(reference).result().data()["probabilities"].reshape(2, 2, 2)
+        for bit, qubit in enumerate(measured):
+            flip = fake.target["measure"][qubit,].error
+            expected = (1 - flip) * expected + flip * np.flip(expected, 2 - bit)
+        np.testing.assert_allclose(group.probabilities(angles)[0], expected.ravel(), atol=1e-9)
+        ideal = true_probabilities(circuit, measured, np.array([[0.3, 1.1]])) if circuit.num_qubits < 12 else None
+        assert ideal is None or 1e-4 < abs(ideal - expected.ravel()).max() < 0.15
+
+    @pytest.mark.parametrize("widest_state", [20, 0], ids=["statevector", "mps"])
+    def test_wide_groups_are_sampled_from_the_same_noise(self, monkeypatch, widest_state):
+        run = get_backend("ibm:melbourne"), scrambler([("cx", 5, 6), ("cx", 6, 8)]), (8, 5, 6), [[0.3, 1.1]]
+        dense = frequencies(sample(*run, 10**6))
+        monkeypatch.setattr(noise, "MAX_DENSITY_QUBITS", 0)
+        monkeypatch.setattr(noise, "_MAX_STATEVECTOR_QUBITS", widest_state)
+        np.testing.assert_allclose(frequencies(sample(*run, 1500)), dense, atol=0.04)
+
+    def test_separate_groups_keep_their_bits_and_are_independent(self):
+        backend = get_backend("ibm:fake_fez")
+        qubits = tuple(np.random.default_rng(0).permutation(list(backend.target.qubit_calibration)).tolist())[:150]
+        circuit = Circuit(156, [gate(("x", "sx")[bit % 3 > 0], qubit) for bit, qubit in enumerate(qubits)])
+        counts = sample(backend, circuit, qubits, np.zeros((1, 0)), 3000)
+        bits = np.repeat(counts.bits, counts.tally, axis=0)
+        flips = np.array([backend.target.qubit_calibration[qubit].readout[1] for qubit in qubits])
+        np.testing.assert_allclose(bits.mean(axis=0), np.where(np.arange(150) % 3, 0.5, 1 - flips), atol=0.045)
+        assert abs(np.corrcoef(bits[:, 1::3].T) - np.eye(50)).max() < 0.1
+
+    def test_packed_entries_on_a_large_device(self):
+        kernel = FidelityKernel(ZZMap(), backend="ibm:fake_fez", shots=2000, pack=True, random_state=0)
+        assert kernel.plan(X).entries_per_circuit > 10
+        np.testing.assert_allclose(kernel(X), EXACT, atol=0.15)
+
+    def test_a_one_qubit_device(self):
+        found = FidelityKernel(ZMap(), backend="ibm:armonk", shots=20_000, random_state=0)(X[:, :1])
+        np.testing.assert_allclose(found, FidelityKernel(ZMap())(X[:, :1]), atol=0.03)
+
+    def test_a_dead_edge_is_refused(self):
+        dead = next(at for at, known in FAKES["fez"]().target["cz"].items() if known.error == 1)
+        with pytest.raises(PermanentError, match="working edge"):
+            sample(get_backend("ibm:fez"), Circuit(156).add("cz", *dead), dead, np.zeros((1, 0)), 1)
+
+    def test_unknown_names_list_close_ones(self):
+        with pytest.raises(UnknownBackendError, match="did you mean melbourne"):
+            get_backend("ibm:melborne")
+
+    def test_it_pickles_by_name(self):
+        assert pickle.loads(pickle.dumps(get_backend("ibm:FakeEssexV2"))).target.num_qubits == 5
+
+    def test_opening_imports_no_sdk(self):
+        code = "import sys, qkern; qkern.get_backend('ibm:fez'); sys.exit('qiskit' in sys.modules)"
+        assert subprocess.run([sys.executable, "-c", code], check=False).returncode == 0
+
+
+@pytest.mark.parametrize("name", ["essex", "melbourne", "brisbane", "fez"])
+def test_qiskits_routes_run_on_the_target_and_keep_the_outcomes(name):
+    backend, rows = get_backend(f"ibm:{name}"), np.random.default_rng(1).uniform(0, 2, (2, 4))
+    circuit = ZZMap(reps=1, entanglement="full").circuit(4).add("swap", 0, 3).add("ry", 1, angle=np.sin(Feature(2)))
+    circuit, measured = circuit.add("h", 0).add("h", 2), (2, 0, 1)
+    placements = backend.route(circuit, measured)
+    assert placements
+    for placed in placements:
+        backend.target.check(placed.circuit)
+        used = {qubit: k for k, qubit in enumerate({q for g in placed.circuit.gates() for q in g.qubits})}
+        compact = Circuit(len(used), [g.on(used) for g in placed.circuit.gates()])
+        found = true_probabilities(compact, tuple(used[q] for q in placed.measured), rows)
+        np.testing.assert_allclose(found, true_probabilities(circuit, measured, rows), atol=1e-8)
+
+
+def test_a_circuit_wider_than_the_device_has_no_route():
+    assert not get_backend("ibm:essex").route(ZZMap().circuit(6), tuple(range(6)))

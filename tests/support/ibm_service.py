@@ -1,0 +1,257 @@
+"""IBM Quantum Platform on loopback: enough of its HTTP interface for the real client, with faults on demand.
+
+Jobs are decoded with the SDK's own schemas, checked against the device and run on noiseless Aer.
+"""
+
+import json
+import re
+import socket
+import threading
+import time
+from dataclasses import dataclass
+from functools import cache
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from urllib.parse import parse_qs, urlsplit
+
+import jwt
+import numpy as np
+from ibm_quantum_schemas.common import CompressedTensorModel
+from ibm_quantum_schemas.executor.version_2_0 import ParamsModel, QuantumProgramResultModel
+from qiskit_aer import AerSimulator
+from qiskit_ibm_runtime import fake_provider
+from qiskit_ibm_runtime.quantum_program.converters import quantum_program_from_2_0
+
+from qkern_ibm.snapshots import snapshot_documents
+from support.faults import Fate, Ledger, RequestFault, Schedule
+
+API_KEY = "not-a-real-key-0123456789"
+FREE, PAID = (f"crn:v1:bluemix:public:quantum-computing:us-east:a/0:{plan}::" for plan in ("free", "paid"))
+SNAPSHOTS = {"ibm_melbourne": "FakeMelbourneV2", "ibm_manila": "FakeManilaV2", "ibm_brisbane": "FakeBrisbane"}
+# The SDK uses an address as it stands only if it holds this word; any other becomes a host name of its own making.
+API = "/experimental"
+STATES = {
+    Fate.DONE: {"status": "Completed"},
+    Fate.FAILED: {"status": "Failed", "reason": "Internal error", "reason_code": 9999},
+    Fate.PARTIAL: {"status": "Failed", "reason": "Temporary internal error", "reason_code": 9999},
+    Fate.CANCELLED: {"status": "Cancelled"},
+}
+_aer = cache(lambda method: AerSimulator(method=method))
+_documents = cache(snapshot_documents)
+
+
+@cache
+def _qiskit_target(device):
+    return getattr(fake_provider, SNAPSHOTS[device])().target
+
+
+class Refusal(Exception):
+    def __init__(self, status, message):
+        self.status, self.message = status, message
+
+
+@dataclass
+class Job:
+    id: str
+    instance: str
+    request: dict
+    program: object
+    state: dict
+    polls: int
+    result: str
+    listed_from: float
+
+
+class Service:
+    """The state behind the server. A test steers it through the public attributes."""
+
+    def __init__(self, schedule=None):
+        self.schedule, self.ledger = schedule or Schedule(0, rate=0), Ledger()
+        self.instances = {FREE: {"ibm_melbourne": 3, "ibm_manila": 9}}  # each one's devices and their queue lengths
+        self.offline = set()
+        self.max_shots = 100_000
+        self.out_of_time = False
+        self.listing_lag = 0.0
+        self.fates = []  # for the next jobs: a Fate, or the state to end in
+        self.scripted = {}  # for "METHOD /path", what its next requests meet: a RequestFault, a status, or a function
+        self.jobs, self.batches, self.log = {}, {}, []
+        self.lock = threading.RLock()
+        self.access_token = jwt.encode({"iat": int(time.time()), "exp": int(time.time()) + 36_000}, "k" * 32)
+
+    def fault(self, route):
+        with self.lock:
+            self.log.append(route)
+            if self.scripted.get(route):
+                return self.scripted[route].pop(0)
+        # After a failed sign-in the SDK's token manager pauses for a minute, so only scripts fail those.
+        return None if route == "POST /identity/token" else self.schedule.request_fault()
+
+    def answer(self, method, path, query, headers, body):
+        if path == "/identity/token":
+            if (key := parse_qs(body)["apikey"][0]) != API_KEY:
+                raise Refusal(400, f"the API key {key} could not be found")
+            return {"access_token": self.access_token}
+        if headers["Authorization"] != f"Bearer {self.access_token}":
+            raise Refusal(401, "unauthorized")
+        instance = headers["Service-CRN"]
+        match method, path.strip("/").split("/"):
+            case "POST", ["v3", "resources", "search"]:
+                plans = {crn: crn.split(":")[-3] for crn in sorted(self.instances, reverse=True)}
+                common = {"doc": {"extensions": {"quantum": 1}}, "tags": []}
+                return {
+                    "items": [{"crn": c, "name": p, "service_plan_unique_id": p} | common for c, p in plans.items()]
+                }
+            case "GET", ["catalog", plan]:
+                return {"overview_ui": {"en": {"display_name": plan}}, "metadata": {"pricing": {"type": plan}}}
+            case "GET", ["backends"]:
+                return {"devices": [self._listing(name, queue) for name, queue in self.instances[instance].items()]}
+            case "GET", ["backends", device, "configuration"]:
+                return _documents(SNAPSHOTS[device])[0] | {"backend_name": device, "max_shots": self.max_shots}
+            case "GET", ["backends", device, "properties"]:
+                return _documents(SNAPSHOTS[device])[1]
+            case "GET", ["instances", "usage"]:
+                return {"usage_limit_reached": self.out_of_time}
+            case "POST", ["sessions"]:
+                self.batches[batch := f"batch-{len(self.batches)}"] = json.loads(body) | {"accepting_jobs": True}
+                return {"id": batch}
+            case "PATCH", ["sessions", batch]:
+                self.batches[batch] |= json.loads(body)
+                return ""
+            case "POST", ["jobs"]:
+                return self._create(instance, json.loads(body))
+            case "GET", ["jobs"]:
+                listed = [j for j in self.jobs.values() if j.instance == instance and j.listed_from <= time.monotonic()]
+                found = [{"id": job.id} for job in listed if set(query["tags"]) <= set(job.request["tags"])]
+                return {"jobs": found, "count": len(found)}
+            case _, ["jobs", name, *action] if name in self.jobs and self.jobs[name].instance == instance:
+                return self._about(self.jobs[name], *action)
+        raise Refusal(404, f"nothing at {path}")
+
+    def _listing(self, name, queue):
+        return {
+            "name": name,
+            "status": {"name": "offline" if name in self.offline else "online"},
+            "queue_length": queue,
+        }
+
+    def _about(self, job, action=None):
+        if action == "cancel":
+            if job.polls <= 0:
+                raise Refusal(409, "the job has ended")
+            job.state, job.polls, job.result = STATES[Fate.CANCELLED], 0, ""
+            return ""
+        if action == "results":
+            return job.result if job.polls <= 0 else ""
+        job.polls -= 1
+        return {"id": job.id, "state": job.state if job.polls < 0 else {"status": ("Running", "Queued")[job.polls > 0]}}
+
+    def _create(self, instance, request):
+        if request["backend"] not in self.instances[instance] or request["program_id"] != "executor":
+            raise Refusal(403, "not available to this instance")
+        if "session_id" in request and not self.batches[request["session_id"]]["accepting_jobs"]:
+            raise Refusal(409, "the session has been closed")
+        program, _ = quantum_program_from_2_0(ParamsModel.model_validate(request["params"]))
+        (item,) = program.items
+        target = _qiskit_target(request["backend"])
+        for step in item.circuit.data:
+            qubits = tuple(item.circuit.find_bit(qubit).index for qubit in step.qubits)
+            if not target.instruction_supported(step.name, qubits):
+                raise Refusal(400, f"{step.name} on {qubits} is not supported")
+        if program.shots > self.max_shots or program.shots * item.size() > 10_000_000:
+            raise Refusal(400, "too many shots")
+        self.ledger.created(request["tags"][-1])
+        fate = self.fates.pop(0) if self.fates else self.schedule.fate()
+        state = fate if isinstance(fate, dict) else STATES[fate]
+        shots = program.shots if fate is Fate.DONE else program.shots // 2 if fate is Fate.PARTIAL else 0
+        result = self._execute(item, shots) if shots else "Traceback: no result" if state["status"] == "Failed" else ""
+        name, polls = f"job-{len(self.jobs)}", self.schedule.queue_polls()
+        self.jobs[name] = Job(
+            name, instance, request, program, state, polls, result, time.monotonic() + self.listing_lag
+        )
+        return {"id": name, "backend": request["backend"]}
+
+    def _execute(self, item, shots):
+        circuits = [item.circuit.assign_parameters(row) for row in item.circuit_arguments]
+        # A packed circuit is wide but barely entangled.
+        simulator = _aer("matrix_product_state" if item.circuit.num_clbits > 10 else "statevector")
+        result = simulator.run(circuits, shots=shots, memory=True, seed_simulator=1_000_003 * len(self.jobs)).result()
+        outcomes = np.array([[int(word, 16) for word in row.data.memory] for row in result.results], dtype=object)
+        bits = (outcomes[..., None] >> np.arange(item.circuit.num_clbits).astype(object) & 1).astype(bool)
+        self.ledger.executed(outcomes.size, int((outcomes == 0).sum()))
+        data = [{"results": {item.circuit.cregs[0].name: CompressedTensorModel.from_numpy(bits)}, "metadata": {}}]
+        return QuantumProgramResultModel(data=data, metadata={"chunk_timing": []}).model_dump_json()
+
+
+class _Handler(BaseHTTPRequestHandler):
+    def _serve(self):
+        service, url = self.server.service, urlsplit(self.path)
+        path, body = url.path.removeprefix(API), self.rfile.read(int(self.headers["Content-Length"] or 0)).decode()
+        fault = service.fault(f"{self.command} {re.sub(r'(job|batch)-[0-9]+', 'ID', path)}")
+        status, reply = 200, ""
+        if callable(fault) or fault in (None, RequestFault.ERROR_AFTER, RequestFault.DROP_AFTER):
+            try:
+                with service.lock:
+                    reply = service.answer(self.command, path, parse_qs(url.query), self.headers, body)
+            except Refusal as refusal:
+                status, reply = refusal.status, {"errors": [{"message": refusal.message}]}
+        if callable(fault):
+            reply = fault(reply)
+        elif fault in (RequestFault.DROP_BEFORE, RequestFault.DROP_AFTER):
+            self.connection.shutdown(socket.SHUT_RDWR)
+            return
+        elif fault:
+            codes = {RequestFault.THROTTLE: 429, RequestFault.ERROR_BEFORE: 503, RequestFault.ERROR_AFTER: 502}
+            # As a careless proxy might, it repeats the credentials.
+            status, reply = codes.get(fault, fault), f"refused {self.headers['Authorization']} for the key {API_KEY}"
+        self._reply(status, reply)
+
+    def _reply(self, status, reply):
+        content = (reply if isinstance(reply, str) else json.dumps(reply)).encode()
+        try:
+            self.send_response(status)
+            self.send_header("Content-Type", "text/plain" if isinstance(reply, str) else "application/json")
+            self.send_header("Content-Length", str(len(content)))
+            self.end_headers()
+            self.wfile.write(content)
+        except ConnectionError:
+            pass  # the client was killed, or gave up waiting
+
+    do_GET = do_POST = do_PATCH = _serve
+
+    def log_message(self, *_):
+        pass
+
+
+class Server(ThreadingHTTPServer):
+    """Serves whichever ``Service`` is in ``service``."""
+
+    def __init__(self):
+        super().__init__(("127.0.0.1", 0), _Handler)
+        self.service = Service()
+        self.url = f"http://127.0.0.1:{self.server_port}"
+        threading.Thread(target=self.serve_forever, args=(0.02,), daemon=True).start()
+
+    def environment(self):
+        """An account for this server, with every address that the SDK would otherwise take from IBM."""
+        return {
+            "QISKIT_IBM_TOKEN": API_KEY,
+            "QISKIT_IBM_URL": self.url + API,
+            "QISKIT_IBM_INSTANCE": "",
+            "IAM_URL": self.url,
+            "GLOBAL_SEARCH_URL": self.url,
+            "GLOBAL_CATALOG_URL": self.url + "/catalog",
+            "USAGE_DATA_OPT_OUT": "True",
+            "NO_PROXY": "*",
+            "no_proxy": "*",
+        }
+
+
+def confine_to_loopback(set_attribute=setattr):
+    """Refuse even to look up another host. The socket guard of the tests acts only later, on connecting."""
+    look_up = socket.getaddrinfo
+
+    def loopback_only(host, *args, **kwargs):
+        if host != "127.0.0.1":
+            raise SystemExit(f"a test tried to reach {host}")
+        return look_up(host, *args, **kwargs)
+
+    set_attribute(socket, "getaddrinfo", loopback_only)
