@@ -72,7 +72,8 @@ class Graph:
             while stack:
                 if (node := stack.pop()) not in order:
                     order[node] = None
-                    stack += sorted(
-                        self.neighbours[node], key=lambda n: (self.distances[far][n], -self.distances[root][n])
-                    )
+                    onward = [other for other in self.neighbours[node] if other not in order]
+                    exits = [sum(beyond not in order for beyond in self.neighbours[other]) for other in onward]
+                    ranks = [(-count, self.distances[far][other]) for other, count in zip(onward, exits, strict=True)]
+                    stack += [other for _, other in sorted(zip(ranks, onward, strict=True))]
         return list(order)

@@ -54,7 +54,8 @@ class Mapper:
         starts, beam = self._direct(graph), 1
         if self.is_settled(graph) and not (self._has_rzz and starts):
             for start in starts or self._dense_starts(graph):
-                yield self._routed(Router(self._layers, graph, self._program.zero_only), [start], beam)
+                routed = self._routed(Router(self._layers, graph, self._program.zero_only), [start], beam)
+                yield routed if starts else simplified(routed, widest=0)
             return
         router = Router([*with_single_cx(self._grouped)], graph, self._program.zero_only)
         if not starts:

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 from functools import lru_cache
-from itertools import pairwise
+from itertools import combinations, pairwise
 from typing import NamedTuple, TypeAlias
 
 from qkern.compile.graph import Graph
@@ -12,6 +12,7 @@ Pairs: TypeAlias = tuple[tuple[int, int], ...]
 
 _WIDEST_WITH_CHOICES = 5
 _MOST_EDGES_SEARCHED = 30
+_SEARCHED_TAIL = 10
 
 
 class Task(NamedTuple):
@@ -54,11 +55,14 @@ def networks(task: Task, width: int, edges: Pairs, free: frozenset[int]) -> list
     outputs = {wire: row for wire, row in enumerate(after(task.gates, width)) if wire not in free}
     found = [_term_by_term(task, graph, free)]
     on_edges = not task.gates and task.parities <= {1 << a | 1 << b for a, b in edges}
-    if not on_edges or len(task.parities) > 2 * width:
-        found += [] if task.gates or any(p.bit_count() > 2 for p in task.parities) else [all_pairs(graph)]
+    only_pairs = not task.gates and all(parity.bit_count() == 2 for parity in task.parities)
+    if only_pairs and (not on_edges or len(task.parities) > 2 * width):
+        found.append(all_pairs(graph))
+        if not outputs and width > _SEARCHED_TAIL and 4 * len(task.parities) > width**2:
+            found += _with_searched_tail(graph)
     found = [_trimmed(gates, task, width, outputs.values()) for gates in found]
     sparse = on_edges and len(task.parities) <= width and width > 2
-    if width <= MAX_WIRES and len(edges) <= _MOST_EDGES_SEARCHED and not sparse:
+    if width <= MAX_WIRES and not sparse:
         spare = 2 if width <= _WIDEST_WITH_CHOICES else 0
         # The limit is rounded up so that alike tasks share one search.
         limit = (min(map(len, found)) + spare) | (0 if spare else 15)
@@ -80,9 +84,22 @@ def all_pairs(graph: Graph) -> Pairs:
     to leave ``b + x`` on each, and then retires (after arXiv 2408.10907 and 2501.14020). A wire costs two CX gates if
     others are reached through it and one if not, so each round uses a spanning tree with many leaves.
     """
+    restoring = (gate for pair in pairwise(reversed(graph.walk)) for gate in _bridge(graph, *pair))
+    return (*_rounds(graph, 1), *restoring)
+
+
+def _with_searched_tail(graph: Graph) -> list[Pairs]:
+    """The rounds of ``all_pairs`` until the wires in play are few enough for a search, with nothing restored."""
+    head, tail = _rounds(graph, _SEARCHED_TAIL), graph.subgraph(graph.walk[:_SEARCHED_TAIL])
+    pairs = Task(frozenset(1 << a | 1 << b for a, b in combinations(tail.nodes, 2)), ())
+    return [(*head, *gates) for gates in _searched(pairs, tail, (), _SEARCHED_TAIL**2, 0)]
+
+
+def _rounds(graph: Graph, left: int) -> list[tuple[int, int]]:
+    """Retire wires from the end of the graph's walk until ``left`` are in play."""
     order = graph.walk
     gates: list[tuple[int, int]] = []
-    for size in range(len(order), 1, -1):
+    for size in range(len(order), left, -1):
         children = _leafy_tree(graph, order[:size])
         parent = {child: node for node, others in children.items() for child in others}
         route = [max(children, key=graph.distances[order[size - 1]].__getitem__)]
@@ -94,7 +111,7 @@ def all_pairs(graph: Graph) -> Pairs:
                 if child != previous:
                     below = _tree_edges(children, child)
                     gates += [*reversed(below), (node, child), *below]
-    return (*gates, *(gate for pair in pairwise(reversed(order)) for gate in _bridge(graph, *pair)))
+    return gates
 
 
 def _leafy_tree(graph: Graph, nodes: Sequence[int]) -> dict[int, list[int]]:
@@ -173,6 +190,8 @@ def _trimmed(gates: Pairs, task: Task, width: int, outputs: Iterable[int]) -> Pa
 
 def _searched(task: Task, graph: Graph, outputs: Iterable[int], limit: int, spare: int) -> list[Pairs]:
     """Search with the wires renamed in a standard order, so that alike tasks share one search."""
+    if len(graph.edges) > _MOST_EDGES_SEARCHED:
+        return []
     order = graph.walk
     rank = {wire: position for position, wire in enumerate(order)}
 

@@ -10,7 +10,7 @@ import numpy as np
 
 from qkern.ir.arrays import Ints
 
-MAX_WIRES = 15
+MAX_WIRES = 12
 _BEAM = 64
 
 
