@@ -6,11 +6,14 @@ faster of Qulacs and PennyLane broadcasting, followed by one complex matrix prod
 where CuPy finds one.
 """
 
+import subprocess
+import sys
 import time
 import tracemalloc
 from collections.abc import Callable, Iterator
 from functools import partial
 from importlib.util import find_spec
+from pathlib import Path
 
 import numpy as np
 
@@ -126,6 +129,14 @@ def memory() -> Iterator[Row]:
         yield Row(f"Peak memory beyond the result, {job}", beyond, unit="MiB", at_most=limit, note=note)
 
 
+def cold_start() -> Iterator[Row]:
+    command = [str(Path(sys.executable).with_name("qkern")), "evaluate", "breast-cancer"]
+    imports = [sys.executable, "-c", "import sklearn.svm, pandas"]
+    ours, theirs = (partial(subprocess.run, words, check=True, capture_output=True) for words in (command, imports))
+    job, peer = "A second `qkern evaluate breast-cancer`", "`import sklearn.svm, pandas`"
+    yield Row(job, best_time(ours, seconds=3), peer, best_time(theirs, seconds=2, warm_up=False), must=0.5)
+
+
 def gpu() -> Iterator[Row]:
     try:
         backend = get_backend(DENSE, device="gpu")
@@ -144,5 +155,5 @@ def gpu() -> Iterator[Row]:
 
 
 def rows() -> Iterator[Row]:
-    for part in libraries, by_hand, bare_products, growth, memory, gpu:
+    for part in libraries, by_hand, bare_products, growth, memory, cold_start, gpu:
         yield from part()
