@@ -14,7 +14,7 @@ from qkern.feature_maps import CircuitMap, ZMap, ZZMap
 from qkern.kernels import repair_gram
 from qkern.kernels.draws import draw_pairs
 from qkern.testing import simulate
-from support.devices import RecordingSampler
+from support.backends import RecordingSampler
 
 X = np.random.default_rng(0).uniform(0, 1, (160, 3))
 

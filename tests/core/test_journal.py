@@ -17,7 +17,7 @@ from qkern import QSVC, FidelityKernel
 from qkern.backend import BudgetError, Target
 from qkern.feature_maps import ZMap, ZZMap
 from qkern.runtime import JournalError, cancel_jobs, list_jobs
-from support.devices import MemoryDevice, RecordingSampler
+from support.backends import MemoryDevice, RecordingSampler
 
 X = np.random.default_rng(0).uniform(0, 1, (12, 2))
 

@@ -11,7 +11,7 @@ from qkern.feature_maps import ZMap, ZZMap
 from qkern.ir import Feature, gate, lower
 from qkern.kernels import WeakSignalError
 from qkern.testing.probe import frequencies, true_probabilities
-from support.devices import MemoryDevice, line_target
+from support.backends import MemoryDevice, line_target
 
 X = np.random.default_rng(0).uniform(-1, 1, (12, 3))
 MAP = ZZMap(bandwidth=0.3)

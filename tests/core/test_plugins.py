@@ -15,7 +15,7 @@ from qkern.backend import BackendError, BudgetError, Counts, MissingSDKError, Ta
 from qkern.feature_maps import ZZMap
 from qkern.ir import Circuit, Template
 from qkern.testing import CHECKS, ConformanceError, check_backend
-from support.devices import MemoryDevice, RecordingSampler
+from support.backends import MemoryDevice, RecordingSampler
 
 EXAMPLE = Path(__file__).parents[2] / "examples" / "outside_plugin"
 HEADER = "from qkern.backend import Plugin, hookimpl\n@hookimpl\ndef qkern_plugins():\n    "

@@ -25,7 +25,7 @@ from qkern.backend import (
     TransientError,
 )
 from qkern.feature_maps import ZMap
-from support.devices import MemoryDevice, RecordingSampler, ServiceError
+from support.backends import MemoryDevice, RecordingSampler, ServiceError
 from support.faults import Fate, Ledger, RequestFault, Schedule, prove
 
 X = np.random.default_rng(0).uniform(0, 1, (10, 1))
