@@ -88,7 +88,9 @@ def test_training_finds_the_feature_that_matters(kernel, options, method, y):
     assert kernel.feature_map.bandwidth == 1
 
 
-@pytest.mark.parametrize("kernel", [RandomizedKernel(ZZMap(), n_bases=8), FidelityKernel(ZZMap(n_qubits=40))], ids=repr)
+@pytest.mark.parametrize(
+    "kernel", [RandomizedKernel(ZZMap(bandwidth=3), n_bases=8), FidelityKernel(ZZMap(n_qubits=40))], ids=repr
+)
 def test_kernels_without_a_closed_form_are_trained_by_differences(kernel):
     trained = TrainedKernel(kernel, max_iter=2).fit(X, CLASSES)
     assert trained.gradient_ == "differences"
@@ -115,7 +117,7 @@ def test_a_bounded_map_still_accepts_all_that_it_did():
 def test_training_works_in_a_pipeline_and_a_grid(kernel, tmp_path):
     data, labels = load_iris(return_X_y=True)
     pipeline = make_pipeline(StandardScaler(), QSVC(kernel=TrainedKernel(kernel, max_iter=10)))
-    grid = {"qsvc__kernel__train_bandwidth": ["shared", "per_feature"]}
+    grid = {"qsvc__kernel__train_bandwidth": ["shared", "per_feature"], "qsvc__kernel__kernel__feature_map__reps": [1]}
     search = GridSearchCV(pipeline, grid, cv=2, error_score="raise").fit(data, labels)
     assert search.cv_results_["mean_test_score"].min() > 0.9
     model = search.best_estimator_[-1]

@@ -166,8 +166,8 @@ def test_purities_are_unbiased_at_few_shots():
     exact = RandomizedKernel(MAP, **options).purities(X).mean()
     assert exact == pytest.approx(1, abs=0.06)
     for backend in "local", Noisy():
-        few = RandomizedKernel(MAP, backend=backend, shots=4, **options)
-        assert few.purities(X).mean() == pytest.approx(exact, abs=0.12)  # pairing shots with themselves would add 1.75
+        few = RandomizedKernel(MAP, backend=backend, shots=10, **options)
+        assert few.purities(X).mean() == pytest.approx(exact, abs=0.12)  # pairing shots with themselves would add 0.7
 
 
 def test_purities_undo_depolarising_noise():
@@ -178,6 +178,14 @@ def test_purities_undo_depolarising_noise():
     np.testing.assert_allclose(raw.diag(X), np.diag(raw(X)))
     with pytest.raises(WeakSignalError):
         RandomizedKernel(MAP, backend=Noisy(0.0))(X)
+
+
+def test_too_few_shots_for_a_purity_are_refused_before_a_device_runs():
+    kernel = RandomizedKernel(MAP, backend=Noisy(), shots=3)
+    with pytest.raises(WeakSignalError, match="nothing was run"):
+        kernel(X)
+    assert kernel.usage.shots == 0
+    assert abs(kernel.set_params(backend="local", random_state=0)(X)).max() < 5
 
 
 def test_bases_survive_clones_pickles_and_growth():

@@ -1,8 +1,6 @@
 """Time evolution under a Hamiltonian whose couplings are the features."""
 
-import math
 from collections.abc import Sequence
-from numbers import Real
 
 from qkern.feature_maps.base import FeatureMap
 from qkern.feature_maps.layers import (
@@ -11,6 +9,7 @@ from qkern.feature_maps.layers import (
     feature_blocks,
     hadamard_layer,
     one_of,
+    positive_number,
     qubit_groups,
     rotation_layer,
     whole_number,
@@ -55,10 +54,8 @@ class HamiltonianMap(FeatureMap):
 
     def build(self, n_features: int) -> Circuit:
         couplings = _COUPLINGS[one_of("model", self.model, _COUPLINGS)]
-        if not isinstance(self.time, Real) or not 0 < float(self.time) < math.inf:
-            raise ValueError(f"time must be a positive number, not {self.time!r}")
         reps = whole_number("reps", self.reps)
-        turn = 2 * float(self.time) / reps
+        turn = 2 * positive_number("time", self.time) / reps
         blocks = feature_blocks(n_features, self.n_qubits, spare_qubits=1)
         width = len(blocks[0]) + 1
         field = rotation_layer("rx", [turn] * width) if self.model == "ising" else []

@@ -4,7 +4,7 @@ import math
 import warnings
 from collections.abc import Callable, Collection, Iterable, Sequence
 from itertools import combinations, pairwise
-from numbers import Integral
+from numbers import Integral, Real
 from typing import TypeAlias
 
 from qkern.ir import Angle, Feature, Gate, gate
@@ -24,6 +24,13 @@ def whole_number(name: str, value: object, least: int = 1) -> int:
     if not isinstance(value, Integral) or isinstance(value, bool) or int(value) < least:
         raise ValueError(f"{name} must be a whole number, {least} or more, not {value!r}")
     return int(value)
+
+
+def positive_number(name: str, value: object) -> float:
+    """``value`` as a finite ``float`` above zero, or an error that names the parameter."""
+    if not isinstance(value, Real) or not 0 < float(value) < math.inf:
+        raise ValueError(f"{name} must be a positive number, not {value!r}")
+    return float(value)
 
 
 def one_of(name: str, value: object, choices: Collection[str]) -> str:

@@ -1,17 +1,15 @@
 """The projected quantum kernel of Huang et al., arXiv 2011.01938."""
 
-import math
 import os
 from collections.abc import Callable
 from functools import partial
-from numbers import Real
 from typing import Any, Self
 
 import numpy as np
 
 from qkern.backend import Backend
 from qkern.feature_maps.base import FeatureMap
-from qkern.feature_maps.layers import one_of
+from qkern.feature_maps.layers import one_of, positive_number
 from qkern.ir.arrays import Floats, Ints
 from qkern.kernels import outer
 from qkern.kernels.mitigation import Estimate
@@ -119,11 +117,11 @@ class ProjectedKernel(PerSampleKernel):
         return isinstance(self.outer, str) and self.outer in outer.RADIAL
 
     def _gamma(self) -> float:
-        if isinstance(self.gamma, str) and self.gamma == "scale":
-            return getattr(self, "gamma_", 1.0)
-        if not isinstance(self.gamma, Real) or not 0 < float(self.gamma) < math.inf:
+        if not isinstance(self.gamma, str):
+            return positive_number("gamma", self.gamma)
+        if self.gamma != "scale":
             raise ValueError(f"gamma must be 'scale' or a positive number, not {self.gamma!r}")
-        return float(self.gamma)
+        return getattr(self, "gamma_", 1.0)
 
     def _outer(self) -> Outer:
         gamma, given = self._gamma(), self.outer

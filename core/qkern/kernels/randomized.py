@@ -26,6 +26,7 @@ MAX_QUBITS = 14
 
 # Narrow bases go side by side into one matrix product, which saves passes over the result.
 _COLUMNS_PER_PRODUCT = 2048
+_STANDARD_ERRORS = 3
 _ROOT = np.array([[1 + 3**0.5, 1 - 3**0.5], [1 - 3**0.5, 1 + 3**0.5]]) / 2
 
 
@@ -134,6 +135,11 @@ class RandomizedKernel(PerSampleKernel):
 
     def _shadows(self, samples: Samples, shots: Ints | None = None) -> _Shadows:
         if shots is not None or not self.is_exact:
+            most = self._shots() if shots is None else int(np.max(shots))
+            if self._mitigated() and _STANDARD_ERRORS * self._purity_noise(samples, most) > 1:
+                raise WeakSignalError(
+                    f"{most} shots in {self.n_bases} bases cannot measure a purity, so nothing was run"
+                )
             return _measured(list(self._readings(samples, shots)), samples, self.n_bases)
         simulator, template, angles = self._simulation(samples)
         states, axes = simulator.states(template, angles), self._axes(template.num_qubits)
@@ -147,6 +153,11 @@ class RandomizedKernel(PerSampleKernel):
 
         return _Shadows(by_basis, np.zeros(len(angles), dtype=np.int64))
 
+    def _purity_noise(self, samples: Samples, shots: Ints | int) -> Floats:
+        """The standard error that shots give the purity of a fully mixed state: ``W^2`` averages 2.5 per qubit."""
+        pairs = np.maximum(shots * (shots - 1.0) / 2, 1)
+        return np.asarray(np.sqrt(2.5**samples.template.num_qubits / (pairs * self.n_bases)))
+
     def _values(self, samples: Samples, shadows: _Shadows) -> tuple[Floats, Floats]:
         """The matrix, and the purity of each distinct row."""
         overlaps, purities = np.zeros((len(samples.left), len(samples.right))), np.zeros(len(samples.angles))
@@ -159,8 +170,15 @@ class RandomizedKernel(PerSampleKernel):
         if self.mitigation is None:
             return _with_purities(overlaps, purities, samples), purities
         floor = 0.5**samples.template.num_qubits
-        if shadows.shots.any() and purities.min() - floor < MIN_SURVIVAL**2 * (1 - floor):
-            raise WeakSignalError(f"a purity of {purities.min():.4f} is no more than that of pure noise, {floor:.4f}")
+        # A purity below its own shot noise would blow the entries up.
+        noise = np.where(shadows.shots, self._purity_noise(samples, shadows.shots), 0)
+        margin = purities - floor - np.maximum(_STANDARD_ERRORS * noise, MIN_SURVIVAL**2)
+        if self._mitigated() and margin.min() < 0:
+            worst = margin.argmin()
+            raise WeakSignalError(
+                f"a purity is {purities[worst]:.3f} +-{noise[worst]:.3f}, and noise alone gives {floor:.3f}"
+            )
+        purities = np.maximum(purities, floor + np.maximum(noise, MIN_SURVIVAL**2))
         return _with_purities(_rescaled(overlaps, purities, samples), np.ones(len(purities)), samples), purities
 
 

@@ -2,8 +2,7 @@
 
 import math
 from functools import partial
-from numbers import Real
-from typing import Any, Self
+from typing import Any, Self, cast
 
 import numpy as np
 from sklearn.base import clone
@@ -11,14 +10,15 @@ from sklearn.utils import check_consistent_length
 from sklearn.utils.validation import check_is_fitted
 
 from qkern.backend import BudgetError
-from qkern.feature_maps.layers import one_of, whole_number
+from qkern.feature_maps.layers import one_of, positive_number, whole_number
 from qkern.ir.arrays import Floats, Ints
 from qkern.kernels.alignment import resolve_task, target_columns
 from qkern.kernels.base import Kernel
 from qkern.kernels.fidelity import FidelityKernel
 from qkern.kernels.mitigation import Estimate
 from qkern.kernels.quantum import QuantumKernel
-from qkern.learn.base import fitted_kernel, take
+from qkern.learn.base import adapted_kernel, take
+from qkern.learn.svc import QSVC
 from qkern.learn.training.descent import adam, lbfgs
 from qkern.learn.training.losses import Loss, alignment_loss, svm_loss
 from qkern.learn.training.objective import GRADIENTS, Objective
@@ -117,8 +117,21 @@ class TrainedKernel(Kernel):
         self.gradient_, self.kernel_ = method, kernel.fit(X, y)
         return self
 
+    def set_params(self, **params: Any) -> Self:
+        """Set parameters. ``kernel__...`` also reaches the default kernel and map, as it does in an estimator."""
+        nested = {name: params.pop(name) for name in list(params) if name.startswith("kernel__")}
+        super().set_params(**params)
+        if nested:
+            holder = QSVC(kernel=self.kernel).set_params(**nested)
+            self.kernel = cast(QuantumKernel, holder.kernel)
+        return self
+
     def __call__(self, X: Any, Y: Any = None) -> Floats:
         return self._trained()(X, Y)
+
+    def matrix(self, X: Any, Y: Any = None, **options: Any) -> Floats:
+        """The trained kernel's ``matrix``, which takes the same options."""
+        return self._trained().matrix(X, Y, **options)
 
     def diag(self, X: Any) -> Floats:
         return self._trained().diag(X)
@@ -167,9 +180,8 @@ class TrainedKernel(Kernel):
             one_of("train_bandwidth", self.train_bandwidth, ("shared", "per_feature"))
         whole_number("max_iter", self.max_iter)
         whole_number("batch_size", self.batch_size, least=3)
-        for name, value in ("C", self.C), ("learning_rate", self.learning_rate):
-            if not isinstance(value, Real) or not 0 < float(value) < math.inf:
-                raise ValueError(f"{name} must be a positive number, not {value!r}")
+        positive_number("C", self.C)
+        positive_number("learning_rate", self.learning_rate)
         task = resolve_task(y, self.task)
         targets = target_columns(y, task)
         if task == "regression":
@@ -178,10 +190,7 @@ class TrainedKernel(Kernel):
         if one_of("loss", self.loss, ("alignment", "svm")) == "svm":
             loss = partial(svm_loss, C=self.C, regression=task == "regression")
 
-        kernel: QuantumKernel = clone(self._given())
-        # A fidelity kernel's fit runs nothing, so this only chooses the map as an estimator would.
-        stand_in: Any = fitted_kernel(FidelityKernel(kernel.feature_map, backend=kernel.opened_backend()), X)
-        kernel.feature_map = stand_in.resolved_map()
+        kernel: Any = adapted_kernel(self._given(), X)
         features = kernel.feature_map.encode(X)
         check_consistent_length(features, targets)
         parameters = Parameters(kernel.feature_map, features, bool(self.train_weights), self.train_bandwidth)
