@@ -127,7 +127,7 @@ def report_usage(kernels: list[Any]) -> dict[str, int]:
     return total
 
 
-def _penalties(job: Job, data: Dataset, y: Any) -> dict[str, float]:
+def _penalties(job: Job, data: Dataset, y: Any) -> dict[str, Any]:
     """For regression, these give the fit that standardised targets would, in the targets' own units."""
     unit = (float(y.std()) or 1.0) if data.regression else 1.0
     return {"C": job.penalty * unit} | ({"epsilon": 0.1 * unit} if data.regression else {})

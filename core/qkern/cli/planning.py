@@ -29,7 +29,7 @@ def plan(job: Job, data: Dataset) -> dict[str, Any]:
             if method == "nystroem":
                 plans[method] = QNystroem(kernel, n_components=job.landmarks or 100, random_state=job.seed).plan(X)
             else:
-                plans[method] = adapted_kernel(kernel, X).plan(X)  # type: ignore[attr-defined]
+                plans[method] = adapted_kernel(kernel, X).plan(X)
         except (BackendError, ValueError) as error:
             if method == asked:
                 raise

@@ -11,7 +11,7 @@ from qkern.ir import Circuit, Feature, gate
 from qkern.ir.arrays import Floats
 
 # The size of a ZZ angle relative to a Z angle, on features one standard deviation out.
-_COUPLING = 0.3
+_COUPLING = 0.5
 # Two qubits span only 15 functions, too few for a curved boundary, so narrow data is encoded several times.
 _QUBITS = 8
 _NOISY_QUBITS = 4
@@ -22,7 +22,7 @@ class AutoMap(FeatureMap):
     """A ZZ map on standardised features whose angles saturate, so that distant samples never wrap around.
 
     With ``z = (x - center) / scale`` and ``n`` qubits, a qubit's angle is ``a = tanh(bandwidth * z / sqrt(n))`` and
-    a pair's is ``tanh(0.3 * sqrt(n) * a_i * a_j)``. An estimator's ``fit`` fills in each parameter left as ``None``,
+    a pair's is ``tanh(0.5 * sqrt(n) * a_i * a_j)``. An estimator's ``fit`` fills in each parameter left as ``None``,
     from the training rows alone and without running a circuit.
 
     Args:

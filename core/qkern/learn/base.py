@@ -61,6 +61,7 @@ class KernelEstimator(BaseEstimator):
     kernel: Kernel | None
     repair: str | None
     kernel_: Kernel
+    gram_: Floats | None
 
     def set_params(self, **params: Any) -> Self:
         """Set parameters. ``kernel__...`` and ``kernel__feature_map__...`` also reach the default kernel and map."""
@@ -82,7 +83,8 @@ class KernelEstimator(BaseEstimator):
 
     def _training_data(self, X: Any, y: Any, sample_weight: Any, **y_checks: Any) -> tuple[Any, Any, Any, Ints]:
         """Checked samples, targets and weights without the rows of weight zero, and the positions of those kept."""
-        vars(self).pop("gram_", None)
+        if hasattr(self, "gram_"):
+            del self.gram_  # a fit that fails must not leave parts of two models
         if self.repair is not None and self.repair not in REPAIRS:
             raise ValueError(f"repair must be one of {', '.join(REPAIRS)} or None, not {self.repair!r}")
         if self.__sklearn_tags__().target_tags.required:
@@ -104,6 +106,9 @@ class KernelEstimator(BaseEstimator):
     def _samples(self, X: Any, kernel: Kernel, *, reset: bool) -> Any:
         if not kernel.numeric:
             return _other_samples(X)
+        plain = not reset and type(X) is np.ndarray and X.dtype == np.float64 and not hasattr(self, "feature_names_in_")
+        if plain and X.shape[1:] == (self.n_features_in_,) and X.size and np.isfinite(X).all():
+            return X  # scikit-learn's check would be a quarter of a one-row prediction
         try:
             rows = validate_data(self, X, reset=reset, dtype=np.float64, accept_sparse="csr")
         except ValueError as error:

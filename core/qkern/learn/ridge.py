@@ -32,6 +32,8 @@ class QKernelRidge(MultiOutputMixin, RegressorMixin, KernelEstimator):
         """Compute the Gram matrix once and solve for the coefficients."""
         samples, targets, weights, kept = self._training_data(X, y, sample_weight, multi_output=True)
         targets = real_targets(targets)
+        if np.size(self.alpha) not in (1, targets[0].size):
+            raise ValueError(f"alpha has {np.size(self.alpha)} values, but y has {targets[0].size} target(s)")
         solver = KernelRidge(kernel="precomputed", alpha=self.alpha)
         solver.fit(np.eye(1), targets[:1])  # a bad parameter is refused before any circuit runs
         self.kernel_ = fitted_kernel(self.kernel, samples, targets, weights)

@@ -6,7 +6,7 @@ from typing import Any, Self
 import numpy as np
 from sklearn.base import ClassifierMixin
 from sklearn.svm import SVC
-from sklearn.utils import check_random_state, compute_class_weight
+from sklearn.utils import check_random_state
 from sklearn.utils.metaestimators import available_if
 from sklearn.utils.multiclass import check_classification_targets
 
@@ -86,9 +86,7 @@ class QSVC(ClassifierMixin, SupportVectorMachine):
         self.classes_, codes = np.unique(labels, return_inverse=True)
         if len(self.classes_) < 2:
             raise ValueError(f"y has only one class, {self.classes_.tolist()[0]!r}; a classifier needs two or more")
-        self.class_weight_ = np.ones(len(self.classes_))
-        if self.class_weight is not None:
-            self.class_weight_ = compute_class_weight(self.class_weight, classes=self.classes_, y=labels)
+        self.class_weight_ = _class_weights(self.class_weight, self.classes_.tolist(), codes)
         rng = check_random_state(self.random_state)
         self._solver().fit(np.eye(len(self.classes_)), np.arange(len(self.classes_)))  # refuses bad parameters early
 
@@ -180,6 +178,19 @@ class QSVC(ClassifierMixin, SupportVectorMachine):
                 decisions[test] = solver.decision_function(gram[np.ix_(test, train)])
             sigmoids.append(fit_sigmoid(decisions[rows], codes[rows] == pair[1], weights[rows]))
         return np.array(sigmoids)
+
+
+def _class_weights(given: Any, classes: list[Any], codes: Ints) -> Floats:
+    if given == "balanced":
+        return np.asarray(len(codes) / (len(classes) * np.bincount(codes)))
+    chosen = {} if given is None else given
+    # A fold may lack a class, so a weight for an unknown one is a mistake only where another class has none.
+    if not isinstance(chosen, dict) or (chosen.keys() - classes and classes - chosen.keys()):
+        raise ValueError(f"class_weight must be 'balanced' or a dict of the classes {classes}, not {given!r}")
+    weights = np.array([chosen.get(label, 1) for label in classes], dtype=np.float64)
+    if not (weights > 0).all():
+        raise ValueError(f"class_weight must be positive, not {given!r}")
+    return weights
 
 
 def _pair_duals(solver: Any, n_samples: int) -> Floats:

@@ -72,19 +72,17 @@ def training_set(
 
 def features_for(table: Table, decimal: str | None, names: list[str] | None, width: int, drop: Sequence[str]) -> Floats:
     """A model's features: by name, or by position if the model or the table has no names."""
-    found = [table.find(name) for name in names or ()]
-    numbered = names is None or all(name.isdigit() for name in names)
-    matched = names is not None and None not in found and table.named != numbered
-    if not matched and table.named and not numbered:
-        missing = [name for name, index in zip(names or (), found, strict=True) if index is None]
+    found = {name: table.find(name) for name in names or ()}
+    missing = [name for name, index in found.items() if index is None]
+    if missing and table.named and not all(map(str.isdigit, found)):
         raise DataError(f"{table.source} lacks the model's column(s) {listed(missing)}; it has {listed(table.names)}")
-    # Numbers as names are a header's if the table has them too, and positions if the table is as wide as at fit.
-    if matched or (names and None not in found and (table.named or (len(table.names) > width and not drop))):
-        chosen = [index for index in found if index is not None]
+    # A table with no header that still holds its target has its columns where they were at fit.
+    if found and not missing and (table.named or (len(table.names) > width and not drop)):
+        chosen = [index for index in found.values() if index is not None]
         if len(set(chosen)) < len(chosen):
-            raise DataError(f"{table.source} has one column for two of the model's: {listed(names or [])}")
-        if unused := [name for index, name in enumerate(table.names) if index not in {*chosen}]:
-            note(f"the model does not use {listed(unused)}")
+            raise DataError(f"{table.source} has one column for two of the model's: {listed(list(found))}")
+        if unused := sorted(set(range(len(table.names))) - set(chosen)):
+            note(f"the model does not use {listed([table.names[index] for index in unused])}")
     else:
         chosen = _usable(table, _without(table, drop))
         if len(chosen) != width:
@@ -111,7 +109,7 @@ def _default_target(table: Table, free: list[int], needed: bool) -> int | None:
     named = [index for index in free if name_key(table.names[index]) in _TARGET_NAMES]
     if not named and not needed:
         return None
-    likely = named or [index for index in free if _is_text(table, index) and not _is_identifier(table, index)]
+    likely = named or [index for index in free if _mostly_words(table, index) and not _is_identifier(table, index)]
     if not free or len(likely) > 1 or (not named and likely not in ([], free[-1:])):
         raise DataError(f"name the column to predict with --target; {table.source} has {listed(table.names, 12)}")
     position = (likely or free)[-1]
@@ -140,6 +138,11 @@ def _is_text(table: Table, index: int) -> bool:
     cells = table.columns[index]
     # A cell such as "5 kg" or "12%" is a measurement that needs mending, and no reason to lose its column.
     return isinstance(cells, list) and not any(is_number(cell) or _is_measurement(cell) for cell in cells)
+
+
+def _mostly_words(table: Table, index: int) -> bool:
+    cells = table.columns[index][:100]
+    return isinstance(cells, list) and 2 * sum(bool(cell) and not is_number(cell) for cell in cells) > len(cells)
 
 
 def _is_measurement(cell: str) -> bool:

@@ -117,7 +117,7 @@ def _parquet(source: str) -> Table:
 
 def _npy(source: str) -> Table:
     with _as(source, "a .npy array of numbers"):
-        array = np.lib.format.open_memmap(source, mode="r")  # type: ignore[no-untyped-call]
+        array = np.lib.format.open_memmap(source, mode="r")
     if array.ndim != (1 if array.dtype.names else 2) or array.size > MAX_CELLS:
         raise DataError(
             f"{source} has the shape {array.shape}; it must be rows by columns, {MAX_CELLS:,} cells at most"

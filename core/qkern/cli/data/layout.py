@@ -70,6 +70,7 @@ def _header(source: str, rows: list[Row]) -> tuple[list[str] | None, int]:
     first = next((p for p in wide if 2 * len(numbers[p] & numeric) > len(numeric)), later[0])
     candidates = [position for position in wide if position < first]
     if _names_columns(sample[first], sample[first + 1 :], numeric, bool(candidates)):
+        note(f"took line {rows[first][0]} as the header, though it holds numbers (--header-line 0 if there is none)")
         return sample[first], first + 1
     if candidates:
         # Of equally full lines, the first after the last gap: a line of units then fails as data, loudly.

@@ -3,6 +3,7 @@
 import unicodedata
 from dataclasses import dataclass
 from difflib import get_close_matches
+from functools import cached_property
 from typing import Any
 
 
@@ -34,12 +35,18 @@ class Table:
 
     def find(self, name: str) -> int | None:
         """The column of this name; letter case and spacing matter only where they tell two columns apart."""
-        if name in self.names:
-            return self.names.index(name)
-        matches = [index for index, own in enumerate(self.names) if name_key(own) == name_key(name)]
+        matches = self._by_key.get(name_key(name), [])
+        matches = [index for index in matches if self.names[index] == name] or matches
         if len(matches) > 1:
             raise DataError(f"{name!r} could mean any of {listed([self.names[index] for index in matches])}")
         return matches[0] if matches else None
+
+    @cached_property
+    def _by_key(self) -> dict[str, list[int]]:
+        positions: dict[str, list[int]] = {}
+        for index, name in enumerate(self.names):
+            positions.setdefault(name_key(name), []).append(index)
+        return positions
 
     def require(self, name: str) -> int:
         """Like ``find``, with an error for a column that is not there."""

@@ -1,0 +1,168 @@
+import csv
+import io
+import json
+import shlex
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+from click.testing import CliRunner
+from sklearn.datasets import load_iris
+from sklearn.model_selection import StratifiedKFold, cross_val_score
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
+from sklearn.svm import SVC
+
+from qkern import FidelityKernel
+from qkern.cli import output
+from qkern.cli.main import main
+from qkern.feature_maps import ZZMap
+
+X, Y = (part[::5] for part in load_iris(return_X_y=True))
+FRAME = pd.DataFrame(X, columns=list("abcd")).assign(kind=np.array(["rosé", "007", "NA"])[Y])
+
+
+@pytest.fixture(autouse=True)
+def folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    FRAME.to_csv("data.csv", index=False)
+
+
+def run(command, code=0, **options):
+    result = CliRunner().invoke(main, shlex.split(command), catch_exceptions=False, **options)
+    assert result.exit_code == code, result.output
+    return result
+
+
+def answer(command):
+    return json.loads(run(f"{command} --json").stdout)
+
+
+def rows(result):
+    return list(csv.reader(io.StringIO(result.stdout)))
+
+
+def test_evaluate_scores_both_learners_on_the_same_folds():
+    result = answer("evaluate iris")
+    folds = StratifiedKFold(5, shuffle=True, random_state=0)
+    expected = cross_val_score(make_pipeline(StandardScaler(), SVC()), *load_iris(return_X_y=True), cv=folds)
+    assert result["rbf"]["scores"] == pytest.approx(expected.tolist())
+    assert result["quantum"]["mean"] > 0.92
+    assert f"quantum SVM  {result['quantum']['mean']:.3f}" in run("evaluate iris").stdout
+
+
+@pytest.mark.parametrize(
+    ("options", "qubits", "lead"),
+    [
+        ("breast-cancer --qubits 4", 4, -0.03),
+        ("diabetes", 10, -0.05),
+        ("diabetes --landmarks 40", 10, -0.05),
+        ("moons --kernel projected", 8, -0.05),
+        ("circles --landmarks 30", 8, -0.03),
+        ("wine --map amplitude --qubits 3", 3, -0.4),
+        ("digits --rows 400", 64, -0.03),
+        ("ad-hoc", 2, 0.1),
+        ("ising --qubits 3", 3, -0.05),
+    ],
+)
+def test_evaluate_on_the_built_in_sets(options, qubits, lead):
+    result = answer(f"evaluate {options} --folds 1")
+    assert result["qubits"] == qubits
+    assert result["rbf"]["mean"] > 0.2
+    assert result["quantum"]["mean"] - result["rbf"]["mean"] > lead
+
+
+def test_predictions_keep_the_labels_spelling_whatever_the_column_order():
+    run("fit data.csv --target kind -C 100 -o model.qkm")
+    FRAME[list("dcba")].rename(columns=str.upper).to_csv("new.csv", sep=";", decimal=",", index_label="id")
+    expected = [["id", "prediction"], *([str(row), kind] for row, kind in enumerate(FRAME.kind))]
+    assert rows(run("predict model.qkm new.csv --keep id")) == expected
+    piped = run("predict model.qkm - --json", input=Path("new.csv").read_bytes())
+    assert json.loads(piped.stdout)["predictions"] == FRAME.kind.tolist()
+
+
+def test_regression_predicts_in_the_targets_units():
+    FRAME.assign(d=1e6 * X[:, 3] + 5e7).to_csv("data.csv", index=False)
+    run("fit data.csv --target d --drop kind -o model.qkm")
+    assert np.abs(np.array(answer("predict model.qkm data.csv")["predictions"]) - 5e7 - 1e6 * X[:, 3]).mean() < 2e5
+
+
+def test_labels_stay_text_in_a_spreadsheet():
+    FRAME.assign(kind=np.array(["=1+1", "-1", "@home"])[Y]).to_csv("data.csv", index=False)
+    run("fit data.csv -o model.qkm")
+    assert {row[0] for row in rows(run("predict model.qkm data.csv"))[1:]} == {"'=1+1", "-1", "'@home"}
+
+
+def test_kernel_writes_the_librarys_matrix():
+    command, expected = "kernel data.csv --target kind --map zz --reps 3 --no-scale", FidelityKernel(ZZMap(reps=3))(X)
+    np.testing.assert_allclose(np.array(rows(run(command)), dtype=float), expected, atol=1e-12)
+    run(f"{command} -o gram.npy")
+    np.testing.assert_allclose(np.load("gram.npy"), expected, atol=1e-12)
+
+
+@pytest.mark.parametrize("method", ["", "--kernel projected", "--landmarks 5"])
+def test_the_plan_is_what_fit_runs_and_a_second_fit_reuses_it(method):
+    job = f"data.csv --target kind --shots 50 --journal run.qkj {method}"
+    plan = answer(f"plan {job}")
+    assert not Path("run.qkj").exists()
+    assert plan["cheapest"] == "projected"
+    usage = answer(f"fit {job} -o model.qkm")["usage"]
+    assert (usage["circuits"], usage["shots"]) == (plan["circuits"], plan["shots"])
+    assert "ran 0 circuits" in run(f"fit {job} -o model.qkm").stderr
+    assert answer(f"fit {job} -o model.qkm --trial again")["usage"]["shots"] == plan["shots"]
+    assert "cheapest" in run(f"plan {job}").stdout
+
+
+def test_jobs_lists_a_journal():
+    assert run("jobs").stdout == "no jobs\n"
+    run("kernel data.csv --target kind --shots 50 --journal run.qkj")
+    (job,) = answer("jobs --journal run.qkj")
+    assert (job["circuits"], job["shots"], job["state"]) == (435, 50, "done")
+    assert job["key"] in run("jobs list --journal run.qkj").stdout
+    assert answer("jobs cancel --all --journal run.qkj") == []
+
+
+def test_backends():
+    assert answer("backends")["local"]["problem"] == ""
+    assert "local:mps" in run("backends").stdout
+
+
+@pytest.mark.parametrize(
+    ("command", "code", "message"),
+    [
+        ("evaluate nowhere.csv", 1, "there is no file nowhere.csv"),
+        ("evaluate data.csv --target kin", 1, "did you mean 'kind'"),
+        ("evaluate data.csv --backend imb", 1, "the known ones are"),
+        ("evaluate data.csv --map zzz", 1, "unknown map"),
+        ("evaluate data.csv --map z --entanglement full", 1, "has no --entanglement"),
+        ("evaluate data.csv --shots 100 --max-shots 5", 1, "--max-shots"),
+        ("evaluate digits --backend local:statevector", 1, "64 qubits"),
+        ("evaluate data.csv --rows 2", 1, "class"),
+        ("fit data.csv -o data.csv", 2, "would overwrite the data"),
+        ("fit data.csv -o nowhere/model.qkm", 2, "no folder"),
+        ("predict data.csv data.csv", 1, "not a qkern model"),
+        ("jobs --journal data.csv", 1, "data.csv"),
+        ("jobs cancel", 2, "--all"),
+    ],
+)
+def test_an_error_is_one_message(command, code, message):
+    before = Path("data.csv").read_bytes()
+    result = run(command, code)
+    assert message in result.stderr
+    assert (result.stdout, Path("data.csv").read_bytes()) == ("", before)
+
+
+def test_only_long_work_shows_progress(monkeypatch, capsys):
+    progress = output.Progress()
+    for second, done in (100, 1), (101, 2), (103, 3), (104, 4), (200, 10):
+        monkeypatch.setattr(output.time, "monotonic", lambda second=second: second)
+        progress("tiles", done, 10)
+    assert capsys.readouterr() == ("", "tiles: 3 of 10 (30%)\n")
+
+
+def test_help_imports_nothing_heavy():
+    code = "import sys, qkern.cli.main; print({'numpy', 'sklearn', 'pandas'} & set(sys.modules))"
+    assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "set()"

@@ -1,0 +1,173 @@
+import numpy as np
+import pandas as pd
+import pytest
+
+from qkern.cli.data import files
+from qkern.cli.data.dataset import features_for, open_table, training_set
+from qkern.cli.data.table import DataError, Reading
+
+CLEAN = "length,mass,kind\n5.1,1200.5,rosé\n-4.9,980,007\n0.25,15,NA\n6,2,rosé\n"
+X = [[5.1, 1200.5], [-4.9, 980], [0.25, 15], [6, 2]]
+LABELS = ["rosé", "007", "NA", "rosé"]
+FRAME = pd.DataFrame(X, columns=["length", "mass"]).assign(kind=LABELS)
+GERMAN = CLEAN.replace(",", ";").replace(".", ",")
+
+
+@pytest.fixture
+def table(tmp_path):
+    def opened(content, name="data.csv", **reading):
+        path = tmp_path / name
+        content(path) if callable(content) else path.write_bytes(
+            content.encode() if isinstance(content, str) else content
+        )
+        return open_table(str(path), Reading(**reading))
+
+    return opened
+
+
+def read(table, target="kind", decimal=None, task=None, features=(), drop=()):
+    return training_set(table, decimal, target=target, needs_target=True, task=task, features=features, drop=drop)
+
+
+@pytest.mark.parametrize(
+    ("content", "said"),
+    [
+        (CLEAN, ""),
+        (GERMAN, ""),
+        (GERMAN.replace("1200", "1.200"), ""),
+        (CLEAN.replace("1200.5", '"1,200.5"').replace("-", "\u2212"), ""),
+        (CLEAN.replace(",", "\t"), ""),
+        (CLEAN.replace(",", "  "), ""),
+        (CLEAN.replace(",", " , "), ""),
+        (CLEAN.replace("\n", ",,\n"), ""),
+        ("\ufeff" + CLEAN.replace("\n", "\r\n"), ""),
+        ("\n" + CLEAN.replace("\n", "\n\n,,\n"), ""),
+        (CLEAN.replace("kind", " KIND "), ""),
+        (CLEAN.replace("é", "e\u0301", 1), ""),
+        ("Samples, spring 2024\n" + CLEAN, "above the table"),
+        ("sep=;\nSamples;;\nYear;2024;\n;;\n" + GERMAN, "above the table"),
+        (CLEAN + "Source: the lab\n", "below the table"),
+        (CLEAN + "Total,2197.5,\n", "below the table"),
+        (CLEAN.replace("0.25", "length,mass,kind\n0.25"), "repeat"),
+        (FRAME.to_csv(), "ID or index"),
+        (FRAME.assign(patient_id=[7, 3, 9, 4]).to_csv(index=False), "'patient_id': it is an ID"),
+        (FRAME.assign(site=list("abab")).to_csv(index=False), "'site': it holds text"),
+        (FRAME.assign(spare=None).to_csv(index=False), "'spare': it is empty"),
+    ],
+)
+def test_text_as_people_save_it(table, content, said, capsys):
+    data = read(table(content))
+    assert (data.X.tolist(), data.y.tolist(), data.names) == (X, LABELS, ["length", "mass"])
+    assert said in capsys.readouterr().err
+
+
+@pytest.mark.parametrize(
+    ("name", "write"),
+    [
+        ("data.xlsx", lambda path: FRAME.to_excel(path, startrow=2, startcol=1)),
+        ("data.parquet", FRAME.set_index(pd.Index([9, 4, 7, 1])).to_parquet),
+        ("data.npy", lambda path: np.save(path, FRAME.to_records(index=False, column_dtypes={"kind": "U4"}))),
+    ],
+)
+def test_other_formats(table, name, write):
+    data = read(table(write, name))
+    assert (data.X.tolist(), data.y.tolist()) == (X, LABELS)
+
+
+@pytest.mark.parametrize(
+    ("name", "write"),
+    [
+        ("data.npy", np.save),
+        ("data.txt", lambda path, array: np.savetxt(path, array, "%g")),
+        ("data.csv", lambda path, array: pd.DataFrame(array).to_csv(path, index=False, float_format="%g")),
+    ],
+)
+def test_without_names_the_last_column_is_the_target(table, name, write):
+    data = read(table(lambda path: write(path, np.column_stack([X, [0, 1, 1, 0]])), name), target=None)
+    assert (data.X.tolist(), data.y.tolist()) == (X, ["0", "1", "1", "0"])
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        (CLEAN.replace("980", ""), "line 3, column 'mass': the cell is empty"),
+        (CLEAN.replace("980", "NaN"), "line 3, column 'mass': 'NaN' is not"),
+        (CLEAN.replace("980", "9_80"), "'9_80' is not"),
+        (CLEAN.replace("5.1,1200.5", "NA,NA"), "line 2, column 'length'"),
+        ("a,b,kind\n1,5%,x\n2,6%,y\n", "'5%' is not"),
+        (CLEAN.replace("007", ""), "line 3, column 'kind': the target is empty"),
+        (CLEAN.replace("980", "9,80"), "line 3 has 4 cells"),
+        (CLEAN.replace("980", '"980'), "unclosed quote"),
+        (CLEAN.replace("mass", "length"), "'length' more than once"),
+        (CLEAN.replace("kind", "kinds"), "no column 'kind'.*did you mean 'kinds'"),
+        (GERMAN.replace("0,25", "0.25"), "line 4, column 'length'.*decimal mark"),
+        ("a;kind\n1.234;x\n2.500;y\n", "'1.234' could have a decimal mark or a thousands mark"),
+        ('a,kind\n"1,234",x\n"2,500",y\n', "--decimal"),
+        (CLEAN.encode("cp1252"), "--encoding cp1252"),
+        ("length,kind\n", "no rows"),
+        ("", "is empty"),
+    ],
+)
+def test_what_is_wrong_or_ambiguous_is_named(table, content, message):
+    with pytest.raises(DataError, match=message):
+        read(table(content))
+
+
+def test_options_settle_what_is_ambiguous(table):
+    assert read(table("a;kind\n1.234;x\n2.500;y\n"), decimal=",").X.tolist() == [[1234], [2500]]
+    assert read(table(CLEAN.encode("cp1252"), encoding="cp1252")).y.tolist() == LABELS
+    assert read(table("a,b,c\n" + CLEAN, header_line=2)).X.tolist() == X
+    assert read(table(CLEAN.replace("980", "")), drop=["MASS"]).names == ["length"]
+    assert read(table(CLEAN.replace("mass", "id")), features=["id", "length"]).names == ["id", "length"]
+
+
+def test_two_sheets_of_data_need_a_choice(table):
+    def write(path):
+        with pd.ExcelWriter(path) as book:
+            FRAME[::-1].to_excel(book, sheet_name="old", index=False)
+            FRAME.to_excel(book, sheet_name="new", index=False)
+
+    with pytest.raises(DataError, match="'old', 'new'; choose one with --sheet"):
+        table(write, "data.xlsx")
+    assert read(table(write, "data.xlsx", sheet="new")).X.tolist() == X
+
+
+@pytest.mark.parametrize("name", ["data.xlsx", "data.parquet", "data.npy"])
+def test_damaged_files_are_refused(table, name):
+    with pytest.raises(DataError, match="cannot be read as"):
+        table(CLEAN, name)
+
+
+def test_an_oversized_file_is_refused(table, monkeypatch):
+    monkeypatch.setattr(files, "MAX_TEXT_BYTES", 10)
+    with pytest.raises(DataError, match="too large"):
+        table(CLEAN)
+
+
+@pytest.mark.parametrize(
+    ("targets", "regression"),
+    [(["1.0", "2.0", "3.0"] * 4, False), ([0.5, 1.5] * 6, False), (np.arange(12) / 7, True), (range(0, 36, 3), True)],
+)
+def test_the_task_follows_from_the_target(table, targets, regression):
+    content = pd.DataFrame({"a": np.sin(np.arange(12)), "kind": targets}).to_csv(index=False)
+    assert read(table(content)).regression == regression
+    assert read(table(content), task="classification").y.tolist() == list(map(str, targets))
+
+
+def test_a_target_that_could_be_either_column_must_be_named(table):
+    with pytest.raises(DataError, match="--target"):
+        read(table(FRAME[["kind", "length", "mass"]].to_csv(index=False)), target=None)
+
+
+def test_a_model_finds_its_columns(table):
+    def found(content, names, name="data.csv"):
+        return features_for(table(content, name), None, names, 2, ()).tolist()
+
+    assert found(FRAME[["kind", "mass", "length"]].rename(columns=str.upper).to_csv(), ["length", "mass"]) == X
+    assert found(lambda path: np.save(path, X), ["length", "mass"], "data.npy") == X
+    assert found(lambda path: np.save(path, np.column_stack([range(4), X])), ["2", "3"], "data.npy") == X
+    assert found(CLEAN.replace("007", "seven"), None) == X
+    with pytest.raises(DataError, match=r"lacks the model's column\(s\) 'width'"):
+        found(CLEAN, ["length", "width"])
+    with pytest.raises(DataError, match="needs 2 features"):
+        found("1,2,5\n3,4,6\n", ["length", "mass"])
