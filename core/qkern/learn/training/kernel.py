@@ -1,13 +1,15 @@
 """A kernel that fits its feature map to the targets."""
 
 import math
-from functools import partial
+from contextlib import AbstractContextManager, nullcontext
+from functools import cache, partial
 from typing import Any, Self, cast
 
 import numpy as np
 from sklearn.base import clone
 from sklearn.utils import check_consistent_length
 from sklearn.utils.validation import check_is_fitted
+from threadpoolctl import ThreadpoolController
 
 from qkern.backend import BudgetError
 from qkern.feature_maps.layers import one_of, positive_number, whole_number
@@ -24,6 +26,9 @@ from qkern.learn.training.losses import Loss, alignment_loss, svm_loss
 from qkern.learn.training.objective import GRADIENTS, Objective
 from qkern.learn.training.parameters import Parameters
 from qkern.runtime import Plan, Usage
+
+_PRODUCTS_WORTH_THREADS = 1 << 28
+_thread_pools = cache(ThreadpoolController)
 
 
 class TrainedKernel(Kernel):
@@ -108,11 +113,12 @@ class TrainedKernel(Kernel):
         if not kernel.is_exact:
             matrices = self.max_iter * objective.matrices_per_step(method, size) + len(starts) * (len(starts) > 1)
             _check_budget(kernel, matrices, take(objective.samples, rows), X)
-        start = min(starts, key=partial(objective.value, rows=rows)) if len(starts) > 1 else starts[0]
-        if kernel.is_exact and size == total and method != "spsa":
-            vector, self.loss_curve_ = lbfgs(step, start, parameters, self.max_iter)
-        else:
-            vector, self.loss_curve_ = adam(step, start, parameters, self.max_iter, self.learning_rate)
+        with _threads_for(size**2 << parameters.lowered.template.num_qubits):
+            start = min(starts, key=partial(objective.value, rows=rows)) if len(starts) > 1 else starts[0]
+            if kernel.is_exact and size == total and method != "spsa":
+                vector, self.loss_curve_ = lbfgs(step, start, parameters, self.max_iter)
+            else:
+                vector, self.loss_curve_ = adam(step, start, parameters, self.max_iter, self.learning_rate)
         kernel.feature_map = parameters.map_at(vector)
         self.gradient_, self.kernel_ = method, kernel.fit(X, y)
         return self
@@ -196,6 +202,11 @@ class TrainedKernel(Kernel):
         parameters = Parameters(kernel.feature_map, features, bool(self.train_weights), self.train_bandwidth)
         samples = np.asarray(X, dtype=np.float64) if kernel.numeric else X
         return Objective(kernel, parameters, samples, targets, loss, np.random.default_rng(self.random_state))
+
+
+def _threads_for(products: int) -> AbstractContextManager[Any]:
+    """Short steps run on one thread: between them, NumPy's and SciPy's BLAS threads would spin against each other."""
+    return _thread_pools().limit(limits=1, user_api="blas") if products < _PRODUCTS_WORTH_THREADS else nullcontext()
 
 
 def _check_budget(kernel: Any, matrices: float, batch: Any, X: Any) -> None:
