@@ -1,9 +1,10 @@
 """The local simulator.
 
 Symmetric Gram matrices in double precision, through `FidelityKernel(map)(X)` with its default back end; ZZ maps have
-two repetitions. Every peer runs with the same threads, and its matrix is checked against qkern's. "By hand" is the
-faster of Qulacs and PennyLane broadcasting, followed by one complex matrix product. The rows for a GPU appear only
-where CuPy finds one.
+two repetitions. That back end takes linear ZZ maps of about 10 qubits or more to the matrix product state engine, and
+all else here to the dense one. Every peer runs with the same threads, and its matrix is checked against qkern's. "+
+GEMM" is the faster of Qulacs and PennyLane broadcasting (tried up to 12 qubits), followed by one complex matrix
+product. The rows for a GPU appear only where CuPy finds one.
 """
 
 import subprocess
@@ -30,11 +31,12 @@ BY_HAND = {
     Job(500, 7): 2,
     Job(569, 8, "full"): 3,
     Job(1000, 10): 3,
+    Job(1000, 10, "full"): 3,
     Job(500, 12): 8,
     Job(500, 12, "full"): 8,
     Job(100, 16, "full"): 8,
     Job(20, 20): 8,
-    Job(10, 20, "full"): 8,
+    Job(6, 20, "full"): 8,
     Job(440, 4, "layers"): 2,
     Job(500, 10, "layers"): 2,
     Job(100, 16, "layers"): 2,

@@ -182,8 +182,7 @@ class _Gram:
             if tile.left is tile.right:
                 values = (values + self._source.xp.matrix_transpose(values)) / 2
             values = self._source.fetch(values)
-        np.clip(values, 0, 1, out=values)
-        self.result[tile.left.rows, tile.right.rows] = values
+        values = np.clip(values, 0, 1, out=self.result[tile.left.rows, tile.right.rows])
         if self._symmetric and tile.left is not tile.right:
             self.result[tile.right.rows, tile.left.rows] = values.T
 

@@ -43,7 +43,8 @@ class ArrayExecutor(Executor):
         # Two halves first, so that only the last product is as large as the states.
         halves = [columns[: len(columns) // 2], columns[len(columns) // 2 :]]
         product = self._kron([self._kron(half) for half in halves if half])
-        states = self.xp.reshape(product, (-1, self.size), copy=True if len(columns) == 1 else None)
+        # One qubit's state is still a view of its matrix, which steps must not overwrite.
+        states = self.xp.reshape(self.from_complex(product) if len(columns) == 1 else product, (-1, self.size))
         for step in unrolled(self.program.steps):
             states = self.apply(step, states, bound)
         return states

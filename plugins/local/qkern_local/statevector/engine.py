@@ -86,7 +86,7 @@ class StatevectorEngine(Simulator):
         short, long = sorted((len(left), len(left if right is None else right)))
         batches = self._batches(template, long, for_overlaps=True)
         executor, kept_bytes = batches.executor, long * (batches.executor.state_bytes + 8 * template.num_slots)
-        keep = long >= _LOPSIDED * short and kept_bytes <= self.memory_limit // _KEPT_SHARE
+        keep = long >= _LOPSIDED * short and kept_bytes <= min(self.memory_limit, dense.MEMORY_LIMIT) // _KEPT_SHARE
         if not keep:
             self._kept = None
 
