@@ -48,11 +48,7 @@ def is_accounted(kernel: Kernel) -> bool:
 
 
 def seed_of(kernel: Kernel) -> int | None:
-    if not isinstance(kernel, BackendClient):
-        return None
-    kernel._seed()  # a generator is drawn from once, and the number is kept
-    state = kernel.random_state
-    return int(kernel._entropy if state is None else kernel._live.get(id(state), [state])[0])
+    return kernel._base_seed() if isinstance(kernel, BackendClient) else None
 
 
 def with_seed(kernel: Kernel, seed: int | None) -> Kernel:

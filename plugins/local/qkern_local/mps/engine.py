@@ -11,13 +11,14 @@ from typing import Any
 import numpy as np
 
 from qkern.backend import Counts, Simulator, TooLargeError
+from qkern.backend.dense import MEMORY_LIMIT, require_memory
 from qkern.backend.progress import report_progress
 from qkern.ir import Template
 from qkern.ir.arrays import Complexes, Floats
 from qkern_local.mps.chain import Chain
 from qkern_local.mps.evolve import MAX_EXACT_BOND, Truncation, evolve
 from qkern_local.mps.network import Network, elementary, without_fixed_ending
-from qkern_local.mps.packed import LANES, Packed
+from qkern_local.mps.packed import LANES, SECONDS_PER_PRODUCT, Packed
 from qkern_local.mps.weave import Weave
 
 # Past these, compressing as the circuit goes is the better way, and so are matrix products.
@@ -53,13 +54,8 @@ class MpsEngine(Simulator):
            [1., 1.]])
     """
 
-    def __init__(self, *, max_bond: int | None = None, cutoff: float = 0.0, memory_limit: int = 1 << 30) -> None:
-        if max_bond is not None and (not isinstance(max_bond, Integral) or max_bond < 1):
-            raise ValueError(f"max_bond must be None or a whole number, 1 or more, not {max_bond!r}")
-        if not isinstance(cutoff, Real) or not 0 <= cutoff < 1:
-            raise ValueError(f"cutoff must be a number from 0 up to but below 1, not {cutoff!r}")
-        if not isinstance(memory_limit, Real) or not memory_limit > 0:
-            raise ValueError(f"memory_limit must be a positive number of bytes, not {memory_limit!r}")
+    def __init__(self, *, max_bond: int | None = None, cutoff: float = 0.0, memory_limit: int = MEMORY_LIMIT) -> None:
+        _check_options(max_bond, cutoff, memory_limit)
         self.memory_limit = memory_limit
         self.error_bound = 0.0
         self._truncation = Truncation(max_bond, cutoff)
@@ -71,6 +67,8 @@ class MpsEngine(Simulator):
         width = template.num_qubits
         if weave := self._weave(template, entries > 0):
             per_row, per_entry = _woven_seconds(weave)
+            if not entries:
+                return 5e-5 * width + rows * sum(5e-7 + 1e-7 * bond**2 for bond in weave.bonds)
             return 5e-4 + rows * per_row + entries * per_entry
         limit = self._truncation.max_bond or MAX_EXACT_BOND
         work = sum(float(min(1 << min(cut, width - cut), limit)) ** 3 for cut in range(width))
@@ -78,8 +76,7 @@ class MpsEngine(Simulator):
         return sweeps * (3e-4 + rows * (1e-5 * width + 2e-8 * work)) + entries * (2e-8 * width + 4e-10 * work)
 
     def states(self, template: Template, angles: Floats) -> Complexes:
-        if 32 << template.num_qubits > self.memory_limit:
-            raise TooLargeError(f"a state vector of {template.num_qubits} qubits does not fit in memory_limit")
+        require_memory(32 * len(angles) << template.num_qubits, "writing out the state vectors", "use fewer qubits")
         return np.concatenate([chain.vectors() for chain in self._chains(template, angles, "states")])
 
     def bloch_vectors(self, template: Template, angles: Floats) -> Floats:
@@ -93,14 +90,16 @@ class MpsEngine(Simulator):
     def overlaps(self, template: Template, left: Floats, right: Floats | None = None) -> Floats:
         if right is not None and len(right) > len(left):
             return np.ascontiguousarray(self.overlaps(template, right, left).T)
-        result = np.empty((len(left), len(left if right is None else right)))
+        shape = len(left), len(left if right is None else right)
+        require_memory(8 * math.prod(shape), "the matrix", "write it to a file with kernel.matrix(X, out=...)")
+        result = np.empty(shape)
         done = 0
         for panel in self._panels(template, left, keep=right is not None):
             if right is None:
                 streamed = self._batches(template, left, panel[-1][0].stop)
-                pairs = _chain_pairs(panel, streamed, within=True)
+                pairs = _batch_pairs(panel, streamed, within=True)
             else:
-                pairs = _chain_pairs(panel, self._batches(template, right), within=False)
+                pairs = _batch_pairs(panel, self._batches(template, right), within=False)
             for (rows, kets), (columns, bras) in pairs:
                 result[rows, columns] = block = _overlaps(kets, bras)
                 if right is None and rows != columns:
@@ -194,7 +193,17 @@ class MpsEngine(Simulator):
             warnings.warn(message, TruncationWarning, stacklevel=2)
 
 
-def _chain_pairs(panel: list[Any], streamed: Iterator[Any], within: bool) -> Iterator[tuple[Any, Any]]:
+def _check_options(max_bond: Any, cutoff: Any, memory_limit: Any) -> None:
+    if max_bond is not None and not (isinstance(max_bond, Integral) and int(max_bond) > 0):
+        raise ValueError(f"max_bond must be None or a whole number, 1 or more, not {max_bond!r}")
+    if not (isinstance(cutoff, Real) and 0 <= float(cutoff) < 1):
+        raise ValueError(f"cutoff must be a number from 0 up to but below 1, not {cutoff!r}")
+    if not (isinstance(memory_limit, Real) and 1 <= float(memory_limit) < math.inf):
+        raise ValueError(f"memory_limit must be a number of bytes, such as 4 * 2**30, not {memory_limit!r}")
+
+
+def _batch_pairs(panel: list[Any], streamed: Iterator[Any], within: bool) -> Iterator[tuple[Any, Any]]:
+    """Each batch of a panel with each streamed one, after those of the panel among themselves if ``within``."""
     if within:
         yield from ((first, second) for number, first in enumerate(panel) for second in panel[number:])
     yield from ((held, passing) for passing in streamed for held in panel)
@@ -227,4 +236,4 @@ def _woven_seconds(weave: Weave) -> tuple[float, float]:
     """For one row, and for one overlap."""
     entries = sum(len(pattern.entries) for pattern in weave.patterns)
     products = sum(len(p.entries) ** 2 * (1 / p.left + 1 / p.right) / 2 for p in weave.patterns)
-    return 6e-9 * entries, 5e-11 * products
+    return 6e-9 * entries, 2e-9 + SECONDS_PER_PRODUCT / 2 * products

@@ -15,6 +15,9 @@ from numba.extending import intrinsic
 from qkern.ir.arrays import Floats, Ints
 from qkern_local.mps.packed import KETS, LANES, STRIDE
 
+# Sums of these lengths, those of the usual maps, get a loop of their own with the terms written out.
+_UNROLLED = (2, 4)
+
 
 @intrinsic(prefer_literal=True)
 def _sum_products(typing: Any, bra: Any, table: Any, stage: Any, source: Any, factors: Any, target: Any) -> Any:
@@ -41,25 +44,43 @@ def _sum_products(typing: Any, bra: Any, table: Any, stage: Any, source: Any, fa
             first = build.insert_element(vector(None), value, word(0))
             return build.shuffle_vector(first, first, ir.VectorType(ir.IntType(32), LANES)(None))
 
+        def add_term(totals: list[Any], term: Any) -> list[Any]:
+            place = build.shl(term, word(1))
+            x, y = (build.zext(build.load(build.gep(terms, [build.add(place, word(k))])), word) for k in (0, 1))
+            a, b = (build.load(place, align=8) for place in parts(inputs, x))
+            if bra.literal_value:
+                c, d = (build.load(place, align=8) for place in parts(scales, y))
+                d = build.fneg(d)
+            else:
+                c, d = (spread(build.load(place)) for place in parts(scales, y, number))
+            real, imaginary = build.call(multiply_add, [a, c, totals[0]]), build.call(multiply_add, [b, c, totals[1]])
+            return [build.call(multiply_add, [build.fneg(b), d, real]), build.call(multiply_add, [a, d, imaginary])]
+
+        def emit_sums(rounds: Any, unrolled: int) -> None:
+            with cgutils.for_range(build, sums) as outer:
+                for total in totals:
+                    build.store(vector(None), total)
+                with cgutils.for_range(build, rounds) as inner:
+                    first = build.mul(build.add(build.mul(outer.index, rounds), inner.index), word(unrolled))
+                    values = [build.load(total) for total in totals]
+                    for term in range(unrolled):
+                        values = add_term(values, build.add(first, word(term)))
+                    for value, total in zip(values, totals, strict=True):
+                        build.store(value, total)
+                places = parts(outputs, build.mul(build.add(outer.index, word(1)), word(STRIDE)))
+                for total, place in zip(totals, places, strict=True):
+                    build.store(build.load(total), place, align=8)
+
         totals = [cgutils.alloca_once(build, vector) for _ in range(2)]
-        with cgutils.for_range(build, sums) as outer:
-            for total in totals:
-                build.store(vector(None), total)
-            with cgutils.for_range(build, length) as inner:
-                term = build.shl(build.add(build.mul(outer.index, length), inner.index), word(1))
-                x, y = (build.zext(build.load(build.gep(terms, [build.add(term, word(k))])), word) for k in (0, 1))
-                a, b = (build.load(place, align=8) for place in parts(inputs, x))
-                if bra.literal_value:
-                    c, d = (build.load(place, align=8) for place in parts(scales, y))
-                    d = build.fneg(d)
-                else:
-                    c, d = (spread(build.load(place)) for place in parts(scales, y, number))
-                for total, pairs in zip(totals, [[(a, c), (b, build.fneg(d))], [(a, d), (b, c)]], strict=True):
-                    for pair in pairs:
-                        build.store(build.call(multiply_add, [*pair, build.load(total)]), total)
-            places = parts(outputs, build.mul(build.add(outer.index, word(1)), word(STRIDE)))
-            for total, place in zip(totals, places, strict=True):
-                build.store(build.load(total), place, align=8)
+        general, end = build.append_basic_block(), build.append_basic_block()
+        switch = build.switch(length, general)
+        for case in (*_UNROLLED, None):
+            build.position_at_end(build.append_basic_block() if case else general)
+            if case:
+                switch.add_case(word(case), build.block)
+            emit_sums(word(1) if case else length, case or 1)
+            build.branch(end)
+        build.position_at_end(end)
 
     return types.void(bra, table, stage, source, factors, target), generate
 
@@ -79,7 +100,8 @@ def contract(
     """Fill the columns of ``out`` that belong to every ``step``-th block of ``bras``, from block ``first``.
 
     ``sites[q, side]`` holds where the side's tensor starts in a block, then the start in ``terms``, the number of
-    sums and the terms per sum of its stage. ``work`` is zeros: an environment for each ket, and one between stages.
+    sums and the terms per sum of its stage. The rows of ``work`` each start with a zero: one holds what lies between
+    the stages, and the others the environment of each ket.
     """
     rows, columns = out.shape
     table, half = np.int64(terms.ctypes.data), np.int64(work.ctypes.data)

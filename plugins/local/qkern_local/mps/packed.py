@@ -1,16 +1,15 @@
 """States with small bonds, laid out for the vector unit, and the lists of products that contract two of them."""
 
 import math
-import os
 from collections import defaultdict
 from collections.abc import Iterable
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import lru_cache
 from itertools import product
 
 import numpy as np
 
+from qkern.backend.dense.threads import run_tasks, threads_for
 from qkern.ir.arrays import Floats, Ints
 from qkern_local.mps.chain import Chain
 from qkern_local.mps.weave import Pattern, Weave
@@ -21,8 +20,10 @@ STRIDE = 2 * LANES
 KETS = 8
 """The kets that meet a site of the bras while it is in the first-level cache. It divides ``LANES``."""
 
+SECONDS_PER_PRODUCT = 1.2e-10
+"""What one thread takes for a complex product in one lane."""
+
 _VALUES_PER_CHUNK = 1 << 13
-_PRODUCTS_PER_THREAD = 2_000_000
 _Live = tuple[tuple[int, int], ...]  # the entries (ket bond, bra bond) of an environment that can be nonzero
 
 
@@ -38,7 +39,7 @@ class Packed:
     def woven(cls, weave: Weave, angles: Floats) -> "Packed":
         columns = _in_blocks(angles)
         offsets = _offsets(weave.patterns)
-        values = _aligned_zeros(len(columns), offsets[-1], 2, LANES)
+        values = _aligned(len(columns), offsets[-1], 2, LANES)
         for group in weave.groups:
             step = max(1, _VALUES_PER_CHUNK // (LANES * len(group.sites)))
             for start in range(0, len(columns), step):
@@ -52,7 +53,7 @@ class Packed:
     def of(cls, chain: Chain) -> "Packed":
         entries = _in_blocks(np.concatenate([tensor.reshape(len(chain), -1) for tensor in chain.tensors], axis=1))
         patterns = tuple(_dense_pattern(tensor.shape[1], tensor.shape[3]) for tensor in chain.tensors)
-        values = _aligned_zeros(*entries.shape[:2], 2, LANES)
+        values = _aligned(*entries.shape[:2], 2, LANES)
         return cls(patterns, np.stack([entries.real, entries.imag], axis=2, out=values), len(chain))
 
     def __len__(self) -> int:
@@ -70,17 +71,15 @@ class Packed:
             return other.overlaps(self).T
         program = _program(self.patterns, other.patterns)
         result = np.empty((len(self), len(other)))
-        threads = min(_threads(), len(other.values), 1 + result.size * program.products // _PRODUCTS_PER_THREAD)
+        threads = min(len(other.values), threads_for(result.size * program.products * SECONDS_PER_PRODUCT))
         kets, bras = (side.values.reshape(len(side.values), -1) for side in (self, other))
 
         def run(thread: int) -> None:
-            work = _aligned_zeros(1 + KETS, program.room)
+            work = _aligned(1 + KETS, program.room)
+            work[:, :STRIDE] = 0
             contract(kets, bras, program.sites, program.terms, work, other is self, thread, threads, result)
 
-        with ThreadPoolExecutor(threads) as pool:
-            others = pool.map(run, range(1, threads))
-            run(0)
-            list(others)
+        run_tasks(run, range(threads), threads, lambda *_: None)
         return result
 
 
@@ -157,12 +156,8 @@ def _in_blocks(matrix: np.ndarray) -> np.ndarray:
     return matrix.take(np.arange(blocks * LANES), axis=0, mode="clip").reshape(blocks, LANES, matrix.shape[1]).mT
 
 
-def _aligned_zeros(*shape: int) -> Floats:
-    """Zeros that start on a cache line, so that no vector load straddles two."""
+def _aligned(*shape: int) -> Floats:
+    """An empty array that starts on a cache line, so that no vector load straddles two."""
     size = math.prod(shape)
-    memory = np.zeros(size + 8)
+    memory = np.empty(size + 8)
     return memory[-memory.ctypes.data % 64 // 8 :][:size].reshape(shape)
-
-
-def _threads() -> int:
-    return int(os.environ.get("OMP_NUM_THREADS") or os.cpu_count() or 1)

@@ -19,7 +19,7 @@ _Entry = tuple[int, int, int, int]  # left bond, output, input, right bond
 _Factor = Callable[[Series, int], Any]
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Pattern:
     """The shape of a site tensor of a state, and its entries ``(left bond, qubit value, right bond)`` that are kept."""
 
