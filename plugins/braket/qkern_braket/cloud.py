@@ -4,7 +4,8 @@ import json
 import logging
 import os
 import re
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from functools import cached_property, partial
 from typing import Any
 
@@ -15,6 +16,7 @@ from braket.aws import AwsSession
 from braket.emulation.local_emulator import LocalEmulator
 
 from qkern.backend import BackendError, JobState, JobStatus, PermanentError, QueuedDevice, UnknownBackendError
+from qkern.backend.retry import retried
 from qkern.ir import Template
 from qkern.ir.arrays import Floats
 from qkern_braket.capabilities import read_capabilities
@@ -26,7 +28,7 @@ _ENDED = {"COMPLETED": JobState.DONE, "FAILED": JobState.FAILED, "CANCELLED": Jo
 _CIRCUIT_AT_FAULT = re.compile("compil|valid|support|pars|exceed|too (long|large|many)", re.IGNORECASE)
 # The runner retries, after it has looked for the task.
 _ONCE = Config(retries={"mode": "standard", "total_max_attempts": 1}, max_pool_connections=CONNECTIONS)
-_PERSISTENT = Config(retries={"mode": "standard", "total_max_attempts": 5})
+_OPENING_ATTEMPTS = 5
 _log = logging.getLogger("qkern")
 
 
@@ -39,6 +41,8 @@ class CloudDevice(QueuedDevice):
         s3_folder: ``s3://bucket/prefix`` for the results; by default the SDK's.
         poll_seconds: The longest pause between polls.
     """
+
+    ignores_repeated_keys = True
 
     def __init__(
         self,
@@ -61,7 +65,8 @@ class CloudDevice(QueuedDevice):
         self._new_session = partial(boto3.Session, profile_name=profile)
         self._sessions: dict[str, Any] = {}
         self._used_credentials: Any = None
-        device = self._describe(_region(arn) or region or os.environ.get("AWS_REGION"))
+        region = _region(arn) or region or os.environ.get("AWS_REGION")
+        device = retried(self, partial(self._describe, region), _OPENING_ATTEMPTS)
         self._capabilities = device["deviceCapabilities"]
         is_qpu = device["deviceType"] == "QPU"
         self.target, self._dialect = read_capabilities(json.loads(self._capabilities), is_qpu=is_qpu)
@@ -111,13 +116,11 @@ class CloudDevice(QueuedDevice):
         if (label := Label.of(task)) is None:
             raise PermanentError(f"qkern did not submit the task {handle}")
         counts, failures = None, list[Mapping[str, Any]]()
-        try:
-            # A set that failed or was cancelled may hold results, which are paid for.
-            if state is JobState.DONE or label.circuits > 1:
+        # A set that failed or was cancelled may hold results, which are paid for.
+        promised = state is JobState.DONE or (label.circuits > 1 and task.get("numSuccessfulShots"))
+        if promised or label.circuits > 1:
+            with _ignoring(None if promised else "NoSuchKey"):
                 counts, failures = read_results(task, label, partial(_fetch, session.s3_client, task["outputS3Bucket"]))
-        except ClientError as error:
-            if _code(error) != "NoSuchKey" or state is JobState.DONE or task.get("numSuccessfulShots"):
-                raise
         lasting = [failure for failure in failures if not failure["retryable"]]
         reason = (lasting or failures or [task])[0].get("failureReason") or ""
         retry = not lasting if failures else not _CIRCUIT_AT_FAULT.search(reason)
@@ -125,26 +128,19 @@ class CloudDevice(QueuedDevice):
         return JobStatus(state, counts, scrubbed(reason, self._secrets()), retry=retry and state is JobState.FAILED)
 
     def cancel(self, handle: str) -> None:
-        try:
+        with _ignoring("ConflictException"):  # it has ended, or is past stopping
             self._session_of(handle).cancel_quantum_task(handle)
-        except ClientError as error:
-            if _code(error) != "ConflictException":  # it has ended, or is past stopping
-                raise
 
     def classify(self, error: Exception) -> BackendError:
         return classified(error, self._secrets())
 
     def _describe(self, region: str | None) -> Any:
-        try:
-            session = self._new_session(region_name=region)
-            self._used_credentials = session.get_credentials()
-            self._session = self._sessions[session.region_name] = _Session(session)
-            return AwsSession(session, config=_PERSISTENT).get_device(self._arn)
-        except Exception as error:
-            fault = self.classify(error)
-            if isinstance(error, ClientError) and _code(error) == "ResourceNotFoundException":
-                fault = UnknownBackendError(f"Braket has no device {self._arn} in {session.region_name}")
-        raise fault  # out here, so that the SDK's error is not chained to it
+        session = self._new_session(region_name=region)
+        self._used_credentials = session.get_credentials()
+        self._session = self._sessions[session.region_name] = _Session(session)
+        with _ignoring("ResourceNotFoundException"):
+            return self._session.get_device(self._arn)
+        raise UnknownBackendError(f"Braket has no device {self._arn} in {session.region_name}")
 
     def _session_of(self, task_arn: str) -> Any:
         """A simulator's task stays in the region it was sent to, whichever is chosen now."""
@@ -185,8 +181,13 @@ def _region(arn: str) -> str:
     return arn.split(":")[3]
 
 
-def _code(error: Any) -> str:
-    return str(error.response.get("Error", {}).get("Code"))
+@contextmanager
+def _ignoring(code: str | None) -> Iterator[None]:
+    try:
+        yield
+    except ClientError as error:
+        if error.response.get("Error", {}).get("Code", "") != code:
+            raise
 
 
 def _fetch(s3: Any, bucket: str, key: str) -> Any:

@@ -1,9 +1,10 @@
 """Which of AWS's errors may pass, and what may be said of them."""
 
+import json
 import re
 from collections.abc import Iterable
 
-from botocore import exceptions
+from botocore import exceptions, parsers
 
 from qkern.backend import BackendError, PermanentError, TransientError
 
@@ -21,6 +22,8 @@ _EXPLAINED = (
     "Validation",
 )
 _LOST = (exceptions.ConnectionError, exceptions.HTTPClientError, exceptions.IncompleteReadError)
+# The request behind a reply that cannot be read may have taken effect, so it must not count as refused.
+_GARBLED = (parsers.ResponseParserError, exceptions.FlexibleChecksumError, json.JSONDecodeError, KeyError)
 _ADVICE: dict[type, str] = {
     exceptions.NoCredentialsError: "no AWS credentials were found; run `aws configure`, or give profile=",
     exceptions.NoRegionError: "this ARN names no region; set AWS_REGION, or give region=",
@@ -40,6 +43,8 @@ def classified(error: Exception, secrets: Iterable[str | None]) -> BackendError:
     if not isinstance(error, exceptions.ClientError):
         if isinstance(error, _LOST):
             return TransientError(f"the connection to AWS failed ({type(error).__name__})")
+        if isinstance(error, _GARBLED):
+            return TransientError(f"a reply from AWS could not be read ({type(error).__name__})")
         return PermanentError(_ADVICE.get(type(error), f"the Braket SDK raised {type(error).__name__}"))
     code, message = (error.response.get("Error", {}).get(part) or "" for part in ("Code", "Message"))
     status = error.response.get("ResponseMetadata", {}).get("HTTPStatusCode", 0)

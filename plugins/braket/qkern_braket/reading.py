@@ -76,11 +76,19 @@ def read_circuit(circuit: Any, *, features: Any = None) -> Circuit:
 
 def _leaves(names: list[str], features: Any) -> dict[str, Angle]:
     names.sort(key=lambda name: [int(p) if index % 2 else p for index, p in enumerate(re.split(r"(\d+)", name))])
-    chosen = names if features is None else [str(feature) for feature in features]
+    if isinstance(features, str | circuits.FreeParameter):
+        features = [features]
+    chosen = [name for item in (names if features is None else features) for name in _named(str(item), names)]
     if len(set(chosen)) < len(chosen) or not set(chosen) <= set(names):
         raise ValueError(f"features must be distinct parameters of the circuit, which has {names}, not {chosen}")
     others = [name for name in names if name not in chosen]
     return {name: leaf(k) for leaf, group in ((Feature, chosen), (Weight, others)) for k, name in enumerate(group)}
+
+
+def _named(name: str, names: list[str]) -> list[str]:
+    """A parameter, or for a name such as ``x`` that is not one, all of ``x_0``, ``x_1``, ..."""
+    numbered = [other for other in names if re.fullmatch(re.escape(name) + r"_?\d+", other)]
+    return numbered if numbered and name not in names else [name]
 
 
 def _gates(instruction: Any, qubits: Mapping[int, int], leaves: Mapping[str, Angle]) -> Iterator[Gate]:

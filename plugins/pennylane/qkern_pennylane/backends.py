@@ -45,11 +45,13 @@ def open_device(
             raise TypeError(f"{option} must be True or False, not a {type(value).__name__}")
     source = Source(name or ("default.qubit" if device is None else ""), device, options)
     flip = source.readout_error
-    paid = not source.is_local if paid is None else paid
-    noisy = bool(flip) or (not source.is_local if noisy is None else noisy)
+    # A copy whose device was withheld can run nothing, and says so rather than ask for a budget.
+    paid = not (source.is_local or source.kind is Withheld) if paid is None else paid
+    noisy = bool(flip) or (source.is_transformed or not source.is_local if noisy is None else noisy)
     width = len(source.wires) if source.wires else None
     if source.is_local:
-        width = min(width or _MAX_QUBITS, _MAX_QUBITS // 2 if source.kind is qml.devices.DefaultMixed else _MAX_QUBITS)
+        most = _MAX_QUBITS // 2 if issubclass(source.kind, qml.devices.DefaultMixed) else _MAX_QUBITS
+        width = min(width or most, most)
     target = Target(
         width,
         LABELS,
@@ -86,8 +88,8 @@ class _OnDevice(Backend):
 
     @options.setter
     def options(self, given: Mapping[str, Any]) -> None:
-        local = self._source.is_local
-        self._shown = {k: v if local or k in _PUBLIC_OPTIONS else Withheld() for k, v in given.items()}
+        plain = self._source.is_local and not self._source.is_transformed
+        self._shown = {k: v if plain or k in _PUBLIC_OPTIONS else Withheld() for k, v in given.items()}
 
     def identity(self) -> object:
         return ["pennylane", self._source.fingerprint, self.target.noisy]
@@ -106,7 +108,7 @@ class _OnDevice(Backend):
         """Exact results with one leading row per row of ``angles``, in batches that take little memory."""
         width = len(self._source.wires or range(template.num_qubits))
         # Any device but PennyLane's state-vector simulators may hold density matrices.
-        pure = self._source.is_local and self._source.kind is not qml.devices.DefaultMixed
+        pure = self._source.is_local and not issubclass(self._source.kind, qml.devices.DefaultMixed)
         varies = any(gate.slot is not None for gate in template.gates())
         for batch in dense.batches(angles, width if pure else 2 * width):
             columns = batch.T if varies and len(batch) > 1 else batch[0]

@@ -20,7 +20,7 @@ from qkern.backend import BackendError, PermanentError
 _Result = TypeVar("_Result")
 # A new token or a used device must not look like another device, or finished work would be paid for again.
 _CREDENTIAL = "token|key|secret|passw|credential|auth|header|cookie|session|client"
-_RUN_STATE = "track|debug|logg|rng|seed|execut|call|cache|job|task|sample|state|result|circuit|shot"
+_RUN_STATE = "track|debug|logg|rng|seed|execut|call|cache|job|task|sample|state|result|circuit|shot|propert|status"
 _IGNORED_OPTION = re.compile(_CREDENTIAL, re.IGNORECASE)
 _IGNORED_ATTRIBUTE = re.compile(f"{_CREDENTIAL}|{_RUN_STATE}", re.IGNORECASE)
 _DEPTH = 8

@@ -1,6 +1,7 @@
 """A PennyLane device, named or given, and the running of templates on it."""
 
 import inspect
+from abc import ABC
 from collections.abc import Callable, Hashable, Sequence
 from typing import Any
 
@@ -45,7 +46,13 @@ class Source:
     @property
     def is_local(self) -> bool:
         """Whether it is one of PennyLane's own simulators. A subclass of one may do anything."""
-        return self.kind.__module__.startswith(_LOCAL_PACKAGES)
+        lineage = self.kind.__mro__[:-1]
+        return all(kind is ABC or kind.__module__.startswith(_LOCAL_PACKAGES) for kind in lineage)
+
+    @property
+    def is_transformed(self) -> bool:
+        """Whether it changes circuits before it runs them, as the result of ``pennylane.add_noise`` does."""
+        return hasattr(self.kind, "original_device")
 
     def device(self, width: int, seed: int | None = None) -> Any:
         """The device, with at least ``width`` wires. With a ``seed``, a fresh one where it takes a seed."""

@@ -90,7 +90,7 @@ def trace(function: Any, *, n_features: int, weights: Any = None) -> Circuit:
         tape = record(_symbols(Feature, (n_features,)), *(_symbols(Weight, value.shape) for value in values))
         wires = [wire for wire in device_wires if wire in tape.wires] or list(tape.wires)
         if not device_wires and all(isinstance(wire, Integral) for wire in wires):
-            wires.sort(key=int)  # type: ignore[arg-type]
+            wires.sort(key=int)
         circuit = _circuit(tape, wires)
     except Exception as error:
         raise ValueError(f"the quantum function cannot be traced: {error}. {_ADVICE}") from error
@@ -163,7 +163,7 @@ def _agree(expected: Circuit, tape: Any, wires: Sequence[Hashable]) -> bool:
         for circuit in (expected, _circuit(tape, wires))
     )
     if [(g.name, g.qubits) for g in ours] == [(g.name, g.qubits) for g in theirs]:
-        return bool(np.allclose(*([g.angle or 0 for g in gates] for gates in (ours, theirs)), rtol=1e-9, atol=1e-9))
+        return all(math.isclose(a.angle or 0, b.angle or 0, abs_tol=1e-9) for a, b in zip(ours, theirs, strict=True))
     if len(wires) > _MAX_SIMULATED_QUBITS:
         return False
     # PennyLane decomposes some operations differently at special angles.

@@ -1,0 +1,245 @@
+import json
+import pickle
+import traceback
+from pathlib import Path
+from unittest import mock
+
+import numpy as np
+import pytest
+from braket.aws import AwsQuantumTask
+from braket.default_simulator import StateVectorSimulator
+from braket.ir.openqasm import Program
+from braket.schema_common import BraketSchemaBase
+
+from qkern import FidelityKernel, get_backend
+from qkern.backend import BackendError, BudgetError, Limits, PermanentError, Price, UnknownBackendError
+from qkern.compile import compile_circuit
+from qkern.feature_maps import ZZMap
+from qkern.ir import Circuit, lower
+from qkern.runtime import cancel_jobs, list_jobs
+from qkern.testing import check_backend
+from qkern.testing.probe import true_probabilities
+from qkern_braket.results import Label, read_results
+from support import braket_devices as devices
+from support import braket_execution as execution
+from support.braket_service import SECRETS
+from support.circuits import random_circuit
+from support.faults import Fate, Killed
+
+X = np.random.default_rng(0).uniform(0, 1, (4, 3))
+each_device = pytest.mark.parametrize("arn", devices.capabilities(), ids=lambda arn: arn.split("/", 2)[2])
+each_qpu = pytest.mark.parametrize("arn", devices.VERBATIM, ids=lambda arn: arn.split("/", 2)[2])
+
+
+def kernel_on(device, **options):
+    return FidelityKernel(ZZMap(reps=1), backend=device, **{"shots": 200, "max_shots": 10**7, **options})
+
+
+@each_device
+def test_conformance(cloud, arn):
+    check_backend(cloud(arn), max_shots=10**8)
+
+
+@each_device
+def test_a_kernel_is_right_planned_and_not_paid_for_twice(cloud, service, arn):
+    BraketSchemaBase.parse_raw_schema(json.dumps(service.devices[arn]))
+    kernel = kernel_on(cloud(arn), shots=2000)
+    plan, found = kernel.plan(X), kernel(X)
+    np.testing.assert_allclose(found, FidelityKernel(ZZMap(reps=1))(X), atol=0.06)
+    assert (plan.jobs, plan.shots) == (len(service.tasks), service.ledger.shots)
+    # Options that change no result do not hide what the journal holds.
+    again = get_backend(f"braket:{arn}", poll_seconds=0.002, s3_folder="s3://other", region="us-west-2")
+    np.testing.assert_array_equal(kernel_on(again, shots=2000)(X), found)
+    assert len(service.tasks) == plan.jobs
+
+
+@each_qpu
+def test_native_gates_give_the_exact_probabilities(cloud, service, arn, caplog):
+    device, rng = cloud(arn), np.random.default_rng(0)
+    for seed in range(4):
+        circuit, measured = random_circuit(3, 12, seed, max_controls=1, blocks=False), (2, 0)
+        (placed,) = compile_circuit(circuit, measured, device)
+        template, table = lower(placed.circuit)
+        program = device.compile(template, placed.measured)
+        for row in [*rng.uniform(-9, 9, (4, 3)), np.zeros(3)]:
+            action = json.loads(program.action(table.evaluate(row[None])))
+            qubits, chances = execution.probabilities(action["source"], action["inputs"], service.devices[arn])
+            axes = [qubits.index(qubit) for qubit in placed.measured[::-1]]
+            found = np.einsum(chances.reshape((2,) * len(qubits)), range(len(qubits)), axes).ravel()
+            np.testing.assert_allclose(found, true_probabilities(circuit, measured, row[None])[0], atol=1e-9)
+    assert "#pragma braket verbatim" in action["source"]
+    assert not caplog.records, "Braket's emulator must have checked the circuits"
+    # The SDK's own parser reads the text as the loopback service does.
+    text = action["source"].split("b[0] =")[0] + "#pragma braket result probability all"
+    parsed = StateVectorSimulator().run(Program(source=text, inputs=action["inputs"]), shots=0)
+    np.testing.assert_allclose(parsed.resultTypes[0].value, chances, atol=1e-9)
+
+
+def test_the_emulator_stops_a_circuit_that_the_device_lacks(cloud, service):
+    device = cloud(devices.IQM)
+    device._dialect.listed[frozenset((2, 3))] = (2, 3)
+    with pytest.raises(PermanentError, match=r"emulator .* 2 is not connected to 3"):
+        device.compile(lower(Circuit(4).add("cz", 2, 3))[0], (2, 3))
+
+
+def test_a_device_that_braket_cannot_emulate_still_runs(cloud, service, caplog):
+    del service.devices[devices.IQM]["standardized"]
+    assert kernel_on(cloud(devices.IQM))(X[:2]).shape == (2, 2)
+    assert "cannot emulate" in caplog.text
+
+
+def test_targets_are_read_from_the_devices(cloud):
+    iqm, rigetti, ionq, aqt, managed = (
+        cloud(arn).target
+        for arn in (devices.IQM, devices.RIGETTI_ISWAP, devices.IONQ_ZZ, devices.AQT, devices.SIMULATOR)
+    )
+    assert (iqm.num_qubits, iqm.price, iqm.limits) == (7, Price(0.3, 0, 0.00145), Limits(10, 20_000, 1, 100_000, 200))
+    assert iqm.qubit_calibration[1].readout == (0.001, 0.003)
+    assert {(2, 3), (3, 2)} <= iqm.edges
+    assert not {(0, 7), (7, 0)} & rigetti.edges
+    assert rigetti.edge_calibration[1, 0].gate_error == pytest.approx(1 - 0.999**2)
+    assert (ionq.edges, ionq.limits.min_shots, ionq.limits.circuits_per_job) == (None, 100, 1)
+    assert ionq.qubit_calibration[4].readout == pytest.approx((0.001, 0.001))
+    assert (aqt.qubit_calibration[0].t2, aqt.edge_calibration[3, 1].gate_time) == pytest.approx((0.16, 335e-6))
+    assert (managed.paid, managed.noisy, managed.price) == (True, False, None)
+
+
+def test_a_dead_qubit_is_left_out(cloud, service):
+    qubit = service.devices[devices.AQT]["standardized"]["oneQubitProperties"]["1"]
+    qubit["oneQubitFidelity"][0]["fidelity"] = 0.5
+    assert {q for edge in cloud(devices.AQT).target.edges for q in edge} == {0, 2, 3}
+
+
+def test_nothing_is_sent_without_a_budget(cloud, service):
+    with pytest.raises(BudgetError, match="max_shots="):
+        kernel_on(cloud(devices.SIMULATOR), max_shots=None)(X)
+    assert set(service.calls) == {"device"}
+
+
+def test_a_sets_least_total_is_kept(cloud, service):
+    service.devices[devices.IQM]["action"][devices.PROGRAM_SET]["minimumTotalShots"] = 99
+    kernel_on(cloud(devices.IQM), shots=5, mitigation=None, pack=False)(X[:2])
+    assert all(task.request["shots"] >= 99 for task in service.tasks.values())
+
+
+def test_circuits_without_inputs_share_a_set(cloud):
+    device = cloud(devices.IQM)
+    program = device.compile(lower(Circuit(3).add("x", 2))[0], (2, 1))
+    counts = device.poll(device.submit(program, np.empty((3, 0)), 7, "a" * 32)).counts
+    assert list(counts) == [{"10": 7}] * 3
+
+
+@pytest.mark.parametrize("arn", [devices.SIMULATOR, devices.IONQ_MS])
+def test_the_sdk_reads_the_same_counts(cloud, arn):
+    device = cloud(arn, s3_folder="s3://mine/runs/")
+    program = device.compile(lower(Circuit(2).add("sx", 0).add("x", 1))[0], (0, 1))
+    handle = device.submit(program, np.empty((1, 0)), 100, "b" * 32)
+    ours, task = device.poll(handle).counts, AwsQuantumTask(handle)
+    assert ours.marginal(task.result().measured_qubits)[0] == task.result().measurement_counts
+    assert task.metadata()["outputS3Directory"].startswith("runs/qkern-bbb")
+
+
+def test_probabilities_become_exactly_the_shots_that_ran():
+    result = {"measuredQubits": [0, 1], "measurementProbabilities": {"00": 0.333, "01": 0.334, "10": 0.333}}
+    counts, _ = read_results({"outputS3Directory": "", "shots": 10}, Label("", 1, (1, 0)), lambda _: result)
+    assert counts[0] == {"00": 3, "10": 4, "01": 3}
+    with pytest.raises(PermanentError, match="qubits"):
+        read_results({"outputS3Directory": "", "shots": 10}, Label("", 1, (1, 2)), lambda _: result)
+
+
+@pytest.mark.parametrize(("arn", "kept"), [(devices.IQM, 5), (devices.SIMULATOR, 0)])
+def test_a_lasting_failure_stops_the_run_and_keeps_what_ran(cloud, service, monkeypatch, arn, kept):
+    service.failure = ("failed to compile", False)
+    kernel = kernel_on(cloud(arn), mitigation=None, pack=False)
+    needed = kernel.plan(X).circuits
+    with monkeypatch.context() as patch:
+        patch.setattr(service.schedule, "fate", lambda: Fate.PARTIAL)
+        with pytest.raises(PermanentError, match="failed to compile"):
+            kernel(X)
+    assert service.ledger.shots == kept * 200
+    for task in service.tasks.values():
+        task.fate = Fate.DONE
+    service.failure = ("", True)
+    kernel(X)
+    assert service.ledger.shots == needed * 200
+
+
+def test_jobs_are_cancelled_through_the_journal(cloud, service):
+    service.paused = True
+    with mock.patch.object(device := cloud(devices.IQM), "poll", side_effect=Killed), pytest.raises(Killed):
+        kernel_on(device, pack=False)(X)
+    assert {job.state for job in cancel_jobs()} == {"cancelled"}
+    assert {task.summary["status"] for task in service.tasks.values()} == {"CANCELLED"}
+    cloud(devices.IQM).cancel(list_jobs()[0].handle)  # one that has ended is left as it is
+
+
+def test_a_task_is_polled_in_its_own_region(cloud):
+    device = cloud(devices.SIMULATOR, region="eu-west-2")
+    handle = device.submit(device.compile(lower(Circuit(1).add("x", 0))[0], (0,)), np.empty((1, 0)), 5, "c" * 32)
+    assert cloud(devices.SIMULATOR).poll(handle).counts[0] == {"1": 5}
+
+
+@pytest.mark.parametrize(
+    ("operation", "refusal"),
+    [
+        ("create", (402, "ServiceQuotaExceededException", "Too many concurrent tasks")),
+        ("create", (200, "", "a proxy's reply")),
+        ("download", (200, "", "not JSON")),
+        ("get", (404, "ResourceNotFoundException", "not yet")),
+        ("download", (404, "NoSuchKey", "not yet")),
+        ("identity", (500, "InternalFailure", "")),
+        ("device", (429, "ThrottlingException", "")),
+    ],
+)
+def test_passing_faults_are_waited_out(cloud, service, operation, refusal):
+    service.refusals[operation] = [refusal]
+    kernel_on(cloud(devices.SIMULATOR))(X[:2])
+    assert (len(service.tasks), service.refusals[operation]) == (1, [])
+
+
+@pytest.mark.parametrize(
+    ("operation", "status", "code"),
+    [
+        ("create", 400, "ValidationException"),
+        ("create", 424, "DeviceOfflineException"),
+        ("create", 410, "DeviceRetiredException"),
+        ("create", 402, "ServiceQuotaExceededException"),
+        ("create", 403, "InvalidSignatureException"),
+        ("device", 403, "AccessDeniedException"),
+        ("download", 400, "ExpiredToken"),
+    ],
+)
+def test_lasting_faults_stop_at_once_and_leak_nothing(cloud, service, default_journal, operation, status, code):
+    service.refusals[operation] = [(status, code, f"the request was {' '.join(SECRETS.values())}")] * 2
+    with pytest.raises(PermanentError, match=code) as caught:
+        kernel_on(cloud(devices.SIMULATOR))(X[:2])
+    assert service.calls[operation] == 1
+    assert caught.value.__context__ is None
+    left = "".join(traceback.format_exception(caught.value)).encode()
+    left += b"".join(map(Path.read_bytes, default_journal.parent.glob("*.qkj*")))
+    assert not any(secret.encode() in left for secret in SECRETS.values())
+
+
+def test_a_pickle_holds_no_credential_and_runs(cloud):
+    kernel = kernel_on(cloud(devices.SIMULATOR))
+    kernel(X[:2])
+    saved = pickle.dumps(kernel)
+    assert not any(secret.encode() in saved + repr(kernel).encode() for secret in SECRETS.values())
+    assert pickle.loads(saved)(X[2:]).shape == (2, 2)
+
+
+def test_bad_choices_are_refused(cloud, service, monkeypatch):
+    with pytest.raises(UnknownBackendError, match="has no device"):
+        cloud(devices.IQM + "2")
+    with pytest.raises(UnknownBackendError, match="not a device ARN"):
+        cloud("arn:aws:s3:::bucket")
+    with pytest.raises(ValueError, match="s3://"):
+        cloud(devices.IQM, s3_folder="bucket")
+    with pytest.raises(BackendError, match="profile"):
+        cloud(devices.IQM, profile="absent")
+    service.devices[devices.AQT]["action"] = {"braket.ir.ahs.program": {}}
+    with pytest.raises(UnknownBackendError, match="gate circuits"):
+        cloud(devices.AQT)
+    monkeypatch.delenv("AWS_REGION")
+    with pytest.raises(BackendError, match="region="):
+        cloud(devices.SIMULATOR)

@@ -1,0 +1,185 @@
+import pickle
+import traceback
+from importlib.metadata import EntryPoint
+from pathlib import Path
+from typing import ClassVar
+
+import numpy as np
+import pennylane as qml
+import pytest
+from pennylane.devices import device_constructor
+from sklearn.base import clone
+
+from qkern import FidelityKernel, get_backend
+from qkern.backend import BudgetError, PermanentError, Simulator, TooLargeError, UnknownBackendError, dense
+from qkern.testing import check_backend
+
+X = np.random.default_rng(0).uniform(0, 1, (5, 3))
+EXACT = FidelityKernel()(X)
+SECRET = "hunter2-not-a-real-token"
+
+
+class Vendor(qml.devices.DefaultQubit):
+    """Like a plugin for a remote device: it needs wires and shots, and is careless with its credential."""
+
+    tapes: ClassVar = []
+
+    def __init__(self, wires, api_key=None, machine="small", seed=None, url=None):
+        super().__init__(wires, seed=seed)
+        self.api_key, self.machine, self.url, self.executions = api_key, machine, url, 0
+
+    def execute(self, circuits, execution_config=None):
+        if self.machine == "broken" or not all(circuit.shots for circuit in circuits):
+            raise ConnectionError(f"POST {self.url}?key={self.api_key} failed")
+        self.tapes.extend(circuits)
+        self.executions += len(circuits)
+        return super().execute(circuits, execution_config)
+
+    def __repr__(self):
+        return f"Vendor({vars(self)})"
+
+
+@pytest.fixture(autouse=True)
+def vendor(monkeypatch):
+    entry = EntryPoint("vendor.qpu", f"{__name__}:Vendor", "pennylane.plugins")
+    monkeypatch.setitem(device_constructor.plugin_devices, entry.name, entry)
+    Vendor.tapes.clear()
+
+
+OPENINGS = {
+    "by name": lambda **settings: get_backend("pennylane:vendor.qpu", **settings),
+    "as object": lambda **settings: get_backend("pennylane", device=Vendor(3, **settings)),
+}
+either_way = pytest.mark.parametrize("opened", OPENINGS.values(), ids=OPENINGS)
+
+
+@pytest.mark.parametrize(
+    ("name", "options"),
+    [
+        ("pennylane", {}),
+        ("pennylane:default.mixed", {}),
+        ("pennylane:lightning.qubit", {}),
+        ("pennylane:default.mixed", {"readout_prob": 0.01}),
+        ("pennylane", {"device": qml.device("default.qubit", wires=["d", 0, "a", 7, 2])}),
+        ("pennylane", {"device": qml.device("default.mixed", wires=[3, 1, 2, 0, 4])}),
+        ("pennylane", {"device": qml.device("lightning.qubit", wires=["d", 0, "a", 7, 2])}),
+        ("pennylane:vendor.qpu", {}),
+        ("pennylane:vendor.qpu", {"paid": False, "noisy": False}),
+    ],
+)
+def test_conformance(name, options):
+    check_backend(get_backend(name, **options), max_shots=10**8)
+
+
+@pytest.mark.parametrize("name", ["default.qubit", "default.mixed", "lightning.qubit", "reference.qubit"])
+def test_local_simulators_are_exact_reproducible_and_copied_whole(name):
+    device = qml.device(name, wires=4)
+    for backend in get_backend(f"pennylane:{name}"), get_backend("pennylane", device=device):
+        kernel = FidelityKernel(backend=backend)
+        np.testing.assert_allclose(kernel(X), EXACT, atol=1e-10)
+        assert kernel.usage.circuits == len(X)
+        copy = pickle.loads(pickle.dumps(backend))
+        assert copy.identity() == backend.identity()
+        first, again, other = (
+            FidelityKernel(backend=b, shots=99, random_state=s)(X) for b, s in ((backend, 1), (copy, 1), (copy, 2))
+        )
+        assert np.array_equal(first, again)
+        assert not np.array_equal(first, other)
+
+
+def test_rows_are_broadcast_in_bounded_batches(monkeypatch):
+    monkeypatch.setattr(dense, "batches", lambda angles, _: (angles[k : k + 2] for k in range(0, len(angles), 2)))
+    device = qml.device("default.qubit")
+    with qml.Tracker(device) as tracker:
+        found = FidelityKernel(backend=get_backend("pennylane", device=device))(X)
+    np.testing.assert_allclose(found, EXACT, atol=1e-10)
+    assert tracker.totals["simulations"] == 3
+
+
+def test_readout_error_is_sampled_and_mitigated():
+    backend = get_backend("pennylane:default.mixed", readout_prob=0.1)
+    raw, mitigated = (FidelityKernel(backend=backend, shots=10**7, mitigation=m)(X) for m in (None, "auto"))
+    np.testing.assert_allclose(np.diag(raw), 0.9**3, atol=2e-3)
+    np.testing.assert_allclose(mitigated, EXACT, atol=3e-3)
+
+
+def test_a_noise_model_makes_a_free_noisy_sampler():
+    def noisy(strength):
+        model = qml.NoiseModel({qml.noise.wires_in([0]): qml.noise.partial_wires(qml.DepolarizingChannel, strength)})
+        return get_backend("pennylane", device=qml.add_noise(qml.device("default.mixed"), model))
+
+    first, again = (FidelityKernel(backend=noisy(0.05), mitigation=None, random_state=0)(X) for _ in range(2))
+    assert np.array_equal(first, again)
+    assert np.diag(first).max() < 0.9
+    assert noisy(0.05).identity() == noisy(0.05).identity() != noisy(0.06).identity()
+
+
+def test_a_free_noiseless_device_that_gives_states_is_exact():
+    class Mine(qml.devices.DefaultQubit):
+        pass
+
+    assert get_backend("pennylane", device=Mine()).target.paid
+    assert isinstance(get_backend("pennylane", device=Mine(), paid=False, noisy=False), Simulator)
+
+
+@either_way
+def test_an_unknown_device_runs_only_under_a_budget(opened):
+    backend = opened(api_key=SECRET)
+    assert backend.target.noisy
+    with pytest.raises(BudgetError, match="max_shots="):
+        FidelityKernel(backend=backend)(X)
+    assert not Vendor.tapes
+    kernel = FidelityKernel(backend=backend, shots=4000, max_shots=10**6)
+    np.testing.assert_allclose(clone(kernel)(X), EXACT, atol=0.05)
+    assert sum(tape.shots.total_shots for tape in Vendor.tapes) == 15 * 4000
+
+
+@either_way
+def test_paid_work_is_found_again_whatever_the_credential(opened):
+    def run(**settings):
+        return FidelityKernel(backend=opened(**settings), max_shots=10**6)(X)
+
+    first = run(api_key=SECRET)
+    assert np.array_equal(run(api_key="a new one"), first)
+    assert len(Vendor.tapes) == 15
+    run(api_key=SECRET, machine="large")
+    assert len(Vendor.tapes) == 30
+
+
+def test_using_a_device_does_not_rename_it():
+    device = Vendor(3)
+    before = get_backend("pennylane", device=device)
+    FidelityKernel(backend=before, max_shots=10**6)(X)
+    assert get_backend("pennylane", device=device).identity() == before.identity()
+
+
+@either_way
+@pytest.mark.parametrize("settings", [{"api_key": SECRET}, {"url": f"scheme://me:{SECRET}@machine"}])
+def test_no_credential_is_stored_or_shown(opened, settings, tmp_path):
+    kernel = FidelityKernel(backend=opened(**settings), journal=tmp_path / "run.qkj", max_shots=10**6)
+    kernel(X)
+    with pytest.raises(PermanentError, match="ConnectionError") as caught:
+        clone(kernel).set_params(backend=opened(machine="broken", **settings))(X)
+    assert caught.value.__context__ is None
+    texts = [repr(kernel), repr(kernel.backend.identity()), *traceback.format_exception(caught.value)]
+    left = "".join(texts).encode() + pickle.dumps(kernel) + b"".join(map(Path.read_bytes, tmp_path.iterdir()))
+    assert SECRET.encode() not in left
+    with pytest.raises(PermanentError, match="Open it again"):
+        pickle.loads(pickle.dumps(kernel))(X + 1)
+
+
+def test_bad_choices_are_refused():
+    with pytest.raises(UnknownBackendError, match=r"default\.qubit"):
+        get_backend("pennylane:default.qbit")
+    with pytest.raises(TypeError, match=r"pennylane\.device"):
+        get_backend("pennylane", device="default.qubit")
+    with pytest.raises(TypeError, match="colour"):
+        get_backend("pennylane:default.qubit", colour=1)
+    with pytest.raises(TypeError, match="True or False"):
+        get_backend("pennylane:vendor.qpu", paid="")
+    with pytest.raises(ValueError, match="to the kernel"):
+        get_backend("pennylane", shots=10)
+    with pytest.raises(ValueError, match="does not simulate"):
+        get_backend("pennylane:null.qubit")
+    with pytest.raises(TooLargeError, match="needs 3 qubits"):
+        FidelityKernel(backend=get_backend("pennylane", wires=2))(X)
