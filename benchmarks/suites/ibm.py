@@ -1,4 +1,7 @@
-"""The IBM plugin against Qiskit Machine Learning, on the same snapshots and on noiseless Aer."""
+"""The IBM plugin against Qiskit Machine Learning, on the same snapshots and on noiseless Aer.
+
+Both sides compile the circuit and run the whole matrix within the time given.
+"""
 
 import time
 from collections.abc import Iterator
@@ -54,14 +57,19 @@ def _snapshot(name: str, fake: object, qubits: int) -> Iterator[Row]:
     from qiskit_machine_learning.kernels import FidelityQuantumKernel
     from qiskit_machine_learning.state_fidelities import ComputeUncompute
 
+    from qkern_ibm.routing import transpiled
+
     X, seeds = _data(ROWS, qubits), count()
     exact = FidelityKernel(ZZMap())(X)
 
     def ours(backend: object) -> np.ndarray:
         return FidelityKernel(ZZMap(), backend=backend, shots=SHOTS, random_state=next(seeds))(X)
 
-    # Opened afresh each time, so that compiling counts here as it does for the peer.
-    from_cold = best_time(lambda: ours(get_backend(f"ibm:{name}")), seconds=1.5)
+    def compile_and_run() -> None:
+        transpiled.cache_clear()
+        ours(get_backend(f"ibm:{name}"))
+
+    from_cold = best_time(compile_and_run, seconds=1.5)
     manager = generate_preset_pass_manager(1, fake, seed_transpiler=0)
     sampler = SamplerV2.from_backend(fake, default_shots=SHOTS)
     peer = FidelityQuantumKernel(

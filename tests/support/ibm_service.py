@@ -4,6 +4,7 @@ Jobs are decoded with the SDK's own schemas, checked against the device and run 
 """
 
 import json
+import os
 import re
 import socket
 import threading
@@ -240,6 +241,7 @@ class Server(ThreadingHTTPServer):
             "GLOBAL_SEARCH_URL": self.url,
             "GLOBAL_CATALOG_URL": self.url + "/catalog",
             "USAGE_DATA_OPT_OUT": "True",
+            "SSL_CERT_FILE": os.devnull,  # nothing here uses TLS, and loading certificates slows each sign-in
             "NO_PROXY": "*",
             "no_proxy": "*",
         }

@@ -18,12 +18,13 @@ class Calibrated(Backend):
 
         self._check(template, measured)
         gates = native_gates(template, self.calibration.supports)
-        return native_program(gates, self.calibration.num_qubits, measured)
+        width = self.calibration.num_qubits if self.target.edges else template.num_qubits
+        return native_program(gates, width, measured)
 
     def route(self, circuit: Circuit, measured: tuple[int, ...]) -> Sequence[Placed]:
         from qkern_ibm.routing import transpiled
 
-        return list(dict.fromkeys(transpiled(circuit, measured, self.target)))
+        return transpiled(circuit, measured, self.calibration)
 
     def _check(self, template: Template, measured: tuple[int, ...]) -> None:
         """IBM's client sends any circuit, and the service may queue it for hours before refusing it."""

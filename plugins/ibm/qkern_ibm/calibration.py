@@ -19,6 +19,7 @@ _DEAD = 0.5
 _ENTANGLERS = ("cx", "cz", "ecr")
 _SECONDS = {"s": 1.0, "ms": 1e-3, "us": 1e-6, "µs": 1e-6, "ns": 1e-9}
 _DEFAULT_REP_DELAY_US = 250.0
+_UNSTATED_QUBITS = 64  # for a simulator that states no width, and refuses what it cannot hold
 
 
 class GateFigures(NamedTuple):
@@ -70,7 +71,8 @@ class Calibration:
 
     @classmethod
     def from_qiskit(cls, target: Any) -> Calibration:
-        """From a ``qiskit.transpiler.Target`` whose instructions name their qubits."""
+        """From a ``qiskit.transpiler.Target``."""
+        width = target.num_qubits or _UNSTATED_QUBITS
         gates = {
             name: {
                 qubits: GateFigures(known.error or 0.0, known.duration or 0.0) if known else GateFigures()
@@ -80,16 +82,19 @@ class Calibration:
             for name in target.operation_names
         }
         qubits = {}
-        for qubit, known in enumerate(target.qubit_properties or [None] * target.num_qubits):
+        for qubit, known in enumerate(target.qubit_properties or [None] * width):
             error, time = gates.get("measure", {}).get((qubit,), GateFigures())
             qubits[qubit] = QubitFigures(known and known.t1, known and known.t2, (error, error), time)
-        return cls(target.num_qubits, qubits, gates)
+        return cls(width, qubits, gates)
 
     @cached_property
     def digest(self) -> str:
         """A hash of all the figures."""
         content = sorted(self.qubits.items()), [(name, sorted(self.gates[name].items())) for name in sorted(self.gates)]
         return hashlib.sha256(json.dumps(content).encode()).hexdigest()
+
+    def __hash__(self) -> int:
+        return hash(self.digest)
 
     def supports(self, name: str, qubits: tuple[int, ...]) -> bool:
         """Whether the gate is offered on these qubits. One that has no figures at all is offered everywhere."""

@@ -1,14 +1,16 @@
 """Placements from Qiskit's transpiler, to compete with qkern's own."""
 
 from collections.abc import Iterator
+from functools import lru_cache
 from typing import Any
 
 from qiskit.circuit import ParameterVector
 from qiskit.transpiler import InstructionProperties, TranspilerError, generate_preset_pass_manager
 from qiskit.transpiler import Target as QiskitTarget
 
-from qkern.backend import Placed, Target
+from qkern.backend import Limits, Placed, Target
 from qkern.ir import Circuit, lower
+from qkern_ibm.calibration import Calibration
 from qkern_ibm.from_qiskit import Reader
 from qkern_ibm.native import STANDARD_GATES
 from qkern_ibm.to_qiskit import write_circuit
@@ -18,8 +20,13 @@ _GATE_BUDGET = 5_000
 """How many gates the transpiler is given, summed over seeds."""
 
 
-def transpiled(circuit: Circuit, measured: tuple[int, ...], target: Target) -> Iterator[Placed]:
+@lru_cache(maxsize=16)  # each clone of a kernel opens a real device afresh
+def transpiled(circuit: Circuit, measured: tuple[int, ...], calibration: Calibration) -> tuple[Placed, ...]:
     """What optimisation level 3 makes of a circuit with each of a few seeds; nothing if it does not fit."""
+    return tuple(dict.fromkeys(_placements(circuit, measured, calibration.target(Limits()))))
+
+
+def _placements(circuit: Circuit, measured: tuple[int, ...], target: Target) -> Iterator[Placed]:
     seeds = min(_SEEDS, _GATE_BUDGET // max(1, circuit.gate_counts().total()))
     if not target.edges or not seeds:
         return
