@@ -1,10 +1,10 @@
 """The local simulator.
 
-Symmetric Gram matrices in double precision, through `FidelityKernel(map)(X)` with its default back end; ZZ maps have
-two repetitions. That back end takes linear ZZ maps of about 10 qubits or more to the matrix product state engine, and
-all else here to the dense one. Every peer runs with the same threads, and its matrix is checked against qkern's. "+
-GEMM" is the faster of Qulacs and PennyLane broadcasting (tried up to 12 qubits), followed by one complex matrix
-product. The rows for a GPU appear only where CuPy finds one.
+Symmetric Gram matrices in double precision, through `FidelityKernel(map)(X)`; ZZ maps have two repetitions. Linear ZZ
+maps are compared on the default back end, which takes those of about 10 qubits or more to the matrix product state
+engine. All other rows, and the one against bare BLAS, are held to `local:statevector`. Every peer runs with the same
+threads, and its matrix is checked against qkern's. "+ GEMM" is the faster of Qulacs and PennyLane broadcasting (tried
+up to 12 qubits), followed by one complex matrix product. The rows for a GPU appear only where CuPy finds one.
 """
 
 import subprocess
@@ -59,7 +59,7 @@ def our_time(job: Job, backend: object = "local") -> tuple[float, np.ndarray]:
 
 
 def compared(job: Job, peer: str, gram: peers.Gram, must: float, note: str = "") -> Row:
-    ours, expected = our_time(job)
+    ours, expected = our_time(job, "local" if job.kind == "linear" else DENSE)
     theirs, found = timed(partial(gram, job.samples()))
     np.testing.assert_allclose(found, expected, atol=1e-9)
     return Row(str(job), ours, peer, theirs, must=must, note=note)

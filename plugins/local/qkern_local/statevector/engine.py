@@ -22,9 +22,9 @@ from qkern_local.statevector.fusion import fuse
 from qkern_local.statevector.gradient import overlap_gradient
 from qkern_local.statevector.program import Program
 
-# NumPy runs a job of up to this many amplitudes times steps in about a millisecond, and Numba need not be loaded.
+# NumPy runs a job of up to this many amplitudes times steps in under a millisecond, and Numba need not be loaded.
 # The choice depends on the job alone, so that a call gives the same bits in every process.
-_SMALL_JOB = 1 << 16
+_SMALL_JOB = 1 << 15
 # What a step costs NumPy before it touches an amplitude, in amplitudes.
 _STEP_OVERHEAD = 2000
 # The states of one side are kept for the next call if the other is this many times shorter.
