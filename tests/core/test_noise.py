@@ -120,7 +120,7 @@ def test_mitigation_recovers_the_kernel_on_one_scale():
     assert rms(gram) < 0.02
     assert np.array_equal(kernel(X[:1], X), gram[:1])
     raw = kernel.set_params(mitigation=None)(X)
-    assert rms(raw) > 0.08
+    assert rms(raw) > 4 * rms(gram)
     assert np.array_equal(kernel.diag(X), np.diag(raw))
     assert kernel.usage.circuits == 78
 

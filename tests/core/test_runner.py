@@ -26,7 +26,7 @@ from qkern.backend import (
 )
 from qkern.feature_maps import ZMap
 from support.backends import MemoryDevice, RecordingSampler, ServiceError
-from support.faults import Fate, Ledger, RequestFault, Schedule, prove
+from support.faults import Fate, RequestFault, Schedule, prove
 
 X = np.random.default_rng(0).uniform(0, 1, (10, 1))
 PAID = Target(limits=Limits(circuits_per_job=10), paid=True, price=Price(per_job=0.3, per_shot=0.001))
@@ -139,8 +139,8 @@ def test_nothing_is_lost_or_repeated_under_faults(seeds, tmp_path):
 
 
 def test_the_proof_catches_a_device_that_cannot_find_its_jobs(tmp_path):
-    device = MemoryDevice(Schedule(1, rate=0.5))
-    device.find, device.ledger = lambda key: None, Ledger()
+    device, faults = MemoryDevice(), iter([RequestFault.DROP_AFTER])
+    device.find, device.schedule.request_fault = lambda key: None, lambda: next(faults, None)
     with pytest.raises(AssertionError, match="submitted twice"):
         prove(lambda: device, device.schedule, device.ledger, tmp_path)
 

@@ -123,7 +123,7 @@ class BackendClient(BaseEstimator):
 
     def _runner(self, *, planning: bool = False) -> Runner:
         backend, seed = self.opened_backend(), self._seed()
-        remote = isinstance(backend, QueuedDevice)
+        remote = isinstance(backend, QueuedDevice) or backend.target.paid
         named = self.journal is not None and not isinstance(self.journal, bool)
         kept = named or self.journal is True or (self.journal is None and remote)
         limit = None if self.max_shots is None else whole_number("max_shots", self.max_shots, least=0)
