@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from qkern.backend import get_backend
+from qkern.backend import QueuedDevice, get_backend
 from qkern.ir import circuit_from_data
 from qkern.learn.saving.classes import ModelFileError, allowed_class, is_fitted_name
 from qkern.learn.saving.encoder import LOCAL_SETTINGS
@@ -71,17 +71,19 @@ class Decoder:
 def _backend(name: str, options: dict[str, Any]) -> Any:
     if not options:
         return name
-    if not all(map(_harmless, options.values())):
+    backend = get_backend(name, **options) if _harmless(list(options.values()), words=True) else None
+    # To a cloud service, even a plain word may be a bucket or an account.
+    if backend is None or (isinstance(backend, QueuedDevice) and not _harmless(list(options.values()), words=False)):
         raise ModelFileError(
             f"it runs on {name!r} with the options {options!r}, which could name a file or a server. Choose the "
             "back end yourself, with load(path, backend=...) or --backend"
         )
-    return get_backend(name, **options)
+    return backend
 
 
-def _harmless(option: Any) -> bool:
+def _harmless(option: Any, *, words: bool) -> bool:
     if isinstance(option, list | tuple):
-        return all(map(_harmless, option))
+        return all(_harmless(item, words=words) for item in option)
     if isinstance(option, str):
-        return re.fullmatch(r"[A-Za-z]\w*", option) is not None
+        return words and re.fullmatch(r"[A-Za-z]\w*", option) is not None
     return option is None or isinstance(option, int | float)
