@@ -105,8 +105,8 @@ def _rounds(graph: Graph, left: int) -> list[tuple[int, int]]:
         route = [max(children, key=graph.distances[order[size - 1]].__getitem__)]
         while route[-1] in parent:
             route.append(parent[route[-1]])
-        for previous, node in pairwise([None, *route]):
-            gates += [] if previous is None else [(node, previous), (previous, node)]
+        for previous, node in pairwise([route[0], *route]):
+            gates += [] if previous == node else [(node, previous), (previous, node)]
             for child in children[node]:
                 if child != previous:
                     below = _tree_edges(children, child)

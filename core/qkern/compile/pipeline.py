@@ -1,6 +1,5 @@
 """The compiler's entry points: simplify, route, choose, place and pack."""
 
-from collections.abc import Sequence
 from itertools import islice
 from typing import Literal, NamedTuple
 
@@ -17,12 +16,13 @@ from qkern.compile.pairs import with_shorter_pairs
 from qkern.compile.peephole import simplified
 from qkern.compile.placement import Pattern, Spot, spots
 from qkern.compile.steps import Program, moved
-from qkern.ir import Circuit, Feature, Gate, Template
+from qkern.ir import Circuit, Feature, Template
 
 Packing = Literal["one", "good", "all"]
 
 MAX_GATES = 200_000
 """The most gates, once those with many controls are expanded, that are optimised one by one and routed."""
+_MAX_MERGED_ON_SIMULATORS = 25_000
 _MAX_ALL_TO_ALL = 200
 _PLACEMENT_EFFORT = 1500
 """The beam times the number of qubits."""
@@ -50,6 +50,8 @@ def compile_overlap(
     """
     second = template.circuit.bind([Feature(template.num_slots + k) for k in range(template.num_slots)])
     circuit = Circuit(template.num_qubits, template.circuit.operations + second.inverse().operations, "overlap")
+    if not _is_device(backend.target, circuit) and circuit.gate_counts().total() <= _MAX_MERGED_ON_SIMULATORS:
+        circuit = Circuit(circuit.num_qubits, cancel_gates(circuit.gates()), circuit.name)
     return _compile(circuit, tuple(range(circuit.num_qubits)), backend, packing, zero_only=not keep_outcomes)
 
 
@@ -70,15 +72,11 @@ def _compile(
     target = backend.target
     if target.num_qubits is not None and circuit.num_qubits > target.num_qubits:
         raise TooLargeError(f"the circuit needs {circuit.num_qubits} qubits, but the device has {target.num_qubits}")
-    gates = cancel_gates(circuit.gates()) if circuit.gate_counts().total() <= MAX_GATES else None
-    program = _lowered(gates, circuit.num_qubits, measured, zero_only) if _is_device(target, circuit) else None
-    if program is not None:
+    if _is_device(target, circuit) and (program := _lowered(circuit, measured, zero_only)):
         return _on_device(program, backend, packing)
     if target.edges is not None:
-        raise TooLargeError(
-            f"the circuit has over {MAX_GATES:,} gates, which is too many to route or to run on a device"
-        )
-    return _side_by_side(circuit if gates is None else Circuit(circuit.num_qubits, gates), measured, target, packing)
+        raise TooLargeError(f"the circuit expands to over {MAX_GATES:,} gates, too many to route or to run on a device")
+    return _side_by_side(circuit, measured, target, packing)
 
 
 def _is_device(target: Target, circuit: Circuit) -> bool:
@@ -101,11 +99,13 @@ def _side_by_side(circuit: Circuit, measured: tuple[int, ...], target: Target, p
     return tuple(sorted(copies, key=lambda placed: estimated_error(placed, target)) if target.noisy else copies)
 
 
-def _lowered(gates: Sequence[Gate] | None, width: int, measured: tuple[int, ...], zero_only: bool) -> Program | None:
+def _lowered(circuit: Circuit, measured: tuple[int, ...], zero_only: bool) -> Program | None:
     """The simplified steps on qubits numbered without gaps, or ``None`` if there are too many."""
-    lowering = Lowering(width)
-    steps = [*islice(lowering.steps(gates or ()), MAX_GATES + 1)]
-    if gates is None or len(steps) > MAX_GATES:
+    if circuit.gate_counts().total() > MAX_GATES:
+        return None
+    lowering = Lowering(circuit.num_qubits)
+    steps = [*islice(lowering.steps(cancel_gates(circuit.gates())), MAX_GATES + 1)]
+    if len(steps) > MAX_GATES:
         return None
     return _compacted(simplified(Program(steps, tuple(lowering.places[qubit] for qubit in measured), zero_only)))
 

@@ -104,7 +104,8 @@ def _matches(shape: Graph, graph: Graph) -> Iterator[dict[int, int]]:
 def _long_paths(graph: Graph, length: int) -> list[tuple[int, ...]]:
     """Paths of ``length`` nodes, by a beam search that favours those that leave most nodes within reach."""
     masks = {node: sum(1 << other for other in others) for node, others in graph.neighbours.items()}
-    paths = {(sum(1 << other for other in graph.nodes) & ~(1 << node), node): (node,) for node in graph.nodes}
+    everywhere = sum(1 << node for node in graph.nodes)
+    paths: dict[tuple[int, int], tuple[int, ...]] = {(everywhere ^ 1 << node, node): (node,) for node in graph.nodes}
     for size in range(2, length + 1):
         longer: dict[tuple[int, int], tuple[int, ...]] = {}
         for (free, end), path in paths.items():

@@ -19,6 +19,7 @@ Layout: TypeAlias = tuple[int, ...]
 
 _WINDOW = 48
 _LOOKAHEAD = 14
+_HORIZON = 7
 _DECAY = 0.8
 _CX_PER_EDGE = 2.0
 
@@ -139,8 +140,13 @@ class Router:
             first, beyond = done
             coming = [k for k in range(first, min(first + _WINDOW, len(self.blocks))) if not beyond >> k - first & 1]
             weights: defaultdict[tuple[int, int], float] = defaultdict(float)
-            for position, index in enumerate(coming[:_LOOKAHEAD]):
+            depths: dict[int, int] = {}
+            for index in coming[:_LOOKAHEAD]:
                 block = self.blocks[index]
+                position = max([depths.get(qubit, 0) for qubit in block.qubits])
+                depths.update(dict.fromkeys(block.qubits, position + 1))
+                if position > _HORIZON:
+                    continue
                 share = min(1, 1.5 * (len(block.qubits) - 1) / max(1, len(block.pairs)))
                 for pair in block.pairs:
                     weights[pair] += _CX_PER_EDGE * share * _DECAY**position
@@ -220,13 +226,17 @@ class Router:
 
     def _is_fresh(self, qubit: int, prelude: int, done: Progress) -> bool:
         """Whether the qubit has seen nothing but H."""
-        return prelude == 1 and self._singles[qubit][0][1] == H and not any(map(done.includes, self._touching[qubit]))
+        return prelude == 1 and _is_h(self._singles[qubit][0]) and not any(map(done.includes, self._touching[qubit]))
 
     def _is_spent(self, qubit: int, prelude: int, done: Progress) -> bool:
         """Whether nothing is left for the qubit but H and the test for zero."""
         singles = self._singles[qubit]
-        last = self._zero_only and len(singles) == prelude + 1 and singles[-1][1] == H
+        last = self._zero_only and len(singles) == prelude + 1 and _is_h(singles[-1])
         return last and all(map(done.includes, reversed(self._touching[qubit])))
+
+
+def _is_h(step: Step) -> bool:
+    return isinstance(step, Local) and step.matrix == H
 
 
 def _swapped(layout: Layout, a: int, b: int) -> Layout:

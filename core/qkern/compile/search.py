@@ -25,7 +25,7 @@ def search(
 ) -> list[list[tuple[int, int]]]:
     """Networks of at most ``limit`` CX gates from ``moves``, and at most ``spare`` more than the shortest found."""
     following, scores, unfinished = _tables(width, moves)
-    states = np.array([[*parities, *(output + 2**width for output in outputs)]], dtype=np.intp)
+    states: np.ndarray = np.array([[*parities, *(output + 2**width for output in outputs)]], dtype=np.intp)
     salt = np.random.default_rng(0).integers(2**40, size=states.shape[1])
     seen = set((states @ salt).tolist())
     history: list[Ints] = []
