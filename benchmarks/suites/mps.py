@@ -96,7 +96,7 @@ def latency() -> Iterator[Row]:
         raise AssertionError("the circuit was not refused")
 
     job = ZZMap(entanglement="full").angles(np.random.default_rng(0).normal(size=(1000, 100)))
-    yield Row("Refusing full entanglement, 100 qubits", best_time(refuse, warm_up=False), at_most=5)
+    yield Row("Refusing full entanglement, 100 qubits", best_time(refuse, warm_up=False), at_most=2)
 
 
 def rows() -> Iterator[Row]:

@@ -16,7 +16,7 @@ from qkern.backend.progress import report_progress
 from qkern.ir import Template
 from qkern.ir.arrays import Complexes, Floats
 from qkern_local.mps.chain import Chain
-from qkern_local.mps.evolve import MAX_EXACT_BOND, Truncation, evolve
+from qkern_local.mps.evolve import Truncation, bond_limit, evolve
 from qkern_local.mps.network import Network, elementary, without_fixed_ending
 from qkern_local.mps.packed import LANES, SECONDS_PER_PRODUCT, Packed
 from qkern_local.mps.weave import Weave
@@ -70,7 +70,7 @@ class MpsEngine(Simulator):
             if not entries:
                 return 5e-5 * width + rows * sum(5e-7 + 1e-7 * bond**2 for bond in weave.bonds)
             return 5e-4 + rows * per_row + entries * per_entry
-        limit = self._truncation.max_bond or MAX_EXACT_BOND
+        limit = self._truncation.max_bond or bond_limit(width)
         work = sum(float(min(1 << min(cut, width - cut), limit)) ** 3 for cut in range(width))
         sweeps = 1 + template.circuit.count_entangling()
         return sweeps * (3e-4 + rows * (1e-5 * width + 2e-8 * work)) + entries * (2e-8 * width + 4e-10 * work)

@@ -11,7 +11,6 @@ from qkern_local.mps.chain import Chain, from_right
 from qkern_local.mps.network import networks
 from qkern_local.mps.weave import Weave
 
-MAX_EXACT_BOND = 128
 ROUND_OFF = 1e-26
 """A Schmidt weight below this is round-off, and dropping it does not count as truncation."""
 
@@ -22,6 +21,11 @@ class Truncation:
 
     max_bond: int | None
     cutoff: float
+
+
+def bond_limit(width: int) -> int:
+    """The largest bond that is used unasked. It is lower for long chains, which take longer to reach it."""
+    return 128 if width <= 32 else 64
 
 
 def evolve(template: Template, angles: Floats, truncation: Truncation, max_bytes: int) -> tuple[Chain, Floats] | None:
@@ -56,10 +60,10 @@ def _compress(chain: Chain, site: int, truncation: Truncation) -> Floats:
     kept = (weights > ROUND_OFF) & (weights[:, ::-1].cumsum(axis=1)[:, ::-1] > truncation.cutoff)
     kept[:, 0] = True
     bond = min(int(kept.sum(axis=1).max()), truncation.max_bond or kept.shape[1])
-    if truncation.max_bond is None and bond > MAX_EXACT_BOND:
+    if truncation.max_bond is None and bond > (limit := bond_limit(len(chain.tensors))):
         raise TooLargeError(
             f"this circuit of {len(chain.tensors)} qubits is too entangled for a matrix product state: it needs a bond "
-            f"dimension above {MAX_EXACT_BOND}. Use entanglement='linear', fewer repetitions or fewer features, or "
+            f"dimension above {limit}. Use entanglement='linear', fewer repetitions or fewer features, or "
             "accept an approximation with a reported error bound: backend=get_backend('local:mps', max_bond=32)"
         )
     kept[:, bond:] = False
