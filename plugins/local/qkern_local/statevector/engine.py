@@ -117,7 +117,8 @@ class StatevectorEngine(Simulator):
     def overlap_gradient(self, template: Template, angles: Floats, weights: Floats) -> Floats | None:
         if np.shape(weights) != (len(angles), len(angles)):
             raise ValueError(f"weights must be a {len(angles)} x {len(angles)} matrix, not {np.shape(weights)}")
-        batches = self._batches(template, len(angles), for_overlaps=True)
+        # Training asks again and again, so loading Numba always pays.
+        batches = self._batches(template, len(angles), for_overlaps=True, compiled=True)
         # It holds about twice as many states at once as a matrix does.
         return overlap_gradient(batches, angles, weights) if 2 * self._needed(template) <= self.memory_limit else None
 
@@ -138,7 +139,7 @@ class StatevectorEngine(Simulator):
         copies = 4 * ArrayExecutor.spare_copies if self._gpu else 4
         return copies * (8 if self._single else 16) << template.num_qubits
 
-    def _batches(self, template: Template, rows: int, for_overlaps: bool = False) -> Batches:
+    def _batches(self, template: Template, rows: int, *, for_overlaps: bool = False, compiled: bool = False) -> Batches:
         width, needed = template.num_qubits, self._needed(template)
         if needed > self.memory_limit:
             raise TooLargeError(
@@ -151,7 +152,7 @@ class StatevectorEngine(Simulator):
             most = min(self.memory_limit, needed * max(1, rows))
             dense.require_memory(most, f"simulating {width} qubits", "use fewer qubits or a lower memory_limit")
         program = fuse(template).for_overlaps if for_overlaps else fuse(template)
-        small = program.passes * ((rows << width) + _STEP_OVERHEAD) <= _SMALL_JOB
+        small = not compiled and program.passes * ((rows << width) + _STEP_OVERHEAD) <= _SMALL_JOB
         if self._gpu:  # not cached, as its tables belong to the current device
             return Batches(ArrayExecutor(program, self._gpu, self._single), self.memory_limit)
         return Batches(_cpu_executor(program, small, self._single), self.memory_limit)
