@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterable
 from dataclasses import dataclass
-from functools import cached_property
+from functools import lru_cache
 from numbers import Integral
 from typing import Any
 
@@ -24,10 +24,10 @@ class ShorLogarithm:
     """Finds the ``s`` with ``generator ** s == x`` modulo ``prime``. One circuit serves every ``x``.
 
     It estimates the phases ``k / (prime - 1)`` and ``k s / (prime - 1)`` that multiplication by the generator and by
-    ``x`` have on a shared eigenstate. Run ``circuit`` on ``features(x)``, and give the ``measured`` bits to
+    ``x`` have on a shared eigenstate. Run ``circuit()`` on ``features(x)``, and give the ``measured`` bits to
     ``candidates``.
 
-    >>> ShorLogarithm.of(251).generator, ShorLogarithm.of(251).circuit.num_qubits
+    >>> ShorLogarithm.of(251).generator, ShorLogarithm.of(251).circuit().num_qubits
     (6, 53)
     """
 
@@ -58,7 +58,7 @@ class ShorLogarithm:
         """The qubits of the two phase estimates."""
         return tuple(range(2 * self._precision))
 
-    @cached_property
+    @lru_cache(maxsize=4)  # noqa: B019 (an instance is two numbers)
     def circuit(self) -> Circuit:
         """Each bit of a Fourier transform follows its multiplication, so that it could be measured at once."""
         width, precision = self._width, self._precision

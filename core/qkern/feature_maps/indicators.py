@@ -9,7 +9,7 @@ from scipy import sparse
 from qkern.algorithms.amplification import uniform
 from qkern.algorithms.bits import from_bits, index_width
 from qkern.algorithms.grover import tabulate
-from qkern.backend import Sampler, get_backend
+from qkern.backend import get_backend
 from qkern.feature_maps.layers import whole_number
 from qkern.ir import Circuit, gate, lower
 from qkern.ir.arrays import Ints
@@ -77,19 +77,20 @@ def _from_circuit(row: int, oracle: Circuit, size: int) -> Indicator:
     width, control = index_width(size), oracle.num_qubits
     if oracle.parameters or width > control:
         raise ValueError(f"row {row} must be an oracle with no free parameters on at least {width} qubits")
+    # A copy of the input is made and then undone, which leaves a trace if the oracle changes its input.
+    copy = [gate("cx", qubit, control + 1 + qubit) for qubit in range(width)]
     query = [gate("h", control), oracle.on(range(control), controls=[control]), gate("h", control)]
-    template, _ = lower(Circuit(control + 1, [*uniform(width).operations, *query]))
+    template, _ = lower(Circuit(control + 1 + width, [*uniform(width).operations, *copy, *query, *copy]))
     engine: Any = get_backend("local:sparse")
-    bits = _outcomes(engine, engine.compile(template, tuple(range(control + 1))))
+    program = engine.compile(template, tuple(range(template.num_qubits)))
+    bits = engine.sample(program, np.empty((1, 0)), _TABULATION_SHOTS, 0).merged().bits
     elements = from_bits(bits[:, :width])
-    if bits[:, width:control].any() or not np.array_equal(np.sort(elements), np.arange(1 << width)):
+    if np.delete(bits, control, axis=1)[:, width:].any() or not np.array_equal(
+        np.sort(elements), np.arange(1 << width)
+    ):
         raise ValueError(
             f"row {row} is not an oracle that only flips the sign of marked elements and leaves its work qubits in 0; "
             "give size=N if it has work qubits, and use qkern.algorithms.sign_oracle if it flips an answer qubit"
         )
     marked = np.sort(elements[bits[:, control] == 1])
     return Indicator(size, marked[marked < size], oracle)
-
-
-def _outcomes(engine: Sampler, program: Any) -> Ints:
-    return engine.sample(program, np.empty((1, 0)), _TABULATION_SHOTS, 0).merged().bits

@@ -55,6 +55,15 @@ class Pattern:
         windows = sliding_window_view(self.unrolled(text) if wrap else text, self.symbols.shape)
         return np.argwhere((windows == self.symbols).all(axis=tuple(range(text.ndim, 2 * text.ndim))))
 
+    def matches(self, text: Floats, position: Sequence[int], wrap: bool) -> bool:
+        """Whether the pattern lies at one position, reading only the symbols there."""
+        window = text
+        for axis, (start, extent) in enumerate(zip(position, self.symbols.shape, strict=True)):
+            if start + (1 if wrap else extent) > text.shape[axis]:
+                return False
+            window = window.take(range(start, start + extent), axis=axis, mode="wrap")
+        return bool((window == self.symbols).all())
+
     def coded(self, texts: Sequence[Floats]) -> tuple[Ints, Ints, int]:
         """Codes for the pattern and for texts of one shape, and the qubits that a code takes.
 

@@ -16,10 +16,11 @@ _ZERO, _ONE, _ALL = np.uint64(0), np.uint64(1), np.uint64(2**64 - 1)
 # Word k has a 1 at each position whose bit k is 0.
 _LOWER_HALVES = np.array([sum(1 << t for t in range(64) if not t >> k & 1) for k in range(6)], dtype=np.uint64)
 # The loops allocate nothing, and without Numba's runtime they count no references either.
-_compiled = njit(cache=True, nogil=True, _nrt=False, error_model="numpy", fastmath={"contract"})
+_OPTIONS = {"_nrt": False, "error_model": "numpy", "fastmath": {"contract"}, "no_cfunc_wrapper": True}
+_compiled = njit(no_cpython_wrapper=True, **_OPTIONS)
 
 
-@_compiled
+@njit(cache=True, nogil=True, **_OPTIONS)
 def advance(
     steps: Any,
     gates: Any,
@@ -41,7 +42,7 @@ def advance(
     terms that are not laid out in pairs.
     """
     step, at, size = cursor[0], cursor[1], shape[0]
-    branched = permuted = False
+    branched = permuted = step < 0  # False, but not a literal, which Numba would compile each helper again for
     while step < len(steps):
         if at >= steps[step, 1]:
             step += 1
@@ -49,7 +50,7 @@ def advance(
             continue
         kind, start, split, stop = gates[at, 0], gates[at, 1], gates[at, 2], gates[at, 3]
         target, other = qubits[split], qubits[stop - 1]
-        inside = outside = joining = skipped = controlled = False
+        inside = outside = joining = skipped = controlled = step < 0
         for k in range(start, stop):
             qubit = qubits[k]
             if owner[qubit] == factor:
@@ -245,7 +246,7 @@ def _tidy(columns: Any, loose: Any, owner: Any, members: Any, amplitudes: Any, s
 def _pair_stride(target: int, columns: Any, members: Any, shape: Any) -> int:
     """The power of two by which the positions of any two terms that differ only in ``target`` differ, or 0."""
     size, level = shape[0], 0
-    while 1 << level < size and _bit(columns, target, 1 << level) == _bit(columns, target, 0):
+    while 1 << level < size and _bit(columns, target, 1 << level) == columns[target, 0] & _ONE:
         level += 1
     stride, words = 1 << level, (size + 63) >> 6
     if size % (2 * stride):
@@ -280,25 +281,39 @@ def _mix(
     size: int,
 ) -> None:
     """Apply a matrix to the pairs of terms that lie ``stride`` apart."""
-    # If the column is just one bit of the position, every pair has its 0 first and needs no look at the bits.
-    level, misplaced = 0, _ZERO
+    # If the column is one bit of the position or its inverse, all pairs face one way and the bits need no look.
+    level, misplaced, inverted = 0, _ZERO, _ZERO - (columns[target, 0] & _ONE)
     while 1 << level < stride:
         level += 1
     for w in range((size + 63) >> 6):
         upper = ~_LOWER_HALVES[level] if level < 6 else _ALL if w & stride >> 6 else _ZERO
-        misplaced |= (columns[target, w] ^ upper) & mask[w]
+        misplaced |= (columns[target, w] ^ upper ^ inverted) & mask[w]
     if not (controlled or misplaced or a.imag or b.imag or c.imag or d.imag):
-        apart = np.uint64(stride)
-        for base in range(0, size, 2 * stride):
-            for low in range(np.uint64(base), np.uint64(base) + apart):
-                x, y = amplitudes[low], amplitudes[low + apart]
-                amplitudes[low] = complex(a.real * x.real + b.real * y.real, a.real * x.imag + b.real * y.imag)
-                amplitudes[low + apart] = complex(c.real * x.real + d.real * y.real, c.real * x.imag + d.real * y.imag)
+        parts = amplitudes.view(np.float64)
+        matrix = (d.real, c.real, b.real, a.real) if inverted else (a.real, b.real, c.real, d.real)
+        # Short strides are spelt out, so that each gets a loop of its own with the stride as a constant.
+        if stride == 1:
+            _mix_real(matrix, 2, parts, size)
+        elif stride == 2:
+            _mix_real(matrix, 4, parts, size)
+        elif stride == 4:
+            _mix_real(matrix, 8, parts, size)
+        else:
+            _mix_real(matrix, 2 * stride, parts, size)
         return
     for term in range(size):
         if (mask[term >> 6] & ~columns[target, term >> 6]) >> np.uint64(term & 63) & _ONE:
             x, y = amplitudes[term], amplitudes[term ^ stride]
             amplitudes[term], amplitudes[term ^ stride] = a * x + b * y, c * x + d * y
+
+
+@_compiled
+def _mix_real(matrix: tuple[float, float, float, float], apart: int, parts: Any, size: int) -> None:
+    a, b, c, d = matrix
+    for base in range(0, 2 * size, 2 * apart):
+        for k in range(apart):
+            low, high = np.uint64(base + k), np.uint64(base + apart + k)
+            parts[low], parts[high] = a * parts[low] + b * parts[high], c * parts[low] + d * parts[high]
 
 
 @_compiled

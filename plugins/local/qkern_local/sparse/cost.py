@@ -2,17 +2,21 @@
 
 import math
 from collections import Counter
+from collections.abc import Iterable
 from functools import cache, lru_cache
 from typing import NamedTuple
 
-from qkern.ir import Circuit, Gate, Template
+from qkern.ir import Circuit, Gate, Operation, Template
 from qkern_local.sparse.program import NEGLIGIBLE, primitives
 
+_TOFFOLI_KIND = frozenset({"ccx", "mcx", "ccz", "mcz", "ccp", "mcp", "cswap", "ccswap", "mcswap"})
 # Seconds, on one core.
-_PER_ROW = 3e-4
-_PER_GATE = 2e-8
-_PER_TERM = {"moves": 1e-11, "rephases": 1e-9, "branches": 1e-8}
+_PER_ROW = 1.5e-4
+_PER_GATE = 1e-8
+_PER_TERM = {"moves": 1e-11, "rephases": 1e-9, "branches": 1e-9}
 _PER_ENTRY_AND_TERM = 1e-9
+# Outside reversible logic, branching seldom finds its terms laid out in pairs, and has to sort them.
+_UNPAIRED = 20
 
 
 class _Survey(NamedTuple):
@@ -23,39 +27,55 @@ class _Survey(NamedTuple):
 
 
 def seconds(template: Template, rows: int, entries: int, max_terms: int) -> float:
-    """An estimate of the time for ``rows`` states and ``entries`` overlaps."""
-    is_logic, survey = _surveyed(template)
-    terms = 1 << len(survey.branched)
-    if terms > max_terms and not is_logic:
+    """An estimate of the time for ``rows`` states and ``entries`` overlaps.
+
+    Each qubit that branches doubles the terms. Reversible logic, known by its gates of the Toffoli kind, is taken to
+    uncompute: a block that branches is charged for its own qubits only, and no circuit is ruled out beforehand.
+    """
+    is_logic, whole, parts = _surveyed(template)
+    bound = 1 << len(whole.branched)
+    if bound > max_terms and not is_logic:
         return math.inf
-    # Reversible logic uncomputes much of what it branches, so it is worth a try whatever the bound says.
-    terms = min(terms, max_terms, math.isqrt(terms) << 6 if is_logic else terms)
-    per_row = sum(times * (_PER_GATE + terms * _PER_TERM[effect]) for effect, times in survey.gates.items())
-    return rows * (_PER_ROW + per_row) + entries * _PER_ENTRY_AND_TERM * (math.isqrt(terms) if is_logic else terms)
+    per_row = _PER_ROW
+    for part in parts:
+        terms = min(1 << len(part.branched) if part.branched else bound, max_terms)
+        per_row += sum(times * (_PER_GATE + terms * _PER_TERM[effect]) for effect, times in part.gates.items())
+    if is_logic:
+        return rows * per_row + entries * _PER_ENTRY_AND_TERM * math.sqrt(min(bound, max_terms))
+    return rows * per_row * _UNPAIRED + entries * _PER_ENTRY_AND_TERM * bound
 
 
 @lru_cache(maxsize=64)
-def _surveyed(template: Template) -> tuple[bool, _Survey]:
-    """Whether the template is reversible logic, with gates of the Toffoli kind, and what its gates do."""
-    is_logic = any(label.startswith(("cc", "mc", "cswap")) for label in template.circuit.gate_counts())
+def _surveyed(template: Template) -> tuple[bool, _Survey, list[_Survey]]:
+    """Whether the template is reversible logic, what all its gates do, and the parts that are charged apart."""
+    is_logic = not _TOFFOLI_KIND.isdisjoint(template.circuit.gate_counts())
 
     @cache
-    def survey(circuit: Circuit) -> _Survey:
+    def of_circuit(circuit: Circuit) -> _Survey:
+        return survey(circuit.operations)
+
+    def survey(operations: Iterable[Operation]) -> _Survey:
         gates: Counter[str] = Counter()
         branched: set[int] = set()
-        for operation in circuit.operations:
+        for operation in operations:
             if isinstance(operation, Gate):
                 for gate in primitives(operation):
                     effect = _effect(gate, is_logic)
                     gates[effect] += 1
                     branched.update(gate.targets if effect == "branches" else ())
             else:
-                inner = survey(operation.circuit)
+                inner = of_circuit(operation.circuit)
                 gates.update({effect: times * operation.repeat for effect, times in inner.gates.items()})
                 branched.update(operation.targets[qubit] for qubit in inner.branched)
         return _Survey(gates, frozenset(branched))
 
-    return is_logic, survey(template.circuit)
+    operations = template.circuit.operations
+    whole = survey(operations)
+    if not is_logic:
+        return False, whole, [whole]
+    loose = survey([operation for operation in operations if isinstance(operation, Gate)]).gates
+    blocks = [survey((operation,)) for operation in operations if not isinstance(operation, Gate)]
+    return True, whole, [_Survey(loose, frozenset()), *blocks]
 
 
 def _effect(gate: Gate, is_logic: bool) -> str:

@@ -58,24 +58,24 @@ class Machine:
                 active = self._held[labels.pop()]
             else:
                 qubits = program.qubits[start:stop]
-                parts = self._gather(labels, qubits, cursor, rng, patience)
+                parts, room = self._gather(labels, qubits, cursor, rng, patience)
                 matrix = None if kind == SWAP else GATES["x"].operator if kind == FLIP else code[3][kind]
                 whole = product(parts, self.max_terms)
-                active = self._put(whole.apply(matrix, qubits[: split - start], qubits[split - start :]))
+                active = self._put(whole.apply(matrix, qubits[: split - start], qubits[split - start :]), room)
                 cursor[1] += 1
         is_loose = self._owner == LOOSE
         return State(self._loose, is_loose, [f for f in map(self._take, list(self._held)) if len(f.qubits)])
 
     def _gather(
         self, labels: set[int], qubits: Ints, cursor: Ints, rng: np.random.Generator | None, patience: int
-    ) -> list[Factor]:
-        """Take out the factors that hold ``qubits``. Before they outgrow their room, shrink them as far as possible."""
+    ) -> tuple[list[Factor], int | None]:
+        """Take out the factors that hold ``qubits``, with their room. If they may outgrow it, shrink them instead."""
         room = max((len(self._held[label].amplitudes) for label in labels), default=0)
         loose = loose_factors(self._loose, qubits[self._owner[qubits] == LOOSE])
         factors = [self._take(label) for label in labels]
         terms = 2 * math.prod(map(len, factors + loose))
         if terms <= room:
-            return factors + loose
+            return factors + loose, room
         if rng is not None and terms > patience:
             settled = self.program.settled(*cursor.tolist())
             before, factors = factors, [factor.observe(settled, rng) for factor in factors]
@@ -86,14 +86,14 @@ class Machine:
                 needed.append(part)
             else:
                 self._put(part)
-        return needed + loose
+        return needed + loose, None
 
-    def _new(self, terms: int) -> _Held:
+    def _new(self, terms: int, room: int | None = None) -> _Held:
         if terms > _FIRST_ROOM:
             terms_elsewhere = sum(int(held.shape[0]) for held in self._held.values() if held.shape[0] > _FIRST_ROOM)
             check_terms(terms + terms_elsewhere, self.max_terms)
         check_terms(terms, self.max_terms)
-        room = min(max(_FIRST_ROOM, _GROWTH * terms), self.max_terms)
+        room = room or min(max(_FIRST_ROOM, _GROWTH * terms), self.max_terms)
         if (words := room // 64 + _SPARE_WORDS) > self._columns.shape[1]:
             old, self._columns = self._columns, np.zeros((len(self._columns), words), dtype=np.uint64)
             self._columns[:, : old.shape[1]] = old
@@ -103,8 +103,8 @@ class Machine:
         held = _Held(next(self._labels), members, amplitudes, np.array([1, 0]))
         return self._held.setdefault(held.label, held)
 
-    def _put(self, factor: Factor) -> _Held:
-        held = self._new(len(factor))
+    def _put(self, factor: Factor, room: int | None = None) -> _Held:
+        held = self._new(len(factor), room)
         held.shape[:] = size, width = factor.bits.shape
         held.members[:width], held.amplitudes[:size] = factor.qubits, factor.amplitudes
         self._owner[factor.qubits] = held.label

@@ -1,0 +1,274 @@
+"""Quantum preprocessing: transformers that turn each sample into a position, for ``IntervalKernel``."""
+
+import os
+from collections import defaultdict
+from collections.abc import Hashable, Iterable, Sequence
+from functools import lru_cache
+from typing import Any, Self
+
+import numpy as np
+from sklearn.utils import check_array
+
+from qkern.algorithms import ShorLogarithm, from_bits, grover_search, string_matching, to_bits
+from qkern.algorithms.bits import index_width, registers
+from qkern.algorithms.grover import search_template
+from qkern.backend import Backend, BackendError
+from qkern.feature_maps.indicators import Indicator, read_indicators
+from qkern.feature_maps.texts import Pattern
+from qkern.ir import Circuit
+from qkern.ir.arrays import Floats, Ints
+from qkern.learn.verified import Position, Problem, SearchResult, VerifiedSearch, growing_shots
+
+# With this many shots for each guess at the number of answers, a noiseless search misses less than once in 10^9.
+_CERTAIN_SHOTS = 16
+# A shot of Shor's circuit succeeds at least one time in five.
+_LOGARITHM_SHOTS = 128
+
+
+class _AmplifiedSearch(VerifiedSearch):
+    """A search by amplitude amplification, which has to guess how many answers there are."""
+
+    def _stages(self, width: int) -> list[tuple[int, int]]:
+        """One answer is tried first and longest. Under noise it gets enough shots to be hit even by chance."""
+        limit = self._attempts(_CERTAIN_SHOTS << width if self.opened_backend().target.noisy else _CERTAIN_SHOTS)
+        stages = []
+        for shots in growing_shots(1, limit):
+            guesses = width if shots in (min(4, limit), min(_CERTAIN_SHOTS, limit)) else 1
+            stages += [(1 << k, shots) for k in range(guesses)]
+        return stages
+
+
+class GroverSearch(_AmplifiedSearch):
+    """Finds the element that each sample marks, by Grover's search.
+
+    A sample is a truth table (a dense or sparse row), a predicate, or a circuit that flips the sign of marked
+    elements, which is run as given. The result is -1 if nothing is marked, and any one element if several are.
+
+    Args:
+        size: The number of elements. Only predicates and circuits with work qubits need it.
+        exact: ``False`` uses plain Grover, which needs a second shot now and then.
+        max_attempts: The most shots of one circuit for one sample. By default enough to trust a -1: 16 without
+            noise, and 16 for each element with it.
+
+    The other parameters are those of ``FidelityKernel``.
+
+    >>> GroverSearch().fit_transform([[0, 0, 1, 0], [0, 0, 0, 0]]).ravel()
+    array([ 2, -1])
+    """
+
+    def __init__(
+        self,
+        *,
+        size: int | None = None,
+        exact: bool = True,
+        max_attempts: int | None = None,
+        backend: str | Backend = "local",
+        pack: bool | str = "auto",
+        journal: str | os.PathLike[str] | bool | None = None,
+        max_shots: int | None = None,
+        random_state: Any = None,
+    ) -> None:
+        self.size = size
+        self.exact = exact
+        self.max_attempts = max_attempts
+        self.backend, self.pack, self.journal = backend, pack, journal
+        self.max_shots, self.random_state = max_shots, random_state
+
+    def fit(self, X: Any, y: Any = None) -> Self:
+        """Check the samples and note their number of elements. Nothing is searched."""
+        self.n_features_in_ = read_indicators(X, self.size)[0].size
+        return self
+
+    def search(self, X: Any) -> SearchResult:
+        indicators = read_indicators(X, self.size or getattr(self, "n_features_in_", None))
+        result = SearchResult.blank(len(indicators))
+        for rows in _grouped(each.circuit or len(each.marked) for each in indicators):
+            self._solve(self._problem(indicators, rows), self._stages(index_width(indicators[0].size)), result)
+        return result
+
+    def get_feature_names_out(self, input_features: Any = None) -> np.ndarray:
+        """The name of the one output column."""
+        return np.array(["position"], dtype=object)
+
+    def _problem(self, indicators: list[Indicator], rows: list[int]) -> Problem:
+        first = indicators[rows[0]]
+        width = index_width(first.size)
+
+        def circuit(guess: int) -> Circuit:
+            if first.circuit is None:
+                return search_template(width, num_elements=len(first.marked), num_marked=guess, exact=self.exact)
+            return grover_search(first.circuit, first.size, num_marked=guess, exact=self.exact)
+
+        bits = to_bits([[] if first.circuit else indicators[row].marked for row in rows], width)
+        return Problem(
+            rows,
+            bits.reshape(len(rows), -1),
+            tuple(range(width)),
+            circuit,
+            lambda outcome: [(int(from_bits(outcome)),)],
+            lambda row, position: position[0] in indicators[row].marked,
+        )
+
+
+class PatternSearch(_AmplifiedSearch):
+    """Finds where each text or image holds ``pattern``, by Niroula and Nam's string matching.
+
+    Samples are as for ``PatternMap``. The result has one column per axis. It is -1 if the pattern is not a substring,
+    and any one match if there are several.
+
+    Args:
+        pattern: A string or a sequence of symbols; for images, a two-dimensional array or a list of lines.
+        wrap: Whether a match may run over the end of a text and go on at its start.
+
+    The other parameters are those of ``GroverSearch``.
+
+    >>> PatternSearch(pattern="TAC").fit_transform(["GATTACA", "TACT", "CAT"]).ravel()
+    array([ 3,  0, -1])
+    """
+
+    def __init__(
+        self,
+        pattern: Any = None,
+        *,
+        wrap: bool = False,
+        exact: bool = True,
+        max_attempts: int | None = None,
+        backend: str | Backend = "local",
+        pack: bool | str = "auto",
+        journal: str | os.PathLike[str] | bool | None = None,
+        max_shots: int | None = None,
+        random_state: Any = None,
+    ) -> None:
+        self.pattern = pattern
+        self.wrap = wrap
+        self.exact = exact
+        self.max_attempts = max_attempts
+        self.backend, self.pack, self.journal = backend, pack, journal
+        self.max_shots, self.random_state = max_shots, random_state
+
+    def fit(self, X: Any, y: Any = None) -> Self:
+        """Check the pattern and the samples. Nothing is searched."""
+        self.n_axes_ = Pattern(self.pattern).read(X)[0].ndim
+        return self
+
+    def search(self, X: Any) -> SearchResult:
+        pattern = Pattern(self.pattern)
+        texts = pattern.read(X)
+        result = SearchResult.blank(len(texts), pattern.symbols.ndim)
+        for rows in _grouped(text.shape for text in texts):
+            if pattern.fits(texts[rows[0]]):
+                problem = self._problem(pattern, texts, rows)
+                self._solve(problem, self._stages(len(problem.measured)), result)
+        return result
+
+    def get_feature_names_out(self, input_features: Any = None) -> np.ndarray:
+        """``position`` for texts, and ``position_0``, ``position_1``, ... for images."""
+        axes = Pattern(self.pattern).symbols.ndim
+        return np.array(["position"] if axes == 1 else [f"position_{axis}" for axis in range(axes)], dtype=object)
+
+    def _problem(self, pattern: Pattern, texts: list[Floats], rows: list[int]) -> Problem:
+        shape = texts[rows[0]].shape
+        symbols, codes, symbol_width = pattern.coded([texts[row] for row in rows])
+        indices = registers(*map(index_width, shape))
+        structure = tuple(symbols.ravel().tolist()), symbols.shape, shape, symbol_width
+        return Problem(
+            rows,
+            to_bits(codes, symbol_width).reshape(len(rows), -1),
+            sum(indices, ()),
+            lambda guess: _matching(*structure, bool(self.wrap), guess, bool(self.exact)),
+            lambda outcome: [tuple(int(from_bits(outcome[list(index)])) for index in indices)],
+            lambda row, position: pattern.matches(texts[row], position, self.wrap),
+        )
+
+
+class DiscreteLog(VerifiedSearch):
+    """Takes the discrete logarithm of each sample by Shor's circuit, for the problem of Liu, Arunachalam and Temme.
+
+    A sample is one whole number from 1 to ``prime - 1``. Its logarithm is from 0 to ``prime - 2``, so follow this
+    with ``IntervalKernel(interval, size=prime - 1)``.
+
+    Args:
+        prime: The modulus.
+        generator: The base; by default the smallest that generates the group.
+        max_attempts: The most shots for one sample, 128 by default. If none checks out, that is an error.
+
+    The other parameters are those of ``FidelityKernel``.
+
+    >>> DiscreteLog(prime=11, generator=2).fit_transform([[8], [5]]).ravel()
+    array([3, 4])
+    """
+
+    def __init__(
+        self,
+        prime: int = 251,
+        generator: int | None = None,
+        *,
+        max_attempts: int | None = None,
+        backend: str | Backend = "local",
+        journal: str | os.PathLike[str] | bool | None = None,
+        max_shots: int | None = None,
+        random_state: Any = None,
+    ) -> None:
+        self.prime = prime
+        self.generator = generator
+        self.max_attempts = max_attempts
+        self.backend, self.journal, self.max_shots, self.random_state = backend, journal, max_shots, random_state
+
+    def fit(self, X: Any, y: Any = None) -> Self:
+        """Check the group and the samples, and keep the base as ``generator_``. No circuit runs."""
+        self.generator_ = self._read(X)[0].generator
+        self.n_features_in_ = 1
+        return self
+
+    def search(self, X: Any) -> SearchResult:
+        shor, elements = self._read(X)
+        distinct, number = np.unique(elements, return_inverse=True)
+
+        def holds(row: int, position: Position) -> bool:
+            return pow(shor.generator, position[0], shor.prime) == int(distinct[row])
+
+        problem = Problem(
+            range(len(distinct)),
+            shor.features(distinct),
+            shor.measured,
+            lambda _: shor.circuit(),
+            lambda outcome: [(logarithm,) for logarithm in shor.candidates(outcome)],
+            holds,
+        )
+        result, limit = SearchResult.blank(len(distinct)), self._attempts(_LOGARITHM_SHOTS)
+        self._solve(problem, [(1, shots) for shots in growing_shots(1, limit)], result)
+        if not result.found.all():
+            row = result.found[number].argmin()
+            raise BackendError(f"no logarithm for row {row} checked out in {limit} shot(s); raise max_attempts")
+        return SearchResult(*(values[number] for values in vars(result).values()))
+
+    def get_feature_names_out(self, input_features: Any = None) -> np.ndarray:
+        """The name of the one output column."""
+        return np.array(["logarithm"], dtype=object)
+
+    def _read(self, X: Any) -> tuple[ShorLogarithm, Ints]:
+        shor = ShorLogarithm.of(self.prime, self.generator)
+        values = check_array(X, dtype=np.float64, ensure_2d=False, input_name="X")
+        if values.size != len(values):
+            raise ValueError(f"X must have one column of group elements, not {values.shape[1]}")
+        values = values.ravel()
+        if len(faults := np.flatnonzero((values < 1) | (values >= shor.prime) | (values % 1 != 0))):
+            row = faults[0]
+            raise ValueError(f"row {row} is {values[row]:g}, not a whole number from 1 to {shor.prime - 1}")
+        return shor, values.astype(np.int64)
+
+
+def _grouped(keys: Iterable[Hashable]) -> Iterable[list[int]]:
+    """The rows that have each distinct key."""
+    rows = defaultdict(list)
+    for row, key in enumerate(keys):
+        rows[key].append(row)
+    return rows.values()
+
+
+@lru_cache(maxsize=16)
+def _matching(
+    codes: Position, extents: Position, shape: Sequence[int], symbol_width: int, wrap: bool, guess: int, exact: bool
+) -> Circuit:
+    pattern = np.reshape(codes, extents)
+    return string_matching(pattern, shape, symbol_width=symbol_width, wrap=wrap, num_marked=guess, exact=exact)

@@ -1,0 +1,9 @@
+from support.intervals import check_smallest_kernels, check_smallest_searches
+
+
+def test_kernels():
+    check_smallest_kernels("pennylane")
+
+
+def test_searches():
+    check_smallest_searches("pennylane")
