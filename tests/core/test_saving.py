@@ -15,9 +15,11 @@ from sklearn.pipeline import make_pipeline
 
 import qkern
 from qkern import QSVC, QSVR, FidelityKernel, QKernelRidge, QNystroem, QOneClassSVM, get_backend, load, save
+from qkern.backend import Target
 from qkern.datasets import make_indicators, make_pattern_texts
 from qkern.feature_maps import GroverMap, PatternMap, ReuploadingMap, ZZMap
-from qkern.learn.saving import ModelFileError, archive
+from qkern.learn.saving import ModelFileError, archive, decoder
+from support.backends import MemoryDevice
 
 X, Y = (part[::3] for part in load_iris(return_X_y=True))
 VERSION_1 = Path(__file__).parent / "data" / "iris-v1.qkm"
@@ -117,6 +119,17 @@ def test_options_that_could_name_a_file_or_server_need_the_users_choice(path):
     with pytest.raises(ModelFileError, match="could name a file or a server"):
         load(path)
     assert load(path, backend="local").backend == "local"
+
+
+def test_a_file_cannot_lift_the_budget_of_a_paid_device(path, monkeypatch):
+    def open_device(name, paid=True):
+        return MemoryDevice(target=Target(paid=paid))
+
+    save(FidelityKernel(backend=get_backend("local", memory_limit=123456789)), path)
+    rewrite(path, lambda text: text.replace(b'"memory_limit", 123456789', b'"paid", false'))
+    monkeypatch.setattr(decoder, "get_backend", open_device)
+    with pytest.raises(ModelFileError, match="spend money"):
+        load(path)
 
 
 def pickled_array(_):

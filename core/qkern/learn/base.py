@@ -6,7 +6,7 @@ from typing import Any, Self
 import numpy as np
 from scipy import sparse
 from sklearn.base import BaseEstimator, clone
-from sklearn.utils import check_array, check_consistent_length
+from sklearn.utils import check_array
 from sklearn.utils.validation import validate_data
 
 from qkern.backend.progress import report_progress
@@ -26,7 +26,7 @@ def adapted_kernel(kernel: Kernel | None, X: Any, weights: Floats | None = None)
     adapted: Kernel = clone(_or_default(kernel))
     if isinstance(adapted, QuantumKernel) and adapted.feature_map is None:
         adapted.feature_map = AutoMap()
-    for part in adapted, *adapted.get_params().values():
+    for part in adapted, *vars(adapted).values():
         if isinstance(part, QuantumKernel) and isinstance(part.feature_map, AutoMap):
             target = part.opened_backend().target
             part.feature_map.adapt(X, weights, target.num_qubits, target.noisy)
@@ -52,7 +52,10 @@ def count(samples: Any) -> int:
 
 def real_targets(y: Any) -> Floats:
     """Regression targets as finite floats."""
-    return np.asarray(check_array(np.asarray(y, dtype=np.float64), ensure_2d=False, input_name="y"))
+    targets = np.asarray(y, dtype=np.float64)
+    if not np.isfinite(targets).all():
+        raise ValueError("y contains NaN or infinity")
+    return targets
 
 
 class KernelEstimator(BaseEstimator):
@@ -88,9 +91,10 @@ class KernelEstimator(BaseEstimator):
         if self.repair is not None and self.repair not in REPAIRS:
             raise ValueError(f"repair must be one of {', '.join(REPAIRS)} or None, not {self.repair!r}")
         if self.__sklearn_tags__().target_tags.required:
-            y = validate_data(self, y=y, **y_checks)
+            y = y if _is_plain(y, 1, "biuf") else validate_data(self, y=y, **y_checks)
         samples = self._samples(X, _or_default(self.kernel), reset=True)
-        check_consistent_length(samples, y)
+        if y is not None and len(y := np.asarray(y)) != count(samples):
+            raise ValueError(f"X and y have inconsistent numbers of samples: {count(samples)} and {len(y)}")
         if sample_weight is None:
             return samples, y, None, np.arange(count(samples))
         if np.isscalar(sample_weight):
@@ -101,14 +105,15 @@ class KernelEstimator(BaseEstimator):
         if weights.min() < 0 or not weights.any():
             raise ValueError("sample_weight must not be negative, and the weights must not all be zero")
         kept = np.flatnonzero(weights)
-        return take(samples, kept), None if y is None else np.asarray(y)[kept], weights[kept], kept
+        return take(samples, kept), None if y is None else y[kept], weights[kept], kept
 
     def _samples(self, X: Any, kernel: Kernel, *, reset: bool) -> Any:
         if not kernel.numeric:
             return _other_samples(X)
-        plain = not reset and type(X) is np.ndarray and X.dtype == np.float64 and not hasattr(self, "feature_names_in_")
-        if plain and X.shape[1:] == (self.n_features_in_,) and X.size and np.isfinite(X).all():
-            return X  # scikit-learn's check would be a quarter of a one-row prediction
+        plain = _is_plain(X, 2, "f") and X.dtype == np.float64 and not hasattr(self, "feature_names_in_")
+        if plain and (reset or X.shape[1] == self.n_features_in_):
+            self.n_features_in_: int = X.shape[1]
+            return X
         try:
             rows = validate_data(self, X, reset=reset, dtype=np.float64, accept_sparse="csr")
         except ValueError as error:
@@ -138,6 +143,12 @@ class KernelEstimator(BaseEstimator):
             for rows in _batches(count(samples), len(coefficients)):
                 np.matmul(self.kernel_(take(samples, rows), basis), coefficients, out=result[rows])
         return result
+
+
+def _is_plain(data: Any, ndim: int, kinds: str) -> bool:
+    """Whether an array can skip scikit-learn's checks, which would be a third of a small job."""
+    shaped = type(data) is np.ndarray and data.ndim == ndim and data.size and data.dtype.kind in kinds
+    return bool(shaped and np.isfinite(data).all())
 
 
 def _batches(rows: int, columns: int) -> Iterator[slice]:

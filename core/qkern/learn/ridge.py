@@ -32,14 +32,15 @@ class QKernelRidge(MultiOutputMixin, RegressorMixin, KernelEstimator):
         """Compute the Gram matrix once and solve for the coefficients."""
         samples, targets, weights, kept = self._training_data(X, y, sample_weight, multi_output=True)
         targets = real_targets(targets)
-        if np.size(self.alpha) not in (1, targets[0].size):
-            raise ValueError(f"alpha has {np.size(self.alpha)} values, but y has {targets[0].size} target(s)")
-        solver = KernelRidge(kernel="precomputed", alpha=self.alpha)
-        solver.fit(np.eye(1), targets[:1])  # a bad parameter is refused before any circuit runs
+        alphas = np.ravel(self.alpha)
+        if alphas.dtype.kind not in "iuf" or not np.all((alphas >= 0) & (alphas < np.inf)):
+            raise ValueError(f"alpha must be a number, 0 or more, or one for each target, not {self.alpha!r}")
+        if len(alphas) not in (1, targets[0].size):
+            raise ValueError(f"alpha has {len(alphas)} values, but y has {targets[0].size} target(s)")
         self.kernel_ = fitted_kernel(self.kernel, samples, targets, weights)
         gram = self.kernel_(samples)
         repair = self._repaired(gram)
-        duals = solver.fit(repair.gram.copy(), targets, weights).dual_coef_
+        duals = KernelRidge(kernel="precomputed", alpha=alphas).fit(repair.gram, targets, weights).dual_coef_
         self.dual_coef_ = duals if repair.row_map is None else repair.row_map @ duals
         self.X_fit_ = take(samples, np.arange(len(kept)))
         return self._finish(gram)

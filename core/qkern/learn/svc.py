@@ -14,7 +14,7 @@ from qkern.ir.arrays import Floats, Ints
 from qkern.kernels.base import Kernel
 from qkern.learn.base import fitted_kernel
 from qkern.learn.calibration import couple, fit_sigmoid
-from qkern.learn.svm import SupportVectorMachine
+from qkern.learn.svm import SupportVectorMachine, solve
 
 _CALIBRATION_FOLDS = 5
 
@@ -82,18 +82,21 @@ class QSVC(ClassifierMixin, SupportVectorMachine):
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Compute the Gram matrix once and fit one machine per pair of classes."""
         samples, labels, weights, kept = self._training_data(X, y, sample_weight)
-        check_classification_targets(labels)
+        if labels.dtype.kind not in "biuU":
+            check_classification_targets(labels)
         self.classes_, codes = np.unique(labels, return_inverse=True)
         if len(self.classes_) < 2:
             raise ValueError(f"y has only one class, {self.classes_.tolist()[0]!r}; a classifier needs two or more")
         self.class_weight_ = _class_weights(self.class_weight, self.classes_.tolist(), codes)
         rng = check_random_state(self.random_state)
-        self._solver().fit(np.eye(len(self.classes_)), np.arange(len(self.classes_)))  # refuses bad parameters early
+        self._check_solver()
+        if self.decision_function_shape not in ("ovr", "ovo"):
+            raise ValueError(f"decision_function_shape must be 'ovr' or 'ovo', not {self.decision_function_shape!r}")
 
         self.kernel_ = fitted_kernel(self.kernel, samples, labels, weights)
         gram, trust = self._gram(samples, codes, weights)
         repair = self._repaired(gram, trust)
-        solver = self._solver().fit(repair.gram, codes, weights)
+        solver = solve(self._solver(), repair.gram, codes, weights)
         self._keep_support(samples, kept, gram, repair, _pair_duals(solver, len(gram)))
         self.intercept_ = solver.intercept_ * (1 if len(self.classes_) == 2 else -1)
         self.n_support_, self.n_iter_ = solver.n_support_, solver.n_iter_
@@ -109,8 +112,10 @@ class QSVC(ClassifierMixin, SupportVectorMachine):
 
     def predict(self, X: Any) -> Any:
         """The class that wins the most pairs."""
-        winners = self._votes(self._decisions(X), graded=self.break_ties).argmax(axis=1)
-        return self.classes_[winners]
+        decisions = self._decisions(X)
+        if len(self.classes_) == 2:
+            return self.classes_[(decisions[:, 0] >= 0).astype(np.intp)]
+        return self.classes_[self._votes(decisions, graded=self.break_ties).argmax(axis=1)]
 
     @available_if(_has_probability)
     def predict_proba(self, X: Any) -> Floats:
@@ -135,8 +140,6 @@ class QSVC(ClassifierMixin, SupportVectorMachine):
             class_weight=None if self.class_weight is None else weights,
             tol=self.tol,
             max_iter=self.max_iter,
-            decision_function_shape=self.decision_function_shape,
-            break_ties=self.break_ties,
             random_state=0,
         )
 
@@ -147,7 +150,7 @@ class QSVC(ClassifierMixin, SupportVectorMachine):
         from qkern.learn.adaptive import measure_adaptively, row_weights
 
         def fit_duals(gram: Floats, trust: Floats) -> Floats:
-            return _pair_duals(self._solver().fit(self._repaired(gram, trust).gram, codes, weights), len(gram))
+            return _pair_duals(solve(self._solver(), self._repaired(gram, trust).gram, codes, weights), len(gram))
 
         estimate = measure_adaptively(self.kernel_, samples, self.shot_budget, fit_duals)
         return estimate.values, row_weights(estimate)
@@ -174,7 +177,7 @@ class QSVC(ClassifierMixin, SupportVectorMachine):
                 train, test = rows[folds[rows] != fold], rows[folds[rows] == fold]
                 if len(np.unique(codes[train])) < 2:  # a class of one row cannot be held out
                     train = rows
-                solver = self._solver(pair).fit(gram[np.ix_(train, train)], codes[train], weights[train])
+                solver = solve(self._solver(pair), gram[np.ix_(train, train)], codes[train], weights[train])
                 decisions[test] = solver.decision_function(gram[np.ix_(test, train)])
             sigmoids.append(fit_sigmoid(decisions[rows], codes[rows] == pair[1], weights[rows]))
         return np.array(sigmoids)

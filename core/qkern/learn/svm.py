@@ -1,8 +1,11 @@
 """Support vector machines for regression and novelty detection, and what they share with the classifier."""
 
+from collections.abc import Callable
+from numbers import Integral, Real
 from typing import Any, Self
 
 import numpy as np
+from sklearn import config_context
 from sklearn.base import OutlierMixin, RegressorMixin
 from sklearn.svm import SVR, OneClassSVM
 from sklearn.utils.validation import check_is_fitted
@@ -12,26 +15,40 @@ from qkern.kernels.base import Kernel
 from qkern.kernels.repair import Repair
 from qkern.learn.base import KernelEstimator, fitted_kernel, real_targets, take
 
+_SOLVER_PARAMETERS: dict[str, tuple[Callable[[Any], bool], str]] = {
+    "C": (lambda value: value > 0, "a positive number"),
+    "tol": (lambda value: 0 < value < np.inf, "a positive number"),
+    "epsilon": (lambda value: 0 <= value < np.inf, "a number, 0 or more"),
+    "nu": (lambda value: 0 < value <= 1, "above 0 and at most 1"),
+    "max_iter": (lambda value: isinstance(value, Integral) and int(value) >= -1, "a whole number, or -1 for no limit"),
+}
+
 
 class SupportVectorMachine(KernelEstimator):
     """Keeps the support vectors of one or more machines, and evaluates the kernel against them alone."""
+
+    def _check_solver(self) -> None:
+        """Refuse a bad parameter before any circuit runs; libsvm would only afterwards."""
+        for name, (valid, wanted) in _SOLVER_PARAMETERS.items():
+            if name in vars(self) and not (isinstance(value := getattr(self, name), Real) and valid(value)):
+                raise ValueError(f"the {name!r} parameter must be {wanted}, not {value!r}")
 
     def _keep_support(self, samples: Any, kept: Ints, gram: Floats, repair: Repair, duals: Floats) -> None:
         support = np.flatnonzero(duals.any(axis=0))
         self.support_ = kept[support]
         self.support_vectors_ = take(samples, support)
-        self.dual_coef_ = on_support(gram, repair, duals, support)
+        self.dual_coef_ = _on_support(gram, repair, duals, support)
 
     def _decisions(self, X: Any) -> Floats:
         check_is_fitted(self)
         return np.asarray(self._product(X, self.support_vectors_, self.dual_coef_.T) + self.intercept_)
 
     def _fit_one(self, solver: Any, samples: Any, y: Any, weights: Floats | None, kept: Ints) -> Self:
-        solver.fit(np.eye(2), [0.0, 1.0])  # a bad parameter is refused before any circuit runs
+        self._check_solver()
         self.kernel_ = fitted_kernel(self.kernel, samples, y, weights)
         gram = self.kernel_(samples)
         repair = self._repaired(gram)
-        solver.fit(repair.gram, y, weights)
+        solve(solver, repair.gram, y, weights)
         duals = np.zeros((1, len(gram)))
         duals[:, solver.support_] = solver.dual_coef_
         self._keep_support(samples, kept, gram, repair, duals)
@@ -39,7 +56,13 @@ class SupportVectorMachine(KernelEstimator):
         return self._finish(gram)
 
 
-def on_support(gram: Floats, repair: Repair, duals: Floats, support: Ints) -> Floats:
+def solve(solver: Any, gram: Floats, y: Any, weights: Floats | None) -> Any:
+    """Fit libsvm without checking its parameters again."""
+    with config_context(skip_parameter_validation=True):
+        return solver.fit(gram, y, weights)
+
+
+def _on_support(gram: Floats, repair: Repair, duals: Floats, support: Ints) -> Floats:
     """Coefficients for unrepaired rows against the support vectors, from those for repaired rows against all.
 
     Repairing a test row needs its entry with every training sample. The repair is instead folded into the

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from qkern.backend import QueuedDevice, get_backend
+from qkern.backend import BackendError, MissingSDKError, QueuedDevice, get_backend
 from qkern.ir import circuit_from_data
 from qkern.learn.saving.classes import ModelFileError, allowed_class, is_fitted_name
 from qkern.learn.saving.encoder import LOCAL_SETTINGS
@@ -71,19 +71,28 @@ class Decoder:
 def _backend(name: str, options: dict[str, Any]) -> Any:
     if not options:
         return name
-    backend = get_backend(name, **options) if _harmless(list(options.values()), words=True) else None
-    # To a cloud service, even a plain word may be a bucket or an account.
-    if backend is None or (isinstance(backend, QueuedDevice) and not _harmless(list(options.values()), words=False)):
+    # On a device that is remote or paid, even a flag or a plain word may lift the budget or name a bucket.
+    if not _harmless(list(options.values())) or not _is_free_and_local(name):
         raise ModelFileError(
-            f"it runs on {name!r} with the options {options!r}, which could name a file or a server. Choose the "
-            "back end yourself, with load(path, backend=...) or --backend"
+            f"it runs on {name!r} with the options {options!r}, which could name a file or a server, or spend "
+            "money. Choose the back end yourself, with load(path, backend=...) or --backend"
         )
-    return backend
+    return get_backend(name, **options)
 
 
-def _harmless(option: Any, *, words: bool) -> bool:
+def _is_free_and_local(name: str) -> bool:
+    try:
+        plain = get_backend(name)
+    except MissingSDKError:
+        raise
+    except BackendError:
+        return False
+    return not plain.target.paid and not isinstance(plain, QueuedDevice)
+
+
+def _harmless(option: Any) -> bool:
     if isinstance(option, list | tuple):
-        return all(_harmless(item, words=words) for item in option)
+        return all(map(_harmless, option))
     if isinstance(option, str):
-        return words and re.fullmatch(r"[A-Za-z]\w*", option) is not None
+        return re.fullmatch(r"[A-Za-z]\w*", option) is not None
     return option is None or isinstance(option, int | float)
