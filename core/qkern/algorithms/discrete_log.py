@@ -69,7 +69,7 @@ class ShorLogarithm:
         operations: list[Operation] = [gate("x", arithmetic[0])]
         for estimate, table, name in zip(estimates, tables, ("multiply", ORACLE), strict=True):
             for bit, qubit in enumerate(estimate):
-                multiply = _controlled_multiplier(add, *table[precision - 1 - bit].tolist(), name)
+                multiply = _controlled_multiplier(add, table[precision - 1 - bit].tolist(), name)
                 operations += [gate("h", qubit), multiply.on([*arithmetic, qubit])]
                 operations += [gate("cp", estimate[k], qubit, angle=-math.pi / 2 ** (bit - k)) for k in range(bit)]
                 operations.append(gate("h", qubit))
@@ -103,8 +103,9 @@ class ShorLogarithm:
         return to_bits((np.array(factors)[..., None] << np.arange(self._width)) % self.prime, self._width)
 
 
-def _controlled_multiplier(add: Circuit, forward: list[Any], backward: list[Any], name: str) -> Circuit:
+def _controlled_multiplier(add: Circuit, addends: list[Any], name: str) -> Circuit:
     """Multiplies the first register in place if the last qubit is 1: add up the product, swap, and clear the rest."""
+    forward, backward = addends
     width = len(forward)
     value, product, addend, work, (control,) = registers(width, width, width, width + 1, 1)
 

@@ -167,7 +167,7 @@ def _planted(
         raise ValueError(
             f"the pattern overlaps itself around a sample of shape {tuple(shape)}; make the samples larger"
         )
-    positions = _positions(n_samples, shape if wrap else np.subtract(shape, pattern.shape) + 1, rng)
+    positions = _positions(n_samples, shape if wrap else (np.subtract(shape, pattern.shape) + 1).tolist(), rng)
     texts, mismatches = np.tile(plain[:, None], n_samples), np.tile(mismatches[:, None], n_samples)
     for cell in np.tile(rng.permutation(np.setdiff1d(np.arange(len(plain)), covered[0])), _SWEEPS):
         proposed = rng.randint(len(letters), size=n_samples)

@@ -37,7 +37,7 @@ class GroverMap(IntervalMap):
 
     def build(self, n_features: int) -> Circuit:
         """The circuit for N = ``n_features``. Its features are the bits that the oracle compares with."""
-        return _grover_circuit(n_features, *self._intervals([[n_features]]), self.exact)
+        return _grover_circuit(n_features, self._intervals([[n_features]]), self.exact)
 
     def encode(self, X: Any) -> Floats:
         indicators = read_indicators(X, self.size)
@@ -58,10 +58,10 @@ class GroverMap(IntervalMap):
 
     def angles(self, features: Floats) -> tuple[Template, Floats]:
         size = int(features[0, -1])
-        lowered = lowered_once(_grover_circuit, size, *self._intervals([[size]]), bool(self.exact))
+        lowered = lowered_once(_grover_circuit, size, self._intervals([[size]]), bool(self.exact))
         return lowered.template, lowered.table.evaluate(features)
 
 
-def _grover_circuit(size: int, interval: int, exact: bool) -> Circuit:
+def _grover_circuit(size: int, intervals: tuple[int, ...], exact: bool) -> Circuit:
     width = index_width(size)
-    return interval_state(search_template(width, exact=exact), [width], [interval], [size])
+    return interval_state(search_template(width, exact=exact), [width], intervals, [size])

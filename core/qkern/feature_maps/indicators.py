@@ -11,7 +11,7 @@ from qkern.algorithms.bits import from_bits, index_width
 from qkern.algorithms.grover import tabulate
 from qkern.backend import get_backend
 from qkern.feature_maps.layers import whole_number
-from qkern.ir import Circuit, gate, lower
+from qkern.ir import Circuit, Operation, gate, lower
 from qkern.ir.arrays import Ints
 
 # So many that every input of an oracle shows up; a simulator draws them all in one step.
@@ -79,7 +79,7 @@ def _from_circuit(row: int, oracle: Circuit, size: int) -> Indicator:
         raise ValueError(f"row {row} must be an oracle with no free parameters on at least {width} qubits")
     # A copy of the input is made and then undone, which leaves a trace if the oracle changes its input.
     copy = [gate("cx", qubit, control + 1 + qubit) for qubit in range(width)]
-    query = [gate("h", control), oracle.on(range(control), controls=[control]), gate("h", control)]
+    query: list[Operation] = [gate("h", control), oracle.on(range(control), controls=[control]), gate("h", control)]
     template, _ = lower(Circuit(control + 1 + width, [*uniform(width).operations, *copy, *query, *copy]))
     engine: Any = get_backend("local:sparse")
     program = engine.compile(template, tuple(range(template.num_qubits)))

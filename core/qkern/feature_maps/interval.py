@@ -25,7 +25,9 @@ class IntervalMap(FeatureMap):
         """The interval along each axis, checked against the shape of each row."""
         axes = len(shapes[0])
         given = tuple(self.interval) if np.ndim(self.interval) else (self.interval,) * axes
-        if len(given) != axes or not all(isinstance(m, Integral) and int(m).bit_count() == 1 and m > 0 for m in given):
+        if len(given) != axes or not all(
+            isinstance(m, Integral) and int(m) > 0 and int(m).bit_count() == 1 for m in given
+        ):
             each = "" if axes == 1 else f", or {axes} of them, one for each axis"
             raise ValueError(f"interval must be a power of two up to N/2{each}, not {self.interval!r}")
         too_short = np.flatnonzero((2 * np.array(given) > np.array(shapes)).any(axis=1))

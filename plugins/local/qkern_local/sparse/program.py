@@ -79,7 +79,7 @@ class Program:
         """The steps of a circuit on these qubits. Its gates are stored the first time."""
         if (circuit, qubits, controls) in self._placed:
             return self._placed[circuit, qubits, controls]
-        steps = [np.empty((0, 2), dtype=np.int64)]
+        steps: list[Ints] = [np.empty((0, 2), dtype=np.int64)]
         for _, operations in groupby(circuit.operations, type):
             first = len(self._rows)
             for operation in operations:

@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 from scipy import sparse
@@ -24,7 +25,7 @@ def overlaps(left: Sequence[State], right: Sequence[State], max_terms: int) -> F
     single = np.array([state.loose[always_loose] for state in states])
     superposed = single.all(axis=2).any(axis=0)
     values = distinct(single[:, ~superposed, 0] == 0)[1]
-    result = (values[rows, None] == values[columns]).astype(np.float64)
+    result: Floats = (values[rows, None] == values[columns]).astype(np.float64)
     for vectors in single.transpose(1, 0, 2)[superposed]:
         result *= abs(vectors[rows] @ vectors[columns].conj().T) ** 2
 
@@ -37,7 +38,7 @@ def overlaps(left: Sequence[State], right: Sequence[State], max_terms: int) -> F
         qubits = np.flatnonzero(group == label)
         parts = [[*each[label], *state.loose_factors(qubits)] for each, state in zip(by_group, states, strict=True)]
         vectors = _as_rows([product(each, max_terms) for each in parts], qubits)
-        inner = vectors[rows] @ vectors[columns].conj().T
+        inner: Any = vectors[rows] @ vectors[columns].conj().T
         result *= abs(inner.toarray() if sparse.issparse(inner) else inner) ** 2
     return result
 
