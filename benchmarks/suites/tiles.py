@@ -1,18 +1,20 @@
 """Tiles, files and Dask.
 
-Exact `FidelityKernel()` matrices through `kernel.matrix`. The Dask workers are processes with one thread each, and
+`FidelityKernel()` matrices through `kernel.matrix`. The Dask workers are processes with one thread each, and
 share the machine with the scheduler and the client.
 """
 
 import tempfile
+import time
 import tracemalloc
 from collections.abc import Iterator
 from pathlib import Path
 
 import numpy as np
+from threadpoolctl import threadpool_limits
 
 from benchmarks.harness import Row, best_time
-from benchmarks.suites.mps import samples
+from benchmarks.suites.mps import gram_time, samples
 from qkern import FidelityKernel
 
 
@@ -40,20 +42,37 @@ def files() -> Iterator[Row]:
 def workers() -> Iterator[Row]:
     from distributed import Client, LocalCluster
 
-    X, kernel = samples(3500, 165), FidelityKernel()
+    jobs = {
+        "4,500 rows, 165 qubits, exact": (FidelityKernel(), samples(4500, 165)),
+        "5,000 rows, 30 qubits, 1,000 shots": (FidelityKernel(shots=1000, random_state=0), samples(5000, 30)),
+    }
+    seconds = {}
+    options = {"threads_per_worker": 1, "host": "127.0.0.1", "protocol": "tcp", "dashboard_address": None}
+    with LocalCluster(n_workers=1, **options) as cluster, Client(cluster) as client:
+        for count in 1, 2:
+            cluster.scale(count)
+            client.wait_for_workers(count)
+            for job, (kernel, X) in jobs.items():
+                client.run(kernel, X[:200])
+                start = time.perf_counter()
+                matrix = kernel.matrix(X, client=client, tile=512)
+                seconds[job, count] = time.perf_counter() - start
+                np.testing.assert_allclose(matrix[::100, ::100], kernel(X[::100]), atol=1e-12)
+    notes = "", "entries are so cheap that receiving them takes a share of the same cores"
+    for job, must, note in zip(jobs, (1.7, None), notes, strict=True):
+        yield Row(f"{job}, two workers", seconds[job, 2], "one worker", seconds[job, 1], must=must, note=note)
 
-    def time_with(count: int) -> float:
-        options = {"threads_per_worker": 1, "host": "127.0.0.1", "protocol": "tcp", "dashboard_address": None}
-        with LocalCluster(n_workers=count, **options) as cluster, Client(cluster) as client:
-            client.run(kernel, X[:20])
-            found = []
-            seconds = best_time(lambda: found.append(kernel.matrix(X, client=client)), seconds=0, warm_up=False)
-        np.testing.assert_allclose(found[0][::100, ::100], kernel(X[::100]), atol=1e-12)
-        return seconds
 
-    yield Row("3,500 rows, 165 qubits, two workers", time_with(2), "one worker", time_with(1), must=1.7)
+def cores() -> Iterator[Row]:
+    with threadpool_limits(1):
+        one = gram_time(1200, 165)
+    with threadpool_limits(2):
+        two = gram_time(1200, 165)
+    note = "without Dask: what this machine's second core adds to such work"
+    yield Row("1,200 rows, 165 qubits, exact, two threads", two, "one thread", one, must=None, note=note)
 
 
 def rows() -> Iterator[Row]:
     yield from files()
     yield from workers()
+    yield from cores()
