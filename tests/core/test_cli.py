@@ -5,6 +5,7 @@ import shlex
 import subprocess
 import sys
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pandas as pd
@@ -114,6 +115,21 @@ def test_the_plan_is_what_fit_runs_and_a_second_fit_reuses_it(method):
     assert "ran 0 circuits" in run(f"fit {job} -o model.qkm").stderr
     assert answer(f"fit {job} -o model.qkm --trial again")["usage"]["shots"] == plan["shots"]
     assert "cheapest" in run(f"plan {job}").stdout
+
+
+def test_the_budget_covers_all_folds_together():
+    job = "evaluate data.csv --shots 10 --folds 3"
+    spent = answer(job)["usage"]["shots"]
+    assert answer(f"{job} --max-shots {spent}")["usage"]["shots"] == spent
+    assert "budget" in run(f"{job} --max-shots {spent - 1}", 1).stderr
+
+
+def test_reproduce_prints_and_saves_a_studys_tables(monkeypatch):
+    table = pd.DataFrame({"error": [0.25, np.nan]}, index=pd.Index(["zz", "=z"], name="map"))
+    monkeypatch.setitem(sys.modules, "qkern.studies.table1", SimpleNamespace(run=lambda _, quick: {"Table 1": table}))
+    assert "0.25" in run("reproduce table1 --quick -o out").stdout
+    assert Path("out/table-1.csv").read_text() == "map,error\nzz,0.25\n'=z,\n"
+    assert answer("reproduce table1") == {"Table 1": [{"map": "zz", "error": 0.25}, {"map": "=z", "error": None}]}
 
 
 def test_jobs_lists_a_journal():

@@ -27,6 +27,7 @@ from qkern import (
     QKernelRidge,
     QNystroem,
     QOneClassSVM,
+    TrainedKernel,
 )
 from qkern.feature_maps import ZMap, ZZMap
 from qkern.kernels import Kernel
@@ -237,6 +238,10 @@ def test_a_failed_fit_leaves_no_half_model():
         model.predict(X)
 
 
+def test_a_regressor_tells_a_trained_kernel_its_task():
+    assert QSVR(TrainedKernel(zz(), max_iter=1)).fit(X, LABELS).kernel_.task == "regression"
+
+
 def test_a_pickled_model_predicts():
     model = QSVC(ProjectedKernel()).fit(X, LABELS)
     np.testing.assert_array_equal(output(pickle.loads(pickle.dumps(model)), NEW), output(model, NEW))
@@ -258,6 +263,17 @@ def test_prediction_streams(monkeypatch):
     tracemalloc.stop()
     np.testing.assert_allclose(predicted, expected, atol=1e-9)
     assert peak < len(many) * len(model.support_) * 8 / 3
+
+
+def test_batches_of_labels_keep_their_length(monkeypatch):
+    model = QSVC(zz()).fit(X, np.array(["a", "bb", "ccc", "dddd"])[LABELS])
+    expected = model.predict(NEW).tolist()
+    monkeypatch.setattr(base, "_BATCH_ROWS", 3)
+    assert model.predict(NEW).tolist() == expected
+
+
+def test_a_machine_with_no_support_vectors_predicts_its_intercept():
+    np.testing.assert_allclose(QSVR().fit(X, np.full(len(X), 2.5)).predict(NEW), 2.5)
 
 
 def test_nystroem_with_every_row_is_the_kernel():

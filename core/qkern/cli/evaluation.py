@@ -1,6 +1,7 @@
 """Scoring a quantum SVM beside its RBF twin on the same splits."""
 
 import time
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -16,12 +17,12 @@ from qkern.cli.options import Job
 from qkern.cli.output import note, print_table, text_output
 
 
-def evaluate(job: Job, data: Dataset, folds: int | None) -> dict[str, Any]:
+def evaluate(job: Job, data: Dataset, kernel: Any, folds: int | None) -> dict[str, Any]:
     """Held-out scores of both learners, with what the quantum one ran."""
     if folds is None:
-        folds = 5 if models.make_kernel(job, data).is_exact else 1
+        folds = 5 if kernel.is_exact else 1
     splits = _splits(job, data, folds)
-    learners = {"quantum": models.quantum_steps, "rbf": models.baseline_steps}
+    learners: dict[str, Any] = {"quantum": partial(models.quantum_steps, kernel=kernel), "rbf": models.baseline_steps}
     scores: dict[str, list[float]] = {name: [] for name in learners}
     seconds = dict.fromkeys(learners, 0.0)
     kernels = []
@@ -58,11 +59,11 @@ def print_evaluation(result: dict[str, Any]) -> None:
     print_table(rows)
 
 
-def write_report(job: Job, data: Dataset, path: Path) -> dict[str, Any]:
+def write_report(job: Job, data: Dataset, kernel: Any, path: Path) -> dict[str, Any]:
     """Write the page of ``diagnose``, and return its findings."""
     from qkern import diagnose
 
-    diagnosis = diagnose(models.make_kernel(job, data), models.prepared(job, data), data.y, title=Path(job.data).name)
+    diagnosis = diagnose(kernel, models.prepared(job, data), data.y, title=Path(job.data).name)
     with text_output(path) as stream:
         stream.write(diagnosis.to_html())
     note(f"wrote {path}")

@@ -19,11 +19,12 @@ def evaluate(job: Job, folds: int | None, report: Path | None, as_json: bool) ->
     from qkern.cli import evaluation, models
 
     job, data = models.load_job(job, needs_target=True)
-    result = evaluation.evaluate(job, data, folds)
+    kernel = models.make_kernel(job, data)
+    result = evaluation.evaluate(job, data, kernel, folds)
     if not as_json:
         evaluation.print_evaluation(result)
     if report:
-        result["diagnosis"] = evaluation.write_report(job, data, report)
+        result["diagnosis"] = evaluation.write_report(job, data, kernel, report)
     if as_json:
         print_json(result)
     elif report:
@@ -43,7 +44,8 @@ def fit(job: Job, output: Path, as_json: bool) -> None:
     from qkern.cli import models
 
     job, data = models.load_job(job, needs_target=True)
-    model = Pipeline(models.preparation(job, data) + models.quantum_steps(job, data, data.y))
+    learner = models.quantum_steps(job, data, data.y, models.make_kernel(job, data))
+    model = Pipeline(models.preparation(job, data) + learner)
     save(model.fit(pd.DataFrame(data.X, columns=data.names), data.y), output)
     kernels = models.kernels_in(model)
     result = {**models.describe(job, data, kernels[0]), "model": str(output), "usage": models.report_usage(kernels)}

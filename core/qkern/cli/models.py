@@ -31,6 +31,8 @@ def load_job(job: Job, *, needs_target: bool) -> tuple[Job, Dataset]:
     if job.data == "ad-hoc" and job.feature_map is None:
         note("ad-hoc is labelled by the ZZ map of its raw features, so --map zz --no-scale is the default")
         job = replace(job, feature_map="zz", scale=job.scale or False)
+    elif job.feature_map not in (None, "auto", "amplitude") and job.bandwidth is None and needs_target:
+        note("a named map is not tuned: if it scores badly, try --bandwidth 0.1 or less")
     return job, data
 
 
@@ -59,9 +61,9 @@ def make_kernel(job: Job, data: Dataset) -> Any:
     return kind(_make_map(job, data), backend=job.backend or "local", random_state=job.seed, **running)
 
 
-def quantum_steps(job: Job, data: Dataset, y: Any) -> list[tuple[str, Any]]:
-    """The learner for the training targets ``y``. The first step holds the kernel."""
-    kernel, penalties = make_kernel(job, data), _penalties(job, data, y)
+def quantum_steps(job: Job, data: Dataset, y: Any, kernel: Any) -> list[tuple[str, Any]]:
+    """The learner for the training targets ``y``. All learners made from one kernel share its budget."""
+    penalties = _penalties(job, data, y)
     if job.landmarks is None:
         return [("svm", (qkern.QSVR if data.regression else qkern.QSVC)(kernel, **penalties))]
     # The linear solver penalises its intercept, unless the constant feature is as large as the targets' offset.
@@ -78,7 +80,7 @@ def baseline_steps(job: Job, data: Dataset, y: Any) -> list[tuple[str, Any]]:
 
     gamma = 1 / (prepared(job, data).var(axis=0).sum() or 1)
     landmarks = Nystroem(gamma=gamma, n_components=min(job.landmarks, len(y)), random_state=job.seed)
-    return [("landmarks", landmarks), quantum_steps(job, data, y)[-1]]
+    return [("landmarks", landmarks), quantum_steps(job, data, y, None)[-1]]
 
 
 def kernels_in(model: Any) -> list[Any]:

@@ -23,7 +23,8 @@ class AutoMap(FeatureMap):
 
     With ``z = (x - center) / scale`` and ``n`` qubits, a qubit's angle is ``a = tanh(bandwidth * z / sqrt(n))`` and
     a pair's is ``tanh(0.5 * sqrt(n) * a_i * a_j)``. An estimator's ``fit`` fills in each parameter left as ``None``,
-    from the training rows alone and without running a circuit.
+    from the training rows alone and without running a circuit. The features of ``circuit`` are ``z``, as from
+    ``encode``.
 
     Args:
         reps: The number of repetitions.

@@ -1,6 +1,6 @@
 """What the estimators share: checking input, fitting the kernel, repairing its matrix and streaming predictions."""
 
-from collections.abc import Iterator
+from collections.abc import Callable
 from typing import Any, Self
 
 import numpy as np
@@ -123,6 +123,14 @@ class KernelEstimator(BaseEstimator):
             raise
         return rows.toarray() if sparse.issparse(rows) else rows
 
+    def _fit_kernel(self, samples: Any, y: Any, weights: Floats | None) -> None:
+        kernel = adapted_kernel(self.kernel, samples, weights)
+        # A kernel that trains would otherwise guess its task from the targets.
+        task = {"classifier": "classification", "regressor": "regression"}.get(self.__sklearn_tags__().estimator_type)
+        if task and getattr(kernel, "task", None) == "auto":
+            kernel.set_params(task=task)
+        self.kernel_ = kernel.fit(samples, y)
+
     def _repaired(self, gram: Floats, row_weights: Floats | None = None) -> Repair:
         return (
             Repair(gram, None)
@@ -135,13 +143,22 @@ class KernelEstimator(BaseEstimator):
         self.gram_ = None if self.kernel_.is_exact else gram
         return self
 
-    def _product(self, X: Any, basis: Any, coefficients: Floats) -> Floats:
-        """``kernel_(X, basis) @ coefficients``, in batches of rows."""
+    def _product(self, X: Any, basis: Any, coefficients: Floats, then: Callable[[Floats], Any] = np.asarray) -> Any:
+        """``then(kernel_(X, basis) @ coefficients)``, in batches of rows."""
         samples = self._samples(X, self.kernel_, reset=False)
-        result = np.zeros((count(samples), *coefficients.shape[1:]))
-        if len(coefficients):
-            for rows in _batches(count(samples), len(coefficients)):
-                np.matmul(self.kernel_(take(samples, rows), basis), coefficients, out=result[rows])
+        total, result = count(samples), np.empty(0)
+        step = min(_BATCH_ROWS, max(1, _BATCH_ENTRIES // max(1, *coefficients.shape)))
+        for start in range(0, total, step):
+            batch = take(samples, slice(start, start + step))
+            part = then(
+                (self.kernel_(batch, basis) if len(coefficients) else np.empty((count(batch), 0))) @ coefficients
+            )
+            if total <= step:
+                return part
+            if not start:
+                result = np.empty((total, *part.shape[1:]), part.dtype)
+            result[start : start + step] = part
+            report_progress("rows", start + len(part), total)
         return result
 
 
@@ -149,14 +166,6 @@ def _is_plain(data: Any, ndim: int, kinds: str) -> bool:
     """Whether an array can skip scikit-learn's checks, which would be a third of a small job."""
     shaped = type(data) is np.ndarray and data.ndim == ndim and data.size and data.dtype.kind in kinds
     return bool(shaped and np.isfinite(data).all())
-
-
-def _batches(rows: int, columns: int) -> Iterator[slice]:
-    step = min(_BATCH_ROWS, max(1, _BATCH_ENTRIES // columns))
-    for start in range(0, rows, step):
-        yield slice(start, start + step)
-        if rows > step:
-            report_progress("rows", min(start + step, rows), rows)
 
 
 def _or_default(kernel: Any) -> Kernel:

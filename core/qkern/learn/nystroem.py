@@ -10,7 +10,7 @@ from sklearn.utils.validation import check_is_fitted
 from qkern.feature_maps.layers import whole_number
 from qkern.ir.arrays import Floats, Ints
 from qkern.kernels.base import Kernel
-from qkern.learn.base import KernelEstimator, adapted_kernel, count, fitted_kernel, take
+from qkern.learn.base import KernelEstimator, adapted_kernel, count, take
 from qkern.runtime import Plan
 
 
@@ -42,7 +42,7 @@ class QNystroem(ClassNamePrefixFeaturesOutMixin, TransformerMixin, KernelEstimat
         samples, y, _, _ = self._training_data(X, y, None)
         self.component_indices_ = self._landmarks(samples)
         self.components_ = take(samples, self.component_indices_)
-        self.kernel_ = fitted_kernel(self.kernel, samples, y)
+        self._fit_kernel(samples, y, None)
         gram = self.kernel_(self.components_)
         levels, vectors = np.linalg.eigh(gram)
         # Noise has a symmetric spectrum, so the most negative eigenvalue shows how far up it reaches.
@@ -53,7 +53,7 @@ class QNystroem(ClassNamePrefixFeaturesOutMixin, TransformerMixin, KernelEstimat
     def transform(self, X: Any) -> Floats:
         """One feature per landmark for each sample."""
         check_is_fitted(self)
-        return self._product(X, self.components_, self.normalization_)
+        return np.asarray(self._product(X, self.components_, self.normalization_))
 
     def plan(self, X: Any) -> Plan:
         """What ``fit_transform(X)`` would run, with nothing run."""

@@ -9,7 +9,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from qkern.ir.arrays import Floats
 from qkern.kernels.base import Kernel
-from qkern.learn.base import KernelEstimator, fitted_kernel, real_targets, take
+from qkern.learn.base import KernelEstimator, real_targets, take
 
 
 class QKernelRidge(MultiOutputMixin, RegressorMixin, KernelEstimator):
@@ -37,7 +37,7 @@ class QKernelRidge(MultiOutputMixin, RegressorMixin, KernelEstimator):
             raise ValueError(f"alpha must be a number, 0 or more, or one for each target, not {self.alpha!r}")
         if len(alphas) not in (1, targets[0].size):
             raise ValueError(f"alpha has {len(alphas)} values, but y has {targets[0].size} target(s)")
-        self.kernel_ = fitted_kernel(self.kernel, samples, targets, weights)
+        self._fit_kernel(samples, targets, weights)
         gram = self.kernel_(samples)
         repair = self._repaired(gram)
         duals = KernelRidge(kernel="precomputed", alpha=alphas).fit(repair.gram, targets, weights).dual_coef_
@@ -48,4 +48,4 @@ class QKernelRidge(MultiOutputMixin, RegressorMixin, KernelEstimator):
     def predict(self, X: Any) -> Floats:
         """The predicted targets of each sample."""
         check_is_fitted(self)
-        return self._product(X, self.X_fit_, self.dual_coef_)
+        return np.asarray(self._product(X, self.X_fit_, self.dual_coef_))

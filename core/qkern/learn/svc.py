@@ -1,5 +1,6 @@
 """The support vector classifier."""
 
+from functools import partial
 from itertools import combinations
 from typing import Any, Self
 
@@ -9,10 +10,10 @@ from sklearn.svm import SVC
 from sklearn.utils import check_random_state
 from sklearn.utils.metaestimators import available_if
 from sklearn.utils.multiclass import check_classification_targets
+from sklearn.utils.validation import check_is_fitted
 
 from qkern.ir.arrays import Floats, Ints
 from qkern.kernels.base import Kernel
-from qkern.learn.base import fitted_kernel
 from qkern.learn.calibration import couple, fit_sigmoid
 from qkern.learn.svm import SupportVectorMachine, solve
 
@@ -93,7 +94,7 @@ class QSVC(ClassifierMixin, SupportVectorMachine):
         if self.decision_function_shape not in ("ovr", "ovo"):
             raise ValueError(f"decision_function_shape must be 'ovr' or 'ovo', not {self.decision_function_shape!r}")
 
-        self.kernel_ = fitted_kernel(self.kernel, samples, labels, weights)
+        self._fit_kernel(samples, labels, weights)
         gram, trust = self._gram(samples, codes, weights)
         repair = self._repaired(gram, trust)
         solver = solve(self._solver(), repair.gram, codes, weights)
@@ -105,26 +106,23 @@ class QSVC(ClassifierMixin, SupportVectorMachine):
 
     def decision_function(self, X: Any) -> Floats:
         """Decision values as ``SVC`` gives them: one per sample for two classes, else per class or per pair."""
-        decisions = self._decisions(X)
+        check_is_fitted(self)
         if len(self.classes_) == 2:
-            return decisions[:, 0]
-        return -decisions if self.decision_function_shape == "ovo" else self._votes(decisions, graded=True)
+            return np.ravel(self._decisions(X))
+        per_pair = self.decision_function_shape == "ovo"
+        return np.asarray(self._decisions(X, np.negative if per_pair else partial(self._votes, graded=True)))
 
     def predict(self, X: Any) -> Any:
         """The class that wins the most pairs."""
-        decisions = self._decisions(X)
-        if len(self.classes_) == 2:
-            return self.classes_[(decisions[:, 0] >= 0).astype(np.intp)]
-        return self.classes_[self._votes(decisions, graded=self.break_ties).argmax(axis=1)]
+        return self._decisions(X, self._winners)
 
     @available_if(_has_probability)
     def predict_proba(self, X: Any) -> Floats:
         """The calibrated probability of each class."""
-        decisions = self._decisions(X)
+        check_is_fitted(self)
         if self.sigmoids_ is None:
             raise ValueError("this QSVC was fitted with probability=False; fit it again")
-        parts = np.array_split(decisions, 1 + decisions.size // 1_000_000)
-        return np.concatenate([couple(part, self.sigmoids_, len(self.classes_)) for part in parts])
+        return np.asarray(self._decisions(X, partial(couple, sigmoids=self.sigmoids_, n_classes=len(self.classes_))))
 
     @available_if(_has_probability)
     def predict_log_proba(self, X: Any) -> Floats:
@@ -154,6 +152,11 @@ class QSVC(ClassifierMixin, SupportVectorMachine):
 
         estimate = measure_adaptively(self.kernel_, samples, self.shot_budget, fit_duals)
         return estimate.values, row_weights(estimate)
+
+    def _winners(self, decisions: Floats) -> Any:
+        if len(self.classes_) == 2:
+            return self.classes_[(decisions[:, 0] >= 0).astype(np.intp)]
+        return self.classes_[self._votes(decisions, graded=self.break_ties).argmax(axis=1)]
 
     def _votes(self, decisions: Floats, *, graded: bool) -> Floats:
         """The pairs that each class wins. If graded, its summed margin adds less than a third of a vote."""

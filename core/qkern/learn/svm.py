@@ -13,7 +13,7 @@ from sklearn.utils.validation import check_is_fitted
 from qkern.ir.arrays import Floats, Ints
 from qkern.kernels.base import Kernel
 from qkern.kernels.repair import Repair
-from qkern.learn.base import KernelEstimator, fitted_kernel, real_targets, take
+from qkern.learn.base import KernelEstimator, real_targets, take
 
 _SOLVER_PARAMETERS: dict[str, tuple[Callable[[Any], bool], str]] = {
     "C": (lambda value: value > 0, "a positive number"),
@@ -39,13 +39,14 @@ class SupportVectorMachine(KernelEstimator):
         self.support_vectors_ = take(samples, support)
         self.dual_coef_ = _on_support(gram, repair, duals, support)
 
-    def _decisions(self, X: Any) -> Floats:
+    def _decisions(self, X: Any, then: Callable[[Floats], Any] = np.asarray) -> Any:
+        """The decision values of every machine, each batch passed through ``then``."""
         check_is_fitted(self)
-        return np.asarray(self._product(X, self.support_vectors_, self.dual_coef_.T) + self.intercept_)
+        return self._product(X, self.support_vectors_, self.dual_coef_.T, lambda part: then(part + self.intercept_))
 
     def _fit_one(self, solver: Any, samples: Any, y: Any, weights: Floats | None, kept: Ints) -> Self:
         self._check_solver()
-        self.kernel_ = fitted_kernel(self.kernel, samples, y, weights)
+        self._fit_kernel(samples, y, weights)
         gram = self.kernel_(samples)
         repair = self._repaired(gram)
         solve(solver, repair.gram, y, weights)
@@ -117,7 +118,7 @@ class QSVR(RegressorMixin, SupportVectorMachine):
 
     def predict(self, X: Any) -> Floats:
         """The predicted target of each sample."""
-        return self._decisions(X)[:, 0]
+        return np.ravel(self._decisions(X))
 
 
 class QOneClassSVM(OutlierMixin, SupportVectorMachine):
@@ -155,7 +156,7 @@ class QOneClassSVM(OutlierMixin, SupportVectorMachine):
 
     def decision_function(self, X: Any) -> Floats:
         """The signed distance from the boundary: positive for an inlier."""
-        return self._decisions(X)[:, 0]
+        return np.ravel(self._decisions(X))
 
     def score_samples(self, X: Any) -> Floats:
         """``decision_function`` without its offset."""

@@ -1,5 +1,6 @@
 """The data sets that DATA may name instead of a file."""
 
+from collections.abc import Callable
 from typing import Any
 
 BUILT_IN = ("breast-cancer", "iris", "wine", "digits", "diabetes", "moons", "circles", "ad-hoc", "ising")
@@ -11,7 +12,7 @@ def built_in_columns(name: str) -> dict[str, Any]:
 
     import qkern
 
-    made = {
+    made: dict[str, Callable[[], Any]] = {
         "moons": lambda: datasets.make_moons(300, noise=0.2, random_state=0),
         "circles": lambda: datasets.make_circles(300, noise=0.1, factor=0.5, random_state=0),
         "ad-hoc": lambda: qkern.datasets.make_ad_hoc(200, random_state=0),
