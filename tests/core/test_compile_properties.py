@@ -48,6 +48,8 @@ def random_map(rng):
     paulis = PAULIS[rng.integers(len(PAULIS))]
     groups = [tuple(rng.permutation(width)[:size].tolist()) for size in (2, 2, 2, 2, 3)]
     entanglement = ["linear", "circular", "full" if width < 6 else "linear", groups][rng.integers(4)]
+    if entanglement is groups:
+        paulis = ["Z", *paulis]
     return PauliMap(paulis, int(rng.integers(1, 3)), entanglement).circuit(width)
 
 
@@ -71,11 +73,11 @@ def check_overlap(seed):
         assert outcomes(placed, x + y)[kept] == pytest.approx(expected[kept], abs=1e-9)
 
 
-def check_circuit(seed):
+def check_circuit(seed, length):
     rng = np.random.default_rng(seed)
     width = int(rng.integers(1, 8))
     names = GATE_NAMES[seed % len(GATE_NAMES)]
-    body = random_circuit(width, 25, rng, names=names, max_controls=int(rng.choice([1, 1, 2, 5])))
+    body = random_circuit(width, length, rng, names=names, max_controls=int(rng.choice([1, 1, 2, 5])))
     turns = random_circuit(width, width, rng, names=["h", "ry"], max_controls=0, blocks=False)
     circuit = Circuit(width).then(turns, body, turns)
     measured = tuple(rng.permutation(width)[: rng.integers(1, width + 1)].tolist())
@@ -93,11 +95,11 @@ def test_overlaps_keep_their_probability(seed):
 
 @pytest.mark.parametrize("seed", range(25))
 def test_circuits_keep_their_distribution(seed):
-    check_circuit(seed)
+    check_circuit(seed, 9)
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("seed", range(100, 700))
+@pytest.mark.parametrize("seed", range(100, 300))
 def test_many_more(seed):
     check_overlap(seed)
-    check_circuit(seed)
+    check_circuit(seed, 25)

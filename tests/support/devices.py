@@ -35,7 +35,7 @@ def device(edges, gates="rz sx x cx", *, seed=None, directed=False, **fields):
     """A back end that only has a target. A ``seed`` gives it a random calibration."""
     if edges is not None:
         edges = frozenset(edges) if directed else frozenset(edges) | {(b, a) for a, b in edges}
-        fields.setdefault("num_qubits", 1 + max(map(max, edges)))
+        fields.setdefault("num_qubits", 1 + max(map(max, edges), default=0))
     if seed is not None:
         rng = np.random.default_rng(seed)
         readouts = rng.uniform(0.005, 0.05, fields["num_qubits"])

@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Hashable, Iterable, Sequence
+from dataclasses import replace
 from functools import cache
 from typing import Generic, NamedTuple, TypeVar
 
@@ -70,6 +71,7 @@ class Wires(Generic[Op]):
 def cancel_gates(gates: Iterable[Gate]) -> list[Gate]:
     """Merge rotations and cancel inverse pairs wherever the gates between them commute. Names are kept."""
     wires: Wires[Gate] = Wires()
+    totals: dict[int, Linear] = {}
     for gate in gates:
         axes, symmetric = _traits(gate.name)
         place = frozenset(gate.targets) if symmetric else gate.targets, frozenset(gate.controls)
@@ -78,12 +80,11 @@ def cancel_gates(gates: Iterable[Gate]) -> list[Gate]:
             wires.add(gate, ("Z",) * len(gate.controls) + axes, (gate.name, place))
             continue
         earlier = wires.ops[index].angle
-        total = Linear() if earlier is None or gate.angle is None else Linear.of(earlier).plus(Linear.of(gate.angle))
-        if total == Linear():
+        if earlier is not None and gate.angle is not None:
+            totals[index] = (totals.get(index) or Linear.of(earlier)).plus(Linear.of(gate.angle))
+        if totals.get(index, Linear()) == Linear():
             wires.remove(index)
-        else:
-            wires.ops[index] = Gate(gate.name, gate.targets, total.angle(), gate.controls)
-    return list(wires.ops.values())
+    return [replace(gate, angle=totals[k].angle()) if k in totals else gate for k, gate in wires.ops.items()]
 
 
 @cache

@@ -12,7 +12,7 @@ from qkern.compile.graph import Graph
 from qkern.compile.networks import all_pairs
 from qkern.compile.pairs import with_shorter_pairs
 from qkern.compile.peephole import simplified
-from qkern.compile.placement import Pattern, regions, spots
+from qkern.compile.placement import Pattern, annealed, regions, spots
 from qkern.compile.routing import Layout, Router
 from qkern.compile.steps import Program, transposed
 
@@ -105,6 +105,7 @@ class Mapper:
         for region in regions(graph, self._width, self._costs, _SEEDS)[:6]:
             starts += [self._layout(order, region.walk), self._layout(range(self._width), region.walk)]
             starts += [tuple(shuffler.sample(region.nodes, self._width)) for _ in range(_SHUFFLES)]
+        starts += [annealed(self._pattern, graph, start) for start in starts[:1]]
         for path in self._chain(graph):
             starts += [path, self._layout(order, path)]
         return starts or self._split_start(graph)

@@ -1,5 +1,6 @@
 """Finding where on a device a pattern of interactions fits, and which of those places is least noisy."""
 
+import random
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from itertools import islice
@@ -15,6 +16,7 @@ _FRESH_STARTS = 12
 _VF2_STEPS = 30_000
 _VF2_MATCHES = 50
 _PATH_BEAM = 400
+_MOST_ANNEALING_STEPS = 40_000
 
 
 class Pattern:
@@ -123,6 +125,24 @@ def _long_paths(graph: Graph, length: int) -> list[tuple[int, ...]]:
                         longer.setdefault((rest, node), (*path, node))
         paths = dict(sorted(longer.items(), key=lambda entry: -entry[0][0].bit_count())[:_PATH_BEAM])
     return list(paths.values())[:_VF2_MATCHES]
+
+
+def annealed(pattern: Pattern, graph: Graph, layout: tuple[int, ...]) -> tuple[int, ...]:
+    """The same nodes, exchanged among qubits ``0, 1, ...`` so that those that interact are close."""
+    nodes, distances, rng = list(layout), graph.distances, random.Random(0)
+    partners = [
+        [(other, pattern.pairs[qubit, other] + pattern.pairs[other, qubit]) for other in others]
+        for qubit, others in pattern.graph.neighbours.items()
+    ]
+    steps, heat = min(len(nodes) ** 3, _MOST_ANNEALING_STEPS), 2 * max(pattern.pairs.values(), default=0)
+    for left in range(steps, 0, -1):
+        a, b = rng.randrange(len(nodes)), rng.randrange(len(nodes))
+        from_a, from_b = distances[nodes[a]], distances[nodes[b]]
+        change = sum([uses * (from_b[nodes[q]] - from_a[nodes[q]]) for q, uses in partners[a] if q != b])
+        change += sum([uses * (from_a[nodes[q]] - from_b[nodes[q]]) for q, uses in partners[b] if q != a])
+        if change <= heat * left / steps * rng.expovariate(1):
+            nodes[a], nodes[b] = nodes[b], nodes[a]
+    return tuple(nodes)
 
 
 def regions(graph: Graph, size: int, costs: Costs, seeds: int) -> list[Graph]:

@@ -19,9 +19,8 @@ Layout: TypeAlias = tuple[int, ...]
 
 _WINDOW = 48
 _LOOKAHEAD = 14
-_HORIZON = 7
-_DECAY = 0.8
-_CX_PER_EDGE = 2.0
+_DECAY = 0.7
+_CX_PER_EDGE = 1.5
 
 
 class Progress(NamedTuple):
@@ -145,8 +144,6 @@ class Router:
                 block = self.blocks[index]
                 position = max([depths.get(qubit, 0) for qubit in block.qubits])
                 depths.update(dict.fromkeys(block.qubits, position + 1))
-                if position > _HORIZON:
-                    continue
                 share = min(1, 1.5 * (len(block.qubits) - 1) / max(1, len(block.pairs)))
                 for pair in block.pairs:
                     weights[pair] += _CX_PER_EDGE * share * _DECAY**position

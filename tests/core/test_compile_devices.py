@@ -1,0 +1,192 @@
+"""Gate counts, placement, packing and limits on made-up devices."""
+
+import os
+import subprocess
+import sys
+from dataclasses import replace
+from itertools import combinations
+
+import numpy as np
+import pytest
+
+from qkern.backend import EdgeCalibration, Placed, QubitCalibration, TooLargeError
+from qkern.compile import compile_circuit, compile_overlap, estimated_error
+from qkern.feature_maps import ZMap, ZZMap
+from qkern.ir import Circuit, Feature, gate, lower
+from support.devices import TEE, device, heavy_hex, ladder, line, outcomes, used_qubits
+
+
+def zz(width, entanglement="linear", reps=2):
+    return lower(ZZMap(reps, entanglement).circuit(width))[0]
+
+
+def compiled(template, backend, **options):
+    (placed,) = compile_overlap(template, backend, **options)
+    backend.target.check(placed.circuit)
+    return placed
+
+
+def assert_overlap_kept(template, placed):
+    x = np.random.default_rng(0).uniform(-3, 3, template.num_slots)
+    y = x + np.random.default_rng(1).normal(0, 0.1, len(x))
+    plain = template.circuit.bind(x.tolist()).then(template.circuit.bind(y.tolist()).inverse())
+    assert outcomes(placed, [*x, *y])[0] == pytest.approx(outcomes(Placed(plain, (*range(plain.num_qubits),)), [])[0])
+
+
+@pytest.mark.parametrize(("edges", "width"), [(line(3), 3), (ladder(7), 14), (heavy_hex(), 30), (heavy_hex(), 100)])
+def test_a_chain_takes_four_gates_a_link(edges, width):
+    assert compiled(zz(width), device(edges, seed=1)).circuit.count_entangling() == 4 * (width - 1)
+
+
+@pytest.mark.parametrize(
+    ("edges", "width", "most"),
+    [
+        (line(3), 3, 18),
+        (line(13), 13, 3 * 12**2 + 12),
+        (ladder(5), 10, 193),
+        (ladder(7), 13, 360),
+        (heavy_hex(), 11, 280),
+    ],
+)
+def test_all_pairs_beat_the_swap_free_chain(edges, width, most):
+    template = zz(width, "full")
+    placed = compiled(template, device(edges, "rz sx x cz", seed=1))
+    assert placed.circuit.count_entangling() <= most <= 3 * width**2 - 2 * width - 3
+    assert_overlap_kept(template, placed)
+
+
+def test_layers_are_found_in_a_map_written_with_cx_gates():
+    layer = [gate("h", q) for q in range(5)]
+    for index, (a, b) in enumerate(combinations(range(5), 2)):
+        layer += [gate("cx", a, b), gate("p", b, angle=Feature(index)), gate("cx", a, b)]
+    template, backend = lower(Circuit(5, layer * 2))[0], device(TEE)
+    placed = compiled(template, backend)
+    assert placed.circuit.count_entangling() == compiled(zz(5, "full"), backend).circuit.count_entangling()
+    assert_overlap_kept(template, placed)
+
+
+def test_keeping_the_outcomes_costs_only_the_last_layer():
+    assert compiled(zz(6), device(line(6)), keep_outcomes=True).circuit.count_entangling() == 5 * 5
+
+
+@pytest.mark.parametrize("gates", ["rz ry rx rxx", "rz rx rzz", None])
+def test_a_native_rotation_on_pairs_is_one_gate_a_term(gates):
+    assert compiled(zz(4, "full"), device(None, gates)).circuit.count_entangling() <= 3 * 6
+
+
+def test_three_couplings_on_a_pair_take_three_gates():
+    turns = [gate("ry", q, angle=Feature(q)) for q in (0, 1)]
+    couplings = [gate(name, 0, 1, angle=Feature(k)) for k, name in enumerate(["rxx", "ryy", "rzz"])]
+    circuit = Circuit(2, turns + couplings + turns)
+    (placed,) = compile_circuit(circuit, (0, 1), device(line(2)))
+    assert placed.circuit.count_entangling() == 3
+    assert outcomes(placed, [0.3, 1.1, 2.0]) == pytest.approx(outcomes(Placed(circuit, (0, 1)), [0.3, 1.1, 2.0]))
+
+
+@pytest.mark.parametrize(("gates", "pulses"), [("rz sx x cx", {"sx": 2}), ("rz rx cz", {"rx": 1})])
+def test_one_qubit_runs_take_the_fewest_pulses(gates, pulses):
+    counts = compiled(lower(ZMap(reps=1).circuit(1))[0], device(line(2), gates)).circuit.gate_counts()
+    assert {label: count for label, count in counts.items() if label != "rz"} == pulses
+
+
+def test_estimated_error_multiplies_the_chances_of_no_fault():
+    qubits = {0: QubitCalibration((0.1, 0.3), 0.01), 1: QubitCalibration((0.0, 0.1), 0.02)}
+    target = device(line(2), qubit_calibration=qubits, edge_calibration={(0, 1): EdgeCalibration(0.05)}).target
+    circuit = Circuit(2).add("sx", 0).add("rz", 0, angle=1.0).add("cx", 0, 1).add("x", 1)
+    assert estimated_error(Placed(circuit, (0,)), target) == pytest.approx(1 - 0.99 * 0.95 * 0.98 * 0.8)
+
+
+def spoiled(backend, *, readouts=(), edges=()):
+    target = backend.target
+    qubits = {q: QubitCalibration((0.5, 0.5) if q in readouts else (0.01, 0.01)) for q in range(target.num_qubits)}
+    pairs = {edge: EdgeCalibration(0.5 if tuple(sorted(edge)) in edges else 0.01) for edge in target.edges or ()}
+    backend.target = replace(target, qubit_calibration=qubits, edge_calibration=pairs, noisy=True)
+    return backend
+
+
+def test_placement_avoids_bad_readout_and_bad_edges():
+    assert used_qubits(compiled(zz(3), spoiled(device(line(8)), readouts=[2], edges=[(4, 5)]))) == {5, 6, 7}
+    assert used_qubits(compiled(zz(3), spoiled(device(None, num_qubits=5), readouts=[0, 3]))) == {1, 2, 4}
+
+
+@pytest.mark.parametrize(("edges", "entanglement", "least"), [(ladder(6), "linear", 4), (heavy_hex(), "full", 48)])
+def test_packing_fills_the_device_best_first(edges, entanglement, least):
+    backend = device(edges, seed=2)
+    every, good = (compile_overlap(zz(3, entanglement), backend, packing) for packing in ("all", "good"))
+    errors = [estimated_error(placed, backend.target) for placed in every]
+    assert len(every) >= least
+    assert errors == sorted(errors)
+    assert len(set().union(*map(used_qubits, every))) == 3 * len(every)
+    assert 1 < len(good) <= len(every)
+    assert estimated_error(good[-1], backend.target) < 1.6 * estimated_error(good[0], backend.target)
+
+
+def test_packing_leaves_out_a_hopeless_region():
+    copies = compile_overlap(zz(3), spoiled(device(line(9)), edges=[(0, 1)]), "all")
+    assert [{0, 1} <= used_qubits(placed) for placed in copies] == [False, False]
+
+
+@pytest.mark.parametrize("gates", [None, "rz sx cx"])
+def test_packing_without_edges_needs_a_qubit_count(gates):
+    assert len(compile_overlap(zz(3), device(None, gates), "all")) == 1
+    assert len(compile_overlap(zz(3), device(None, gates, num_qubits=10), "all")) == 3
+
+
+def test_groups_that_do_not_interact_may_sit_on_separate_islands():
+    template = zz(6, [(0, 1), (1, 2), (0, 2), (3, 4), (4, 5)])
+    assert_overlap_kept(template, compiled(template, device([(1, 2), (2, 3), (7, 8), (8, 9)])))
+
+
+@pytest.mark.parametrize("entanglement", ["linear", "full"])
+@pytest.mark.parametrize(
+    ("backend", "reason"),
+    [
+        (device(line(3)), "needs 4 qubits, but the device has 3"),
+        (device(None, None, num_qubits=3), "the device has 3"),
+        (device([(0, 1), (1, 2), (3, 4), (4, 5)]), "join at most 3"),
+        (device([], num_qubits=5), "join at most 0"),
+    ],
+)
+def test_a_circuit_that_does_not_fit_is_refused(backend, reason, entanglement):
+    with pytest.raises(TooLargeError, match=reason):
+        compile_overlap(zz(4, entanglement), backend)
+
+
+def test_millions_of_gates_stay_in_blocks_on_a_simulator_and_are_refused_on_a_device():
+    step = Circuit(1000, [gate("ccx", q, q + 1, q + 2) for q in range(998)] + [gate("rx", 0, angle=Feature(0))])
+    template = lower(step.repeat(10**4))[0]
+    assert compiled(template, device(None, None)).circuit.count_entangling() == 2 * 998 * 10**4
+    with pytest.raises(TooLargeError, match="gates"):
+        compile_overlap(template, device(line(1000)))
+
+
+@pytest.mark.parametrize("edges", [None, line(2)])
+def test_long_sums_of_angles_stay_shallow(edges):
+    circuit = Circuit(1, [gate("h", 0), *(gate("rz", 0, angle=Feature(k)) for k in range(1200))])
+    placed = compiled(lower(circuit)[0], device(edges, edges and "rz sx cx"))
+    assert lower(placed.circuit)[0].num_slots == 1
+    assert outcomes(placed, [0.001] * 1200 + [0.0] * 1200)[0] == pytest.approx(np.cos(0.6) ** 2)
+
+
+def test_a_vendor_wins_only_with_a_better_circuit():
+    circuit = Circuit(2, [gate("ry", 0, angle=Feature(0)), gate("ry", 1, angle=Feature(1)), gate("cx", 0, 1)] * 3)
+    backend = device(line(3))
+    own = compile_circuit(circuit, (0, 1), backend)[0].circuit.count_entangling()
+    for gates, expected in (1, 1), (own + 1, own):
+        offer = Circuit(3, [gate("ry", 1, angle=Feature(0)), gate("ry", 2, angle=Feature(1)), gate("cx", 1, 2)] * gates)
+        backend.route = lambda circuit, measured, offer=offer: [Placed(offer, (1, 2))]
+        assert compile_circuit(circuit, (0, 1), backend)[0].circuit.count_entangling() == expected
+
+
+def test_other_processes_compile_the_same_circuits():
+    script = """
+from qkern.compile import compile_overlap
+from qkern.ir import lower
+from support.circuits import random_circuit
+from support.devices import device, heavy_hex
+template = lower(random_circuit(4, 12, 3, max_controls=1))[0]
+print([lower(placed.circuit)[0].digest for placed in compile_overlap(template, device(heavy_hex(2), seed=1), "all")])
+"""
+    environments = [{**os.environ, "PYTHONHASHSEED": seed, "PYTHONPATH": os.pathsep.join(sys.path)} for seed in "12"]
+    first, second = (subprocess.check_output([sys.executable, "-c", script], env=env) for env in environments)
+    assert first == second

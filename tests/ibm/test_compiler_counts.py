@@ -1,0 +1,100 @@
+"""What the compiler makes of kernel entries on IBM's calibration snapshots, read back by Qiskit from ``to_qasm``."""
+
+import re
+from functools import cache
+
+import numpy as np
+import pytest
+from qiskit import qasm3
+from qiskit.quantum_info import Statevector
+from qiskit.transpiler import generate_preset_pass_manager
+from qiskit_ibm_runtime import fake_provider
+
+from qkern import FidelityKernel, get_backend
+from qkern.compile import compile_overlap
+from qkern.feature_maps import GroverMap, PauliMap, ZZMap
+from qkern.ir import Circuit, Feature, lower
+from qkern_ibm.to_qiskit import dump_qiskit
+
+FAKES = {"essex": "FakeEssexV2", "melbourne": "FakeMelbourneV2", "fez": "FakeFez", "brisbane": "FakeBrisbane"}
+
+
+@cache
+def fake(device):
+    return getattr(fake_provider, FAKES[device])()
+
+
+@cache
+def backend(device):
+    return get_backend(f"ibm:{device}")
+
+
+def samples(width):
+    x = np.random.default_rng(width).uniform(0, 2, width)
+    return x, x + 0.03
+
+
+def two_qubit_gates(feature_map, device, x, y):
+    """Count them in the OpenQASM text, after checking each against Qiskit's own description of the device."""
+    text = FidelityKernel(feature_map, backend=backend(device)).to_qasm(x, y)
+    found = re.findall(r"^(\w+) \$(\d+), \$(\d+);$", text, re.MULTILINE)
+    assert all(fake(device).target[name][int(a), int(b)].error < 1 for name, a, b in found)
+    if len(live := sorted(set(map(int, re.findall(r"\$(\d+)", text))))) <= 10:
+        small = re.sub(r"\$(\d+)", lambda match: f"${live.index(int(match[1]))}", text)
+        circuit = qasm3.loads(small)
+        measured = [circuit.find_bit(op.qubits[0]).index for op in circuit.data if op.name == "measure"]
+        state = Statevector(circuit.remove_final_measurements(inplace=False))
+        assert state.probabilities(measured)[0] == pytest.approx(FidelityKernel(feature_map)([x], [y]).item())
+    return len(found)
+
+
+def qiskit_gates(circuit, device):
+    template = lower(circuit)[0]
+    second = template.circuit.bind([Feature(template.num_slots + k) for k in range(template.num_slots)])
+    source = dump_qiskit(Circuit(circuit.num_qubits).then(template.circuit, second.inverse()))
+    source.measure_all()
+    managers = (generate_preset_pass_manager(3, fake(device), seed_transpiler=seed) for seed in range(5))
+    return min(manager.run(source).num_nonlocal_gates() for manager in managers)
+
+
+@pytest.mark.parametrize(
+    ("device", "width"), [("essex", 4), ("melbourne", 3), ("melbourne", 15), ("brisbane", 6), ("fez", 10), ("fez", 80)]
+)
+def test_linear_entanglement(device, width):
+    assert two_qubit_gates(ZZMap(), device, *samples(width)) == 4 * (width - 1)
+
+
+# The bounds from 10 qubits up are half of the count of pytket, which needs fewer than Qiskit.
+@pytest.mark.parametrize(
+    ("device", "width", "most"),
+    [("essex", 4, 37), ("melbourne", 3, 18), ("brisbane", 6, 93), ("melbourne", 10, 193), ("fez", 10, 270)],
+)
+def test_full_entanglement(device, width, most):
+    assert two_qubit_gates(ZZMap(entanglement="full"), device, *samples(width)) <= most <= 3 * width**2 - 2 * width - 3
+
+
+@pytest.mark.parametrize(
+    ("device", "feature_map", "width"),
+    [
+        ("essex", ZZMap(), 5),
+        ("essex", ZZMap(entanglement="full"), 5),
+        ("melbourne", ZZMap(entanglement="circular"), 7),
+        ("melbourne", PauliMap(["Z", "ZZ", "ZZZ"]), 5),
+    ],
+)
+def test_other_maps_take_a_third_fewer_than_qiskit(device, feature_map, width):
+    ours = two_qubit_gates(feature_map, device, *samples(width))
+    assert 1.5 * ours <= qiskit_gates(feature_map.circuit(width), device)
+
+
+@pytest.mark.parametrize(("device", "size"), [("essex", 4), ("melbourne", 4), ("melbourne", 8)])
+def test_grover_maps_take_a_third_fewer_than_qiskit(device, size):
+    ours = two_qubit_gates(GroverMap(2), device, *np.eye(size)[1:3])
+    assert 1.5 * ours <= qiskit_gates(GroverMap(2).build(size), device)
+
+
+@pytest.mark.parametrize("entanglement", ["linear", "full"])
+@pytest.mark.parametrize(("device", "least"), [("melbourne", 5), ("fez", 45)])
+def test_three_qubit_entries_fill_the_device(device, least, entanglement):
+    template = lower(ZZMap(entanglement=entanglement).circuit(3))[0]
+    assert len(compile_overlap(template, backend(device), "all")) >= least
