@@ -9,8 +9,6 @@ import numpy as np
 
 from qkern.ir.arrays import Floats, Ints
 
-_DENSE_CELLS = 1 << 22
-
 
 @dataclass(frozen=True, eq=False)
 class Counts:
@@ -41,8 +39,9 @@ class Counts:
         """From ``table[circuit, outcome]``, where bit ``b`` of ``outcome`` is the ``b``-th measured qubit."""
         circuit, outcome = np.nonzero(table)
         size = table.shape[1]
-        patterns = (np.arange(size)[:, None] >> np.arange(size.bit_length() - 1) & 1).astype(np.uint8)
-        return cls(len(table), circuit, patterns.take(outcome, axis=0), table[circuit, outcome].astype(np.int64))
+        as_bytes = outcome.astype("<u8").view(np.uint8).reshape(-1, 8)
+        bits = np.unpackbits(as_bytes, axis=1, count=size.bit_length() - 1, bitorder="little")
+        return cls(len(table), circuit, bits, table[circuit, outcome].astype(np.int64))
 
     @classmethod
     def from_samples(cls, samples: Ints) -> Counts:
@@ -112,7 +111,7 @@ class Counts:
 
     def merged(self) -> Counts:
         """The same counts with each pair of circuit and outcome listed once."""
-        if self.num_circuits << self.num_bits <= _DENSE_CELLS:
+        if self.num_circuits << self.num_bits <= 8 * len(self.tally):
             cells = (self.circuit << self.num_bits) + self.bits @ (1 << np.arange(self.num_bits))
             table = np.bincount(cells, self.tally, self.num_circuits << self.num_bits)
             return Counts.from_table(table.astype(np.int64).reshape(-1, 1 << self.num_bits))

@@ -55,6 +55,17 @@ class FeatureMap(BaseEstimator):
             return X
         return np.asarray(check_array(X, dtype=np.float64, input_name="X"))
 
+    def encode_pair(self, X: Any, Y: Any) -> tuple[Floats, Floats]:
+        """Both sides of a kernel call, encoded for one circuit."""
+        if hasattr(X, "columns") and hasattr(Y, "columns") and list(X.columns) != list(Y.columns):
+            raise ValueError(f"X has the columns {list(X.columns)}, but Y has {list(Y.columns)}")
+        left, right = self.encode(X), self.encode(Y)
+        # A map may pad different widths to the same encoding, so compare the given ones where there are any.
+        ours, theirs = (np.shape(X)[1], np.shape(Y)[1]) if self.numeric else (left.shape[1], right.shape[1])
+        if ours != theirs:
+            raise ValueError(f"X has {ours} features, but Y has {theirs}")
+        return left, right
+
     def initial_weights(self, circuit: Circuit) -> Floats:
         """The weights to use while ``weights`` is ``None``."""
         raise ValueError(f"the feature map has {circuit.num_weights} weights; give their values as weights=[...]")

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import operator
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from numbers import Real
@@ -37,6 +38,17 @@ FUNCTIONS = {
     "arccos": Function(np.arccos, lambda a: (-1 / np.sqrt(1 - a**2),), "arccos({})"),
     "arctan": Function(np.arctan, lambda a: (1 / (1 + a**2),), "arctan({})"),
 }
+
+
+OPERATORS: dict[str, Callable[..., Any]] = {
+    "add": operator.add,
+    "subtract": operator.sub,
+    "multiply": operator.mul,
+    "divide": operator.truediv,
+    "power": operator.pow,
+    "negative": operator.neg,
+}
+"""The functions that are Python operators, which other libraries' symbols also support."""
 
 
 class Expr:

@@ -75,24 +75,14 @@ class QuantumKernel(Kernel, BackendClient):
             raise ValueError(f"mitigation must be 'auto' or None, not {self.mitigation!r}")
         self._packing()
         feature_map = self.resolved_map()
-        left = feature_map.encode(X)
+        left, right = (feature_map.encode(X), None) if Y is None or Y is X else feature_map.encode_pair(X, Y)
         template, angles = feature_map.angles(left)
         available = self.opened_backend().target.num_qubits
         if available is not None and template.num_qubits > available:
             raise TooLargeError(
                 f"the feature map needs {template.num_qubits} qubits, but {self.backend} has {available}"
             )
-        if Y is None or Y is X:
-            return template, angles, None
-        if hasattr(X, "columns") and hasattr(Y, "columns") and list(X.columns) != list(Y.columns):
-            raise ValueError(f"X has the columns {list(X.columns)}, but Y has {list(Y.columns)}")
-        right = feature_map.encode(Y)
-        # A map may pad different widths to the same encoding.
-        raw = (np.shape(X)[1], np.shape(Y)[1]) if feature_map.numeric else (0, 0)
-        for ours, theirs in raw, (left.shape[1], right.shape[1]):
-            if ours != theirs:
-                raise ValueError(f"X has {ours} features, but Y has {theirs}")
-        return template, angles, None if np.array_equal(left, right) else feature_map.angles(right)[1]
+        return template, angles, None if right is None or np.array_equal(left, right) else feature_map.angles(right)[1]
 
     def _simulated(self, template: Template, *matrices: Floats | None) -> tuple[Simulator, Template, list[Any]]:
         """The exact simulator, with the template and angle matrices rewritten to its gates."""
