@@ -1,6 +1,7 @@
 import os
 import signal
 
+import dask
 import numpy as np
 import pytest
 from distributed import Client, LocalCluster
@@ -16,8 +17,10 @@ X = np.random.default_rng(0).normal(scale=0.3, size=(150, 4))
 
 @pytest.fixture(scope="module")
 def client():
-    # With TCP and a named host, Dask has no need to look for its own address.
     with (
+        # Otherwise the cluster stops replacing a worker that is down 15 seconds after any earlier death.
+        dask.config.set({"distributed.deploy.lost-worker-timeout": "1h"}),
+        # With TCP and a named host, Dask has no need to look for its own address.
         LocalCluster(
             n_workers=2, threads_per_worker=1, host="127.0.0.1", protocol="tcp", dashboard_address=None
         ) as pool,

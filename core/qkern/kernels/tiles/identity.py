@@ -7,6 +7,7 @@ from numbers import Integral
 from typing import Any
 
 import joblib
+from scipy import sparse
 
 from qkern.backend import QueuedDevice
 from qkern.kernels.base import Kernel
@@ -22,7 +23,8 @@ def fingerprint(kernel: Kernel, X: Any, Y: Any) -> str:
         seed = int(kernel.random_state) if isinstance(kernel.random_state, Integral) else None
         backend = digest(kernel.opened_backend().identity())
         settings |= {"backend": backend, "random_state": seed, "journal": None, "max_shots": None}
-    samples: Any = X, Y
+    # A sparse matrix caches flags about itself, which must not count.
+    samples: Any = [(s.shape, s.data, s.indices, s.indptr) if sparse.issparse(s) else s for s in (X, Y)]
     if isinstance(kernel, QuantumKernel):
         # The circuit and its angles say all about the map and the data, however they were written.
         template, *sides = kernel._lower(X, Y)
