@@ -11,7 +11,7 @@ import pytest
 from qiskit_ibm_runtime import QiskitRuntimeService
 from qiskit_ibm_runtime.fake_provider import FakeMelbourneV2
 
-from qkern import FidelityKernel, get_backend
+from qkern import QSVC, FidelityKernel, get_backend
 from qkern.backend import BudgetError, JobCancelledError, PermanentError, TransientError, UnknownBackendError
 from qkern.feature_maps import ZZMap
 from qkern.ir import Circuit, lower
@@ -79,6 +79,13 @@ def test_the_target_has_the_devices_asymmetric_readout_and_limits(service):
     assert target.paid
     assert target.limits.shots_per_circuit == 8192
     assert 2.5e-4 < target.seconds_per_shot < 3e-4
+
+
+def test_a_classifier_with_the_default_packing_and_mitigation(service):
+    rows = np.random.default_rng(1).normal(0, 0.05, (6, 2)) + [[0.2], [1.2]] * 3
+    model = QSVC(kernel=FidelityKernel(ZZMap(reps=1), backend=DEVICE, shots=200, max_shots=10**6)).fit(rows, [0, 1] * 3)
+    assert model.predict(rows[:2] + 0.01).tolist() == [0, 1]
+    assert model.kernel_.usage.shots == service.ledger.shots
 
 
 def test_nothing_runs_without_a_budget(service):

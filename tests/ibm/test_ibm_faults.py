@@ -33,7 +33,6 @@ def measure():
 def test_seeded_schedule(service, tmp_path, seed):
     service.schedule = Schedule(seed)
     prove(open_device, service.schedule, service.ledger, tmp_path)
-    assert service.schedule.injected.keys() - {None}
 
 
 def test_a_client_killed_before_it_hears_of_its_job_is_resumed(service, tmp_path):

@@ -8,15 +8,11 @@ from typing import Any
 from qiskit.circuit import ParameterVector, QuantumCircuit
 
 from qkern.ir import Angle, Call, Circuit, Feature, Weight
+from qkern.ir.expr import OPERATORS
 from qkern_ibm.native import STANDARD_GATES
 
 _FUNCTIONS: dict[str, Callable[..., Any]] = {
-    "add": operator.add,
-    "subtract": operator.sub,
-    "multiply": operator.mul,
-    "divide": operator.truediv,
-    "power": operator.pow,
-    "negative": operator.neg,
+    **OPERATORS,
     "absolute": abs,
     "sqrt": lambda a: a**0.5,
     "tanh": lambda a: 1 - 2 / ((2 * a).exp() + 1),
