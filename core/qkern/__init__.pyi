@@ -1,6 +1,7 @@
 from . import algorithms as algorithms
 from . import datasets as datasets
 from . import feature_maps as feature_maps
+from . import plots as plots
 from .backend import export as export
 from .backend import get_backend as get_backend
 from .backend import list_backends as list_backends

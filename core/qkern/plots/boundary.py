@@ -1,0 +1,91 @@
+"""What a fitted model predicts over a plane."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from matplotlib.axes import Axes
+from matplotlib.colors import ListedColormap
+from sklearn.base import is_regressor
+from sklearn.preprocessing import StandardScaler
+from sklearn.utils import check_array
+
+from qkern.ir.arrays import Floats
+from qkern.kernels.base import Kernel
+from qkern.plots.style import MAX_NAMED_CLASSES, axis, colour, write
+
+_STEPS, _SLICE_STEPS = 160, 64
+
+
+def plot_decision_boundary(
+    model: Any, X: Any, y: Any, *, feature_names: Sequence[str] | None = None, ax: Axes | None = None
+) -> Axes:
+    """The classes or values that a fitted model predicts, under the samples.
+
+    With more than two features it shows the plane of the first two standardised principal components. That takes
+    thousands of predictions, so a model whose kernel takes shots is refused.
+    """
+    parts = [getattr(model, "kernel_", None), *getattr(model, "best_estimator_", model).get_params().values()]
+    if any(isinstance(part, Kernel) and not part.is_exact for part in parts):
+        raise ValueError("a boundary would spend shots on thousands of points; plot a model with an exact kernel")
+    rows, y = check_array(X, dtype=np.float64, input_name="X"), np.ravel(y)
+    if len(y) != len(rows):
+        raise ValueError(f"X and y have inconsistent numbers of samples: {len(rows)} and {len(y)}")
+    default_names = getattr(X, "columns", [f"x{index}" for index in range(rows.shape[1])])
+    names = list(default_names if feature_names is None else feature_names)
+    points, across, up, grid = _plane(rows, y if is_regressor(model) else None)
+    predicted = model.predict(pd.DataFrame(grid, columns=X.columns) if hasattr(X, "columns") else grid)
+
+    ax = axis(ax)
+    dots: dict[str, Any] = {"s": 16, "edgecolors": "white", "linewidths": 0.5, "clip_on": False}
+    if not is_regressor(model):
+        classes, codes = np.unique(y, return_inverse=True)
+        shades = ListedColormap([0.72 + 0.28 * np.array(colour(code)) for code in range(len(classes))])
+        regions = np.unique(np.concatenate([model.classes_, predicted]), return_inverse=True)[1][len(model.classes_) :]
+        _fill(ax, across, up, regions, cmap=shades, vmin=-0.5, vmax=len(classes) - 0.5)
+        handles = [ax.scatter(*points[codes == code].T, color=colour(code), **dots) for code in range(len(classes))]
+        if len(classes) <= MAX_NAMED_CLASSES:
+            legend = ax.legend(handles, ["class"] * len(classes), fontsize="small", handletextpad=0, framealpha=0.9)
+            write(legend.get_texts(), classes)
+    elif rows.shape[1] == 1:
+        ax.scatter(*points.T, color=colour(0), **dots)
+        ax.plot(across, predicted, color=colour(1))
+    else:
+        scale: dict[str, Any] = {"cmap": "viridis", "vmin": y.min(), "vmax": y.max()}
+        _fill(ax, across, up, predicted, **scale)
+        ax.figure.colorbar(ax.scatter(*points.T, c=y, **dots, **scale), cax=ax.inset_axes((1.03, 0, 0.04, 1)))
+    if rows.shape[1] > 2:
+        names = ["first principal component", "second principal component"]
+    elif rows.shape[1] == 1:
+        names.append("target" if is_regressor(model) else "")
+        ax.yaxis.set_visible(is_regressor(model))
+    write([ax.xaxis.label, ax.yaxis.label], names)
+    return ax
+
+
+def _plane(rows: Floats, heights: Any) -> tuple[Floats, Floats, Floats, Floats]:
+    """The samples in the plane, the steps along both of its sides, and the grid as rows of features."""
+    if rows.shape[1] == 1:
+        # Classes are spread over the height of the plot, so that their dots do not hide each other.
+        points = np.column_stack([rows, np.linspace(0, 1, len(rows)) if heights is None else heights])
+        across = np.linspace(rows.min(), rows.max(), 4 * _STEPS)
+        return points, across, np.array([0.0, 1.0]), across[:, None]
+    if rows.shape[1] == 2:
+        points, origin, directions, steps = rows, np.zeros(2), np.eye(2), _STEPS
+    else:
+        scaler = StandardScaler().fit(rows)
+        components = np.linalg.svd(scaler.transform(rows), full_matrices=False)[2][:2]
+        points, origin, directions = scaler.transform(rows) @ components.T, scaler.mean_, components * scaler.scale_
+        steps = _SLICE_STEPS
+    across, up = np.linspace(points.min(axis=0), points.max(axis=0), steps).T
+    grid = origin + np.stack(np.meshgrid(across, up), axis=-1).reshape(-1, 2) @ directions
+    return points, across, up, grid.clip(rows.min(axis=0), rows.max(axis=0))
+
+
+def _fill(ax: Axes, across: Floats, up: Floats, values: Any, **scale: Any) -> None:
+    # A constant feature still needs some width.
+    sides = [(side[0], side[-1]) if side[0] < side[-1] else (side[0] - 1, side[0] + 1) for side in (across, up)]
+    image, extent = np.reshape(values, (-1, len(across))), (*sides[0], *sides[1])
+    smooth: dict[str, Any] = {"interpolation": "bicubic", "interpolation_stage": "rgba"}
+    ax.imshow(image, extent=extent, origin="lower", aspect="auto", **smooth, **scale)
