@@ -13,7 +13,7 @@ from qkern_ibm.native import STANDARD_GATES
 
 _FUNCTIONS: dict[str, Callable[..., Any]] = {
     **OPERATORS,
-    "absolute": abs,
+    "absolute": lambda a: a.abs(),
     "sqrt": lambda a: a**0.5,
     "tanh": lambda a: 1 - 2 / ((2 * a).exp() + 1),
 }
