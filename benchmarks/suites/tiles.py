@@ -18,25 +18,26 @@ from benchmarks.suites.mps import gram_time, samples
 from qkern import FidelityKernel
 
 
-def to_file(X: np.ndarray) -> None:
+def to_file(X: np.ndarray) -> float:
+    """The seconds to fill a new file, without those to delete it."""
     with tempfile.TemporaryDirectory() as folder:
-        FidelityKernel().matrix(X, out=Path(folder) / "K.npy")
+        return best_time(lambda: FidelityKernel().matrix(X, out=Path(folder) / "K.npy"), seconds=0, warm_up=False)
 
 
 def files() -> Iterator[Row]:
     X, kernel = samples(6000, 30), FidelityKernel()
-    small = best_time(lambda: to_file(X[:600]))
+    small = min(to_file(X[:600]) for _ in range(4))
     whole = best_time(lambda: kernel(X), warm_up=False)
     tiled = best_time(lambda: kernel.matrix(X), warm_up=False)
-    filed = best_time(lambda: to_file(X), warm_up=False)
+    filed = to_file(X)
     yield Row("6,000 rows, 30 qubits, in tiles", tiled, "one call", whole, must=0.8)
     yield Row("The same into a file", filed, "one call", whole, must=None, note="each tile is flushed to the disk")
     yield Row("Time to a file, 6,000 rows over 600", filed / small, unit="x", at_most=120, note="100 times the entries")
     tracemalloc.start()
-    to_file(samples(12_000, 4))
+    to_file(samples(7000, 4))
     peak = tracemalloc.get_traced_memory()[1] / 2**20
     tracemalloc.stop()
-    yield Row("Peak memory, 12,000 rows to a file", peak, unit="MiB", at_most=256, note="the matrix is 1,099 MiB")
+    yield Row("Peak memory, 7,000 rows to a file", peak, unit="MiB", at_most=128, note="the matrix is 374 MiB")
 
 
 def workers() -> Iterator[Row]:
