@@ -79,7 +79,7 @@ class CloudDevice(QueuedDevice):
         program = Program(template, measured, self._dialect)
         if self._dialect and self._emulator:
             try:
-                self._emulator.validate(program.circuit)
+                self._emulator.validate(program.distinct_gates)
             except Exception as error:
                 raise PermanentError(f"Braket's emulator of the device refuses the circuit: {error}") from None
         return program

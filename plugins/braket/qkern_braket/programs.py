@@ -1,5 +1,6 @@
 """A template as one OpenQASM program whose inputs take a value per circuit."""
 
+from collections.abc import Iterable
 from functools import partial
 from itertools import count
 from typing import Any
@@ -25,14 +26,13 @@ class Program:
     def __init__(self, template: Template, measured: tuple[int, ...], dialect: Dialect | None) -> None:
         self.measured = measured
         self._pulses = partial(dialect.pulses if dialect else _plain_pulses, template, measured)
-        gates, numbers = circuits.Circuit(), count()
+        instructions, numbers = [], count()
         for name, qubits, arguments in self._pulses(np.zeros((1, template.num_slots))):
             values = [circuits.FreeParameter(f"x_{next(numbers)}") if np.ndim(a) else float(a) for a in arguments]
-            gates.add_instruction(circuits.Instruction(BRAKET_GATES[name](*values), qubits))
-        self.circuit = circuits.Circuit().add_verbatim_box(gates) if dialect else gates
-        # Some devices must measure every qubit in use, and some report them in ascending order whatever was asked.
-        self.circuit.measure(sorted(gates.qubits))
-        self._source = self.circuit.to_ir(IRType.OPENQASM).source
+            instructions.append(circuits.Instruction(BRAKET_GATES[name](*values), qubits))
+        self._source = _circuit(instructions, dialect).to_ir(IRType.OPENQASM).source
+        # Braket's emulator judges each gate by its kind and place, in time that grows with the square of their number.
+        self.distinct_gates = _circuit({(i.operator.name, *i.target): i for i in instructions}.values(), dialect)
 
     def action(self, angles: Floats) -> str:
         """The JSON of a task with one circuit per row: a program set, or for one row a plain program."""
@@ -48,6 +48,13 @@ class Program:
         if len(text := str(action.json())) > _MAX_ACTION_BYTES:
             raise TooLargeError(f"the task takes {len(text):,} bytes, and Braket accepts {_MAX_ACTION_BYTES:,}")
         return text
+
+
+def _circuit(instructions: Iterable[Any], dialect: Dialect | None) -> Any:
+    gates = circuits.Circuit(instructions)
+    circuit = circuits.Circuit().add_verbatim_box(gates) if dialect else gates
+    # Some devices must measure every qubit in use, and some report them in ascending order whatever was asked.
+    return circuit.measure(sorted(gates.qubits))
 
 
 def _plain_pulses(template: Template, measured: tuple[int, ...], angles: Floats) -> list[Pulse]:
