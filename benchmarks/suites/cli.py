@@ -1,7 +1,8 @@
 """The command line and imports.
 
 Each figure is a whole new process, with compiled code already cached. The peer is a script that does the same job with
-pandas and Qiskit ML's statevector kernel: breast cancer from a CSV file, reduced to 8 qubits.
+pandas and Qiskit ML's statevector kernel: breast cancer from a CSV file, reduced to 8 qubits. On both sides most of the
+time goes to importing scikit-learn, which the second row shows.
 """
 
 import subprocess
@@ -44,9 +45,9 @@ else:
 """
 
 
-def process_time(folder: str, *words: str, warm_up: bool = True) -> float:
+def process_time(folder: str, *words: str, warm_up: bool = False) -> float:
     run = partial(subprocess.run, words, cwd=folder, check=True, capture_output=True)
-    return best_time(run, seconds=1.5, warm_up=warm_up)
+    return best_time(run, seconds=1, warm_up=warm_up)
 
 
 def reading(folder: str) -> Iterator[Row]:
@@ -59,7 +60,7 @@ def reading(folder: str) -> Iterator[Row]:
             table = open_table(path, Reading())
             training_set(table, None, target="target", needs_target=True, task=None, features=(), drop=())
 
-        peer = best_time(partial(pd.read_csv, path, float_precision="round_trip"))
+        peer = best_time(partial(pd.read_csv, path))
         note = "qkern also finds the layout and checks every cell"
         yield Row(f"Read a CSV file, {count:,} x 10", best_time(ours), "`pandas.read_csv`", peer, must=None, note=note)
 
@@ -78,10 +79,10 @@ def rows() -> Iterator[Row]:
         note = "any scikit-learn estimator pays the peer's time"
         yield Row("`from qkern import QSVC`", ours, "`import sklearn.svm`", floor, must=0.8, note=note)
         yield Row("`qkern --help`", timed(QKERN, "--help"), at_most=0.3)
-        ours = timed(QKERN, "fit", *job, "-o", "model.qkm")
-        yield Row("`qkern fit`", ours, PEER, timed(*python, SCRIPT, "fit", warm_up=False))
+        ours = timed(QKERN, "fit", *job, "-o", "model.qkm", warm_up=True)
+        yield Row("`qkern fit`", ours, PEER, timed(*python, SCRIPT, "fit"))
         ours = timed(QKERN, "predict", "model.qkm", "new.csv")
-        yield Row("`qkern predict`, 100 rows", ours, PEER, timed(*python, SCRIPT, "predict", warm_up=False))
-        yield Row("`qkern kernel`", timed(QKERN, "kernel", *job, warm_up=False))
-        yield Row("`qkern plan`, 1,024 shots", timed(QKERN, "plan", *job, "--shots", "1024", warm_up=False))
+        yield Row("`qkern predict`, 100 rows", ours, PEER, timed(*python, SCRIPT, "predict"))
+        yield Row("`qkern kernel`", timed(QKERN, "kernel", *job))
+        yield Row("`qkern plan`, 1,024 shots", timed(QKERN, "plan", *job, "--shots", "1024"))
         yield from reading(folder)

@@ -1,9 +1,10 @@
 """The estimators.
 
 The hand-written peer simulates each row once with Qulacs, keeps the training states, takes one matrix product and
-gives it to the scikit-learn twin. Both sides use the ZZ map with two repetitions. Errors are five-fold, in percent,
-on standardised data, with both classifiers at their defaults. The default map's constants were chosen on the first
-six sets and on other synthetic ones; the sets marked "held out" played no part.
+gives it to the scikit-learn twin; on the smallest jobs both sides spend their time on fixed costs per call. Both
+sides use the ZZ map with two repetitions. Errors are five-fold, in percent, on standardised data, with both
+classifiers at their defaults. The default map's constants were chosen on the first six sets and on other synthetic
+ones; the sets marked "held out" played no part.
 """
 
 import subprocess

@@ -132,6 +132,14 @@ def test_reproduce_prints_and_saves_a_studys_tables(monkeypatch):
     assert answer("reproduce table1") == {"Table 1": [{"map": "zz", "error": 0.25}, {"map": "=z", "error": None}]}
 
 
+def test_the_report_shows_labels_as_text():
+    FRAME.assign(kind=np.where(Y, "<b>&", "plain")).to_csv("data.csv", index=False)
+    verdict = answer("evaluate data.csv --qubits 2 --report page.html")["diagnosis"]["verdict"]
+    page = Path("page.html").read_text(encoding="utf-8")
+    assert verdict[:20] in page
+    assert "<b>&" not in page
+
+
 def test_jobs_lists_a_journal():
     assert run("jobs").stdout == "no jobs\n"
     run("kernel data.csv --target kind --shots 50 --journal run.qkj")

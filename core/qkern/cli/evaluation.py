@@ -61,13 +61,17 @@ def print_evaluation(result: dict[str, Any]) -> None:
 
 def write_report(job: Job, data: Dataset, kernel: Any, path: Path) -> dict[str, Any]:
     """Write the page of ``diagnose``, and return its findings."""
+    import pandas as pd
+
     from qkern import diagnose
 
-    diagnosis = diagnose(kernel, models.prepared(job, data), data.y, title=Path(job.data).name)
+    X, task = models.prepared(job, data), "regression" if data.regression else "classification"
+    named = pd.DataFrame(X, columns=data.names) if X.shape == data.X.shape else X
+    diagnosis = diagnose(kernel, named, data.y, title=Path(job.data).name, task=task, random_state=job.seed)
     with text_output(path) as stream:
         stream.write(diagnosis.to_html())
     note(f"wrote {path}")
-    return {**diagnosis.to_dict(), "verdict": diagnosis.verdict}
+    return diagnosis.to_dict()
 
 
 def _splits(job: Job, data: Dataset, folds: int) -> list[Any]:

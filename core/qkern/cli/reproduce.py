@@ -24,8 +24,9 @@ def reproduce(name: str, output: Path | None, quick: bool, as_json: bool) -> Non
     for title, table in tables.items():
         stem = re.sub(r"\W+", "-", title.lower()).strip("-")[:100]
         write_csv([table.columns, *table.astype(object).fillna("").itertuples(index=False)], folder / f"{stem}.csv")
-        if not as_json:
-            click.echo(f"{title}\n{table.to_string(index=False, float_format='{:.4g}'.format, na_rep='')}\n")
     if as_json:
         print_json({title: table.to_dict("records") for title, table in tables.items()})
+    else:
+        for title, table in tables.items():
+            click.echo(f"{title}\n{table.to_string(index=False, float_format='{:.4g}'.format, na_rep='')}\n")
     note(f"the tables and figures are in {folder}")
