@@ -38,6 +38,6 @@ def test_the_main_job_runs(source, extras, tmp_path):
     run("uv", "venv", "--python", sys.executable, "venv", cwd=tmp_path)
     run("uv", "pip", "install", "--python", "venv", f"qkern{extras} @ {source(tmp_path)}", cwd=tmp_path)
     qkern = tmp_path / "venv" / ("Scripts" if os.name == "nt" else "bin") / "qkern"
-    assert json.loads(run(qkern, "evaluate", "breast-cancer", "--json", cwd=tmp_path))["quantum"]["score"] > 0.93
+    assert json.loads(run(qkern, "evaluate", "breast-cancer", "--json", cwd=tmp_path))["quantum"]["mean"] > 0.93
     listing = run(qkern, "backends", cwd=tmp_path)
     assert [f"qkern[{sdk}]" in listing for sdk in ("ibm", "braket", "pennylane")] == [not extras] * 3
