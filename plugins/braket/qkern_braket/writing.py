@@ -1,6 +1,5 @@
 """IR circuits as Braket circuits."""
 
-import operator
 from collections.abc import Callable
 from functools import cache
 from typing import Any
@@ -11,6 +10,7 @@ from braket.circuits.translations import BRAKET_GATES
 
 from qkern.compile import decompose
 from qkern.ir import Angle, Call, Circuit, Expr
+from qkern.ir.expr import OPERATORS
 from qkern_braket.names import LABELS, NAMES
 
 SYMPY_FUNCTIONS: dict[str, Callable[..., Any]] = {
@@ -23,10 +23,9 @@ SYMPY_FUNCTIONS: dict[str, Callable[..., Any]] = {
     "multiply": sympy.Mul,
     "power": sympy.Pow,
 }
-_WRITTEN_AS: dict[str, Callable[..., Any]] = SYMPY_FUNCTIONS | {
-    "subtract": operator.sub,
-    "divide": operator.truediv,
-    "negative": operator.neg,
+_WRITTEN_AS: dict[str, Callable[..., Any]] = {
+    **SYMPY_FUNCTIONS,
+    **OPERATORS,
     "sqrt": sympy.sqrt,
     # OpenQASM lacks these two.
     "absolute": lambda a: sympy.sqrt(a**2),

@@ -1,6 +1,5 @@
 """IR gates as PennyLane operations."""
 
-import operator
 from collections.abc import Callable, Hashable, Sequence
 from functools import cache
 from typing import Any
@@ -8,6 +7,7 @@ from typing import Any
 import pennylane as qml
 
 from qkern.ir import GATES, Call, Circuit, Feature, Gate, Weight
+from qkern.ir.expr import OPERATORS
 
 OPERATIONS = {
     "x": qml.PauliX,
@@ -31,16 +31,6 @@ _ADJOINTS = {"sdg": "s", "tdg": "t", "sxdg": "sx"}
 # PennyLane simulates other controlled gates as dense matrices, so the compiler rewrites them.
 LABELS = frozenset({*OPERATIONS, *_ADJOINTS, "cx", "cy", "cz", "ch", "crx", "cry", "crz", "cp", "ccx", "cswap", "mcx"})
 
-_OPERATORS: dict[str, Callable[..., Any]] = {
-    "add": operator.add,
-    "subtract": operator.sub,
-    "multiply": operator.mul,
-    "divide": operator.truediv,
-    "power": operator.pow,
-    "negative": operator.neg,
-    "absolute": abs,
-}
-
 
 def operation(gate: Gate, angle: Any, wires: Sequence[Hashable]) -> Any:
     """``gate`` with qubit ``q`` on ``wires[q]``. An array of angles makes a broadcast operation."""
@@ -63,7 +53,7 @@ def quantum_function(circuit: Circuit) -> Callable[..., None]:
         @cache
         def value(angle: Any) -> Any:
             if isinstance(angle, Call):
-                function = _OPERATORS.get(angle.function) or getattr(qml.math, angle.function)
+                function = OPERATORS.get(angle.function) or getattr(qml.math, angle.function.replace("absolute", "abs"))
                 return function(*map(value, angle.args))
             if isinstance(angle, Feature | Weight):
                 return (x if isinstance(angle, Feature) else weights)[angle.index]
