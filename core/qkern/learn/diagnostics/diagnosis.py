@@ -88,7 +88,7 @@ def diagnose(
     survival = _survival(on_device, samples)
 
     quantum = candidates.quantum_family(exact, samples)
-    given = _given(quantum)
+    given = _position(quantum, 1)
     gram = quantum.grams[given]
     classical = list(candidates.classical_families(problem))
     tables = {}
@@ -101,7 +101,8 @@ def diagnose(
 
     alignment = partial(centered_alignment, y=problem.y, task=problem.task)
     differences = [measures.geometric_difference(other, gram) for family in classical for other in family.grams]
-    tuned = candidates.rescaled(exact, scores[QUANTUM].best.get("factor", 1), samples)
+    factor = scores[QUANTUM].best["factor"]
+    tuned, tuned_gram = candidates.rescaled(exact, factor, samples), quantum.grams[_position(quantum, factor)]
     return Diagnosis(
         title=str(title),
         kernel=_described(as_run, on_device),
@@ -111,6 +112,7 @@ def diagnose(
         rows=len(gram),
         total_rows=problem.total_rows,
         concentration=_concentration(exact, on_device, samples, gram, survival),
+        tuned_concentration=_concentration(tuned, on_device, samples, tuned_gram, survival),
         spectrum=measures.spectrum(gram),
         alignment={QUANTUM: alignment(gram)} | {family.name: max(map(alignment, family.grams)) for family in classical},
         geometric_difference=min(differences, default=None),
@@ -122,8 +124,8 @@ def diagnose(
     )
 
 
-def _given(quantum: Family) -> int:
-    return [setting["factor"] for setting in quantum.settings].index(1)
+def _position(quantum: Family, factor: float) -> int:
+    return [setting["factor"] for setting in quantum.settings].index(factor)
 
 
 def _retrained_table(problem: Problem, kernel: Kernel) -> Floats:

@@ -45,7 +45,7 @@ class SweepPoint:
 
 @dataclass(frozen=True)
 class Findings:
-    """The figures of a diagnosis. All but ``sweep`` and ``comparison`` are for the bandwidth as given."""
+    """The figures of a diagnosis. Those of a single matrix are for the bandwidth as given."""
 
     title: str
     kernel: str
@@ -55,6 +55,8 @@ class Findings:
     rows: int
     total_rows: int
     concentration: Concentration
+    tuned_concentration: Concentration
+    """At the best bandwidth, which may be so small that it takes more shots."""
     spectrum: Spectrum
     alignment: dict[str, float]
     geometric_difference: float | None
@@ -116,9 +118,11 @@ class Findings:
         given, best = self.comparison.get(AS_GIVEN), self.comparison[QUANTUM].best
         if given is None or given.lead is None or given.lead.mean < _WORTH_TUNING:
             return ""
+        needed = self.tuned_concentration.shots_needed
+        cost = f", which takes about {shot_count(needed)} shots to resolve on a device" if needed else ""
         return (
             f"With the bandwidth as given it reaches only {given.score.mean:.3f}; "
-            f"try bandwidth={best['bandwidth']:.3g} with C={best['C']:g}."
+            f"try C={best['C']:g} and bandwidth={best['bandwidth']:.3g}{cost}."
         )
 
     def _wrapping(self) -> str:

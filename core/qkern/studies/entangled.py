@@ -1,0 +1,69 @@
+"""What the two studies of Cao, Hsueh and Zhang's entangled-maps paper share: its pipeline, and tuning."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from sklearn.base import clone
+from sklearn.datasets import load_breast_cancer
+from sklearn.decomposition import PCA
+from sklearn.model_selection import StratifiedKFold, train_test_split
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import MinMaxScaler, StandardScaler
+
+from qkern.feature_maps import ZZMap
+from qkern.ir.arrays import Floats, Ints
+from qkern.kernels import FidelityKernel
+from qkern.learn.diagnostics.candidates import FACTORS, Family
+from qkern.learn.diagnostics.comparison import held_out
+
+PAPER_PIPELINE = "standardise, PCA, min-max"
+BANDWIDTHS = FACTORS / FACTORS[-1]
+"""From 1/128 up to the paper's 1."""
+_TUNING_FOLDS = 3
+
+
+@dataclass(frozen=True, eq=False)
+class Split:
+    """Rows of which the first ``size`` are for training, and the rest for testing."""
+
+    X: Floats
+    y: Ints
+    size: int
+
+    def prepared(self, pipeline: str, width: int = 3) -> "Split":
+        """The rows after the comma-separated steps, which are fitted to the training rows."""
+        if not pipeline:
+            return self
+        steps = {"standardise": StandardScaler(), "PCA": PCA(width, random_state=0), "min-max": MinMaxScaler((-1, 1))}
+        fitted = make_pipeline(*(steps[name] for name in pipeline.split(", "))).fit(self.X[: self.size])
+        return Split(fitted.transform(self.X), self.y, self.size)
+
+    def error(self, gram: Floats, C: float = 1.0) -> float:
+        """The test error of an SVM on a matrix of all rows."""
+        train, test = np.split(np.arange(len(self.y)), [self.size])
+        return float(np.mean(held_out(gram, self.y, train, test, [C])[0] != self.y[test]))
+
+    def tuned(self, family: Family) -> tuple[int, float]:
+        """The setting and the C that cross-validation within the training rows picks."""
+        labels, right = self.y[: self.size], np.zeros((len(family.grams), len(family.penalties)))
+        for train, test in StratifiedKFold(_TUNING_FOLDS, shuffle=True, random_state=0).split(labels, labels):
+            for setting, gram in enumerate(family.grams):
+                right[setting] += (held_out(gram, labels, train, test, family.penalties) == labels[test]).sum(axis=1)
+        setting, penalty = divmod(int(right.argmax()), len(family.penalties))
+        return setting, family.penalties[penalty]
+
+
+def breast_cancer(train: int, test: int, seed: int) -> Split:
+    """A stratified draw from the Wisconsin diagnostic data, as scikit-learn ships it."""
+    X, y = load_breast_cancer(return_X_y=True)
+    parts = train_test_split(np.arange(len(y)), train_size=train, test_size=test, stratify=y, random_state=seed)
+    rows = np.concatenate(parts)
+    return Split(X[rows], y[rows], train)
+
+
+def zz_family(feature_map: ZZMap, X: Floats, **running: Any) -> Family:
+    """The matrix at each of ``BANDWIDTHS``; ``running`` are further parameters of the kernel."""
+    settings = [{"bandwidth": bandwidth} for bandwidth in BANDWIDTHS.tolist()]
+    kernels = [FidelityKernel(clone(feature_map).set_params(**each), **running) for each in settings]
+    return Family("ZZ", settings, [kernel(X) for kernel in kernels])

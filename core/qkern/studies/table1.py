@@ -1,0 +1,98 @@
+"""Table 1 of Cao, Hsueh and Zhang, "Quantum estimation of classically intractable kernels", over several seeds."""
+
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+from matplotlib.figure import Figure
+
+from qkern.backend.progress import report_progress
+from qkern.datasets import make_ad_hoc, make_ising
+from qkern.feature_maps import ZZMap
+from qkern.ir.arrays import Floats
+from qkern.learn.diagnostics.candidates import Family, polynomial, rbf_family
+from qkern.learn.diagnostics.comparison import in_threads
+from qkern.studies.entangled import PAPER_PIPELINE, Split, breast_cancer, zz_family
+
+SEEDS, QUICK_SEEDS = 10, 2
+
+
+class Row(NamedTuple):
+    data: str
+    preprocessing: str
+    kernel: str
+    paper: float
+
+
+ROWS = [
+    # The paper's table gives the ad hoc sets three features and its text two, so both are run.
+    Row("ad hoc 3", "", "RBF", (0.125 + 0.05 + 0.075) / 3),
+    Row("ad hoc 3", "", "ZZ linear", 0.0),
+    Row("ad hoc 2", "", "RBF", (0.125 + 0.05 + 0.075) / 3),
+    Row("ad hoc 2", "", "ZZ linear", 0.0),
+    Row("breast cancer", PAPER_PIPELINE, "ZZ linear", 0.15),
+    Row("Ising", "", "polynomial 2", 0.050),
+    Row("Ising", "PCA, standardise", "polynomial 2", 0.064),
+    Row("Ising", PAPER_PIPELINE, "ZZ linear", 0.114),
+    Row("Ising", PAPER_PIPELINE, "ZZ full", 0.143),
+    Row("Ising", "PCA, min-max", "ZZ linear", 0.054),
+]
+
+
+def run(output: Path, *, quick: bool) -> dict[str, pd.DataFrame]:
+    """Draw the figure into ``output`` and return the table. ``quick`` has two seeds and at most 110 rows a set."""
+    seeds, size = (QUICK_SEEDS, 110) if quick else (SEEDS, 440)
+    results = []
+    for seed in range(seeds):
+        report_progress("seeds", seed, seeds)
+        splits = {
+            **{f"ad hoc {n}": Split(*make_ad_hoc(size + 40, n, random_state=seed), size) for n in (2, 3)},
+            "breast cancer": breast_cancer(min(size, 200), 40, seed),
+            "Ising": Split(*make_ising(2 * size, random_state=seed), size),
+        }
+        jobs = [(row.kernel, splits[row.data].prepared(row.preprocessing)) for row in ROWS]
+        results.append(in_threads(_errors, [(split, *_kernels(kernel, split)) for kernel, split in jobs]))
+    report_progress("seeds", seeds, seeds)
+    plain, tuned = np.transpose(results)
+    table = pd.DataFrame(ROWS).assign(
+        error=plain.mean(axis=1),
+        sd=plain.std(axis=1, ddof=1),
+        tuned=tuned.mean(axis=1),
+        **{"tuned sd": tuned.std(axis=1, ddof=1)},
+    )
+    _figure(table, seeds).savefig(output / "table1.png", dpi=130)
+    return {f"Test error over {seeds} seeds{', at reduced sizes' * quick}": table.round(4)}
+
+
+def _kernels(kernel: str, split: Split) -> tuple[Floats, Family]:
+    """The matrix as the paper describes it, with scikit-learn's defaults where it is silent, and those to tune over."""
+    if kernel.startswith("ZZ"):
+        family = zz_family(ZZMap(entanglement=kernel.split()[1]), split.X)
+        return family.grams[-1], family
+    training = split.X[: split.size]
+    family, gamma = rbf_family(kernel, split.X, training), 1 / (training.shape[1] * training.var())
+    if kernel == "RBF":
+        return family.grams[0] ** (gamma / family.settings[0]["gamma"]), family
+    products = split.X @ split.X.T
+    grams = [polynomial(products, 2, setting["gamma"]) for setting in family.settings]
+    return (gamma * products) ** 2, Family(kernel, family.settings, grams)
+
+
+def _errors(job: tuple[Split, Floats, Family]) -> tuple[float, float]:
+    split, plain, family = job
+    setting, C = split.tuned(family)
+    return split.error(plain), split.error(family.grams[setting], C)
+
+
+def _figure(table: pd.DataFrame, seeds: int) -> Figure:
+    figure = Figure(figsize=(9, 6), layout="constrained")
+    axes, places = figure.subplots(), np.arange(len(table))
+    axes.barh(places - 0.19, table["error"], 0.36, xerr=table["sd"], ecolor="0.4", label="as in the paper")
+    axes.barh(places + 0.19, table["tuned"], 0.36, xerr=table["tuned sd"], ecolor="0.4", label="tuned")
+    axes.plot(table["paper"], places - 0.19, "kD", clip_on=False, zorder=3, label="the paper's figure")
+    axes.set_yticks(places, [f"{row.data}, {row.kernel}\n{row.preprocessing}".strip() for row in ROWS])
+    axes.set(xlabel=f"test error: mean and standard deviation over {seeds} seeds", xlim=(0, None), title="Table 1")
+    axes.invert_yaxis()
+    axes.legend()
+    return figure
