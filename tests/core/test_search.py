@@ -10,7 +10,7 @@ from sklearn.svm import SVC
 
 import qkern
 from qkern import QSVC, DiscreteLog, FidelityKernel, GroverSearch, IntervalKernel, PatternSearch
-from qkern.algorithms import marking_oracle, sign_oracle
+from qkern.algorithms import iterations_and_phase, marking_oracle, sign_oracle
 from qkern.backend import BackendError, BudgetError, Counts, Sampler, Target, TooLargeError
 from qkern.datasets import make_discrete_logs, make_indicators, make_pattern_images, make_pattern_texts
 from qkern.feature_maps import GroverMap
@@ -69,6 +69,21 @@ def test_any_number_of_marked_elements():
     assert (positions[1:] >= 0).all()
 
 
+def test_the_schedule_leaves_no_number_of_answers_uncovered():
+    """From the two-dimensional rotation, the chance that every shot misses is below 10^-9 for each count."""
+    for width in range(1, 11):
+        share = np.arange(1, 2**width + 1) / 2**width
+        start, miss = np.sqrt([share, 1 - share]), 1
+        for guess, shots in dict(GroverSearch()._stages(width)).items():
+            iterations, phase = iterations_and_phase(guess / 2**width)
+            state = start.astype(complex)
+            for _ in range(iterations):
+                state[0] *= np.exp(1j * phase)
+                state += (np.exp(1j * phase) - 1) * start * (start * state).sum(axis=0)
+            miss *= abs(state[1]) ** (2 * shots)
+        assert miss.max() < 1e-9
+
+
 def test_predicates_and_circuits():
     answer = sign_oracle(Circuit(4, [gate("x", 1), gate("mcx", 0, 1, 2, 3), gate("x", 1)]))
     samples = [lambda k: k * k == 36, answer, marking_oracle([[1, 1, 0]], 3), Circuit(3)]
@@ -122,6 +137,20 @@ def test_pipelines_grids_and_saving(tmp_path):
     qkern.save(model, tmp_path / "model")
     for copy in pickle.loads(pickle.dumps(model)), qkern.load(tmp_path / "model"), clone(model).fit(X[:50], y[:50]):
         assert (copy.predict(X) == model.predict(X)).all()
+
+
+@pytest.mark.parametrize(
+    "model",
+    [
+        make_pipeline(GroverSearch(), QSVC(IntervalKernel(2, 4))),
+        make_pipeline(PatternSearch([1]), QSVC(IntervalKernel(2, 4))),
+        IndicatorLearner("classical kernel"),
+    ],
+)
+def test_reordered_columns_are_refused(model):
+    table = pd.DataFrame(np.eye(4), columns=list("abcd"))
+    with pytest.raises(ValueError, match=r"\['b', 'a', 'c', 'd'\]"):
+        model.fit(table, [0, 0, 1, 1]).predict(table[list("bacd")])
 
 
 def test_the_discrete_logarithm_problem_is_learnt():

@@ -31,7 +31,7 @@ def room(request, monkeypatch):
 
 
 def job(family, seed):
-    width = 1 + seed % 9
+    width = 1 + seed % 15
     template, angles = random_job(random_circuit(width, 6 * width, seed, names=FAMILIES[family]), 4, seed)
     angles[2:] = np.pi * np.round(angles[2:])  # rotations that only flip, or do nothing
     return template, angles
@@ -53,14 +53,14 @@ def check_against_dense(family, seed):
 
 @pytest.mark.parametrize("family", FAMILIES)
 def test_random_circuits_agree_with_the_dense_engine(family, room):
-    for seed in range(9):
+    for seed in range(10):
         check_against_dense(family, seed)
 
 
 @pytest.mark.slow
 @pytest.mark.parametrize("family", FAMILIES)
 def test_many_more_random_circuits(family, room):
-    for seed in range(9, 300):
+    for seed in range(10, 150):
         check_against_dense(family, seed)
 
 

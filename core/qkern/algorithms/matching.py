@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from functools import lru_cache
 from itertools import product
 
 import numpy as np
@@ -11,6 +12,7 @@ from qkern.algorithms.bits import index_width, load_bits, phase_on_value, regist
 from qkern.ir import Circuit, Feature, Gate, Operation, gate
 from qkern.ir.arrays import Ints
 
+MAX_TEXT_QUBITS = 1 << 15
 # One copy of a control drives this many swaps in turn: the depth stays logarithmic, and short texts need no copies.
 _SWAPS_PER_COPY = 4
 
@@ -21,8 +23,17 @@ def controlled_shift(shape: int | Sequence[int], symbol_width: int = 1) -> Circu
     The qubits are one index register per axis, the symbols in row-major order, and clean work qubits. Each index
     qubit is fanned out to the work qubits by a tree, and then drives a rotation made of two layers of swaps.
     """
-    lengths = [int(length) for length in np.atleast_1d(shape)]
+    return _shift(tuple(np.atleast_1d(shape).tolist()), symbol_width)
+
+
+@lru_cache(maxsize=4)
+def _shift(lengths: tuple[int, ...], symbol_width: int) -> Circuit:
     num_cells = math.prod(lengths) * symbol_width
+    if num_cells > MAX_TEXT_QUBITS:
+        raise ValueError(
+            f"a text of {math.prod(lengths):,} symbols at {symbol_width} qubit(s) each is past the limit of "
+            f"{MAX_TEXT_QUBITS:,} qubits for string matching; cut it into shorter pieces"
+        )
     num_copies = max(1, math.ceil(num_cells // 2 / _SWAPS_PER_COPY))
     *indices, text, work = registers(*map(index_width, lengths), num_cells, num_copies - 1)
     cells = np.reshape(text, (*lengths, symbol_width))

@@ -79,8 +79,8 @@ class IndicatorLearner(ClassifierMixin, BaseEstimator):
         """Train on samples as ``GroverMap`` takes them."""
         running = {"backend": self.backend, "max_shots": self.max_shots, "random_state": self.random_state}
         one_of("approach", self.approach, APPROACHES)
-        self.n_features_in_ = read_indicators(X, self.size)[0].size
-        self.search_ = GroverSearch(size=self.n_features_in_, **running)
+        self.search_ = GroverSearch(size=self.size, **running).fit(X)
+        self.n_features_in_ = self.search_.n_features_in_
         kernel: Any = IntervalKernel(self.interval, self.n_features_in_)
         if self.approach == "quantum kernel":
             kernel = FidelityKernel(self._map(), shots=whole_number("shots", self.shots), **running)
@@ -119,6 +119,7 @@ class IndicatorLearner(ClassifierMixin, BaseEstimator):
         if self.approach == "quantum preprocessing":
             result = self.search_.search(X)
             return result.positions, result.queries, int(result.shots.sum())
+        self.search_._check_columns(X)
         indicators = read_indicators(X, self.n_features_in_)
         if self.approach == "quantum kernel":
             per_state = count_queries(self._map().circuit(self.n_features_in_))

@@ -77,9 +77,11 @@ class GroverSearch(_AmplifiedSearch):
     def fit(self, X: Any, y: Any = None) -> Self:
         """Check the samples and note their number of elements. Nothing is searched."""
         self.n_features_in_ = read_indicators(X, self.size)[0].size
+        self._note_columns(X)
         return self
 
     def search(self, X: Any) -> SearchResult:
+        self._check_columns(X)
         indicators = read_indicators(X, self.size or getattr(self, "n_features_in_", None))
         result = SearchResult.blank(len(indicators))
         for rows in _grouped(each.circuit or len(each.marked) for each in indicators):
@@ -149,9 +151,11 @@ class PatternSearch(_AmplifiedSearch):
     def fit(self, X: Any, y: Any = None) -> Self:
         """Check the pattern and the samples. Nothing is searched."""
         self.n_axes_ = Pattern(self.pattern).read(X)[0].ndim
+        self._note_columns(X)
         return self
 
     def search(self, X: Any) -> SearchResult:
+        self._check_columns(X)
         pattern = Pattern(self.pattern)
         texts = pattern.read(X)
         result = SearchResult.blank(len(texts), pattern.symbols.ndim)

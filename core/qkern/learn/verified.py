@@ -78,6 +78,18 @@ class VerifiedSearch(TransformerMixin, BackendClient):
         tags.transformer_tags.preserves_dtype = []
         return tags
 
+    def _note_columns(self, X: Any) -> None:
+        if hasattr(X, "columns"):
+            self.feature_names_in_ = np.asarray(X.columns, dtype=object)
+        elif hasattr(self, "feature_names_in_"):
+            del self.feature_names_in_
+
+    def _check_columns(self, X: Any) -> None:
+        """A position counts columns, so a reordered table would give a wrong one."""
+        fitted = list(getattr(self, "feature_names_in_", ()))
+        if fitted and list(getattr(X, "columns", fitted)) != fitted:
+            raise ValueError(f"the columns were {fitted} at fit, but are {list(X.columns)}")
+
     def _attempts(self, default: int) -> int:
         return default if self.max_attempts is None else whole_number("max_attempts", self.max_attempts)
 

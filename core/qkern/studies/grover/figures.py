@@ -30,7 +30,7 @@ def accuracy(by_training_size: pd.DataFrame, by_shots: pd.DataFrame, scale: Scal
     ]
     curves.append((right, by_shots["shots"].astype(int), by_shots, f"{scale.training_sizes[-1]} training functions"))
     for axes, x, rows, label in curves:
-        axes.semilogx(x, rows["mean"], "o-", label=label)
+        axes.semilogx(x, rows["mean"], "o-" if label == "exact" else "x--", label=label)
         axes.fill_between(x, rows["lowest"], rows["highest"], alpha=0.2)
         axes.set_xticks(x, x)
         axes.minorticks_off()
@@ -71,7 +71,8 @@ def queries(counted: pd.DataFrame, exponents: pd.DataFrame) -> Figure:
     figure, (axes,) = _panels(1, "Oracle queries to classify one new function")
     for learner, exponent in zip(exponents["learner"], exponents["fitted exponent"], strict=True):
         rows = counted[counted["learner"] == learner]
-        axes.loglog(rows["N"], rows["queries"], "o-", label=f"{learner}: exponent {exponent:.2f}")
+        label = f"{learner}: exponent {exponent:.2f}" + " per support vector" * learner.endswith("kernel")
+        axes.loglog(rows["N"], rows["queries"], "o-", label=label)
     axes.set_xscale("log", base=2)
     axes.set_ylim(top=axes.get_ylim()[1] * 300)
     _label(axes, "N", "queries")
