@@ -98,7 +98,7 @@ class QSVC(ClassifierMixin, SupportVectorMachine):
         gram, trust = self._gram(samples, codes, weights)
         repair = self._repaired(gram, trust)
         solver = solve(self._solver(), repair.gram, codes, weights)
-        self._keep_support(samples, kept, gram, repair, _pair_duals(solver, len(gram)))
+        self._keep_support(samples, kept, gram, repair, _pair_duals(solver, len(gram)), trust)
         self.intercept_ = solver.intercept_ * (1 if len(self.classes_) == 2 else -1)
         self.n_support_, self.n_iter_ = solver.n_support_, solver.n_iter_
         self.sigmoids_ = self._calibrate(repair.gram, codes, weights, rng) if self.probability else None

@@ -33,11 +33,13 @@ class SupportVectorMachine(KernelEstimator):
             if name in vars(self) and not (isinstance(value := getattr(self, name), Real) and valid(value)):
                 raise ValueError(f"the {name!r} parameter must be {wanted}, not {value!r}")
 
-    def _keep_support(self, samples: Any, kept: Ints, gram: Floats, repair: Repair, duals: Floats) -> None:
+    def _keep_support(
+        self, samples: Any, kept: Ints, gram: Floats, repair: Repair, duals: Floats, trust: Floats | None = None
+    ) -> None:
         support = np.flatnonzero(duals.any(axis=0))
         self.support_ = kept[support]
         self.support_vectors_ = take(samples, support)
-        self.dual_coef_ = _on_support(gram, repair, duals, support)
+        self.dual_coef_ = _on_support(gram, repair, duals, support, trust)
 
     def _decisions(self, X: Any, then: Callable[[Floats], Any] = np.asarray) -> Any:
         """The decision values of every machine, each batch passed through ``then``."""
@@ -63,11 +65,11 @@ def solve(solver: Any, gram: Floats, y: Any, weights: Floats | None) -> Any:
         return solver.fit(gram, y, weights)
 
 
-def _on_support(gram: Floats, repair: Repair, duals: Floats, support: Ints) -> Floats:
+def _on_support(gram: Floats, repair: Repair, duals: Floats, support: Ints, trust: Floats | None) -> Floats:
     """Coefficients for unrepaired rows against the support vectors, from those for repaired rows against all.
 
     Repairing a test row needs its entry with every training sample. The repair is instead folded into the
-    coefficients, which ridge regression then moves back onto the support vectors.
+    coefficients, which ridge regression then moves back onto the support vectors. ``trust`` weights the rows.
     """
     coefficients = duals[:, support]
     if repair.row_map is None or not len(support):
@@ -75,10 +77,11 @@ def _on_support(gram: Floats, repair: Repair, duals: Floats, support: Ints) -> F
     folded = repair.row_map @ duals.T
     if len(support) == len(gram):
         return folded.T
-    columns = gram[:, support]
-    residual = gram @ folded - columns @ folded[support]
+    weights = np.ones((len(gram), 1)) if trust is None else trust[:, None] / trust.max()
+    columns = weights * gram[:, support]
+    residual = weights * (gram @ folded) - columns @ folded[support]
     # Directions weaker than the noise, which the size of the repair measures, are left as they are.
-    penalty = 0.1 * np.sum((repair.gram - gram) ** 2)
+    penalty = 0.1 * np.sum((weights * (repair.gram - gram) * weights.T) ** 2)
     normal = columns.T @ columns + penalty * np.eye(len(support))
     return np.asarray(folded[support] + np.linalg.solve(normal, columns.T @ residual)).T
 
