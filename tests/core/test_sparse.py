@@ -180,6 +180,11 @@ def test_local_chooses_it_for_reversible_logic_only():
     ]:
         assert chosen(feature_map.angles(feature_map.encode(X))[0])
     assert chosen(lower(ShorLogarithm.of(11).circuit())[0])
+    for width in 12, 24, 40:
+        rotations = [gate("rx", q, angle=Feature(q)) for q in range(width)]
+        toffolis = [gate("ccx", q, q + 1, q + 2) for q in range(width - 2)]
+        for first in [], [gate("h", q) for q in range(width)]:
+            assert not chosen(lower(Circuit(width, first + rotations + toffolis))[0])
     for width in 2, 6, 12, 20, 60:
         for entanglement in "linear", "full":
             assert not chosen(ZZMap(entanglement=entanglement).lowered(width).template)

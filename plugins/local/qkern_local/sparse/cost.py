@@ -48,7 +48,10 @@ def seconds(template: Template, rows: int, entries: int, max_terms: int) -> floa
 @lru_cache(maxsize=64)
 def _surveyed(template: Template) -> tuple[bool, _Survey, list[_Survey]]:
     """Whether the template is reversible logic, what all its gates do, and the parts that are charged apart."""
-    is_logic = not _TOFFOLI_KIND.isdisjoint(template.circuit.gate_counts())
+    labels = template.circuit.gate_counts()
+    is_logic = not _TOFFOLI_KIND.isdisjoint(labels)
+    # Logic that gets its superposition from Hadamard gates uses rx by a data angle to load a bit.
+    loads_bits = is_logic and "h" in labels
 
     @cache
     def of_circuit(circuit: Circuit) -> _Survey:
@@ -60,7 +63,7 @@ def _surveyed(template: Template) -> tuple[bool, _Survey, list[_Survey]]:
         for operation in operations:
             if isinstance(operation, Gate):
                 for gate in primitives(operation):
-                    effect = _effect(gate, is_logic)
+                    effect = _effect(gate, loads_bits)
                     gates[effect] += 1
                     branched.update(gate.targets if effect == "branches" else ())
             else:
@@ -78,9 +81,8 @@ def _surveyed(template: Template) -> tuple[bool, _Survey, list[_Survey]]:
     return True, whole, [_Survey(loose, frozenset()), *blocks]
 
 
-def _effect(gate: Gate, is_logic: bool) -> str:
-    # In reversible logic, an rx by a data angle is how a bit is loaded.
-    if gate.name in ("x", "swap") or (is_logic and gate.name == "rx" and gate.slot is not None):
+def _effect(gate: Gate, loads_bits: bool) -> str:
+    if gate.name in ("x", "swap") or (loads_bits and gate.name == "rx" and gate.slot is not None):
         return "moves"
     if gate.kind.is_diagonal:
         return "moves" if len(gate.controls) > 2 else "rephases"
