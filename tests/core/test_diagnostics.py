@@ -26,6 +26,12 @@ from qkern.learn.diagnostics.wrap import wrap_around
 X, y = make_moons(50, noise=0.3, random_state=0)
 
 
+@pytest.fixture
+def two_bandwidths(monkeypatch):
+    """A quarter of the fits, for tests that are not about tuning."""
+    monkeypatch.setattr(candidates, "FACTORS", np.array([0.25, 1]))
+
+
 def problem_of(X, y, max_rows=400):
     return checked_problem(None, X, y, "auto", max_rows, 0)
 
@@ -44,6 +50,7 @@ def test_a_kernel_that_loses_the_sign_does_worse():
     assert (found.sweep, found.comparison["quantum"].settings) == ([], 24)
 
 
+@pytest.mark.usefixtures("two_bandwidths")
 def test_a_wide_map_at_bandwidth_one_is_concentrated_and_tuning_cures_it():
     rows = np.random.default_rng(0).normal(size=(60, 12))
     found = diagnose(FidelityKernel(ZZMap()), rows, rows.sum(axis=1) + 100)
@@ -90,6 +97,7 @@ class Memory(Kernel):
         return np.outer(left, right)
 
 
+@pytest.mark.usefixtures("two_bandwidths")
 def test_a_kernel_fitted_to_labels_never_sees_the_fold_it_is_scored_on():
     found = diagnose(Memory(), X, np.random.default_rng(0).permutation(y))
     assert found.alignment["quantum"] == pytest.approx(1)
@@ -98,6 +106,7 @@ def test_a_kernel_fitted_to_labels_never_sees_the_fold_it_is_scored_on():
 
 
 @pytest.mark.parametrize("wrap", [lambda kernel: kernel, lambda kernel: TrainedKernel(kernel, max_iter=2)])
+@pytest.mark.usefixtures("two_bandwidths")
 def test_no_shot_is_spent(wrap, monkeypatch, tmp_path):
     device = get_backend("emulator", two_qubit_error=0.02, readout_error=0.02)
     monkeypatch.setattr(type(device), "sample", lambda *_: pytest.fail("the device was used"))
@@ -128,6 +137,7 @@ def test_spectrum_and_geometric_difference():
 WIDE = np.random.default_rng(0).uniform(0, [1, 5], (40, 2))
 
 
+@pytest.mark.usefixtures("two_bandwidths")
 def test_a_fixed_z_map_wraps_and_the_automatic_map_does_not():
     found = diagnose(FidelityKernel(ZMap()), pd.DataFrame(WIDE, columns=["narrow", "wide"]), WIDE[:, 1] > 2.5)
     assert found.wrap_around.features == ["wide"]
@@ -155,6 +165,7 @@ def test_wrap_around_is_found_from_the_circuit_or_the_kernel(kernel, features):
     assert wrap_around(kernel, WIDE, ["a", "b"]).features == features
 
 
+@pytest.mark.usefixtures("two_bandwidths")
 def test_samples_that_are_not_numbers_have_no_classical_rival():
     marked = np.arange(48) % 16
     oracles = [lambda element, hit=hit: element == hit for hit in marked]
@@ -163,6 +174,7 @@ def test_samples_that_are_not_numbers_have_no_classical_rival():
     assert "Circuit" in found.to_html()
 
 
+@pytest.mark.usefixtures("two_bandwidths")
 def test_large_inputs_are_sampled_and_a_rare_class_is_kept():
     rows = np.random.default_rng(0).normal(size=(5000, 2))
     labels = np.where(rows[:, 0] > 2.5, "rare", "common")
@@ -172,6 +184,7 @@ def test_large_inputs_are_sampled_and_a_rare_class_is_kept():
     assert "44 of the 5,000 rows" in found.verdict
 
 
+@pytest.mark.usefixtures("two_bandwidths")
 def test_constant_features_teach_nothing():
     found = diagnose(None, np.ones((20, 2)), np.arange(20) % 2)
     assert (found.outcome, found.concentration.shots_needed) == ("nothing learnt", None)

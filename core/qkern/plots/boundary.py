@@ -40,9 +40,9 @@ def plot_decision_boundary(
     ax = axis(ax)
     dots: dict[str, Any] = {"s": 16, "edgecolors": "white", "linewidths": 0.5, "clip_on": False}
     if not is_regressor(model):
-        classes, codes = np.unique(y, return_inverse=True)
+        classes = np.union1d(model.classes_, y)
+        codes, regions = np.searchsorted(classes, y), np.searchsorted(classes, predicted)
         shades = ListedColormap([0.72 + 0.28 * np.array(colour(code)) for code in range(len(classes))])
-        regions = np.unique(np.concatenate([model.classes_, predicted]), return_inverse=True)[1][len(model.classes_) :]
         _fill(ax, across, up, regions, cmap=shades, vmin=-0.5, vmax=len(classes) - 0.5)
         handles = [ax.scatter(*points[codes == code].T, color=colour(code), **dots) for code in range(len(classes))]
         if len(classes) <= MAX_NAMED_CLASSES:

@@ -10,6 +10,7 @@ from matplotlib.text import Text
 INK, FAINT = "#1c2430", "#c5ccd6"
 MAX_NAMED_CLASSES = 12
 _LONGEST = 28
+_HUES = (0, 2, 4, 6, 8, 10, 12, 16, 18)
 
 
 def axis(ax: Axes | None) -> Axes:
@@ -22,8 +23,8 @@ def axis(ax: Axes | None) -> Axes:
 
 
 def colour(index: int) -> Any:
-    """The colour of a class or region: ten strong ones, then their light forms."""
-    return colormaps["tab20"](2 * index % 20 + index // 10 % 2)
+    """The colour of a class or region: nine strong ones, then their light forms. Grey is left for what is unused."""
+    return colormaps["tab20"](_HUES[index % len(_HUES)] + index // len(_HUES) % 2)
 
 
 def write(artists: Iterable[Text], values: Iterable[object]) -> None:

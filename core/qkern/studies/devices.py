@@ -1,6 +1,7 @@
 """The entangled-maps paper's job of 40 + 40 rows on emulated Essex and Melbourne, and its open questions."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -14,8 +15,9 @@ from qkern.backend import Backend, get_backend
 from qkern.backend.progress import report_progress
 from qkern.feature_maps import ZZMap
 from qkern.kernels import FidelityKernel, WeakSignalError
+from qkern.learn.diagnostics.measures import concentration
 from qkern.learn.svc import QSVC
-from qkern.studies.entangled import BANDWIDTHS, PAPER_PIPELINE, Split, breast_cancer, zz_family
+from qkern.studies.entangled import PAPER_PIPELINE, Split, breast_cancer, zz_family
 
 ROWS, SHOTS = 40, 1024
 _QUESTIONS: dict[str, list[Any]] = {
@@ -28,7 +30,7 @@ _QUICK_QUESTIONS: dict[str, list[Any]] = {"qubits": [2, 3], "noise level": [1, 3
 
 def run(output: Path, *, quick: bool) -> dict[str, pd.DataFrame]:
     """Draw the figures into ``output`` and return the tables of means. ``quick`` has one seed and fewer settings."""
-    seeds, questions = (range(1), _QUICK_QUESTIONS) if quick else (range(8), _QUESTIONS)
+    seeds, questions = (range(1), _QUICK_QUESTIONS) if quick else (range(10), _QUESTIONS)
     opened = cache(lambda name, scale: get_backend(f"emulator:ibm:{name}", scale=scale))
     job = pd.DataFrame(
         {"device": name, **found} for name in ("essex", "melbourne") for found in _job(opened(name, 1), seeds)
@@ -83,15 +85,11 @@ def _job(device: Backend, seeds: range) -> Iterator[dict[str, Any]]:
 
 
 def _accuracies(device: Backend, qubits: int, gate: str, seeds: range) -> Iterator[dict[str, Any]]:
-    """Test accuracies with the paper's bandwidth and C, and with those tuned on a noiseless simulator.
-
-    Tuning takes shots too: exact matrices favour bandwidths so small that shot noise would drown them.
-    """
+    """Test accuracies with the paper's bandwidth and C, and with those tuned on the training rows."""
     for seed in seeds:
         split, feature_map = _split(qubits, seed), ZZMap(entangling_gate=gate)
-        family = zz_family(feature_map, split.X[:ROWS], shots=SHOTS, random_state=seed)
-        for name, (setting, C) in {"paper": (-1, 1.0), "tuned": split.tuned(family)}.items():
-            scaled = clone(feature_map).set_params(bandwidth=BANDWIDTHS[setting])
+        for name, (bandwidth, C) in {"paper": (1.0, 1.0), "tuned": _tuned(split, feature_map)}.items():
+            scaled = clone(feature_map).set_params(bandwidth=bandwidth)
             kernel = FidelityKernel(scaled, backend=device, shots=SHOTS, random_state=seed)
             mitigated = _accuracy(QSVC(kernel, C=C), split)
             yield {
@@ -102,6 +100,18 @@ def _accuracies(device: Backend, qubits: int, gate: str, seeds: range) -> Iterat
                 "mitigated": mitigated,
                 "refused": int(np.isnan(mitigated)),
             }
+
+
+def _tuned(split: Split, feature_map: ZZMap) -> tuple[float, float]:
+    """The best bandwidth and C on exact matrices, among bandwidths whose entries the shots can resolve.
+
+    Without that condition, tuning favours bandwidths so small that shot noise drowns the kernel.
+    """
+    family = zz_family(feature_map, split.X[:ROWS])
+    needed = [concentration(gram, SHOTS, gram * (1 - gram)).shots_needed or np.inf for gram in family.grams]
+    usable = np.flatnonzero(np.less_equal(needed, max(SHOTS, min(needed))))
+    setting, C = split.tuned(replace(family, grams=[family.grams[index] for index in usable]))
+    return family.settings[usable[setting]]["bandwidth"], C
 
 
 def _accuracy(model: QSVC, split: Split) -> float:

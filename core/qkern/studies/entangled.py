@@ -1,7 +1,6 @@
 """What the two studies of Cao, Hsueh and Zhang's entangled-maps paper share: its pipeline, and tuning."""
 
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 from sklearn.base import clone
@@ -18,8 +17,7 @@ from qkern.learn.diagnostics.candidates import FACTORS, Family
 from qkern.learn.diagnostics.comparison import held_out
 
 PAPER_PIPELINE = "standardise, PCA, min-max"
-BANDWIDTHS = FACTORS / FACTORS[-1]
-"""From 1/128 up to the paper's 1."""
+_BANDWIDTHS = FACTORS / FACTORS[-1]
 _TUNING_FOLDS = 3
 
 
@@ -62,8 +60,7 @@ def breast_cancer(train: int, test: int, seed: int) -> Split:
     return Split(X[rows], y[rows], train)
 
 
-def zz_family(feature_map: ZZMap, X: Floats, **running: Any) -> Family:
-    """The matrix at each of ``BANDWIDTHS``; ``running`` are further parameters of the kernel."""
-    settings = [{"bandwidth": bandwidth} for bandwidth in BANDWIDTHS.tolist()]
-    kernels = [FidelityKernel(clone(feature_map).set_params(**each), **running) for each in settings]
-    return Family("ZZ", settings, [kernel(X) for kernel in kernels])
+def zz_family(feature_map: ZZMap, X: Floats) -> Family:
+    """The exact matrix at each bandwidth from 1/128 up to the paper's 1."""
+    settings = [{"bandwidth": bandwidth} for bandwidth in _BANDWIDTHS.tolist()]
+    return Family("ZZ", settings, [FidelityKernel(clone(feature_map).set_params(**each))(X) for each in settings])

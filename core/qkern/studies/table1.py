@@ -15,7 +15,7 @@ from qkern.learn.diagnostics.candidates import Family, polynomial, rbf_family
 from qkern.learn.diagnostics.comparison import in_threads
 from qkern.studies.entangled import PAPER_PIPELINE, Split, breast_cancer, zz_family
 
-SEEDS, QUICK_SEEDS = 10, 2
+SEEDS, QUICK_SEEDS = 20, 2
 
 
 class Row(NamedTuple):

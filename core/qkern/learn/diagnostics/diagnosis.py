@@ -88,16 +88,14 @@ def diagnose(
     survival = _survival(on_device, samples)
 
     quantum = candidates.quantum_family(exact, samples)
-    given = _position(quantum, 1)
-    gram = quantum.grams[given]
+    gram = quantum.grams[_position(quantum, 1)]
     classical = list(candidates.classical_families(problem))
-    tables = {}
-    for done, family in enumerate([quantum, *classical]):
-        report_progress("kernels compared", done, 1 + len(classical))
-        retrains = family is quantum and candidates.reads_labels(twin)
-        tables[family] = _retrained_table(problem, twin) if retrains else comparison.score_table(problem, family)
-    report_progress("kernels compared", len(tables), len(tables))
-    scores = _scores(problem, tables, given)
+    tables = _quantum_tables(problem, quantum, twin)
+    for done, family in enumerate(classical):
+        report_progress("classical kernels", done, len(classical))
+        tables[family] = comparison.score_table(problem, family)
+    report_progress("classical kernels", len(classical), len(classical))
+    scores = _scores(problem, tables)
 
     alignment = partial(centered_alignment, y=problem.y, task=problem.task)
     differences = [measures.geometric_difference(other, gram) for family in classical for other in family.grams]
@@ -128,35 +126,45 @@ def _position(quantum: Family, factor: float) -> int:
     return [setting["factor"] for setting in quantum.settings].index(factor)
 
 
-def _retrained_table(problem: Problem, kernel: Kernel) -> Floats:
-    """The score table of a kernel that learns from labels, and so is fitted anew without each outer fold."""
-    columns = []
-    for fold in range(FOLDS):
-        train = np.flatnonzero(problem.folds != fold)
-        fitted = candidates.fit_on(kernel, take(problem.samples, train), problem.y[train])
-        family = candidates.quantum_family(fitted, problem.samples)
-        columns.append(comparison.score_table(problem, family, [fold])[:, :, fold])
-    return np.stack(columns, axis=2)
+def _quantum_tables(problem: Problem, quantum: Family, unfitted: Kernel) -> dict[Family, Floats]:
+    """The score tables over all bandwidths, and at the one given."""
+    given = _position(quantum, 1)
+    if candidates.reads_labels(unfitted):
+        by_fold = [_retrained(problem, unfitted, fold) for fold in range(FOLDS)]
+        table, as_given = (np.stack(columns, axis=2) for columns in zip(*by_fold, strict=True))
+    else:
+        table = comparison.score_table(problem, quantum)
+        as_given = table[[given]]
+    if len(quantum.grams) == 1:
+        return {quantum: table}
+    return {quantum: table, Family(AS_GIVEN, [quantum.settings[given]], [quantum.grams[given]]): as_given}
 
 
-def _scores(problem: Problem, tables: dict[Family, Floats], given: int) -> dict[str, Score]:
-    entries = [(family.name, family.settings, family.penalties, table) for family, table in tables.items()]
-    _, settings, penalties, table = entries[0]
-    ours = comparison.nested_scores(problem, table)
-    if len(settings) > 1:
-        entries.insert(1, (AS_GIVEN, [settings[given]], penalties, table[[given]]))
+def _retrained(problem: Problem, unfitted: Kernel, fold: int) -> tuple[Floats, Floats]:
+    """One outer fold of both tables, from a kernel that was fitted without that fold's labels."""
+    train = np.flatnonzero(problem.folds != fold)
+    fitted = candidates.fit_on(unfitted, take(problem.samples, train), problem.y[train])
+    family = candidates.quantum_family(fitted, problem.samples)
+    column = comparison.score_table(problem, family, [fold])[:, :, fold]
+    return column, column[[_position(family, 1)]]
 
-    def scored(rows: Floats, tried: int, best: dict[str, float], *, lead: bool = True) -> Score:
-        ahead = comparison.interval(problem, ours - rows, difference=True) if lead else None
-        return Score(comparison.interval(problem, rows), ahead, tried, best)
 
-    scores = {}
-    for name, settings, penalties, table in entries:
+def _scores(problem: Problem, tables: dict[Family, Floats]) -> dict[str, Score]:
+    rows, tuning = {}, {}
+    for family, table in tables.items():
         plain = comparison.plain_scores(problem, table)
-        setting, penalty = divmod(int(plain.round(9).argmax()), len(penalties))
-        best = settings[setting] | {"C": penalties[penalty]}
-        scores[name] = scored(comparison.nested_scores(problem, table), plain.size, best, lead=name != QUANTUM)
-    return scores | {GUESS: scored(comparison.guess_scores(problem), 1, {})}
+        setting, penalty = divmod(int(plain.round(9).argmax()), len(family.penalties))
+        rows[family.name] = comparison.nested_scores(problem, table)
+        tuning[family.name] = plain.size, family.settings[setting] | {"C": family.penalties[penalty]}
+    rows[GUESS], tuning[GUESS] = comparison.guess_scores(problem), (1, {})
+    return {
+        name: Score(
+            comparison.interval(problem, scores),
+            None if name == QUANTUM else comparison.interval(problem, rows[QUANTUM] - scores, difference=True),
+            *tuning[name],
+        )
+        for name, scores in rows.items()
+    }
 
 
 def _sweep(problem: Problem, quantum: Family, table: Floats) -> list[SweepPoint]:

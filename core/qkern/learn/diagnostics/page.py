@@ -83,14 +83,14 @@ def _pictures(diagnosis: Diagnosis) -> Iterator[Picture]:
 def _boundary(diagnosis: Diagnosis) -> Iterator[Picture]:
     problem, kernel, C = diagnosis.exhibits.problem, diagnosis.exhibits.tuned, diagnosis.comparison[QUANTUM].best["C"]
     if problem.task == "regression":
-        title, model = "Prediction", QSVR(kernel, C=C * problem.y.std(), epsilon=0.1 * problem.y.std())
-        model.fit(problem.samples, problem.y)
+        title, y, model = "Prediction", problem.y, QSVR(kernel, C=C * problem.y.std(), epsilon=0.1 * problem.y.std())
     else:
-        title, model = "Decision boundary", QSVC(kernel, C=C).fit(problem.samples, problem.targets, problem.weights)
+        title, y, model = "Decision boundary", problem.y.astype(str), QSVC(kernel, C=C)
+    model.fit(problem.samples, y, problem.weights)
     caption = "The quantum SVM at its best setting."
     if len(problem.names) > 2:
         caption += " It is a slice through the mean; the samples are projected onto it, so some seem misplaced."
-    draw = partial(plots.plot_decision_boundary, model, problem.samples, problem.y, feature_names=problem.names)
+    draw = partial(plots.plot_decision_boundary, model, problem.samples, y, feature_names=problem.names)
     try:
         yield _picture(title, caption, draw)
     except ValueError:  # the kernel accepts only some points, such as positions, and so no grid
