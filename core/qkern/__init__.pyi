@@ -13,6 +13,7 @@ from .kernels import RandomizedKernel as RandomizedKernel
 from .learn.bandwidth import AutoMap as AutoMap
 from .learn.diagnostics import diagnose as diagnose
 from .learn.gaussian_process import GaussianProcessKernel as GaussianProcessKernel
+from .learn.indicator_learner import IndicatorLearner as IndicatorLearner
 from .learn.nystroem import QNystroem as QNystroem
 from .learn.ridge import QKernelRidge as QKernelRidge
 from .learn.saving import load as load

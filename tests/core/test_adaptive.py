@@ -32,7 +32,7 @@ def test_the_budget_covers_noise_checks_and_a_second_fit_reuses_it(tmp_path):
     kernel = FidelityKernel(MAP, backend=backend, journal=tmp_path / "run.qkj", random_state=0)
     first, second = (QSVC(kernel, shot_budget=300_000).fit(X[::6, :2], y[::6]) for _ in range(2))
     assert 270_000 < first.kernel_.usage.shots <= 300_000 - second.kernel_.usage.shots
-    assert first.score(X[1::6, :2], y[1::6]) > 0.85
+    assert first.gram_ == pytest.approx(FidelityKernel(MAP)(X[::6, :2]), abs=0.25)
 
 
 @pytest.mark.parametrize(("shots", "message"), [(None, "exact"), (100, "too small")])

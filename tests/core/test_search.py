@@ -145,6 +145,7 @@ def test_pipelines_grids_and_saving(tmp_path):
         make_pipeline(GroverSearch(), QSVC(IntervalKernel(2, 4))),
         make_pipeline(PatternSearch([1]), QSVC(IntervalKernel(2, 4))),
         IndicatorLearner("classical kernel"),
+        QSVC(FidelityKernel(GroverMap(2))),
     ],
 )
 def test_reordered_columns_are_refused(model):

@@ -86,8 +86,8 @@ class KernelEstimator(BaseEstimator):
 
     def _training_data(self, X: Any, y: Any, sample_weight: Any, **y_checks: Any) -> tuple[Any, Any, Any, Ints]:
         """Checked samples, targets and weights without the rows of weight zero, and the positions of those kept."""
-        if hasattr(self, "gram_"):
-            del self.gram_  # a fit that fails must not leave parts of two models
+        for name in "gram_", "feature_names_in_", "n_features_in_":
+            vars(self).pop(name, None)  # a fit that fails must not leave parts of two models
         if self.repair is not None and self.repair not in REPAIRS:
             raise ValueError(f"repair must be one of {', '.join(REPAIRS)} or None, not {self.repair!r}")
         if self.__sklearn_tags__().target_tags.required:
@@ -108,19 +108,23 @@ class KernelEstimator(BaseEstimator):
         return take(samples, kept), None if y is None else y[kept], weights[kept], kept
 
     def _samples(self, X: Any, kernel: Kernel, *, reset: bool) -> Any:
-        if not kernel.numeric:
+        if not kernel.numeric and not hasattr(X, "columns"):
             return _other_samples(X)
         plain = _is_plain(X, 2, "f") and X.dtype == np.float64 and not hasattr(self, "feature_names_in_")
         if plain and (reset or X.shape[1] == self.n_features_in_):
             self.n_features_in_: int = X.shape[1]
             return X
         try:
-            rows = validate_data(self, X, reset=reset, dtype=np.float64, accept_sparse="csr")
+            rows = validate_data(
+                self, X, reset=reset, skip_check_array=not kernel.numeric, dtype=np.float64, accept_sparse="csr"
+            )
         except ValueError as error:
             names = list(getattr(self, "feature_names_in_", ()))
             if not reset and names and list(getattr(X, "columns", names)) != names:
                 raise ValueError(f"{error}The columns were {names} at fit, but are {list(X.columns)}.") from None
             raise
+        if not kernel.numeric:
+            return _other_samples(rows)
         return rows.toarray() if sparse.issparse(rows) else rows
 
     def _fit_kernel(self, samples: Any, y: Any, weights: Floats | None) -> None:
