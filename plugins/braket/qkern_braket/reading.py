@@ -10,7 +10,8 @@ import numpy as np
 from braket import circuits
 from braket.circuits.measure import Measure
 
-from qkern.ir import Angle, Circuit, Feature, Gate, Weight, call, gate
+from qkern.ir import Angle, Circuit, Gate, call, gate
+from qkern.ir.naming import parameter_roles
 from qkern_braket.names import NAMES
 from qkern_braket.writing import SYMPY_FUNCTIONS
 
@@ -60,7 +61,7 @@ def read_circuit(circuit: Any, *, features: Any = None) -> Circuit:
         raise TypeError(f"expected a braket.circuits.Circuit, not a {type(circuit).__name__}")
     if not circuit.qubits:
         raise ValueError("the Braket circuit is empty")
-    leaves = _leaves([parameter.name for parameter in circuit.parameters], features)
+    leaves = parameter_roles(sorted((parameter.name for parameter in circuit.parameters), key=_natural_order), features)
     qubits = {qubit: index for index, qubit in enumerate(sorted(circuit.qubits))}
     gates: list[Gate] = []
     measured: set[int] = set()
@@ -74,21 +75,8 @@ def read_circuit(circuit: Any, *, features: Any = None) -> Circuit:
     return Circuit(len(qubits), gates, "braket")
 
 
-def _leaves(names: list[str], features: Any) -> dict[str, Angle]:
-    names.sort(key=lambda name: [int(p) if index % 2 else p for index, p in enumerate(re.split(r"(\d+)", name))])
-    if isinstance(features, str | circuits.FreeParameter):
-        features = [features]
-    chosen = [name for item in (names if features is None else features) for name in _named(str(item), names)]
-    if len(set(chosen)) < len(chosen) or not set(chosen) <= set(names):
-        raise ValueError(f"features must be distinct parameters of the circuit, which has {names}, not {chosen}")
-    others = [name for name in names if name not in chosen]
-    return {name: leaf(k) for leaf, group in ((Feature, chosen), (Weight, others)) for k, name in enumerate(group)}
-
-
-def _named(name: str, names: list[str]) -> list[str]:
-    """A parameter, or for a name such as ``x`` that is not one, all of ``x_0``, ``x_1``, ..."""
-    numbered = [other for other in names if re.fullmatch(re.escape(name) + r"_?\d+", other)]
-    return numbered if numbered and name not in names else [name]
+def _natural_order(name: str) -> list[int | str]:
+    return [int(part) if index % 2 else part for index, part in enumerate(re.split(r"(\d+)", name))]
 
 
 def _gates(instruction: Any, qubits: Mapping[int, int], leaves: Mapping[str, Angle]) -> Iterator[Gate]:

@@ -14,7 +14,8 @@ from qiskit.circuit import ControlModifier, InverseModifier, PowerModifier
 from qiskit.circuit import Gate as QiskitGate
 
 from qkern.ir import Circuit, Feature, Gate, call
-from qkern_ibm.from_qiskit import Qubits, Reader, modified, parameter_roles
+from qkern.ir.naming import parameter_roles
+from qkern_ibm.from_qiskit import Qubits, Reader, modified
 from qkern_ibm.native import STANDARD_GATES
 
 _CONSTANTS = {"pi": math.pi, "π": math.pi, "tau": math.tau, "τ": math.tau, "euler": math.e, "ℇ": math.e}

@@ -1,6 +1,5 @@
 """Qiskit circuits as IR circuits."""
 
-import re
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from typing import Any
@@ -20,7 +19,8 @@ from qiskit.exceptions import QiskitError
 from qiskit.quantum_info import Clifford
 from qiskit.synthesis import synth_permutation_basic
 
-from qkern.ir import GATES, Angle, Circuit, Feature, Gate, Weight, call
+from qkern.ir import GATES, Angle, Circuit, Gate, call
+from qkern.ir.naming import parameter_roles
 from qkern_ibm.native import STANDARD_GATES
 
 _IGNORED = ("barrier", "delay", "id")
@@ -38,30 +38,6 @@ def load_qiskit(circuit: Any, features: Any = None) -> Circuit:
         raise TypeError(f"from_qiskit needs a QuantumCircuit, not a {type(circuit).__name__}")
     roles = parameter_roles([parameter.name for parameter in circuit.parameters], features)
     return Reader({parameter: roles[parameter.name] for parameter in circuit.parameters}).read(circuit)
-
-
-def parameter_roles(names: Sequence[str], features: Any) -> dict[str, Angle]:
-    """A feature for each name in ``features``, in that order, and a weight for each other name.
-
-    ``features`` holds parameters, their names, parameter vectors, or a name such as ``x`` for all of ``x[0]``,
-    ``x[1]``, ... or ``x_0``, ``x_1``, ...
-    """
-    if features is None:
-        features = names
-    chosen: list[str] = []
-    for item in [features] if isinstance(features, str | Parameter) else features:
-        name = item if isinstance(item, str) else getattr(item, "name", repr(item))
-        if not (found := [name] if name in names else [n for n in names if _in_vector(n, name)]):
-            raise ValueError(f"the circuit has no parameter {name}; it has {', '.join(names) or 'none'}")
-        chosen += found
-    if len(set(chosen)) < len(chosen):
-        raise ValueError(f"features names {max(chosen, key=chosen.count)} twice")
-    roles: dict[str, Angle] = {name: Feature(index) for index, name in enumerate(chosen)}
-    return roles | {name: Weight(index) for index, name in enumerate([n for n in names if n not in roles])}
-
-
-def _in_vector(name: str, vector: str) -> bool:
-    return bool(re.fullmatch(re.escape(vector) + r"(\[\d+\]|_\d+)", name))
 
 
 class Reader:
