@@ -204,3 +204,17 @@ def test_constant_features_teach_nothing():
 def test_bad_input_is_named(arguments, message):
     with pytest.raises(ValueError, match=message):
         diagnose(None, *arguments)
+
+
+@pytest.mark.slow
+def test_intervals_cover_the_truth_on_random_labels():
+    """No learner can lead on labels that are independent of the rows, so each true lead is 0."""
+    outcomes, covered = [], []
+    for seed in range(60):
+        rng = np.random.default_rng(seed)
+        found = diagnose(FidelityKernel(ZZMap()), rng.normal(size=(80, 3)), rng.permutation(80) % 2)
+        outcomes.append(found.outcome)
+        covered += [entry.lead.low <= 0 <= entry.lead.high for entry in found.comparison.values() if entry.lead]
+    print(f"{outcomes.count('helps')} false wins; {sum(covered)} of {len(covered)} intervals cover 0")
+    assert outcomes.count("helps") <= 1
+    assert np.mean(covered) >= 0.95

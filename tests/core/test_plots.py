@@ -68,7 +68,7 @@ def test_a_boundary_spends_no_shots(ax):
 def test_circuits_name_what_gates_read_and_say_when_they_are_cut(ax):
     plots.plot_circuit(ZZMap(reps=1).circuit(2), ax=ax)
     assert [text.get_text() for text in ax.texts] == ["h", "h", "rz\nx0", "rz\nx1", "rzz\nx0 x1"]
-    assert "first 8 of 30 qubits" in plots.plot_circuit(ZZMap().circuit(30), ax=Figure().subplots()).get_xlabel()
+    assert "first 12 of 30 qubits" in plots.plot_circuit(ZZMap().circuit(30), ax=Figure().subplots()).get_xlabel()
 
 
 def test_a_simulator_has_no_layout(ax):

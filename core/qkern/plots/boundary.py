@@ -54,7 +54,8 @@ def plot_decision_boundary(
     else:
         scale: dict[str, Any] = {"cmap": "viridis", "vmin": y.min(), "vmax": y.max()}
         _fill(ax, across, up, predicted, **scale)
-        ax.figure.colorbar(ax.scatter(*points.T, c=y, **dots, **scale), cax=ax.inset_axes((1.03, 0, 0.04, 1)))
+        samples = ax.scatter(points[:, 0], points[:, 1], c=y, **dots, **scale)
+        ax.figure.colorbar(samples, cax=ax.inset_axes((1.03, 0, 0.04, 1)))
     if rows.shape[1] > 2:
         names = ["first principal component", "second principal component"]
     elif rows.shape[1] == 1:

@@ -9,7 +9,7 @@ from qkern.ir.drawing import caption, columns
 from qkern.ir.expr import leaves
 from qkern.plots.style import INK, axis, shortened
 
-_MAX_QUBITS, _MAX_COLUMNS = 8, 18
+_MAX_QUBITS, _MAX_COLUMNS = 12, 18
 _COLUMN = 1.35
 _FIXED, _DATA, _WEIGHTS = "#e9ecf1", "#cfe3f6", "#fde3c8"
 
@@ -17,7 +17,7 @@ _FIXED, _DATA, _WEIGHTS = "#e9ecf1", "#cfe3f6", "#fde3c8"
 def plot_circuit(circuit: Circuit, *, ax: Axes | None = None) -> Axes:
     """A circuit such as ``ZZMap().circuit(3)``, with the features and weights that each gate reads.
 
-    Only the first 8 qubits and 18 columns are drawn, and the plot says so; ``circuit.draw()`` gives all as text.
+    Only the first 12 qubits and 18 columns are drawn, and the plot says so; ``circuit.draw()`` gives all as text.
     """
     if not isinstance(circuit, Circuit):
         raise TypeError(f"circuit must be a Circuit, such as feature_map.circuit(n_features), not {circuit!r}")

@@ -56,7 +56,8 @@ def plot_layout(kernel: QuantumKernel, X: Any, *, ax: Axes | None = None) -> Axe
         used |= own
     numbered = len(qubits) <= _NUMBERED_QUBITS
     size = 300 if numbered else 6000 / len(qubits)
-    ax.scatter(*places[list(fills)].T, s=size, color=list(fills.values()), edgecolors="white", zorder=3, clip_on=False)
+    across, up = places[qubits].T
+    ax.scatter(across, up, s=size, color=list(fills.values()), edgecolors="white", zorder=3, clip_on=False)
     for qubit in fills if numbered else ():
         ink = "white" if qubit in used else INK
         ax.text(*places[qubit], str(qubit), ha="center", va="center_baseline", fontsize=8, color=ink)  # type: ignore[call-arg]

@@ -73,6 +73,7 @@ def _job(device: Backend, seeds: range) -> Iterator[dict[str, Any]]:
             plan, model = kernel.plan(split.X[:ROWS]), QSVC(kernel).fit(split.X[:ROWS], split.y[:ROWS])
             accuracy, fitted = model.score(split.X[ROWS:], split.y[ROWS:]), model.kernel_
             assert isinstance(fitted, FidelityKernel)
+            assert model.gram_ is not None
             yield {
                 "method": method,
                 "entries per circuit": plan.entries_per_circuit,
@@ -130,8 +131,7 @@ def _job_figure(job: pd.DataFrame) -> Figure:
     for axes, (column, form) in zip(figure.subplots(1, 3, sharey=True), formats.items(), strict=True):
         axes.bar_label(axes.barh(labels, job[column], color=["C3", "C0", "C2"]), fmt=form, padding=3)
         axes.set(xlabel=column, xmargin=0.2, ylim=(len(job) - 0.4, -0.6))
-    axes.axvline(job["exact accuracy"][0], color="k", linestyle=":")
-    axes.set_xlabel("accuracy (dotted: exact)")
+    axes.set_xlabel(f"accuracy (exact kernel: {job['exact accuracy'][0]:.2f})")
     return figure
 
 

@@ -154,7 +154,7 @@ def _factors(feature_map: FeatureMap, features: Floats) -> Floats:
             break
         spreads.append(sum(variances[slot] * times for slot, times in uses.items()) / 4)
     if not spreads:
-        return FACTORS / FACTORS[-1]
+        return np.asarray(FACTORS / FACTORS[-1])
     centre = trials[np.argmax(np.array(spreads) >= min(0.7, max(spreads) / 2))]
     if len(spreads) < len(trials):
         centre = min(centre, trials[len(spreads) - 1] / FACTORS[-1])

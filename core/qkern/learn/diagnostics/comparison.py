@@ -114,8 +114,9 @@ def interval(problem: Problem, scores: Floats, *, difference: bool = False) -> I
     than the scatter between rows implies, nor for accuracy than three rows' worth.
     """
     correction, rows = 1 / FOLDS + 1 / (FOLDS - 1), len(scores)
-    # Folds are stratified, so a class's weight is no source of scatter.
-    deviations = scores - scores.mean() * problem.weights
+    # Folds are stratified, so differences between classes are no source of scatter.
+    strata = np.zeros(rows, dtype=np.intp) if problem.task == "regression" else problem.targets
+    deviations = scores - (np.bincount(strata, scores) / np.bincount(strata))[strata]
     by_fold = np.bincount(problem.folds, deviations) / np.bincount(problem.folds)
     half_width = max(
         stdtrit(FOLDS - 1, 0.975) * np.sqrt(correction * by_fold.var(ddof=1)),

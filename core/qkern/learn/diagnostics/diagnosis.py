@@ -209,7 +209,7 @@ def _notes(problem: Problem, twin: Kernel, parts: list[QuantumKernel], survival:
         backend = parts[0].opened_backend()
         name = backend.name or type(backend).__name__
         unused = "" if name.startswith("local") else f" Nothing was run on {name}."
-        notes.append(f"All matrices, the sweep's too, come from the exact local simulator.{unused}")
+        notes.append(f"Every matrix, at every bandwidth, comes from the exact local simulator.{unused}")
         if survival < 1:
             notes.append(
                 f"By the calibration of {name}, {100 * survival:.3g}% of shots have no fault. The shot noise and the "

@@ -12,7 +12,7 @@ _HEADLINES = {
     "helps": "The quantum kernel helps on this data.",
     "worse": "The quantum kernel does not help on this data: a classical kernel does better.",
     "no evidence": "There is no evidence that the quantum kernel helps on this data.",
-    "nothing learnt": "The quantum kernel does not help on this data: it is not clearly better than a constant guess.",
+    "nothing learnt": "There is no evidence that the quantum kernel does better on this data than a constant guess.",
     "not compared": "The quantum kernel learns this data; whether it helps is open.",
 }
 _NAMED_FEATURES = 4
@@ -119,10 +119,10 @@ class Findings:
         if given is None or given.lead is None or given.lead.mean < _WORTH_TUNING:
             return ""
         needed = self.tuned_concentration.shots_needed
-        cost = f", which takes about {shot_count(needed)} shots to resolve on a device" if needed else ""
+        cost = f", where resolving the entries takes about {shot_count(needed)} shots" if needed else ""
         return (
             f"With the bandwidth as given it reaches only {given.score.mean:.3f}; "
-            f"try C={best['C']:g} and bandwidth={best['bandwidth']:.3g}{cost}."
+            f"try C={best['C']:g} and {best['factor']:.3g} times that bandwidth{cost}."
         )
 
     def _wrapping(self) -> str:

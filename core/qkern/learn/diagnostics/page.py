@@ -71,10 +71,9 @@ def _pictures(diagnosis: Diagnosis) -> Iterator[Picture]:
         features = feature_map.encode(sample)
         template = feature_map.angles(features)[0]
         circuit = feature_map.lowered(features.shape[1]).circuit if feature_map.numeric else template.circuit
-        caption = (
-            "The feature map before compilation. Under a gate's name are the features x and weights w that it reads."
-        )
-        yield _picture("Circuit", caption, partial(plots.plot_circuit, circuit), _WIDE)
+        caption = "The feature map before compilation, with the encoded features x and weights w of each gate."
+        height = min(5.2, 0.6 + 0.6 * circuit.num_qubits)
+        yield _picture("Circuit", caption, partial(plots.plot_circuit, circuit), (_WIDE[0], height))
     if exhibits.on_device is not None and exhibits.on_device.opened_backend().target.edges:
         caption = "Where the compiled circuit would run. Each colour is a region that measures its own entry."
         yield _picture("Device layout", caption, partial(plots.plot_layout, exhibits.on_device, sample), _WIDE)
@@ -101,6 +100,6 @@ def _picture(title: str, caption: str, draw: Callable[..., object], size: tuple[
     figure = Figure(figsize=size, layout="constrained")
     draw(ax=figure.subplots())
     image = io.BytesIO()
-    figure.savefig(image, format="svg", metadata={"Date": None}, bbox_inches="tight" if size == _WIDE else None)
+    figure.savefig(image, format="svg", metadata={"Date": None}, bbox_inches="tight" if size != _SQUARE else None)
     source = f"data:image/svg+xml;base64,{base64.b64encode(image.getvalue()).decode()}"
-    return Picture(title, caption, source, size == _WIDE)
+    return Picture(title, caption, source, size != _SQUARE)

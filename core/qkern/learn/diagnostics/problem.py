@@ -67,7 +67,7 @@ def checked_problem(kernel: Kernel | None, X: Any, y: Any, task: str, max_rows: 
     whole_number("max_rows", max_rows, least=MIN_ROWS)
     samples = QOneClassSVM(kernel)._training_data(X, None, None)[0]
     task = resolve_task(y, task)
-    values = np.asarray(y)
+    values = np.array(np.asarray(y).tolist())  # objects become numbers or strings
     if len(values) != count(samples):
         raise ValueError(f"X and y have inconsistent numbers of samples: {count(samples)} and {len(values)}")
     if values.size != len(values):
