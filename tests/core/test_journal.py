@@ -1,5 +1,7 @@
 """The journal: sharing, resuming, cancelling and refusing."""
 
+import gc
+import multiprocessing
 import shutil
 import sqlite3
 from concurrent.futures import ThreadPoolExecutor
@@ -17,6 +19,7 @@ from qkern import QSVC, FidelityKernel
 from qkern.backend import BudgetError, Target
 from qkern.feature_maps import ZMap, ZZMap
 from qkern.runtime import JournalError, cancel_jobs, list_jobs
+from qkern.runtime.journal import Journal
 from support.backends import MemoryDevice, RecordingSampler
 
 X = np.random.default_rng(0).uniform(0, 1, (12, 2))
@@ -51,6 +54,23 @@ def test_worker_processes_share_a_journal_and_a_budget(path):
     assert circuits_in(path) == 66
     assert all(np.array_equal(results[0], other) for other in results[1:4])
     assert sum(result is not None for result in results[4:]) == 2
+
+
+@pytest.mark.skipif("fork" not in multiprocessing.get_all_start_methods(), reason="needs fork")
+@pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
+def test_a_forked_worker_spends_from_the_same_budget():
+    kernels = [FidelityKernel(backend=RecordingSampler(), shots=10, max_shots=70)]
+    kernels[0](X[:3])
+
+    def measure_and_drop():
+        kernels.pop()(X[3:6])
+        gc.collect()
+
+    worker = multiprocessing.get_context("fork").Process(target=measure_and_drop)
+    worker.start()
+    worker.join()
+    with pytest.raises(BudgetError, match="60 shots of it are spent"):
+        kernels[0](X[6:9])
 
 
 def test_threads_wait_for_each_others_queued_jobs(path):
@@ -90,6 +110,57 @@ def test_a_seed_does_not_separate_runs_on_a_real_device(default_journal):
     for seed in 0, 1:
         FidelityKernel(backend=device, random_state=seed)(X[:2])
     assert len(device.jobs) == len(list_jobs()) == 1
+
+
+def test_numpy_numbers_name_the_same_run(path):
+    device = MemoryDevice()
+    for number in int, np.int32:
+        options = {"shots": number(10), "trial": number(1), "max_shots": number(10), "random_state": number(0)}
+        FidelityKernel(backend=device, journal=path, **options)(X[:2])
+    assert len(device.jobs) == 1
+
+
+def test_a_small_call_reads_only_the_jobs_that_concern_it(path):
+    kernel = FidelityKernel(backend=RecordingSampler(), shots=10, journal=path)
+    first, *_ = [kernel([[0.01 * k, 0.0]], X[:2]) for k in range(20)]
+    with mock.patch.object(Journal, "seats", autospec=True, side_effect=Journal.seats) as read:
+        assert np.array_equal(kernel([[0.0, 0.0]], X[:2]), first)
+    assert read.call_count == 2  # the newest job for the index, and the one that holds these entries
+
+
+def test_a_journal_deleted_during_a_run_is_restored(path):
+    device = MemoryDevice()
+    poll = device.poll
+    device.poll = lambda handle: (shutil.rmtree(path.parent), poll(handle))[1]
+    FidelityKernel(backend=device, journal=path)(X[:5])
+    assert circuits_in(path) == 10 == device.ledger.shots / 1024
+
+
+def test_a_journal_replaced_between_calls_is_the_one_that_is_used(path):
+    kernel = FidelityKernel(shots=10, journal=path)
+    kernel(X[:3])
+    path.unlink()
+    clone(kernel)(X[:2])
+    kernel(X[:4])
+    assert circuits_in(path) == 6
+
+
+def test_a_journal_that_cannot_be_written_is_still_read(path):
+    device = MemoryDevice()
+    kernel = FidelityKernel(backend=device, journal=path)
+    matrix = kernel(X[:3])
+    with mock.patch("filelock.FileLock.acquire", side_effect=PermissionError("read-only")):
+        assert np.array_equal(clone(kernel)(X[:3]), matrix)
+        with pytest.raises(JournalError, match="cannot write"):
+            kernel(X)
+    assert device.ledger.shots == 3 * 1024
+
+
+def test_a_journal_must_be_a_file(tmp_path):
+    with pytest.raises(JournalError, match="is a folder"):
+        FidelityKernel(shots=10, journal=tmp_path)(X)
+    with pytest.raises(TypeError, match="journal must be a path"):
+        FidelityKernel(shots=10, journal=1)(X)
 
 
 def test_planning_writes_nothing(path):

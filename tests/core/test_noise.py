@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from qkern import Circuit, FidelityKernel, get_backend
-from qkern.backend import QubitCalibration, Target, TooLargeError
+from qkern.backend import Limits, QubitCalibration, Target, TooLargeError
 from qkern.feature_maps import ZMap, ZZMap
 from qkern.ir import Feature, gate, lower
 from qkern.kernels import WeakSignalError
@@ -164,6 +164,38 @@ def test_results_from_before_a_recalibration_are_kept_and_stay_on_scale():
     later = FidelityKernel(MAP, backend=emulated_queue(line_target(3, edge_error=0.03, readout=(0.05, 0.1))), **options)
     assert rms(later(X)) < 0.02
     assert later.usage.reused_entries == 36
+
+
+def test_a_recalibration_costs_nothing_when_all_is_measured():
+    first = FidelityKernel(MAP, backend=emulated_queue(line_target(3)))(X[:3])
+    later = FidelityKernel(MAP, backend=emulated_queue(line_target(3, edge_error=0.03)))
+    assert (later.plan(X[:3]).circuits, later.plan(X[:4]).circuits) == (0, 6)
+    assert np.array_equal(later(X[:3]), first)
+    assert later.usage.circuits == 0
+
+
+def test_two_emulated_devices_do_not_share_counts():
+    kernel = FidelityKernel(MAP, backend=emulator(line_target(3)))
+    kernel(X[:3])
+    assert kernel.set_params(backend=emulator(line_target(3, edge_error=0.03))).plan(X[:3]).circuits == 6
+
+
+def test_a_raw_diagonal_is_one_job_of_the_entries_in_the_matrix():
+    kernel = FidelityKernel(MAP, backend=emulator(line_target(3)), mitigation=None)
+    diagonal = kernel.diag(X[[0, 1, 2, 0]])
+    assert (kernel.usage.jobs, kernel.usage.circuits) == (1, 3)
+    assert np.array_equal(diagonal, np.diag(kernel(X[[0, 1, 2, 0]])))
+
+
+def test_a_device_far_worse_than_its_calibration_is_stopped_after_the_first_jobs():
+    device = emulated_queue(line_target(3, edge_error=0.5))
+    device.target = line_target(3, paid=True, limits=Limits(circuits_per_job=4, queued_jobs=3))
+    waits = iter([0])
+    device.schedule.queue_polls = lambda: next(waits, 9)
+    for _ in range(2):
+        with pytest.raises(WeakSignalError, match="survived the noise"):
+            FidelityKernel(MAP, backend=device, max_shots=10**6)(X)
+        assert [job["status"].state for job in device.jobs.values()] == ["done", "cancelled", "cancelled"]
 
 
 def test_a_signal_too_weak_to_recover_is_refused_but_kept():

@@ -1,10 +1,14 @@
 """Planning, splitting, retries and budgets."""
 
+import copy
+import gc
 import pickle
 import traceback
 import tracemalloc
 from collections import Counter
+from contextlib import ExitStack
 from dataclasses import replace
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -121,6 +125,17 @@ def test_planning_two_hundred_million_entries_takes_little_memory():
     assert peak < 10 * 2**20
 
 
+def test_planning_after_a_pilot_run_takes_little_memory_too():
+    kernel, rows = kernel_on(MemoryDevice()), np.arange(20_000.0)[:, None]
+    kernel(rows[:4])
+    tracemalloc.start()
+    plan, crossed = kernel.plan(rows), kernel.plan(rows[:2], rows[2:])
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert (plan.circuits, plan.reused_entries, crossed.reused_entries) == (199_990_000 - 6, 6, 4)
+    assert peak < 10 * 2**20
+
+
 def test_several_jobs_wait_at_once():
     device = MemoryDevice()
     kernel_on(device)(X[:5])
@@ -205,10 +220,60 @@ def test_a_paid_device_shows_the_plan_and_the_line_to_add():
 def test_the_budget_holds_across_clones_and_pickles(journal):
     kernel = kernel_on(MemoryDevice(target=PAID), max_shots=700, journal=journal)
     clone(kernel)(X[:3])
-    copy = pickle.loads(pickle.dumps(kernel.set_params(backend="local"))).set_params(backend=MemoryDevice(target=PAID))
-    copy(X[3:6])
+    loaded = pickle.loads(pickle.dumps(kernel.set_params(backend="local"))).set_params(
+        backend=MemoryDevice(target=PAID)
+    )
+    loaded(X[3:6])
     with pytest.raises(BudgetError, match="600 shots of it are spent"):
-        clone(copy)(X[6:9])
+        clone(loaded)(X[6:9])
+
+
+def test_the_budget_outlives_the_object_that_was_pickled():
+    kernel = FidelityKernel(shots=100, max_shots=400)
+    kernel(X[:3])
+    kernel = pickle.loads(pickle.dumps(kernel))
+    gc.collect()
+    with pytest.raises(BudgetError, match="300 shots of it are spent"):
+        kernel(X[3:6])
+
+
+@pytest.mark.parametrize("killed", [False, True])
+def test_a_paid_sampler_that_fails_has_still_spent_its_shots(killed):
+    sampler = RecordingSampler()
+    sampler.target = PAID
+    kernel = kernel_on(sampler, max_shots=500)
+    with ExitStack() as patches:
+        patches.enter_context(mock.patch.object(sampler, "sample", side_effect=TimeoutError))
+        if killed:
+            patches.enter_context(mock.patch("qkern.runtime.journal.Journal.end"))
+        with pytest.raises(TimeoutError):
+            kernel(X[:3])
+    with pytest.raises(BudgetError, match="300 shots of it are spent"):
+        kernel(X[:3])
+    assert kernel.set_params(max_shots=600).estimate(X[:3]).shots[0, 1] == 100
+
+
+def test_usage_counts_every_job_that_was_sent_before_a_failure():
+    device = MemoryDevice(fates=[JobStatus(JobState.FAILED)])
+    kernel = kernel_on(device)
+    with pytest.raises(PermanentError):
+        kernel(X)
+    assert kernel.usage.jobs == len(device.jobs)
+
+
+@pytest.mark.parametrize("duplicate", [copy.deepcopy, lambda kernel: pickle.loads(pickle.dumps(kernel))])
+def test_a_copy_keeps_the_seed_that_a_generator_gave(duplicate):
+    kernel = kernel_on("local", random_state=np.random.default_rng(0))
+    matrix = kernel(X)
+    assert np.array_equal(duplicate(kernel)(X), matrix)
+    assert kernel.usage.circuits == 45
+
+
+def test_samplers_made_with_other_arguments_do_not_share_counts():
+    kernel = kernel_on(RecordingSampler(circuits_per_job=5))
+    kernel(X)
+    assert kernel.set_params(backend=RecordingSampler(circuits_per_job=5)).plan(X).circuits == 0
+    assert kernel.set_params(backend=RecordingSampler(circuits_per_job=6)).plan(X).circuits == 45
 
 
 def test_the_budget_of_a_named_journal_holds_across_restarts(tmp_path):

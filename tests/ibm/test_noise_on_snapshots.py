@@ -22,9 +22,7 @@ def test_the_emulator_agrees_with_aers_own_noise_model():
     expected = [
         counts["000"] / shots for counts in simulator.run(circuits, shots=shots, seed_simulator=0).result().get_counts()
     ]
-    # A pair is measured in one direction, which may be the other one.
-    assert kernel(X[:1]).item() == pytest.approx(expected[0], abs=0.005)
-    assert kernel(X[:1], X[:3])[0] == pytest.approx(expected, abs=0.02)
+    assert kernel(X[:1], X[:3])[0] == pytest.approx(expected, abs=0.005)
 
 
 @pytest.mark.parametrize("device", ["essex", "melbourne", "fake_sherbrooke", "fake_fez"])

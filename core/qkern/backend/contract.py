@@ -6,11 +6,12 @@ row per circuit. It translates, runs and reports. Splitting, retrying and rememb
 
 from __future__ import annotations
 
+import hashlib
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from enum import StrEnum
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
@@ -66,6 +67,18 @@ class Backend:
 
 class Sampler(Backend, ABC):
     """A back end that returns counts at once."""
+
+    _arguments: str
+
+    def __new__(cls, *args: Any, **kwargs: Any) -> Self:
+        self = super().__new__(cls)
+        plain = [pair for pair in (*enumerate(args), *sorted(kwargs.items())) if np.isscalar(pair[1])]
+        self._arguments = hashlib.sha256(repr(plain).encode()).hexdigest()
+        return self
+
+    def identity(self) -> object:
+        """A free sampler that was not opened by name is also known by the numbers and strings it was made with."""
+        return super().identity() if self.name or self.target.paid else [super().identity(), self._arguments]
 
     @abstractmethod
     def sample(self, program: Any, angles: Floats, shots: int, seed: int) -> Counts:

@@ -111,7 +111,7 @@ class Counts:
 
     def merged(self) -> Counts:
         """The same counts with each pair of circuit and outcome listed once."""
-        if self.num_circuits << self.num_bits <= 8 * len(self.tally):
+        if 0 < int(self.num_circuits) << self.num_bits <= 8 * len(self.tally):
             cells = (self.circuit << self.num_bits) + self.bits @ (1 << np.arange(self.num_bits))
             table = np.bincount(cells, self.tally, self.num_circuits << self.num_bits)
             return Counts.from_table(table.astype(np.int64).reshape(-1, 1 << self.num_bits))

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from qkern.backend import Backend, QueuedDevice, Simulator
+from qkern.backend import Backend, Simulator
 from qkern.feature_maps.base import FeatureMap
 from qkern.feature_maps.layers import whole_number
 from qkern.ir import Template
@@ -21,7 +21,7 @@ from qkern.kernels.mitigation import (
 )
 from qkern.kernels.overlap_request import NUM_REFERENCES, circuit_request, drawn_request, overlap_layout
 from qkern.kernels.pairs import Pairs
-from qkern.kernels.quantum import QuantumKernel
+from qkern.kernels.quantum import QuantumKernel, checked_cell_shots
 from qkern.runtime import Layout, Plan, Request, row_hashes
 from qkern.runtime.layout import digest
 
@@ -92,7 +92,7 @@ class FidelityKernel(QuantumKernel):
         template, left, right = self._lower(X, Y)
         if self.is_exact:
             matrix = self._exact(template, left, right)
-            self.usage.add_job(len(left) + (0 if right is None else len(right)), 0)
+            self.count_simulations(len(left) + (0 if right is None else len(right)))
             return matrix
         pairs = self._pairs(left, right)
         if self._draws_directly(pairs):
@@ -110,10 +110,8 @@ class FidelityKernel(QuantumKernel):
         template, left, right = self._lower(X, Y)
         pairs, each = self._pairs(left, right), self._shots()
         if shots is not None:
-            if np.shape(shots) != pairs.cells.shape or np.asarray(shots).dtype.kind not in "iu" or np.min(shots) < 1:
-                raise ValueError(f"shots must be a {pairs.cells.shape} matrix of whole numbers, 1 or more")
             wanted = np.zeros(pairs.size + 1, dtype=np.int64)
-            np.maximum.at(wanted, pairs.cells, shots)
+            np.maximum.at(wanted, pairs.cells, checked_cell_shots(shots, (len(pairs.left), len(pairs.right))))
             return self._measured(template, left, right, pairs, np.where(wanted, wanted, each)[:-1])
         if not self._draws_directly(pairs):
             return self._measured(template, left, right, pairs, each)
@@ -126,12 +124,9 @@ class FidelityKernel(QuantumKernel):
         if self._mitigated() or not self.opened_backend().target.noisy:
             return super().diag(X)
         template, angles, _ = self._lower(X)
-        return np.array(
-            [
-                self._measured(template, row, None, self._pairs(row, None), self._shots()).values.item()
-                for row in angles[:, None]
-            ]
-        )
+        pairs = Pairs(angles, angles[:0], "all")
+        parts = self._runner().run(self._overlaps(template, angles, None, pairs, self._shots()))
+        return raw_frequencies(parts, pairs.size, self.bit_flips).values[pairs.locate(pairs.left, pairs.left)]
 
     def plan(self, X: Any, Y: Any = None) -> Plan:
         """What ``kernel(X, Y)`` would run, with nothing run. In exact mode a circuit is the simulation of one row."""
@@ -149,7 +144,8 @@ class FidelityKernel(QuantumKernel):
         """OpenQASM 3 for the entry of two samples as compiled, on physical qubits, with its measurements."""
         template, left, right = self._lower(_as_batch(x), _as_batch(y))
         placed = self._layout(template).placements[0]
-        inputs = np.concatenate([left[0], (left if right is None else right)[0]])
+        rows = np.concatenate([left, left if right is None else right])
+        inputs = rows[np.argsort(row_hashes(rows))].ravel()  # the one direction in which a pair is measured
         physical = self.opened_backend().target.edges is not None
         return placed.circuit.bind(inputs.tolist()).to_qasm(placed.measured, physical=physical)
 
@@ -182,7 +178,7 @@ class FidelityKernel(QuantumKernel):
         shots, seed, hashes = self._shots(), self._seed(), row_hashes(pairs.rows)
         matrix = self._exact(template, left, right)
         draw_matrix(matrix, hashes[pairs.left], hashes[pairs.right], right is None, shots, seed)
-        self.usage.add_job(pairs.size, shots)
+        self._usage.add_job(pairs.size, shots)
         return matrix
 
     def _overlaps(
@@ -192,9 +188,10 @@ class FidelityKernel(QuantumKernel):
             return drawn_request(template, pairs, shots, lambda: self._exact(template, left, right), self._seed())
         layout = self._layout(template)
         # One fixed region needs no reference, as its survival cancels. A real device's changes with each calibration.
-        varies = len(layout.regions) > 1 or isinstance(self.opened_backend(), QueuedDevice)
+        varies = len(layout.regions) > 1 or self._is_remote()
         subject = digest("overlap", template.digest, self._packing(), self.bit_flips > 0)
-        return circuit_request(subject, layout, pairs, shots, NUM_REFERENCES if self._mitigated() and varies else 0)
+        references = NUM_REFERENCES if self._mitigated() and varies else 0
+        return circuit_request(subject, layout, pairs, shots, references, self.bit_flips)
 
     def _measured(
         self, template: Template, left: Floats, right: Floats | None, pairs: Pairs, shots: int | Ints

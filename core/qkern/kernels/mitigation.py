@@ -26,7 +26,8 @@ class WeakSignalError(BackendError):
     def __init__(self, finding: str) -> None:
         super().__init__(
             f"the signal is too weak to recover: {finding}. Use a narrower or shallower feature map, a quieter device "
-            "or more shots, or bit_flips for a wide map; mitigation=None gives the raw frequencies."
+            "or more shots, pack=False, or bit_flips for a wide map. A new trial= measures afresh, and "
+            "mitigation=None gives the raw frequencies."
         )
 
 
@@ -112,11 +113,8 @@ def mitigated_overlaps(
     The first ``num_references`` measured items are references and the rest are ``items``, among which
     ``self_overlaps[row]`` is the position of each row's overlap with itself.
     """
-    by_region: defaultdict[Region, list[_Sums]] = defaultdict(list)
-    for part in parts:
-        by_region[part.region].append(_sums(part, bit_flips, corrected=True))
-    width = len(next(iter(by_region)).readout)
-    floor = sum(math.comb(width, weight) for weight in range(bit_flips + 1)) / 2**width
+    by_region = _by_region(parts, bit_flips)
+    floor = _floor(next(iter(by_region)), bit_flips)
     survivals = {region: _region_survival(region, sums, num_references, floor) for region, sums in by_region.items()}
 
     batches = [(sums, *survivals[region]) for region, all_sums in by_region.items() for sums in all_sums]
@@ -138,6 +136,25 @@ def mitigated_overlaps(
     values, errors = np.clip(floor + excess, 0, 1), np.sqrt((noise / scale) ** 2 + excess**2 * relative_variance)
     values[self_overlaps], errors[self_overlaps] = 1, 0
     return Estimate(values, errors, shots)
+
+
+def screen_references(parts: Iterable[Measurements], num_references: int, bit_flips: int) -> None:
+    """Raise what ``mitigated_overlaps`` would raise for these references, before the entries are paid for."""
+    for region, sums in _by_region(parts, bit_flips).items():
+        _region_survival(region, sums, num_references, _floor(region, bit_flips))
+
+
+def _by_region(parts: Iterable[Measurements], bit_flips: int) -> dict[Region, list[_Sums]]:
+    by_region: defaultdict[Region, list[_Sums]] = defaultdict(list)
+    for part in parts:
+        by_region[part.region].append(_sums(part, bit_flips, corrected=True))
+    return by_region
+
+
+def _floor(region: Region, bit_flips: int) -> float:
+    """The chance that random bits count as a success."""
+    width = len(region.readout)
+    return sum(math.comb(width, weight) for weight in range(bit_flips + 1)) / (1 << width)
 
 
 def _region_survival(region: Region, batches: list[_Sums], num_references: int, floor: float) -> tuple[float, float]:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from functools import cache, lru_cache
+from functools import cache, lru_cache, partial
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -11,6 +11,7 @@ import numpy as np
 from qkern.backend import Backend, Counts
 from qkern.ir import Template
 from qkern.ir.arrays import Floats, Ints
+from qkern.kernels.mitigation import screen_references
 from qkern.kernels.pairs import Pairs
 from qkern.runtime import Layout, Request, row_hashes
 from qkern.runtime.layout import digest
@@ -30,7 +31,9 @@ def overlap_layout(template: Template, backend: Backend, packing: Packing, keep_
     return Layout(placements, 2 * template.num_slots, backend.target)
 
 
-def circuit_request(subject: str, layout: Layout, pairs: Pairs, shots: int | Ints, references: int) -> Request:
+def circuit_request(
+    subject: str, layout: Layout, pairs: Pairs, shots: int | Ints, references: int, bit_flips: int
+) -> Request:
     """Run a circuit for each pair, after ``references`` self-overlaps of fixed rows that belong to no sample."""
     slots = pairs.rows.shape[1]
     # Multiples of the golden angle are spread evenly and do not depend on a random number generator's version.
@@ -46,6 +49,8 @@ def circuit_request(subject: str, layout: Layout, pairs: Pairs, shots: int | Int
         shots,
         layout,
         references=references,
+        screen=partial(screen_references, num_references=references, bit_flips=bit_flips) if references else None,
+        among=lambda candidates: np.concatenate([fixed_items, pairs.among(candidates)]),
     )
 
 
@@ -67,4 +72,5 @@ def drawn_request(
         hits = draw_pairs(values[pairs.locate(items[:, 0], items[:, 1])], hashes[items], more, held, seed)
         return Counts.from_table(np.stack([hits, more - hits], axis=1))
 
-    return Request(digest("drawn overlap", template.digest), pairs.rows, pairs.size, pairs.items, shots, None, draw)
+    subject = digest("drawn overlap", template.digest)
+    return Request(subject, pairs.rows, pairs.size, pairs.items, shots, None, draw, among=pairs.among)

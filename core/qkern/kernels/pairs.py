@@ -10,7 +10,7 @@ from qkern.runtime import distinct_rows
 
 
 class Pairs:
-    """Each unordered pair of distinct rows once, in an order that no other row affects.
+    """Each unordered pair of distinct rows once, with self-overlaps first, so that few jobs hold them.
 
     ``diagonal`` says which rows are also paired with themselves: none, those on both sides, or all.
     """
@@ -27,7 +27,14 @@ class Pairs:
 
     def items(self) -> Ints:
         """The pairs of row numbers, of shape ``(size, 2)``."""
-        return np.stack(np.divmod(self._codes, len(self.rows)), axis=1)
+        first, second = np.divmod(self._codes, len(self.rows))
+        return np.stack([np.where(first, first - 1, second), second], axis=1)
+
+    def among(self, candidates: Ints) -> Ints:
+        """Those of some pairs of row numbers that are in ``items``, which need not be listed for this."""
+        (first, second), (lefts, rights) = candidates.T, self._sides
+        crossing = np.isin(first, lefts) & np.isin(second, rights) | np.isin(first, rights) & np.isin(second, lefts)
+        return candidates[np.where(first == second, np.isin(first, self._diagonal), crossing & (first < second))]
 
     def locate(self, first: Ints, second: Ints) -> Ints:
         """The position in ``items`` of each pair; ``size`` for a row with itself where that is not listed."""
@@ -50,4 +57,6 @@ class Pairs:
         return np.sort(np.concatenate([codes, self._code(self._diagonal, self._diagonal)]))
 
     def _code(self, first: Ints, second: Ints) -> Ints:
-        return np.asarray(np.minimum(first, second) * len(self.rows) + np.maximum(first, second))
+        return np.asarray(
+            (np.minimum(first, second) + 1) * (first != second) * len(self.rows) + np.maximum(first, second)
+        )

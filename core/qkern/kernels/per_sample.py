@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from functools import cached_property, lru_cache
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -12,8 +12,8 @@ from qkern.feature_maps.layers import rotation_layer
 from qkern.ir import Circuit, Feature, Template
 from qkern.ir.arrays import Floats, Ints
 from qkern.kernels.mitigation import readout_inverses
-from qkern.kernels.quantum import QuantumKernel
-from qkern.runtime import Measurements, Plan, Region, Request, distinct_rows, row_hashes
+from qkern.kernels.quantum import QuantumKernel, checked_cell_shots
+from qkern.runtime import Measurements, Plan, Request, distinct_rows, row_hashes
 from qkern.runtime.layout import digest
 
 # Up to this width, shots on a simulator are drawn from batches of dense states.
@@ -77,7 +77,7 @@ class PerSampleKernel(QuantumKernel):
     def _simulation(self, samples: Samples) -> tuple[Simulator, Template, Floats]:
         """What is needed to simulate each distinct row once, which is counted as used."""
         simulator, native, (angles,) = self._simulated(samples.template, samples.angles)
-        self.usage.add_job(len(angles), 0)
+        self.count_simulations(len(angles))
         return simulator, native, angles
 
     def _readings(self, samples: Samples, cell_shots: Ints | None) -> Iterator[Readings]:
@@ -127,24 +127,8 @@ class PerSampleKernel(QuantumKernel):
 
         items = np.arange(len(inputs))
         subject = digest("drawn in bases", template.digest)
-        return _Drawn(
-            subject, inputs, len(items), lambda: items[:, None], shots, None, draw, width=len(measured)
-        ), items
-
-
-@dataclass(frozen=True, eq=False)
-class _Drawn(Request):
-    """A request whose drawn outcomes have ``width`` bits."""
-
-    width: int = 1
-
-    @cached_property
-    def regions(self) -> tuple[Region, ...]:
-        return (Region(f"{self.layout_name}/0", ((0.0, 0.0),) * self.width, 0.0),)
-
-    @property
-    def layout_name(self) -> str:
-        return f"exact {self.width} bits"
+        request = Request(subject, inputs, len(items), lambda: items[:, None], shots, None, draw, len(measured))
+        return request, items
 
 
 @lru_cache(maxsize=32)
@@ -157,9 +141,7 @@ def _with_basis_change(template: Template) -> Template:
 
 
 def _row_shots(samples: Samples, cell_shots: Ints) -> Ints:
-    cells, shape = np.asarray(cell_shots), (len(samples.left), len(samples.right))
-    if cells.shape != shape or cells.dtype.kind not in "iu" or cells.min() < 1:
-        raise ValueError(f"shots must be a {shape} matrix of whole numbers, 1 or more")
+    cells = checked_cell_shots(cell_shots, (len(samples.left), len(samples.right)))
     shots = np.zeros(len(samples.angles), dtype=np.int64)
     np.maximum.at(shots, samples.left, cells.max(axis=1))
     np.maximum.at(shots, samples.right, cells.max(axis=0))

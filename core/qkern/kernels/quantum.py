@@ -11,7 +11,7 @@ from qkern.feature_maps.base import FeatureMap
 from qkern.feature_maps.layers import whole_number
 from qkern.feature_maps.pauli import ZZMap
 from qkern.ir import AngleTable, Template, lower
-from qkern.ir.arrays import Floats
+from qkern.ir.arrays import Floats, Ints
 from qkern.kernels.base import Kernel
 from qkern.runtime import BackendClient
 
@@ -93,6 +93,14 @@ class QuantumKernel(Kernel, BackendClient):
             return simulator, template, list(matrices)
         native, table = _in_gates(template, simulator.target.gates)
         return simulator, native, [None if angles is None else table.evaluate(angles) for angles in matrices]
+
+
+def checked_cell_shots(shots: Any, shape: tuple[int, int]) -> Ints:
+    """The total shots that a caller wants for each cell of a matrix."""
+    cells = np.asarray(shots)
+    if cells.shape != shape or cells.dtype.kind not in "iu" or cells.min() < 1:
+        raise ValueError(f"shots must be a {shape} matrix of whole numbers, 1 or more")
+    return cells.astype(np.int64)
 
 
 @lru_cache(maxsize=32)

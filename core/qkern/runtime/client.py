@@ -35,22 +35,35 @@ class _Family:
 
     def __init__(self, name: str | None = None) -> None:
         self.name = name or secrets.token_hex(16)
-        self._tidies = name is None
+        self._founder = None if name else os.getpid()
 
     def ledger(self) -> Path:
-        """A file for the shared budget when there is no journal; it goes when the first of the family does."""
+        """A file for the shared budget when there is no journal; it goes with the last member in the first process."""
         path = Path(tempfile.gettempdir()) / f"qkern-{self.name}.qkj"
-        if self._tidies:
-            self._tidies = False
-            for file in path, Path(f"{path}.lock"):
-                weakref.finalize(self, file.unlink, missing_ok=True)
+        if self.name not in _families:
+            _families[self.name] = self
+            weakref.finalize(self, _remove_ledger, path, self._founder)
         return path
 
     def __deepcopy__(self, memo: object) -> _Family:
         return self
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _Family, (self.name,)
+        self.ledger()  # a copy may create the file, and this process must tidy it
+        return _family_named, (self.name,)
+
+
+_families: weakref.WeakValueDictionary[str, _Family] = weakref.WeakValueDictionary()
+
+
+def _family_named(name: str) -> _Family:
+    return _families.get(name) or _Family(name)
+
+
+def _remove_ledger(path: Path, founder: int | None) -> None:
+    if founder == os.getpid():
+        for file in path, Path(f"{path}.lock"):
+            file.unlink(missing_ok=True)
 
 
 class BackendClient(BaseEstimator):
@@ -69,7 +82,8 @@ class BackendClient(BaseEstimator):
     _family: _Family
     _entropy: int
     _usage: Usage
-    _live: dict[Any, Any]
+    _live: dict[int, dict[Any, Any]]
+    _drawn_seed: tuple[object, int] = None, 0
 
     def __new__(cls, *args: Any, **kwargs: Any) -> Self:
         self: Self = super().__new__(cls)
@@ -82,8 +96,6 @@ class BackendClient(BaseEstimator):
         return clone
 
     def __getstate__(self) -> dict[str, Any]:
-        if self.max_shots is not None:
-            self._family.ledger()  # workers may create the file, and this process must tidy it
         return {name: value for name, value in vars(self).items() if name != "_live"}
 
     @property
@@ -91,14 +103,26 @@ class BackendClient(BaseEstimator):
         """What this object has run: ``circuits``, ``shots``, ``jobs`` and ``reused_entries``."""
         return self._usage
 
+    def count_simulations(self, rows: int) -> None:
+        """Add exact simulations of ``rows`` samples to ``usage``."""
+        self._usage.add_job(rows, 0)
+
     def opened_backend(self) -> Backend:
         """The back end, opened on first use and then kept."""
         if not isinstance(self.backend, str):
             return resolve_backend(self.backend)
-        if self.backend not in self._live:
-            self._live[self.backend] = resolve_backend(self.backend)
-        backend: Backend = self._live[self.backend]
+        handles = self._handles()
+        backend: Backend = handles.get(self.backend) or handles.setdefault(self.backend, resolve_backend(self.backend))
         return backend
+
+    def _handles(self) -> dict[Any, Any]:
+        """Open back ends and journals. A forked process gets its own, as connections do not survive a fork."""
+        return self._live.setdefault(os.getpid(), {})
+
+    def _is_remote(self) -> bool:
+        """Whether the back end is a real device or a service, whose results cannot be had again for nothing."""
+        backend = self.opened_backend()
+        return isinstance(backend, QueuedDevice) or backend.target.paid
 
     def _seed(self) -> int:
         """The number from which all of this object's sampling follows; each trial has its own."""
@@ -108,9 +132,9 @@ class BackendClient(BaseEstimator):
         """The whole-number ``random_state`` that would sample as this object does."""
         state = self.random_state
         if isinstance(state, np.random.RandomState | np.random.Generator):
-            if id(state) not in self._live:
-                self._live[id(state)] = int.from_bytes(state.bytes(7)), state
-            state = self._live[id(state)][0]
+            if self._drawn_seed[0] is not state:
+                self._drawn_seed = state, int.from_bytes(state.bytes(7))
+            state = self._drawn_seed[1]
         return self._entropy if state is None else whole_number("random_state", state, least=0)
 
     def _packing(self) -> Packing:
@@ -122,25 +146,31 @@ class BackendClient(BaseEstimator):
         return "all" if self.pack else "one"
 
     def _runner(self, *, planning: bool = False) -> Runner:
-        backend, seed = self.opened_backend(), self._seed()
-        remote = isinstance(backend, QueuedDevice) or backend.target.paid
-        named = self.journal is not None and not isinstance(self.journal, bool)
-        kept = named or self.journal is True or (self.journal is None and remote)
+        backend, seed, remote, journal = self.opened_backend(), self._seed(), self._is_remote(), self.journal
         limit = None if self.max_shots is None else whole_number("max_shots", self.max_shots, least=0)
-        path = None
-        if kept:
-            path = Path(self.journal).expanduser().absolute() if named else default_journal_path()  # type: ignore[arg-type]
-        elif limit is not None:
+        path: Path | None
+        if isinstance(journal, str | os.PathLike):
+            named, path = True, Path(journal).expanduser().absolute()
+        elif journal is None or isinstance(journal, bool | np.bool_):
+            named, path = False, default_journal_path() if (remote if journal is None else journal) else None
+        else:
+            raise TypeError(f"journal must be a path, True, False or None, not {journal!r}")
+        kept = path is not None
+        if not kept and limit is not None:
             path = self._family.ledger()
-        if planning and path and not path.exists():
-            path = None
-        if path not in self._live or (path and not path.exists()):
-            self._live[path] = Journal(path)
+        opened = self._journal(None if planning and path and not path.exists() else path)
         account = None if limit is None else f"device {backend.name}" if named else self._family.name
         # A seed changes a simulator's counts, but not a device's. Unseeded runs share what a lasting journal holds.
         seeded = not remote and (isinstance(self.random_state, Integral) or not kept)
         budget = Budget(limit, account, (backend.name or repr(backend)) if backend.target.paid else None)
-        return Runner(backend, self._live[path], budget, self._usage, seed, [self.trial, seed if seeded else None])
+        return Runner(backend, opened, budget, self._usage, seed, [self.trial, seed if seeded else None])
+
+    def _journal(self, path: Path | None) -> Journal:
+        handles = self._handles()
+        if path in handles and not handles[path].is_current:
+            handles[path] = Journal(path)
+        journal: Journal = handles.get(path) or handles.setdefault(path, Journal(path))
+        return journal
 
     def _request(
         self, circuit: Circuit, features: Floats, shots: int | Ints, measured: tuple[int, ...] | None = None

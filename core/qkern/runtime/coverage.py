@@ -1,11 +1,13 @@
 """Which of a request's shots a journal already holds or awaits."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from functools import cached_property
 
 import numpy as np
 
 from qkern.ir.arrays import Ints
+from qkern.runtime.index import Positions
 from qkern.runtime.journal import Job, Journal
 from qkern.runtime.request import Measurements, Request
 
@@ -22,17 +24,30 @@ class Coverage:
         self.request = request
         self.held = np.zeros(request.num_items, dtype=np.int64)
         """The shots of each item that are measured or queued."""
-        self.blanks = np.zeros(request.num_items, dtype=np.uint8)
-        """How many jobs ended, while being followed, with nothing for each item."""
+        self.most_blanks = 0
+        """The most jobs that ended, while being followed, with nothing for one item."""
+        self._blanks = np.zeros(request.num_items, dtype=np.uint8)
         self.open: dict[str, Job] = {}
         self._seats: dict[str, Ints] = {}
         self._with_results: list[Job] = []
-        self._newest = 0
-        self.refresh()
+        self._uses_layout = False
+        earlier, self._newest = journal.jobs_holding(experiment, lambda: request.hashes[request.items])
+        for job in earlier:
+            self._follow(job)
 
     @property
     def missing(self) -> Ints:
-        return self.request.shots - self.held
+        """The shots that each item lacks. A new calibration needs references only if something else runs on it."""
+        missing, references = self.request.shots - self.held, self.request.references
+        if references and not self._uses_layout and missing[references:].max(initial=0) <= 0:
+            missing[:references] = 0
+        return missing
+
+    @property
+    def has_references(self) -> bool:
+        """Whether the references have all their shots back."""
+        lacking = (self.request.shots - self.held)[: self.request.references]
+        return lacking.max(initial=0) <= 0 and not any(map(self._holds_reference, self.open.values()))
 
     def refresh(self) -> list[Job]:
         """Read what is new in the journal, and return the awaited jobs that have ended."""
@@ -43,23 +58,16 @@ class Coverage:
                 ended.append(self.open.pop(key))
                 self._credit(job, np.full(job.circuits, -job.shots))
                 seats = self._seats[key][self._settle(job) == 0]
-                self.blanks[seats[seats >= 0]] += 1
+                self._blanks[seats[seats >= 0]] += 1
+                self.most_blanks = max(self.most_blanks, int(self._blanks[seats[seats >= 0]].max(initial=0)))
         for job in self.journal.jobs(self.experiment, after=self._newest):
             self._newest = job.number
-            seats = self._locate(self.journal.seats(job))
-            if seats.max() < 0:
-                continue
-            self._seats[job.key] = seats
-            if job.is_open:
-                self.open[job.key] = job
-                self._credit(job, np.full(job.circuits, job.shots))
-            else:
-                self._settle(job)
+            self._follow(job)
         return ended
 
-    def measurements(self) -> Iterator[Measurements]:
-        """All counts that bear on the request, a job at a time."""
-        for job in self._with_results:
+    def measurements(self, *, references_only: bool = False) -> Iterator[Measurements]:
+        """All counts that bear on the request, a job at a time; or those of the jobs with the layout's references."""
+        for job in filter(self._holds_reference, self._with_results) if references_only else self._with_results:
             counts, returned = self.journal.counts(job), self.journal.returned(job)
             seats = self._seats[job.key]
             for column, region in enumerate(self.journal.regions(job.layout)):
@@ -68,6 +76,22 @@ class Coverage:
                     groups = np.full(seats.shape, -1)
                     groups[wanted, column] = np.arange(len(wanted))
                     yield Measurements(seats[wanted, column], counts.regroup(groups.ravel(), len(wanted)), region)
+
+    def _follow(self, job: Job) -> None:
+        seats = self._locate(self.journal.seats(job))
+        if seats.max() < 0:
+            return
+        self._seats[job.key] = seats
+        self._uses_layout |= job.layout == self.request.layout_name
+        if job.is_open:
+            self.open[job.key] = job
+            self._credit(job, np.full(job.circuits, job.shots))
+        else:
+            self._settle(job)
+
+    def _holds_reference(self, job: Job) -> bool:
+        first = self._seats[job.key][:, 0]
+        return job.layout == self.request.layout_name and bool(((first >= 0) & (first < self.request.references)).any())
 
     def _settle(self, job: Job) -> Ints:
         returned = self.journal.returned(job)
@@ -92,21 +116,22 @@ class Coverage:
         return rows @ len(self.request.rows) ** np.arange(rows.shape[-1])[::-1]
 
     @cached_property
-    def _rows(self) -> "_Index":
-        return _Index(self.request.hashes)
+    def _rows(self) -> Positions:
+        return Positions(self.request.hashes)
 
     @cached_property
-    def _items(self) -> "_Index":
-        return _Index(self._code(self.request.items))
+    def _items(self) -> Positions:
+        return Positions(self._code(self.request.items))
 
 
-class _Index:
-    """Finds the positions of values in an array of distinct ones."""
-
-    def __init__(self, values: Ints) -> None:
-        self._order = np.argsort(values, kind="stable")
-        self._sorted = values[self._order]
-
-    def find(self, values: Ints) -> Ints:
-        near = np.minimum(np.searchsorted(self._sorted, values), len(self._sorted) - 1)
-        return np.where(self._sorted[near] == values, self._order[near], -1)
+def known_part(journal: Journal, experiment: str, request: Request) -> Request:
+    """The references and the items that the journal has seen, for planning in memory that follows only the journal."""
+    if request.among is None or not isinstance(request.shots, int):
+        return request
+    positions = Positions(request.hashes)
+    found = (positions.find(journal.seats(job)) for job in journal.jobs(experiment))
+    rows = np.concatenate([seats[seats.min(axis=-1) >= 0] for seats in found])
+    shape = (len(request.rows),) * rows.shape[1]
+    distinct = np.unique(np.ravel_multi_index(tuple(rows.T), shape))
+    items = request.among(np.stack(np.unravel_index(distinct, shape), axis=1))
+    return replace(request, num_items=len(items), list_items=lambda: items)

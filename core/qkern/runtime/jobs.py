@@ -4,11 +4,9 @@ import json
 import os
 from collections.abc import Collection
 from dataclasses import dataclass
-from functools import partial
 from pathlib import Path
 
-from qkern.backend import BackendError, JobState, JobStatus, QueuedDevice, get_backend
-from qkern.backend.retry import retried
+from qkern.backend import BackendError, QueuedDevice, get_backend
 from qkern.runtime.journal import Job, Journal, JournalError, default_journal_path
 from qkern.runtime.remote import Remote
 
@@ -36,29 +34,18 @@ def list_jobs(journal: str | os.PathLike[str] | None = None) -> list[JobSummary]
 
 def cancel_jobs(journal: str | os.PathLike[str] | None = None, keys: Collection[str] | None = None) -> list[JobSummary]:
     """Cancel the unfinished jobs with these keys or handles, or all of them. Results that have arrived are kept."""
-    opened = _existing(journal)
+    opened, keys = _existing(journal), [keys] if isinstance(keys, str) else keys
     remotes: dict[tuple[str, str | None], Remote] = {}
-    with opened.lock:
+    with opened.locked():
         jobs = opened.jobs()
         if unknown := set(keys or ()) - {name for job in jobs for name in (job.key, job.handle)}:
             raise JournalError(f"{opened.path} has no job {min(unknown)}")
-        chosen = [job for job in jobs if job.is_open and (keys is None or job.key in keys or job.handle in keys)]
+        chosen = [job for job in jobs if job.is_open and (keys is None or {job.key, job.handle} & set(keys))]
         for job in chosen:
             if (job.backend, job.options) not in remotes:
                 remotes[job.backend, job.options] = Remote(_device(job), opened)
-            _cancel(job, remotes[job.backend, job.options])
+            remotes[job.backend, job.options].cancel(job)
     return [_summary(opened.job(job.key)) for job in chosen]
-
-
-def _cancel(job: Job, remote: Remote) -> None:
-    handle = job.handle or retried(remote.device, partial(remote.device.find, job.key))
-    if handle is None:
-        remote.journal.end(job.key, JobStatus(JobState.CANCELLED, message="cancelled before it had a handle"))
-        return
-    if job.handle is None:
-        remote.journal.set_handle(job.key, handle)
-    retried(remote.device, partial(remote.device.cancel, handle))
-    remote.poll(remote.journal.job(job.key))
 
 
 def _device(job: Job) -> QueuedDevice:

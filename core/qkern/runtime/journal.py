@@ -10,8 +10,8 @@ import sqlite3
 import threading
 import weakref
 import zlib
-from collections.abc import Iterator, Sequence
-from contextlib import AbstractContextManager, contextmanager
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
@@ -22,6 +22,7 @@ import platformdirs
 from qkern.backend import Backend, Counts, JobState, JobStatus
 from qkern.ir import Template, circuit_from_data, circuit_to_data
 from qkern.ir.arrays import Floats, Ints
+from qkern.runtime.index import JobIndex
 from qkern.runtime.layout import Region
 from qkern.runtime.request import Request
 
@@ -41,8 +42,8 @@ CREATE TABLE jobs (
 );
 CREATE TABLE inputs (key TEXT PRIMARY KEY, seats BLOB NOT NULL, angles BLOB, crc INTEGER NOT NULL);
 CREATE TABLE results (key TEXT PRIMARY KEY, returned BLOB, circuit BLOB, bits BLOB, tally BLOB, crc INTEGER NOT NULL);
+CREATE TABLE accounts (name TEXT PRIMARY KEY, shots INTEGER NOT NULL);
 CREATE INDEX jobs_by_experiment ON jobs (experiment);
-CREATE INDEX jobs_by_account ON jobs (account);
 PRAGMA application_id = {_APPLICATION_ID};
 PRAGMA user_version = {FORMAT_VERSION};
 COMMIT;
@@ -86,7 +87,7 @@ class Job:
 class Journal:
     """A journal file, or with no path a private one that vanishes with this object.
 
-    Whoever decides what to run holds ``lock`` until the job is written down. The operating system frees the lock
+    Whoever decides what to run holds ``locked()`` until the job is written down. The operating system frees the lock
     when its holder dies, so an intent seen under the lock is never still being submitted.
     """
 
@@ -94,21 +95,34 @@ class Journal:
         self.path = path
         self._mutex = threading.RLock()
         self._regions: dict[str, tuple[Region, ...]] = {}
-        self.lock: AbstractContextManager[Any] = self._mutex
-        try:
-            if path:
-                from filelock import FileLock
-
-                self.lock = FileLock(f"{path.resolve()}.lock")
-                path.parent.mkdir(parents=True, exist_ok=True)
-            self._db = sqlite3.connect(path or "", timeout=600, check_same_thread=False)
-        except (OSError, sqlite3.Error) as error:
-            raise JournalError(f"cannot open the journal {path}: {error}") from None
-        weakref.finalize(self, self._db.close)
+        self._indexes: dict[str, JobIndex] = {}
+        if path and path.is_dir():
+            raise JournalError(f"the journal {path} is a folder; name a file, such as {path / 'run.qkj'}")
+        self._connect()
         if self._is_blank():
-            with self.lock, self._transaction() as db:
+            with self.locked(), self._transaction() as db:
                 if self._is_blank():
                     db.executescript(_SCHEMA)
+
+    @property
+    def is_current(self) -> bool:
+        """Whether ``path`` is still the file that was opened, rather than deleted or replaced."""
+        return self._inode == _inode(self.path)
+
+    @contextmanager
+    def locked(self) -> Iterator[None]:
+        """Keep out all other threads and processes that would start jobs."""
+        with ExitStack() as stack:
+            if self.path is None:
+                stack.enter_context(self._mutex)
+            else:
+                from filelock import FileLock
+
+                try:
+                    stack.enter_context(FileLock(f"{self.path.resolve()}.lock"))
+                except OSError as error:
+                    raise JournalError(f"cannot write to the journal {self.path}: {error}") from None
+            yield
 
     def jobs(self, experiment: str | None = None, after: int = 0) -> list[Job]:
         """The jobs numbered above ``after``, of one experiment or of all."""
@@ -117,13 +131,20 @@ class Journal:
         query = "SELECT * FROM jobs WHERE experiment = ? AND number > ? ORDER BY number"
         return [Job(*row) for row in self._read(query, experiment, after)]
 
+    def jobs_holding(self, experiment: str, items: Callable[[], Ints]) -> tuple[list[Job], int]:
+        """The jobs that may hold one of the tuples of row hashes ``items()``, and the number of the newest job seen."""
+        with self._mutex:
+            index = self._indexes.setdefault(experiment, JobIndex())
+            for job in self.jobs(experiment, after=index.newest):
+                index.add(job.number, job.key, self.seats(job))
+            return [self.job(key) for key in (index.candidates(items()) if index.newest else ())], index.newest
+
     def job(self, key: str) -> Job:
         return Job(*self._read("SELECT * FROM jobs WHERE key = ?", key)[0])
 
     def spent(self, account: str) -> int:
         """The shots submitted under a budget. Failed jobs count, as they may have been billed."""
-        query = "SELECT TOTAL(circuits * shots) FROM jobs WHERE account = ? AND state != ?"
-        return int(self._read(query, account, REJECTED)[0][0])
+        return int(self._read("SELECT TOTAL(shots) FROM accounts WHERE name = ?", account)[0][0])
 
     def regions(self, layout: str) -> tuple[Region, ...]:
         if layout not in self._regions:
@@ -183,7 +204,7 @@ class Journal:
         if request.layout and not finished:
             template = request.layout.template
             program = json.dumps([circuit_to_data(template.circuit), template.num_slots, request.layout.measured])
-        with self._transaction() as db:
+        with self._writing() as db:
             regions = json.dumps([asdict(region) for region in request.regions])
             db.execute(
                 "INSERT INTO layouts VALUES (?, ?, ?) ON CONFLICT (name) DO UPDATE SET program = excluded.program "
@@ -205,6 +226,7 @@ class Journal:
                     INTENT,
                 ),
             )
+            _charge(db, account, len(seats) * shots)
             angles = None if isinstance(work, Counts) else work.astype("<f8").tobytes()
             hashes = seats.astype("<u8").tobytes()
             db.execute("INSERT INTO inputs VALUES (?, ?, ?, ?)", (key, hashes, angles, _crc([hashes])))
@@ -213,20 +235,46 @@ class Journal:
         return self.job(key)
 
     def set_handle(self, key: str, handle: str) -> None:
-        with self._transaction() as db:
+        with self._writing() as db:
             db.execute("UPDATE jobs SET handle = ?, state = ? WHERE key = ?", (handle, JobState.PENDING, key))
             db.execute("UPDATE inputs SET angles = NULL WHERE key = ?", (key,))
 
     def reject(self, key: str, message: str) -> None:
         """Close an intent that is known never to have reached the device."""
-        with self._transaction() as db:
-            db.execute("UPDATE jobs SET state = ?, message = ? WHERE key = ?", (REJECTED, message, key))
+        job = self.job(key)
+        with self._writing() as db:
+            query = "UPDATE jobs SET state = ?, message = ? WHERE key = ? AND state = ?"
+            if db.execute(query, (REJECTED, message, key, INTENT)).rowcount:
+                _charge(db, job.account, -job.circuits * job.shots)
 
     def end(self, key: str, status: JobStatus) -> None:
         """Record how a job ended. Only the first record counts, so two pollers cannot add its counts twice."""
         regions = len(self.regions(self.job(key).layout))
-        with self._transaction() as db:
+        with self._writing() as db:
             _end(db, key, status, regions)
+
+    def _connect(self, copy_of: sqlite3.Connection | None = None) -> None:
+        try:
+            if self.path:
+                self.path.parent.mkdir(parents=True, exist_ok=True)
+            db = sqlite3.connect(self.path or "", timeout=600, check_same_thread=False)
+            weakref.finalize(self, db.close)
+            if copy_of:
+                copy_of.backup(db)
+        except (OSError, sqlite3.Error) as error:
+            raise JournalError(f"cannot open the journal {self.path}: {error}") from None
+        self._db, self._inode = db, _inode(self.path)
+
+    @contextmanager
+    def _writing(self) -> Iterator[sqlite3.Connection]:
+        """A transaction. A file deleted during a run is first restored, as it alone knows of the queued jobs."""
+        with self._mutex:
+            if not self.is_current:
+                if _inode(self.path):
+                    raise JournalError(f"the journal {self.path} was replaced by another file during the run")
+                self._connect(copy_of=self._db)
+            with self._transaction() as db:
+                yield db
 
     def _is_blank(self) -> bool:
         """Whether the file is empty. One that is neither that nor a journal of a known version is refused."""
@@ -243,7 +291,8 @@ class Journal:
 
     def _checked(self, query: str, job: Job) -> list[bytes]:
         """A job's arrays, once they match the checksum selected after them. SQLite itself keeps none."""
-        *blobs, crc = next(iter(self._read(query, job.key)), [None])
+        rows = self._read(query, job.key)
+        *blobs, crc = rows[0] if rows else [-1]
         if _crc(blobs) != crc:
             raise JournalError(f"{self.path} is damaged: job {job.key} fails its checksum; it was left untouched")
         return blobs
@@ -275,6 +324,19 @@ def _end(db: sqlite3.Connection, key: str, status: JobStatus, regions: int) -> N
         arrays = returned, counts.circuit.astype("<i4"), np.packbits(counts.bits), counts.tally.astype("<i8")
         blobs = [array.tobytes() for array in arrays]
         db.execute("INSERT INTO results VALUES (?, ?, ?, ?, ?, ?)", (key, *blobs, _crc(blobs)))
+
+
+def _charge(db: sqlite3.Connection, account: str | None, shots: int) -> None:
+    if account is not None:
+        query = "INSERT INTO accounts VALUES (?, ?) ON CONFLICT (name) DO UPDATE SET shots = shots + excluded.shots"
+        db.execute(query, (account, shots))
+
+
+def _inode(path: Path | None) -> int | None:
+    try:
+        return path.stat().st_ino if path else None
+    except OSError:
+        return None
 
 
 def _crc(blobs: Sequence[bytes]) -> int:

@@ -6,13 +6,19 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
+import numpy as np
+
 from qkern.backend import Placed, QubitCalibration, Target
 from qkern.ir import Circuit, Feature, lower
 
 
 def digest(*content: object) -> str:
-    """A hash of JSON data that is the same in every process. Other objects count by their ``repr``."""
-    return hashlib.sha256(json.dumps(content, sort_keys=True, default=repr).encode()).hexdigest()[:32]
+    """A hash of JSON data that is the same in every process. Other objects than NumPy's count by ``repr``."""
+    return hashlib.sha256(json.dumps(content, sort_keys=True, default=_plain).encode()).hexdigest()[:32]
+
+
+def _plain(value: object) -> object:
+    return value.tolist() if isinstance(value, np.generic | np.ndarray) else repr(value)
 
 
 @dataclass(frozen=True)

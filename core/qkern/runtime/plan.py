@@ -51,6 +51,10 @@ class Usage:
     jobs: int = 0
     reused_entries: int = 0
 
+    def add(self, other: "Usage") -> None:
+        for name, amount in vars(other).items():
+            setattr(self, name, getattr(self, name) + amount)
+
     def add_job(self, circuits: int, shots_each: int) -> None:
         self.circuits += circuits
         self.shots += circuits * shots_each
@@ -89,13 +93,16 @@ def next_batch(request: Request, missing: Ints, limits: Limits) -> Batch | None:
     return Batch(seats.reshape(-1, width)[:capacity], shots)
 
 
-def make_plan(request: Request, missing: Ints | int, target: Target) -> Plan:
-    """The totals of the jobs that ``next_batch`` would make. ``missing`` is per item, or one number for all."""
+def make_plan(request: Request, missing: Ints, target: Target) -> Plan:
+    """The totals of the jobs that ``next_batch`` would make.
+
+    ``missing`` is per item. Where it stops short, the other items lack all of the request's shots.
+    """
     entries = request.num_items - request.references
-    if isinstance(missing, int):
-        references, others = Counter({missing: request.references}), Counter({missing: entries})
-    else:
-        references, others = map(_histogram, np.split(missing, [request.references]))
+    references, others = map(_histogram, np.split(missing, [request.references]))
+    if isinstance(request.shots, int) and len(missing) < request.num_items:
+        references[request.shots] += max(0, request.references - len(missing))
+        others[request.shots] += request.num_items - max(len(missing), request.references)
     width = len(request.regions)
     reused = entries - others.total()
     circuits = shots = jobs = 0

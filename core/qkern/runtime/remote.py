@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from functools import partial
 
-from qkern.backend import Counts, JobState, PermanentError, QueuedDevice
+from qkern.backend import Counts, JobState, JobStatus, PermanentError, QueuedDevice
 from qkern.backend.retry import retried
 from qkern.runtime.journal import Job, Journal
 
@@ -60,6 +60,17 @@ class Remote:
             self.journal.set_handle(job.key, handle)
         else:  # its work is planned afresh, for the device as it is now
             self.journal.reject(job.key, "it never reached the device")
+
+    def cancel(self, job: Job) -> None:
+        """Ask the device to drop an open job, and keep whatever it has finished."""
+        handle = job.handle or retried(self.device, partial(self.device.find, job.key))
+        if handle is None:
+            self.journal.end(job.key, JobStatus(JobState.CANCELLED, message="cancelled before it had a handle"))
+            return
+        if job.handle is None:
+            self.journal.set_handle(job.key, handle)
+        retried(self.device, partial(self.device.cancel, handle))
+        self.poll(self.journal.job(job.key))
 
     def poll(self, job: Job) -> bool:
         """Record the job's end if it has come, and say whether it has."""

@@ -1,6 +1,6 @@
 """What the runner is asked to measure, and what it hands back."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -46,8 +46,14 @@ class Request:
     layout: Layout | None
     draw: Callable[[Ints, int, Ints], Counts] | None = None
     """Without a layout: makes the counts of ``(items, shots, shots held so far)`` from exact probabilities."""
+    drawn_bits: int = 1
+    """The width of the outcomes that ``draw`` makes."""
     references: int = 0
     """How many of the first items are noise references, which run on every region of the layout."""
+    screen: "Callable[[Iterable[Measurements]], None] | None" = None
+    """Is shown the references as soon as they are measured, and raises if the rest is not worth running."""
+    among: Callable[[Ints], Ints] | None = None
+    """Returns the references, then those of the given row numbers that are other items, without listing all items."""
 
     @cached_property
     def items(self) -> Ints:
@@ -59,11 +65,13 @@ class Request:
 
     @property
     def regions(self) -> tuple[Region, ...]:
-        return self.layout.regions if self.layout else (Region("exact/0", ((0.0, 0.0),), 0.0),)
+        if self.layout:
+            return self.layout.regions
+        return (Region(f"{self.layout_name}/0", ((0.0, 0.0),) * self.drawn_bits, 0.0),)
 
     @property
     def layout_name(self) -> str:
-        return self.layout.name if self.layout else "exact"
+        return self.layout.name if self.layout else f"exact {self.drawn_bits} bits"
 
 
 @dataclass(frozen=True, eq=False)

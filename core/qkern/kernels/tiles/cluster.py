@@ -6,7 +6,6 @@ import warnings
 from collections import deque
 from collections.abc import Callable, Generator, Iterator
 from contextlib import contextmanager
-from dataclasses import fields
 from functools import cache
 from importlib.util import find_spec
 from typing import Any
@@ -55,7 +54,8 @@ def compute_tiles(
         return client.submit(bytes, cloudpickle.dumps(value), pure=False)
 
     sent_kernel, sent_block = send(kernel), cache(lambda block: send(grid.samples(block)))
-    waiting, finished = deque(tiles), as_completed(loop=client.loop)
+    # The smallest go last, so that workers finish together.
+    waiting, finished = deque(sorted(tiles, key=grid.entries, reverse=True)), as_completed(loop=client.loop)
     running: dict[Any, Tile] = {}
     try:
         while waiting or running:
@@ -67,8 +67,7 @@ def compute_tiles(
             batch = finished.next_batch()
             for future, (values, usage, raised) in zip(batch, client.gather(batch), strict=True):
                 if isinstance(kernel, BackendClient):
-                    for name in (field.name for field in fields(Usage)):
-                        setattr(kernel.usage, name, getattr(kernel.usage, name) + getattr(usage, name))
+                    kernel._usage.add(usage)
                 for warning in raised:
                     warnings.warn(warning, stacklevel=1)
                 yield running.pop(future), values

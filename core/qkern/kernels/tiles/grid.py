@@ -37,6 +37,10 @@ class Grid:
         rows, columns = (slice(at, min(at + self.edge, size)) for at, size in zip(tile, self.shape, strict=True))
         return [(rows, columns), (columns, rows)] if self.Y is None and rows != columns else [(rows, columns)]
 
+    def entries(self, tile: Tile) -> int:
+        """How many cells a tile fills, which is in proportion to its work."""
+        return sum((rows.stop - rows.start) * (columns.stop - columns.start) for rows, columns in self.regions(tile))
+
     def placed(self, tile: Tile, values: Floats) -> Iterator[tuple[tuple[slice, slice], Floats]]:
         """Each region of a tile with its values."""
         return zip(self.regions(tile), [values, values.T], strict=False)

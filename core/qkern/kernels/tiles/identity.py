@@ -9,7 +9,6 @@ from typing import Any
 import joblib
 from scipy import sparse
 
-from qkern.backend import QueuedDevice
 from qkern.kernels.base import Kernel
 from qkern.kernels.quantum import QuantumKernel
 from qkern.runtime import BackendClient, row_hashes
@@ -43,10 +42,7 @@ def is_accounted(kernel: Kernel) -> bool:
     """Whether the kernel keeps a journal or a budget, or runs on a device that is remote or paid."""
     if not isinstance(kernel, BackendClient):
         return False
-    backend = kernel.opened_backend()
-    return (
-        bool(kernel.journal) or kernel.max_shots is not None or isinstance(backend, QueuedDevice) or backend.target.paid
-    )
+    return bool(kernel.journal) or kernel.max_shots is not None or kernel._is_remote()
 
 
 def seed_of(kernel: Kernel) -> int | None:

@@ -1,6 +1,8 @@
 """The emulator as a back end."""
 
+import hashlib
 from collections.abc import Sequence
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -26,6 +28,16 @@ class Emulator(Sampler):
 
     def route(self, circuit: Circuit, measured: tuple[int, ...]) -> Sequence[Placed]:
         return self.device.route(circuit, measured) if self.device else ()
+
+    def identity(self) -> object:
+        return ["emulator", self._figures]
+
+    @cached_property
+    def _figures(self) -> str:
+        """A hash of the target, as neither a name nor a device object's repr tells one calibration from another."""
+        target = self.target
+        parts = target.gates, target.edges, target.qubit_calibration.items(), target.edge_calibration.items()
+        return hashlib.sha256(repr([sorted(part or ()) for part in parts]).encode()).hexdigest()
 
     def compile(self, template: Template, measured: tuple[int, ...]) -> list[Group]:
         return compile_groups(template, measured, self.target)
