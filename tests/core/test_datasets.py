@@ -21,6 +21,10 @@ def test_ad_hoc_data_is_balanced_and_separated_by_its_map(width, feature_map):
     assert model.score(X[160:], y[160:]) == 1
 
 
+def test_one_qubit_has_both_classes_under_any_seed():
+    assert {make_ad_hoc(10, n_features=1, random_state=seed)[1].sum() for seed in range(20)} == {5}
+
+
 @pytest.mark.parametrize("gap", [0.2, 0.6])
 def test_the_gap_is_the_margin(gap):
     # The observable has a Frobenius norm of 2, so the widest margin is at least half the gap, and tends to it.

@@ -4,6 +4,7 @@ import math
 from typing import Any
 
 import numpy as np
+from scipy.special import betainc
 
 from qkern.backend import Simulator, TooLargeError, get_backend
 from qkern.feature_maps.base import FeatureMap
@@ -15,6 +16,7 @@ MAX_QUBITS = 10
 _BATCH_AMPLITUDES = 1 << 18
 # A class that fewer than about one draw in this many reaches is out of reach.
 _RAREST = 20_000
+_BASES = 64
 
 
 def make_ad_hoc(
@@ -51,20 +53,31 @@ def make_ad_hoc(
     if qubits > MAX_QUBITS:
         raise TooLargeError(f"make_ad_hoc takes maps of up to {MAX_QUBITS} qubits, not {qubits}")
     rng = np.random.default_rng(random_state)
-    even = _random_half_space(2**qubits, rng)
+    wanted = np.array([n_samples - n_samples // 2, n_samples // 2])
+    # Over random bases, a state's chance of even parity follows a beta distribution.
+    reachable = betainc(2 ** (qubits - 1), 2 ** (qubits - 1), (1 - gap) / 2) > 1 / _RAREST
+    # The states of a narrow map cover few directions, so an unlucky basis leaves a class empty and is drawn again.
+    for _ in range(max(1, _BASES >> qubits) if reachable else 0):
+        points = _draw(feature_map, n_features, _random_half_space(2**qubits, rng), gap, wanted, rng)
+        if points is not None:
+            order = rng.permutation(n_samples)
+            return points[order], np.repeat([0, 1], wanted)[order]
+    smaller = min(gap / 2, 2 ** (-qubits / 2))
+    raise ValueError(f"almost no point lies beyond gap={gap} on {qubits} qubit(s); try a gap of {smaller:.2g}")
+
+
+def _draw(
+    feature_map: FeatureMap, n_features: int, even: Any, gap: float, wanted: Ints, rng: np.random.Generator
+) -> Floats | None:
+    """The points of class 0 and then of class 1, or ``None`` if one is out of reach."""
     simulator = get_backend("local:statevector")
     assert isinstance(simulator, Simulator)
-
-    wanted = np.array([n_samples - n_samples // 2, n_samples // 2])
     kept: tuple[list[Floats], ...] = ([], [])
     found, drawn = np.zeros(2, dtype=np.int64), 0
     while (found < wanted).any():
         if ((found < wanted) & (drawn > _RAREST * (found + 3))).any():
-            raise ValueError(
-                f"only {found.min()} of {drawn} points fell on one side of gap={gap}; on {qubits} qubits, "
-                f"try a gap of {min(gap / 2, 2 ** (-qubits / 2)):.2g}"
-            )
-        batch = min(max(8 * n_samples, drawn), _BATCH_AMPLITUDES >> qubits)
+            return None
+        batch = min(max(8 * int(wanted.sum()), drawn), _BATCH_AMPLITUDES // len(even))
         points = rng.uniform(0, 2 * math.pi, (batch, n_features))
         amplitudes = simulator.states(*feature_map.angles(feature_map.encode(points))) @ even
         parity = 2 * np.square(amplitudes.view(np.float64)).sum(axis=1) - 1
@@ -72,8 +85,7 @@ def make_ad_hoc(
             kept[label].append(points[chosen][: wanted[label] - found[label]])
             found[label] += len(kept[label][-1])
         drawn += batch
-    order = rng.permutation(n_samples)
-    return np.concatenate(kept[0] + kept[1])[order], np.repeat([0, 1], wanted)[order]
+    return np.concatenate(kept[0] + kept[1])
 
 
 def _random_half_space(dimension: int, rng: np.random.Generator) -> Any:
