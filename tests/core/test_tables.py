@@ -3,8 +3,10 @@ import pandas as pd
 import pytest
 
 from qkern.cli.data import files
-from qkern.cli.data.dataset import features_for, open_table, training_set
-from qkern.cli.data.table import DataError, Reading
+from qkern.cli.data.dataset import features_for, training_set
+from qkern.cli.data.files import open_table
+from qkern.cli.data.table import DataError
+from qkern.cli.options import Job, Reading
 
 CLEAN = "length,mass,kind\n5.1,1200.5,rosé\n-4.9,980,007\n0.25,15,NA\n6,2,rosé\n"
 X = [[5.1, 1200.5], [-4.9, 980], [0.25, 15], [6, 2]]
@@ -25,8 +27,8 @@ def table(tmp_path):
     return opened
 
 
-def read(table, target="kind", decimal=None, task=None, features=(), drop=()):
-    return training_set(table, decimal, target=target, needs_target=True, task=task, features=features, drop=drop)
+def read(table, target="kind", decimal=None, **options):
+    return training_set(table, Job("", Reading(decimal=decimal), target=target, **options), needs_target=True)
 
 
 @pytest.mark.parametrize(
@@ -161,7 +163,7 @@ def test_a_target_that_could_be_either_column_must_be_named(table):
 
 def test_a_model_finds_its_columns(table):
     def found(content, names, name="data.csv"):
-        return features_for(table(content, name), None, names, 2, ()).tolist()
+        return features_for(table(content, name), Job("", Reading()), names, 2).tolist()
 
     assert found(FRAME[["kind", "mass", "length"]].rename(columns=str.upper).to_csv(), ["length", "mass"]) == X
     assert found(lambda path: np.save(path, X), ["length", "mass"], "data.npy") == X

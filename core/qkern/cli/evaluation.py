@@ -14,7 +14,7 @@ from qkern.backend.progress import report_progress
 from qkern.cli import models
 from qkern.cli.data.dataset import Dataset
 from qkern.cli.options import Job
-from qkern.cli.output import note, print_table, text_output
+from qkern.cli.output import note, print_table, write_text
 
 
 def evaluate(job: Job, data: Dataset, kernel: Any, folds: int | None) -> dict[str, Any]:
@@ -68,8 +68,7 @@ def write_report(job: Job, data: Dataset, kernel: Any, path: Path) -> dict[str, 
     X, task = models.prepared(job, data), "regression" if data.regression else "classification"
     named = pd.DataFrame(X, columns=data.names) if X.shape == data.X.shape else X
     diagnosis = diagnose(kernel, named, data.y, title=Path(job.data).name, task=task, random_state=job.seed)
-    with text_output(path) as stream:
-        stream.write(diagnosis.to_html())
+    write_text(diagnosis.to_html(), path)
     note(f"wrote {path}")
     return diagnosis.to_dict()
 

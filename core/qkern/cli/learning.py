@@ -6,7 +6,7 @@ from typing import Any
 import click
 
 from qkern.cli.options import KERNEL, LANDMARKS, LEARNER, READING, RUNNING, Job, OutputFile, as_json, takes_job
-from qkern.cli.output import note, print_json, text_output, write_csv
+from qkern.cli.output import note, print_json, write_csv, write_matrix
 
 
 @click.command()
@@ -65,15 +65,16 @@ def predict(job: Job, model: Path, keep: tuple[str, ...], output: Path | None, a
     """Predict each row of DATA with a saved model, as CSV."""
     from qkern import load
     from qkern.cli import models
-    from qkern.cli.data.dataset import features_for, open_table
+    from qkern.cli.data.dataset import features_for
+    from qkern.cli.data.files import open_table
 
     fitted = load(model, backend=job.backend, max_shots=job.max_shots, journal=job.journal)
     if not hasattr(fitted, "n_features_in_") or not hasattr(fitted, "predict"):
         raise ValueError(f"{model} holds a {type(fitted).__name__}, not a fitted model that predicts from a table")
     table = open_table(job.data, job.reading)
-    columns = [(table.names[index], table.texts(index)) for index in map(table.require, keep)]
+    columns = [(table.names[index], table.columns[index].text.to_pylist()) for index in map(table.require, keep)]
     names = list(getattr(fitted, "feature_names_in_", ())) or None
-    X: Any = features_for(table, job.reading.decimal, names, fitted.n_features_in_, job.drop)
+    X: Any = features_for(table, job, names, fitted.n_features_in_)
     if names:
         import pandas as pd
 
@@ -94,11 +95,8 @@ def predict(job: Job, model: Path, keep: tuple[str, ...], output: Path | None, a
 @as_json
 def kernel(job: Job, output: Path | None, as_json: bool) -> None:
     """Write the Gram matrix of the rows of DATA, as CSV."""
-    import numpy as np
-
     from qkern.cli import models
     from qkern.learn.base import fitted_kernel
-    from qkern.learn.files import atomic_write
 
     job, data = models.load_job(job, needs_target=False)
     X = models.prepared(job, data)
@@ -106,12 +104,8 @@ def kernel(job: Job, output: Path | None, as_json: bool) -> None:
     matrix = fitted(X)
     result = {**models.describe(job, data, fitted), "usage": models.report_usage([fitted])}
     note(models.headline(result).replace("\n", "; "))
-    if output and output.suffix.lower() == ".npy":
-        with atomic_write(output) as binary:
-            np.save(binary, matrix)
-    elif output or not as_json:
-        with text_output(output) as stream:
-            np.savetxt(stream, matrix, "%.17g", ",")
+    if output or not as_json:
+        write_matrix(matrix, output)
     if as_json:
         print_json(result if output else {**result, "matrix": matrix})
 

@@ -1,6 +1,8 @@
 """The ``qkern`` command."""
 
+import gc
 import os
+import signal
 import warnings
 from typing import Any
 
@@ -11,8 +13,20 @@ from qkern.cli.data.builtin import BUILT_IN
 from qkern.cli.output import Progress, note
 
 
+class _Interrupted(click.ClickException):
+    exit_code = 128 + signal.SIGINT
+
+
 class _Commands(click.Group):
     """Runs a command with progress shown, warnings as notes and any error as one message."""
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        # A command is mostly imports, whose objects live to the end. Searching them for garbage finds nothing.
+        gc.set_threshold(100_000)
+        try:
+            return super().__call__(*args, **kwargs)
+        finally:
+            gc.freeze()
 
     def invoke(self, ctx: click.Context) -> Any:
         from qkern.backend.progress import watch_progress
@@ -24,15 +38,18 @@ class _Commands(click.Group):
                 return super().invoke(ctx)
         except (click.ClickException, click.exceptions.Exit, click.Abort, BrokenPipeError):
             raise
-        except Exception as error:
+        except (Exception, KeyboardInterrupt) as error:
             if os.environ.get("QKERN_TRACEBACK"):
                 raise
-            raise click.ClickException(_message(error)) from error
+            failure = _Interrupted if isinstance(error, KeyboardInterrupt) else click.ClickException
+            raise failure("\n".join([_message(error), *getattr(error, "__notes__", ())])) from error
         finally:
             progress.clear()
 
 
-def _message(error: Exception) -> str:
+def _message(error: BaseException) -> str:
+    if isinstance(error, KeyboardInterrupt):
+        return "interrupted"
     if isinstance(error, MemoryError):
         return f"out of memory; try --rows or --landmarks. {error}"
     if isinstance(error, ValueError | RuntimeError | OSError | ImportError):

@@ -6,11 +6,12 @@ from typing import Any
 
 import numpy as np
 from sklearn.pipeline import Pipeline
-from sklearn.preprocessing import StandardScaler
+from sklearn.preprocessing import MinMaxScaler, StandardScaler
 from sklearn.svm import SVC, SVR, LinearSVC, LinearSVR
 
 import qkern
-from qkern.cli.data.dataset import Dataset, open_table, training_set
+from qkern.cli.data.dataset import Dataset, training_set
+from qkern.cli.data.files import open_table
 from qkern.cli.options import Job
 from qkern.cli.output import note
 from qkern.ir.arrays import Floats
@@ -22,9 +23,7 @@ _NEED_OTHER_SAMPLES = ("CircuitMap", "FeatureMap", "GroverMap", "PatternMap")
 
 def load_job(job: Job, *, needs_target: bool) -> tuple[Job, Dataset]:
     """The job's data, and the job with the defaults that depend on it filled in."""
-    table = open_table(job.data, job.reading)
-    choice: dict[str, Any] = {"target": job.target, "task": job.task, "features": job.features, "drop": job.drop}
-    data = training_set(table, job.reading.decimal, needs_target=needs_target, **choice)
+    data = training_set(open_table(job.data, job.reading), job, needs_target=needs_target)
     if job.rows is not None and job.rows < len(data.X):
         rows = np.sort(np.random.default_rng(job.seed).permutation(len(data.X))[: job.rows])
         data = Dataset(data.X[rows], data.names, None if data.y is None else data.y[rows])
@@ -39,10 +38,13 @@ def load_job(job: Job, *, needs_target: bool) -> tuple[Job, Dataset]:
 def preparation(job: Job, data: Dataset) -> list[tuple[str, Any]]:
     """The steps that scale the features and reduce them to the qubits."""
     steps: list[tuple[str, Any]] = [] if job.scale is False else [("scale", StandardScaler())]
-    if _reduced_width(job, data) is not None:
+    if width := _reduced_width(job, data):
         from sklearn.decomposition import PCA
 
-        steps.append(("reduce", PCA(_reduced_width(job, data), random_state=0)))
+        steps.append(("reduce", PCA(width, random_state=0)))
+    if job.feature_map == "chebyshev" and job.scale is not False:
+        # The map takes the arccosine of each feature, and new rows may lie beyond the training range.
+        steps.append(("bound", MinMaxScaler((-1, 1), clip=True)))
     return steps
 
 

@@ -1,6 +1,5 @@
 """The options that several commands share, gathered into one value."""
 
-import os
 from collections.abc import Callable
 from dataclasses import dataclass, fields
 from functools import wraps
@@ -9,11 +8,21 @@ from typing import Any
 
 import click
 
-from qkern.cli.data.table import Reading
+from qkern.learn.files import check_writable
 
 Command = Callable[..., None]
 _POSITIVE = click.FloatRange(0, min_open=True)
 _COUNT = click.IntRange(1)
+
+
+@dataclass(frozen=True)
+class Reading:
+    """The options that settle what a file leaves open."""
+
+    encoding: str = "utf-8"
+    decimal: str | None = None
+    header_line: int | None = None
+    sheet: str | None = None
 
 
 @dataclass(frozen=True)
@@ -51,11 +60,13 @@ class OutputFile(click.Path):
         super().__init__(dir_okay=False, writable=True, readable=False, path_type=Path)
 
     def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
+        if value == "-":
+            self.fail("give a file name; without this option, results go to standard output", param, ctx)
         path = Path(str(super().convert(value, param, ctx)))
-        if not path.parent.is_dir():
-            self.fail(f"there is no folder {path.parent}", param, ctx)
-        if not path.exists() and not os.access(path.parent, os.W_OK):
-            self.fail(f"the folder {path.parent} is not writable", param, ctx)
+        try:
+            check_writable(path)
+        except OSError as error:
+            self.fail(str(error), param, ctx)
         return path
 
 
@@ -75,7 +86,7 @@ KERNEL = [
     click.option("--rows", type=click.IntRange(2), help="Use a random sample of this many rows."),
     click.option("--qubits", type=_COUNT, help="Reduce the features to this many by PCA. By default all are used."),
     click.option("--scale/--no-scale", default=None, help="Standardise the features first.  [default: scale]"),
-    click.option("--map", "feature_map", metavar="NAME", help="auto (the default), zz, z, iqp, angle, amplitude, ..."),
+    click.option("--map", "feature_map", type=str.lower, metavar="NAME", help="auto (the default), zz, z, iqp, ..."),
     click.option("--reps", type=_COUNT, help="The repetitions of the map."),
     click.option("--entanglement", type=click.Choice(["linear", "circular", "full"]), help="The map's pairs."),
     click.option("--bandwidth", type=_POSITIVE, help="The factor on the features."),

@@ -10,9 +10,11 @@ import time
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, nullcontext
 from pathlib import Path
-from typing import Any, TextIO
+from typing import Any, BinaryIO
 
 import click
+
+from qkern.learn.files import atomic_write
 
 _FORMULA = re.compile(r"[=+\-@\t\r]")
 _HARMLESS = re.compile(r"[-+]+|[-+][\d.,]+([eE][-+]?\d+)?")
@@ -48,25 +50,41 @@ def print_table(rows: Sequence[Sequence[object]]) -> None:
 
 def write_csv(rows: Iterable[Iterable[object]], path: Path | None) -> None:
     """Write CSV to a file or standard output. Text that a spreadsheet would run as a formula gets an apostrophe."""
-    with text_output(path) as stream:
-        csv.writer(stream, lineterminator="\n").writerows(map(_as_text, row) for row in rows)
+    text = io.StringIO()
+    csv.writer(text, lineterminator="\n").writerows(map(_as_text, row) for row in rows)
+    write_text(text.getvalue(), path)
 
 
 def _as_text(cell: object) -> object:
     return f"'{cell}" if isinstance(cell, str) and _FORMULA.match(cell) and not _HARMLESS.fullmatch(cell) else cell
 
 
-@contextmanager
-def text_output(path: Path | None) -> Iterator[TextIO]:
-    """UTF-8 text to standard output, or to a file that appears only when it is complete."""
-    from qkern.learn.files import atomic_write
+def write_matrix(matrix: Any, path: Path | None) -> None:
+    """Write numbers as CSV that reads back exactly, or as ``.npy`` if the name ends so."""
+    import numpy as np
+    import pyarrow as pa
+    from pyarrow import csv as arrow_csv
 
-    with atomic_write(path) if path else nullcontext(sys.stdout.buffer) as binary:
-        stream = io.TextIOWrapper(binary, encoding="utf-8", newline="")
-        try:
-            yield stream
-        finally:
-            stream.detach()
+    with _binary_output(path) as stream:
+        if path and path.suffix.lower() == ".npy":
+            np.save(stream, matrix)
+        else:
+            table = pa.table(list(matrix.T), names=[""] * matrix.shape[1])
+            arrow_csv.write_csv(table, stream, arrow_csv.WriteOptions(include_header=False, batch_size=256))
+
+
+def write_text(text: str, path: Path | None) -> None:
+    """Write UTF-8 to a file or standard output."""
+    with _binary_output(path) as stream:
+        stream.write(text.encode())
+
+
+@contextmanager
+def _binary_output(path: Path | None) -> Iterator[BinaryIO]:
+    """Standard output, or a file that appears only when it is complete."""
+    with atomic_write(path) if path else nullcontext(sys.stdout.buffer) as stream:
+        yield stream
+        stream.flush()
 
 
 class Progress:

@@ -1,78 +1,47 @@
-"""CSV and other delimited text, spreadsheets, Parquet and ``.npy`` files as tables."""
+"""DATA as a table: delimited text, a spreadsheet, Parquet, ``.npy`` or a built-in set."""
 
-import csv
-import io
 import sys
 import zipfile
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
-from itertools import islice
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
-from qkern.cli.data.layout import SAMPLE_ROWS, Row, arrange
+from qkern.cli.data.builtin import BUILT_IN, built_in_columns
+from qkern.cli.data.column import Column, cell_text
+from qkern.cli.data.delimited import read_delimited
+from qkern.cli.data.layout import Row, arrange, body_of, find_layout, first_rows
 from qkern.cli.data.numbers import is_number
-from qkern.cli.data.table import DataError, Reading, Table, cell_text, listed, tidy
+from qkern.cli.data.table import DataError, Table, listed, tidy
+from qkern.cli.options import Reading
 
 MAX_TEXT_BYTES = 512 << 20
 MAX_CELLS = 500_000_000
-_DELIMITERS = "\t;|, "
 _SHEETS = (".xlsx", ".xlsm", ".xls", ".ods")
 
 
-def read_table(source: str, reading: Reading) -> Table:
-    """The table in a file, chosen by its suffix; ``-`` is delimited text on standard input."""
-    suffix = Path(source).suffix.lower()
+def open_table(source: str, reading: Reading) -> Table:
+    """The table in a file, read as its suffix says, or else a built-in set. ``-`` is text on standard input."""
+    path = Path(source)
+    if source != "-" and (path.is_dir() or not path.exists()):
+        if source not in BUILT_IN:
+            raise DataError(f"there is no file {source}, and the built-in sets are {', '.join(BUILT_IN)}")
+        columns = built_in_columns(source)
+        return Table.of(source, list(columns), list(map(Column.of, columns.values())))
+    suffix = path.suffix.lower()
     if suffix in _SHEETS:
-        return arrange(source, _sheet_rows(source, reading.sheet), reading.header_line, None)
+        rows = _sheet_rows(source, reading.sheet)
+        layout = find_layout(source, iter(rows), reading.header_line)
+        return arrange(source, layout, body_of(rows, layout.lines_above), None)
     if suffix in (".parquet", ".pq"):
         return _parquet(source)
-    return _npy(source) if suffix == ".npy" else _delimited(source, reading)
-
-
-def _delimited(source: str, reading: Reading) -> Table:
-    with sys.stdin.buffer if source == "-" else open(source, "rb") as stream:
+    if suffix == ".npy":
+        return _npy(source)
+    with sys.stdin.buffer if source == "-" else path.open("rb") as stream:
         content = stream.read(MAX_TEXT_BYTES + 1)
     _check_size(source, len(content))
-    try:
-        text = content.decode(reading.encoding).removeprefix("\ufeff")
-    except (UnicodeError, LookupError) as error:
-        raise DataError(
-            f"{source} is not {reading.encoding} text ({error}). Save it as CSV UTF-8, or name its encoding, such as "
-            "--encoding cp1252 or --encoding utf-16"
-        ) from None
-    # The right separator is the one that yields most numbers. A tie goes against the comma, which may be decimal.
-    delimiter = max(_DELIMITERS, key=lambda candidate: _yield(text[:1_000_000], candidate))
-    with _as(source, "a table of text"):
-        rows = list(_text_rows(text, delimiter, strict=True))
-    return arrange(source, rows, reading.header_line, delimiter)
-
-
-def _text_rows(text: str, delimiter: str, *, strict: bool) -> Iterator[Row]:
-    reader = csv.reader(io.StringIO(text, newline=""), delimiter=delimiter, skipinitialspace=True, strict=strict)
-    try:
-        yield from _rows((reader.line_num, list(map(str.strip, cells))) for cells in reader)
-    except csv.Error as error:
-        if strict:
-            raise ValueError(f"line {reader.line_num} has a stray or unclosed quote ({error})") from None
-
-
-def _yield(text: str, delimiter: str) -> tuple[bool, int, bool]:
-    rows = [cells for _, cells in islice(_text_rows(text, delimiter, strict=False), SAMPLE_ROWS)]
-    numbers = sum(is_number(cell) for cells in rows for cell in cells[:50])
-    splits = 2 * sum(len(cells) > 1 for cells in rows) > len(rows)
-    # Spaces also occur inside cells, so they separate only where nothing else does.
-    return splits and numbers > 0 and delimiter != " ", numbers, splits or delimiter == ","
-
-
-def _rows(numbered: Iterable[Row]) -> Iterator[Row]:
-    for line, cells in numbered:
-        while cells and not cells[-1]:
-            cells.pop()
-        if cells:
-            yield line, cells
+    return read_delimited(source, content, reading)
 
 
 def _sheet_rows(source: str, wanted: str | None) -> list[Row]:
@@ -88,15 +57,13 @@ def _sheet_rows(source: str, wanted: str | None) -> list[Row]:
                 raise DataError(f"{source} has no sheet {wanted!r}; it has {listed(book.sheet_names)}")
             names = visible if wanted is None else [wanted]
             grids = {name: book.get_sheet_by_name(name).to_python(skip_empty_area=False) for name in names}
-    sheets = {
-        name: rows
-        for name, grid in grids.items()
-        if (rows := list(_rows(enumerate((list(map(cell_text, cells)) for cells in grid), 1))))
-    }
-    tables = [name for name, rows in sheets.items() if sum(any(map(is_number, cells)) for _, cells in rows[:9]) > 1]
+    sheets = {name: list(enumerate((list(map(cell_text, row)) for row in grid), 1)) for name, grid in grids.items()}
+    tables = [
+        name for name, rows in sheets.items() if sum(any(map(is_number, cells)) for _, cells in first_rows(rows)) > 1
+    ]
     if len(tables) > 1:
         raise DataError(f"{source} has numbers on the sheets {listed(tables)}; choose one with --sheet")
-    return sheets[(tables or list(sheets))[0]] if sheets else []
+    return sheets[tables[0]] if tables else max(sheets.values(), key=len, default=[])
 
 
 def _parquet(source: str) -> Table:
@@ -107,12 +74,10 @@ def _parquet(source: str) -> Table:
             raise DataError(f"{source} is too large: the limit is {MAX_CELLS:,} cells")
         stored = file.read()
     columns = [
-        column.to_numpy()
-        if types.is_floating(column.type) or (types.is_integer(column.type) and not column.null_count)
-        else list(map(cell_text, column.to_pylist()))
-        for column in stored.columns
+        Column.of(cells.to_numpy() if types.is_floating(cells.type) or not cells.null_count else cells.to_pylist())
+        for cells in stored.columns
     ]
-    return _typed(source, [tidy(name) for name in stored.column_names], columns)
+    return Table.of(source, [tidy(name) for name in stored.column_names], columns)
 
 
 def _npy(source: str) -> Table:
@@ -123,15 +88,7 @@ def _npy(source: str) -> Table:
             f"{source} has the shape {array.shape}; it must be rows by columns, {MAX_CELLS:,} cells at most"
         )
     columns = [array[name] for name in array.dtype.names] if array.dtype.names else list(array.T)
-    columns = [cells if cells.dtype.kind in "iuf" else cells.astype(str).tolist() for cells in columns]
-    return _typed(source, list(array.dtype.names or ()), columns)
-
-
-def _typed(source: str, names: list[str], columns: list[Any]) -> Table:
-    if not columns or not len(columns[0]):
-        raise DataError(f"{source} is empty")
-    positions = [str(position + 1) for position in range(len(columns))]
-    return Table(source, names or positions, columns, range(1, len(columns[0]) + 1), bool(names))
+    return Table.of(source, list(array.dtype.names or ()), list(map(Column.of, columns)))
 
 
 def _check_size(source: str, size: int) -> None:

@@ -2,61 +2,115 @@
 
 import re
 from collections import Counter
-from itertools import zip_longest
+from collections.abc import Iterable, Iterator
+from itertools import dropwhile, islice, zip_longest
+from typing import Any, NamedTuple
 
+import numpy as np
+import pyarrow as pa
+
+from qkern.cli.data.column import SAMPLE_ROWS, Column
 from qkern.cli.data.numbers import is_number
 from qkern.cli.data.table import DataError, Table, listed, tidy
 from qkern.cli.output import note
+from qkern.ir.arrays import Ints
 
 Row = tuple[int, list[str]]
-"""A line number and its cells, without empty ones at the end."""
+"""A line number and its cells."""
 
-SAMPLE_ROWS = 100
+_SAMPLE_COLUMNS = 200
 _SUMMARY = re.compile(r"(grand |sub)?(totals?|sum|mean|average):?", re.IGNORECASE)
 
 
-def arrange(source: str, rows: list[Row], header_line: int | None, delimiter: str | None) -> Table:
-    """The table in rows that are not blank, without its title, repeated headers, total and footnotes."""
-    if not rows:
+class Layout(NamedTuple):
+    """The column names, if there are any, and the number of lines before the data, the header's included."""
+
+    header: list[str] | None
+    lines_above: int
+
+
+class Body(NamedTuple):
+    """All that is below the header, with the line of each row."""
+
+    columns: list[Column]
+    lines: Ints
+
+
+def first_rows(rows: Iterable[Row]) -> list[Row]:
+    """A sample of the rows that are not blank, without spaces around cells or empty cells at the end."""
+    return list(islice(filter(lambda row: row[1], map(_trimmed, rows)), SAMPLE_ROWS))
+
+
+def _trimmed(row: Row) -> Row:
+    return row[0], list(dropwhile(lambda cell: not cell, map(str.strip, reversed(row[1]))))[::-1]
+
+
+def find_layout(source: str, rows: Iterator[Row], header_line: int | None) -> Layout:
+    """Where the data starts, as the first rows show or as ``header_line`` says."""
+    sample = first_rows(row for row in rows if row[0] >= (header_line or 0))
+    if header_line and not (sample and sample[0][0] == header_line):
+        raise DataError(f"line {header_line} of {source} is blank or past its end")
+    if not sample:
         raise DataError(f"{source} is empty")
-    header, start = _header(source, rows) if header_line is None else _given_header(source, rows, header_line)
-    above = rows[: start - (header is not None)]
-    body = _without_footer([row for row in rows[start:] if row[1] != header], header)
-    if above:
+    if header_line is not None:
+        return Layout(sample[0][1] if header_line else None, header_line)
+    header, start = _header(source, sample)
+    if above := sample[: start - (header is not None)]:
         note(f"skipped {len(above)} line(s) above the table, from {' '.join(above[0][1]).strip()[:60]!r}")
-    if repeats := [line for line, cells in rows[start:] if cells == header]:
-        note(f"skipped {len(repeats)} repeat(s) of the header, the first on line {repeats[0]}")
-    if not body:
+    return Layout(header, sample[start - 1][0] if start else 0)
+
+
+def body_of(rows: Iterable[Row], lines_above: int) -> Body:
+    """The body among rows of any widths."""
+    below = [row for row in rows if row[0] > lines_above]
+    columns = zip_longest(*(cells for _, cells in below), fillvalue="")
+    return Body([Column(pa.array(cells, pa.string())) for cells in columns], np.array([line for line, _ in below]))
+
+
+def arrange(source: str, layout: Layout, body: Body, delimiter: str | None) -> Table:
+    """The table in a body, without its blank rows, repeated headers, total and footnotes."""
+    header, (columns, lines) = layout.header or [], body
+    columns = columns + [Column(pa.repeat("", len(lines)))] * (len(header) - len(columns))
+    wanted = ~_rows_like([], columns, len(lines))
+    if header and (repeats := _rows_like(header, columns, len(lines))).any():
+        note(f"skipped {repeats.sum()} repeat(s) of the header, the first on line {lines[repeats][0]}")
+        wanted &= ~repeats
+    rows = _without_footer(Body(columns, lines), np.flatnonzero(wanted))
+    if not len(rows):
         raise DataError(f"{source} has a header but no rows")
-    for line, cells in body:
-        if header and len(cells) > len(header):
-            raise DataError(
-                f"{source}, line {line} has {len(cells)} cells, but the header on line {rows[start - 1][0]} has "
-                f"{len(header)}. Name every column and quote cells that hold the separator, or give --header-line"
-            )
-    columns = [list(cells) for cells in zip_longest(header or [], *(cells for _, cells in body), fillvalue="")]
-    columns = [cells for cells in columns if any(cells)]
-    names = [tidy(cells.pop(0)) for cells in columns]
-    if header is None:
-        names = [str(position + 1) for position in range(len(columns))]
-    elif twice := [name for name, times in Counter(names).items() if times > 1]:
-        raise DataError(f"the header of {source}, on line {rows[start - 1][0]}, has {listed(twice)} more than once")
-    return Table(source, names, columns, [line for line, _ in body], header is not None, delimiter)
+    if len(rows) < len(lines):
+        columns, lines = [column.take(rows) for column in columns], lines[rows]
+    if header and not (fitting := _rows_like([], columns[len(header) :], len(lines))).all():
+        line, cells = _row(Body(columns, lines), int(fitting.argmin()))
+        raise DataError(
+            f"{source}, line {line} has {len(cells)} cells, but the header on line {layout.lines_above} has "
+            f"{len(header)}. Name every column and quote cells that hold the separator, or give --header-line"
+        )
+    padded = zip(header + [""] * len(columns), columns, strict=False)
+    used = [(tidy(name), column) for name, column in padded if name or column[0] or any(column.distinct)]
+    names = [name for name, _ in used] if header else None
+    if twice := [name for name, times in Counter(names).items() if name and times > 1]:
+        raise DataError(f"the header of {source}, on line {layout.lines_above}, has {listed(twice)} more than once")
+    return Table.of(source, names, [column for _, column in used], lines, delimiter)
 
 
-def _given_header(source: str, rows: list[Row], header_line: int) -> tuple[list[str] | None, int]:
-    if not header_line:
-        return None, 0
-    for position, (line, cells) in enumerate(rows):
-        if line == header_line:
-            return cells, position + 1
-    raise DataError(f"line {header_line} of {source} is blank or past its end")
+def _rows_like(cells: list[str], columns: list[Column], count: int) -> Any:
+    """Whether each row is these cells, and then empty ones."""
+    same = np.ones(count, dtype=bool)
+    for position, column in enumerate(columns):
+        if same.any():
+            same &= column.equals(cells[position] if position < len(cells) else "")
+    return same
+
+
+def _row(body: Body, row: int) -> Row:
+    return _trimmed((body.lines[row], [column[row] for column in body.columns]))
 
 
 def _header(source: str, rows: list[Row]) -> tuple[list[str] | None, int]:
     """The header, if there is one, and the position of the first row of data."""
-    sample = [cells for _, cells in rows[:SAMPLE_ROWS]]
-    numbers = [{index for index, cell in enumerate(cells) if is_number(cell)} for cells in sample]
+    sample = [cells for _, cells in rows]
+    numbers = [{index for index, cell in enumerate(cells[:_SAMPLE_COLUMNS]) if is_number(cell)} for cells in sample]
     with_numbers = [position for position, found in enumerate(numbers) if found]
     if not with_numbers:
         return sample[0], 1
@@ -95,16 +149,16 @@ def _names_columns(cells: list[str], below: list[list[str]], numeric: set[int], 
     )
 
 
-def _without_footer(body: list[Row], header: list[str] | None) -> list[Row]:
-    while len(body) > 1:
-        line, cells = body[-1]
-        lead = next(filter(None, cells))
-        footnote = _filled(cells) == 1 and len(header or body[0][1]) > 1 and bool(cells[0]) and not is_number(lead)
-        if not footnote and not (_SUMMARY.fullmatch(lead) and all(lead not in other for _, other in body[:-1])):
+def _without_footer(body: Body, rows: Ints) -> Ints:
+    while len(rows) > 1:
+        line, cells = _row(body, rows[-1])
+        position, lead = next((position, cell) for position, cell in enumerate(cells) if cell)
+        footnote = len(cells) == 1 and len(_row(body, rows[0])[1]) > 1 and not is_number(lead)
+        if not footnote and not (_SUMMARY.fullmatch(lead) and body.columns[position].equals(lead).sum() == 1):
             break
         note(f"skipped line {line} below the table: {lead[:60]!r}")
-        body.pop()
-    return body
+        rows = rows[:-1]
+    return rows
 
 
 def _filled(cells: list[str]) -> int:

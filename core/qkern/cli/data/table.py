@@ -4,7 +4,9 @@ import unicodedata
 from dataclasses import dataclass
 from difflib import get_close_matches
 from functools import cached_property
-from typing import Any
+from typing import Any, Self
+
+from qkern.cli.data.column import Column
 
 
 class DataError(ValueError):
@@ -12,26 +14,32 @@ class DataError(ValueError):
 
 
 @dataclass(frozen=True)
-class Reading:
-    """The options that settle what a file leaves open."""
-
-    encoding: str = "utf-8"
-    decimal: str | None = None
-    header_line: int | None = None
-    sheet: str | None = None
-
-
-@dataclass(frozen=True)
 class Table:
-    """Columns of text cells or arrays of numbers. ``lines`` has the place of each row in the source."""
+    """Named columns. ``lines`` has the place of each row in the source."""
 
     source: str
     names: list[str]
-    columns: list[Any]
+    columns: list[Column]
     lines: Any
-    named: bool = True
+    named: bool
     """Whether the names come from a header. Otherwise they are positions, from 1."""
-    delimiter: str | None = None
+    delimiter: str | None
+
+    @classmethod
+    def of(
+        cls,
+        source: str,
+        names: list[str] | None,
+        columns: list[Column],
+        lines: Any = None,
+        delimiter: str | None = None,
+    ) -> Self:
+        """A table in which columns with no names and rows with no lines are counted from 1."""
+        if not columns or not len(columns[0]):
+            raise DataError(f"{source} is empty")
+        positions = [str(position + 1) for position in range(len(columns))]
+        lines = range(1, len(columns[0]) + 1) if lines is None else lines
+        return cls(source, names or positions, columns, lines, bool(names), delimiter)
 
     def find(self, name: str) -> int | None:
         """The column of this name; letter case and spacing matter only where they tell two columns apart."""
@@ -58,18 +66,6 @@ class Table:
     def place(self, row: int, column: int) -> str:
         """Where a cell is, for a message."""
         return f"{self.source}, {'line' if self.delimiter else 'row'} {self.lines[row]}, column {self.names[column]!r}"
-
-    def texts(self, column: int) -> list[str]:
-        """A column's cells as text."""
-        cells = self.columns[column]
-        return cells if isinstance(cells, list) else [cell_text(value) for value in cells.tolist()]
-
-
-def cell_text(value: Any) -> str:
-    """A typed cell as a spreadsheet shows it: 3.0 is 3, and a missing value is empty."""
-    if isinstance(value, float):
-        return "" if value != value else repr(value).removesuffix(".0")
-    return "" if value is None else str(value).strip()
 
 
 def tidy(text: str) -> str:

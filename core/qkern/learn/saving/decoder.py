@@ -65,7 +65,7 @@ class Decoder:
         wanted = params.keys() & accepted.keys() - {"memory", *LOCAL_SETTINGS, *settings}
         estimator = kind(**{key: self.decode(params[key]) for key in wanted}, **settings)
         vars(estimator).update({key: self.decode(value) for key, value in fitted.items() if is_fitted_name(key)})
-        return estimator
+        return estimator.set_output(transform=fitted["output"]) if "output" in fitted else estimator
 
 
 def _backend(name: str, options: dict[str, Any]) -> Any:

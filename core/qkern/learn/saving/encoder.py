@@ -70,6 +70,9 @@ class Encoder:
             defaults = inspect.signature(type(estimator)).parameters
             params = {key: v for key, v in params.items() if key != "memory" and repr(v) != repr(defaults[key].default)}
         fitted = {key: value for key, value in vars(estimator).items() if is_fitted_name(key)}
+        # What set_output chose decides whether the next step sees column names. It has no public getter.
+        if output := vars(estimator).get("_sklearn_output_config", {}).get("transform"):
+            fitted["output"] = output
         parts = ({key: self.encode(value, width) for key, value in part.items()} for part in (params, fitted))
         return {"estimator": [name, *parts]}
 
