@@ -144,7 +144,7 @@ def test_truncation_stays_within_the_bound_it_reports(options):
 
 def test_too_much_entanglement_is_refused_with_the_ways_out():
     X = np.random.default_rng(0).normal(size=(1000, 24))
-    with pytest.raises(TooLargeError, match=r"too entangled.*entanglement='linear'.*max_bond="):
+    with pytest.raises(TooLargeError, match=r"too entangled.*'linear'.*n_qubits.*max_bond=.*memory_limit"):
         FidelityKernel(ZZMap(entanglement="full"), backend="local:mps")(X)
 
 
@@ -158,3 +158,19 @@ def test_bad_options_are_named(options):
 
 def test_local_chooses_it_for_wide_maps():
     assert isinstance(get_backend("local").engine(job(ZZMap(), 1, 30)[0], 500, 125_000), MpsEngine)
+
+
+def test_distant_partners_are_moved_together():
+    def paired(pairs):
+        return ZZMap(entanglement=list(pairs), bandwidth=0.05)
+
+    X, far = np.random.default_rng(0).normal(size=(3, 60)), paired((q, q + 30) for q in range(30))
+    template, angles = far.angles(X)
+    parts = [paired([(0, 1)]).angles(X[:, [q, q + 30]]) for q in range(30)]
+    expected = np.prod([reference_overlaps(*part) for part in parts], axis=0)
+    assert expected.min() > 1e-3
+    np.testing.assert_allclose(FidelityKernel(far)(X), expected, atol=1e-12)
+    vectors = np.stack([dense.bloch_vectors(reference_states(*part)) for part in parts], axis=2).reshape(3, 60, 3)
+    np.testing.assert_allclose(MpsEngine().bloch_vectors(template, angles), vectors, atol=1e-12)
+    counts = MpsEngine().sample((template, (41, 2, 17)), angles[:1], 20_000, seed=0)
+    assert 1 - 2 * counts.tally @ counts.bits / 20_000 == pytest.approx(vectors[0, [41, 2, 17], 2], abs=0.03)

@@ -5,12 +5,14 @@ import sys
 import array_api_strict
 import numpy as np
 import pytest
+from threadpoolctl import threadpool_limits
 
 from qkern.backend import dense
 from qkern.feature_maps import AmplitudeMap, ZZMap
 from qkern.ir import GATES, Circuit, Feature, GateKind, gate, lower
-from qkern_local.statevector import StatevectorEngine, engine, fusion
+from qkern_local.statevector import StatevectorEngine, compiled, engine, fusion
 from qkern_local.statevector.program import Layer, Permutation, Phases, Repeat
+from qkern_local.statevector.tree import find_tree
 from support.circuits import random_circuit, random_job, reference_overlaps, reference_states
 
 
@@ -166,3 +168,35 @@ def test_many_random_circuits(open_engine):
         )
         expected = reference_overlaps(template, angles)
         np.testing.assert_allclose(open_engine().overlaps(template, angles), expected, atol=1e-11)
+
+
+def test_only_a_whole_tree_on_fresh_qubits_is_built_by_doubling():
+    whole = [g.on([2, 0, 1]) for g in AmplitudeMap().build(7).gates()]
+    spoilt = [whole[:-1], whole[::-1], [gate("h", 1), *whole], [*whole, gate("cx", 1, 2)], [*whole[1:], whole[0]]]
+    for operations in whole, *spoilt, [gate("ry", q % 3, angle=Feature(q)) for q in range(7)]:
+        template, angles = random_job(Circuit(3, operations), 4)
+        assert (find_tree(template) is not None) == (operations is whole)
+        found = StatevectorEngine().overlaps(template, angles)
+        np.testing.assert_allclose(found, reference_overlaps(template, angles), atol=1e-12)
+
+
+@pytest.mark.parametrize("features", [2, 3, 33, 3000])
+def test_amplitude_overlaps_are_squared_cosines(features):
+    samples = np.random.default_rng(0).normal(size=(20, features))
+    unit = samples / np.linalg.norm(samples, axis=1, keepdims=True)
+    found = StatevectorEngine().overlaps(*AmplitudeMap().angles(AmplitudeMap().encode(samples)))
+    np.testing.assert_allclose(found, (unit @ unit.T) ** 2, atol=1e-12)
+
+
+def test_threads_share_one_large_state(monkeypatch):
+    template, angles = random_job(layers(17).then(ZZMap().circuit(17)), 2)
+    with threadpool_limits(1):
+        expected = StatevectorEngine().overlaps(template, angles[:1], angles[:1] + 0.01)
+    monkeypatch.setattr(compiled, "_SHARED_QUBITS", 17)
+    shared, original = [], compiled.CompiledExecutor._share
+    monkeypatch.setattr(compiled.CompiledExecutor, "_share", lambda *job: shared.append(original(*job)))
+    with threadpool_limits(2):
+        found = StatevectorEngine().overlaps(template, angles[:1], angles[:1] + 0.01)
+    assert len(shared) == 2
+    assert 0.1 < expected.item() < 0.999
+    assert found == pytest.approx(expected, abs=1e-13)

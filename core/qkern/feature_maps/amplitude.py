@@ -1,17 +1,17 @@
 """Amplitude encoding by uniformly controlled rotations (Mottonen et al., quant-ph/0407010)."""
 
+from functools import cache
 from typing import Any
 
 import numpy as np
 
+from qkern.backend.dense.threads import run_blocks
+from qkern.backend.dense.transforms import walsh_by_level
 from qkern.feature_maps.base import FeatureMap
-from qkern.ir import Circuit, Feature, gate
-from qkern.ir.arrays import Floats
-from qkern.ir.tensor import apply_per_qubit
+from qkern.ir import Circuit, Feature, Template, gate
+from qkern.ir.arrays import Floats, Ints
 
 MAX_FEATURES = 1 << 16
-
-_HALF_WALSH = np.array([[0.5, 0.5], [0.5, -0.5]])
 
 
 class AmplitudeMap(FeatureMap):
@@ -30,33 +30,53 @@ class AmplitudeMap(FeatureMap):
         samples = super().encode(X)
         if not 2 <= samples.shape[1] <= MAX_FEATURES:
             raise ValueError(f"amplitude encoding takes 2 to {MAX_FEATURES:,} features, but X has {samples.shape[1]:,}")
-        largest = np.abs(samples).max(axis=1, keepdims=True)
+        largest = np.maximum(samples.max(axis=1), -samples.min(axis=1))
         if not largest.all():
             raise ValueError(f"row {largest.argmin()} is all zeros, so amplitude encoding has no state for it")
-        width = _width(samples.shape[1])
-        level = np.zeros((len(samples), 1 << width))
-        level[:, : samples.shape[1]] = samples / largest
-        angles = np.empty((len(samples), (1 << width) - 1))
-        for controls in reversed(range(width)):
-            # Each pair splits one amplitude of the level above. Only the lowest level has signs.
-            zero, one = level[:, ::2], level[:, 1::2]
-            steps = np.arange(1 << controls)
-            spread = apply_per_qubit([_HALF_WALSH] * controls, 2 * np.arctan2(one, zero))
-            angles[:, len(steps) - 1 : 2 * len(steps) - 1] = spread.take(steps ^ steps >> 1, axis=1)
-            level = np.sqrt(zero**2 + one**2)
+        angles = np.empty((len(samples), (1 << _width(samples.shape[1])) - 1))
+
+        def fill(rows: slice) -> None:
+            terms = walsh_by_level(_splits(samples[rows] / largest[rows, None]), 2.0, 0.5)
+            terms.take(_gray_order(angles.shape[1]), axis=1, out=angles[rows], mode="clip")
+
+        run_blocks(fill, *angles.shape)
         return angles
+
+    def angles(self, features: Floats) -> tuple[Template, Floats]:
+        # The circuit reads each feature once and in order, so they are its slots as they stand.
+        return self.lowered(features.shape[1]).template, features
 
     def build(self, n_features: int) -> Circuit:
         width = _width(n_features)
         gates = []
-        for controls in range(width):
-            target, size = width - 1 - controls, 1 << controls
-            for step in range(1, size + 1):
-                gates.append(gate("ry", target, angle=Feature(size + step - 2)))
-                if controls:
-                    flipped = min((step & -step).bit_length(), controls)  # the next change of the Gray code
-                    gates.append(gate("cx", target + flipped, target))
+        for target in range(width):
+            flips = [gate("cx", control, target) for control in range(target)]
+            for step in range(1 << target):
+                gates.append(gate("ry", target, angle=Feature((1 << target) - 1 + step)))
+                if flips:  # the next change of the Gray code
+                    gates.append(flips[min((step ^ step + 1).bit_length(), target) - 1])
         return Circuit(width, gates, "amplitude_map")
+
+
+def _splits(level: Floats) -> Floats:
+    """For each qubit and each value of those below it, the angle of the point (amplitude of 0, amplitude of 1)."""
+    size = 1 << _width(level.shape[1])
+    if level.shape[1] < size:
+        level = np.hstack([level, np.zeros((len(level), size - level.shape[1]))])
+    splits, weights = np.empty((len(level), size - 1)), level * level
+    while size := size // 2:
+        # Only the highest qubit sees signs.
+        np.arctan2(level[:, size:], level[:, :size], out=splits[:, size - 1 : 2 * size - 1])
+        weights = weights[:, :size] + weights[:, size:]
+        level = np.sqrt(weights)
+    return splits
+
+
+@cache
+def _gray_order(count: int) -> Ints:
+    """The columns of a binary tree, with each level in the order of the Gray code."""
+    levels = (np.arange(1 << level) for level in range(count.bit_length()))
+    return np.concatenate([len(steps) - 1 + (steps ^ steps >> 1) for steps in levels])
 
 
 def _width(n_features: int) -> int:

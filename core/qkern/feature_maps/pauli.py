@@ -3,6 +3,8 @@
 import math
 import re
 from collections.abc import Callable, Sequence
+from functools import lru_cache, reduce
+from operator import mul
 from typing import Any
 
 import numpy as np
@@ -22,9 +24,12 @@ from qkern.ir import Angle, Circuit, Feature, Gate
 
 DataMap = Callable[[Any], Angle]
 
+# Each difference is built once, however many groups its feature is in.
+_from_pi = lru_cache(maxsize=1024)(lambda feature: math.pi - feature)
+
 DATA_MAPS: dict[str, DataMap] = {
-    "havlicek": lambda x: x[0] if len(x) == 1 else math.prod(math.pi - value for value in x),
-    "product": math.prod,
+    "havlicek": lambda x: x[0] if len(x) == 1 else reduce(mul, map(_from_pi, x)),
+    "product": lambda x: reduce(mul, x),
 }
 
 

@@ -7,7 +7,7 @@ held to one thread: its own threads would spin against them.
 import os
 import threading
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
 from functools import cache
 from typing import Any, TypeVar
@@ -19,6 +19,7 @@ _Result = TypeVar("_Result")
 
 # A thread is started only for this many seconds of work.
 _SHARE = 4e-4
+_CACHED_VALUES = 1 << 16
 
 
 class _BlasHold:
@@ -71,17 +72,35 @@ def threads_for(seconds: float) -> int:
 
 
 def run_tasks(
-    work: Callable[[_Task], _Result], tasks: Sequence[_Task], threads: int, finish: Callable[[_Task, _Result], object]
+    work: Callable[[_Task], _Result],
+    tasks: Sequence[_Task],
+    threads: int,
+    finish: Callable[[_Task, _Result], object] = lambda task, result: None,
 ) -> None:
-    """Call ``work(task)`` on ``threads`` threads, and ``finish(task, result)`` in order on the calling one."""
+    """Call ``work(task)`` on ``threads`` threads, the calling one among them, and ``finish`` in order on that one."""
     if min(threads, len(tasks)) < 2:
         for task in tasks:
             finish(task, work(task))
         return
     with _hold(os.getpid()).held():
-        pool = ThreadPoolExecutor(threads)
+        pool = ThreadPoolExecutor(threads - 1)
         try:
-            for task, result in zip(tasks, pool.map(work, tasks), strict=True):
-                finish(task, result)
+            futures = {number: pool.submit(work, task) for number, task in enumerate(tasks)}
+            ahead = 0
+            for number, task in enumerate(tasks):
+                # Rather than wait, take the next task that no thread has started: a busy machine starts them late.
+                ahead = max(ahead, number)
+                while ahead < len(tasks) and not futures[number].done():
+                    if futures[ahead].cancel():
+                        futures[ahead] = Future()
+                        futures[ahead].set_result(work(tasks[ahead]))
+                    ahead += 1
+                finish(task, futures.pop(number).result())
         finally:
             pool.shutdown(cancel_futures=True)
+
+
+def run_blocks(work: Callable[[slice], object], rows: int, columns: int) -> None:
+    """Call ``work``, a dozen NumPy operations or so, on runs of a matrix's rows that stay in the cache."""
+    step = max(1, _CACHED_VALUES // columns)
+    run_tasks(work, [slice(start, start + step) for start in range(0, rows, step)], threads_for(rows * columns * 4e-9))

@@ -14,10 +14,11 @@ from qkern.backend import Counts, Simulator, TooLargeError
 from qkern.backend.dense import MEMORY_LIMIT, require_memory
 from qkern.backend.progress import report_progress
 from qkern.ir import Template
-from qkern.ir.arrays import Complexes, Floats
+from qkern.ir.arrays import Complexes, Floats, Ints
 from qkern_local.mps.chain import Chain
 from qkern_local.mps.evolve import Truncation, bond_limit, evolve
 from qkern_local.mps.network import Network, elementary, without_fixed_ending
+from qkern_local.mps.order import closer_order
 from qkern_local.mps.packed import LANES, SECONDS_PER_PRODUCT, Packed
 from qkern_local.mps.weave import Weave
 
@@ -64,12 +65,12 @@ class MpsEngine(Simulator):
 
     def cost(self, template: Template, rows: int, entries: int) -> float:
         """Estimated seconds. For a deep circuit it is the worst case, as only running it shows the entanglement."""
-        width = template.num_qubits
+        width, template = template.num_qubits, _arranged(template)[0]
         if weave := self._weave(template, entries > 0):
             per_row, per_entry = _woven_seconds(weave)
             if not entries:
                 return 5e-5 * width + rows * sum(5e-7 + 1e-7 * bond**2 for bond in weave.bonds)
-            return 5e-4 + rows * per_row + entries * per_entry
+            return 3e-4 + rows * per_row + entries * per_entry
         limit = self._truncation.max_bond or bond_limit(width)
         work = sum(float(min(1 << min(cut, width - cut), limit)) ** 3 for cut in range(width))
         sweeps = 1 + template.circuit.count_entangling()
@@ -80,11 +81,13 @@ class MpsEngine(Simulator):
         return np.concatenate([chain.vectors() for chain in self._chains(template, angles, "states")])
 
     def bloch_vectors(self, template: Template, angles: Floats) -> Floats:
-        return np.concatenate([chain.bloch_vectors() for chain in self._chains(template, angles, "Bloch vectors")])
+        template, sites = _arranged(template)
+        chains = self._chains(template, angles, "Bloch vectors")
+        return np.concatenate([chain.bloch_vectors()[:, sites] for chain in chains])
 
     def sample(self, program: Any, angles: Floats, shots: int, seed: int) -> Counts:
-        template, measured = program
-        rng = np.random.default_rng(seed)
+        template, sites = _arranged(program[0])
+        measured, rng = tuple(sites[list(program[1])].tolist()), np.random.default_rng(seed)
         return Counts.stack([chain.sample(measured, shots, rng) for chain in self._chains(template, angles)])
 
     def overlaps(self, template: Template, left: Floats, right: Floats | None = None) -> Floats:
@@ -92,8 +95,7 @@ class MpsEngine(Simulator):
             return np.ascontiguousarray(self.overlaps(template, right, left).T)
         shape = len(left), len(left if right is None else right)
         require_memory(8 * math.prod(shape), "the matrix", "write it to a file with kernel.matrix(X, out=...)")
-        result = np.empty(shape)
-        done = 0
+        template, result, done = _arranged(template)[0], np.empty(shape), 0
         for panel in self._panels(template, left, keep=right is not None):
             if right is None:
                 streamed = self._batches(template, left, panel[-1][0].stop)
@@ -219,6 +221,21 @@ def _overlaps(kets: _Batch, bras: _Batch) -> Floats:
         return packed.overlaps(packed if bras is kets else Packed.of(bras))
     block = kets.overlaps(bras)
     return (block + block.T) / 2 if bras is kets else block
+
+
+@lru_cache(maxsize=32)
+def _arranged(template: Template) -> tuple[Template, Ints]:
+    """The template in the order that is cheaper to simulate, and the site of each of its qubits."""
+    given = template, np.arange(template.num_qubits)
+    if (closer := closer_order(template)) is None:
+        return given
+
+    def per_entry(choice: tuple[Template, Ints]) -> float:
+        weave = _weave(choice[0], True)
+        return _woven_seconds(weave)[1] if weave else math.inf
+
+    # Links that share a channel count once in a weave, so fewer links need not be cheaper.
+    return min(closer, given, key=per_entry)
 
 
 @lru_cache(maxsize=32)

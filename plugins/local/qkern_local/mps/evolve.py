@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from qkern.backend import TooLargeError
+from qkern.backend.dense.memory import gibibytes
 from qkern.ir import Template
 from qkern.ir.arrays import Floats
 from qkern_local.mps.chain import Chain, from_right
@@ -63,8 +64,10 @@ def _compress(chain: Chain, site: int, truncation: Truncation) -> Floats:
     if truncation.max_bond is None and bond > (limit := bond_limit(len(chain.tensors))):
         raise TooLargeError(
             f"this circuit of {len(chain.tensors)} qubits is too entangled for a matrix product state: it needs a bond "
-            f"dimension above {limit}. Use entanglement='linear', fewer repetitions or fewer features, or "
-            "accept an approximation with a reported error bound: backend=get_backend('local:mps', max_bond=32)"
+            f"dimension above {limit}, and its state vectors take {gibibytes(16 << len(chain.tensors))} each. Use "
+            "entanglement='linear' or fewer repetitions; use fewer qubits (n_qubits=..., or PCA first); accept an "
+            "approximation with a reported error bound, backend=get_backend('local:mps', max_bond=32); make room for "
+            "four state vectors, backend=get_backend('local:statevector', memory_limit=...); or run it on a device"
         )
     kept[:, bond:] = False
     # Each row keeps what it would keep alone, so that no entry depends on the batch.

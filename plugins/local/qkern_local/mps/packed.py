@@ -79,7 +79,7 @@ class Packed:
             work[:, :STRIDE] = 0
             contract(kets, bras, program.sites, program.terms, work, other is self, thread, threads, result)
 
-        run_tasks(run, range(threads), threads, lambda *_: None)
+        run_tasks(run, range(threads), threads)
         return result
 
 

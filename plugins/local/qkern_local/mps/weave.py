@@ -12,6 +12,7 @@ from typing import Any
 
 import numpy as np
 
+from qkern.backend.dense.transforms import turns
 from qkern.ir.arrays import Complexes, Floats, Ints
 from qkern_local.mps.network import Action, Network, Series
 
@@ -82,11 +83,7 @@ class Group:
         def phase(level: float, angle: int) -> Any:
             if level < 0:
                 return phase(-level, angle).conj()
-            # One tangent is far quicker than a sine and a cosine.
-            tangent = np.tan(-0.25 * level * columns.take(self.slots[angle], axis=-2))
-            twice, result = 2 / (1 + tangent * tangent), np.empty(tangent.shape, dtype=complex)
-            result.real, result.imag = twice - 1, twice * tangent
-            return result
+            return turns(-0.25 * level * columns.take(self.slots[angle], axis=-2))
 
         @cache
         def factor(series: Series, angle: int) -> Any:

@@ -33,7 +33,7 @@ class ArrayExecutor(Executor):
     def empty_planes(self, rows: int) -> Any:
         return self.xp.empty((rows, 2, self.size), dtype=self.real)
 
-    def fill(self, planes: Any, coefficients: Coefficients) -> None:
+    def fill(self, planes: Any, coefficients: Coefficients, alone: bool = False) -> None:
         states = self.prepare(coefficients)
         planes[:, 0, :], planes[:, 1, :] = self.xp.real(states), self.xp.imag(states)
 

@@ -33,8 +33,8 @@ class Batches:
         executor, program = self.executor, self.executor.program
         planes = executor.empty_planes(len(angles))
 
-        def fill(rows: slice) -> None:
-            executor.fill(planes[rows, ...], program.table.evaluate(angles[rows]))
+        def fill(rows: slice, alone: bool) -> None:
+            executor.fill(planes[rows, ...], program.table.evaluate(angles[rows]), alone)
 
         self._run(len(angles), fill, "states" if len(angles) * program.seconds > _NOTICEABLE_SECONDS else "", 0)
         return planes[:, : 1 if program.real else 2, : executor.size]
@@ -52,21 +52,29 @@ class Batches:
     def gather(self, out: _Array, work: Callable[[slice], Any], task: str = "") -> _Array:
         """``out``, filled with what ``work`` returns for each batch of its rows."""
 
-        def fill(rows: slice) -> None:
+        def fill(rows: slice, alone: bool) -> None:
             out[rows, ...] = work(rows)
 
         self._run(out.shape[0], fill, task, _WORKING_COPIES)
         return out
 
-    def _run(self, count: int, work: Callable[[slice], None], task: str, copies: int) -> None:
-        """Call ``work`` on batches of ``count`` rows, for each of which it holds ``copies`` states."""
+    def _run(self, count: int, work: Callable[[slice, bool], None], task: str, copies: int) -> None:
+        """Call ``work`` on batches of ``count`` rows, with whether they run one at a time.
+
+        It holds ``copies`` states for each row.
+        """
         executor, program = self.executor, self.executor.program
         row_bytes = (copies + executor.spare_copies) * executor.state_bytes + executor.table_bytes
         threads = threads_for(count * program.seconds) if executor.threaded else 1
-        threads = max(1, min(threads, self.scratch_bytes // row_bytes))
+        threads = max(1, min(threads, self.scratch_bytes // row_bytes, count))
         step = min(executor.batch_bytes, self.scratch_bytes // threads) // row_bytes
         if executor.threaded:
             step = min(step, -(-count // threads), int(_BATCH_SECONDS / program.seconds))
         step = max(1, step)
         batches = [slice(start, min(start + step, count)) for start in range(0, count, step)]
-        run_tasks(work, batches, threads, lambda rows, _: report_progress(task, rows.stop, count) if task else None)
+        run_tasks(
+            lambda rows: work(rows, threads == 1),
+            batches,
+            threads,
+            lambda rows, _: report_progress(task, rows.stop, count) if task else None,
+        )

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 from scipy.sparse import csr_array
 
+from qkern.backend.dense.transforms import cos_sin, turns
 from qkern.ir import Angle, AngleTable, Expr, Feature, GateKind
 from qkern.ir.arrays import Complexes, Floats
 
@@ -46,10 +47,10 @@ class _Link(NamedTuple):
     def matrices(self, columns: Floats) -> Complexes:
         """For a stack of links, of shape ``(links, 2, 2, rows)``."""
         angles = columns[self.column][:, None, None]
-        turns = self.rate * angles
-        matrices: Complexes = np.cos(turns) * self.even
-        matrices += np.sin(turns) * self.odd
-        return matrices * np.exp(1j * self.drift * angles) if self.drift.any() else matrices
+        cosines, sines = cos_sin(self.rate / 2 * angles)
+        matrices: Complexes = cosines * self.even
+        matrices += sines * self.odd
+        return matrices * turns(self.drift / 2 * angles) if self.drift.any() else matrices
 
 
 class CoefficientTable:

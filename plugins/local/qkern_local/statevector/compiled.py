@@ -1,20 +1,24 @@
 """The executor for the CPU: Numba kernels on states whose real and imaginary parts lie apart."""
 
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
 
+from qkern.backend.dense.threads import run_tasks, threads_for
+from qkern.backend.dense.transforms import turns
 from qkern.ir.arrays import Complexes, Floats
 from qkern_local.statevector import kernels
 from qkern_local.statevector.coefficients import Coefficients
 from qkern_local.statevector.executor import Executor
-from qkern_local.statevector.instructions import BLOCK_QUBITS, LANE_QUBITS, Instructions, split_controls
+from qkern_local.statevector.instructions import BLOCK_QUBITS, LANE_QUBITS, PERMUTE, Instructions, split_controls
 from qkern_local.statevector.program import Layer, Permutation, Phases, Program, Step
 
 _CACHE_LINE = 64
 # Rows a power of two apart fight over the same cache sets, so long ones are padded.
 _PADDED_FROM = 512
+# From this width, a pass over one state takes long enough to start threads for it.
+_SHARED_QUBITS = 21
 
 
 class CompiledExecutor(Executor):
@@ -32,8 +36,14 @@ class CompiledExecutor(Executor):
     def empty_planes(self, rows: int) -> Floats:
         return self._buffers(rows, 1 << self._width)
 
-    def fill(self, planes: Any, coefficients: Coefficients) -> None:
-        self._run(self._whole, planes, self.bind(coefficients))
+    def fill(self, planes: Any, coefficients: Coefficients, alone: bool = False) -> None:
+        matrices, factors = self.bind(coefficients)
+        threads = threads_for(self.program.seconds) if alone and self._width >= _SHARED_QUBITS else 1
+        if threads == 1:
+            self._run(self._whole, planes, (matrices, factors))
+            return
+        for row in range(len(planes)):
+            self._share(planes[row : row + 1], (matrices[row : row + 1], factors[row : row + 1]), threads)
 
     def prepare(self, coefficients: Coefficients) -> Floats:
         planes = self.empty_planes(len(coefficients.phases))
@@ -55,9 +65,8 @@ class CompiledExecutor(Executor):
         rows, chains = coefficients.matrices.shape[:2]
         matrices = np.empty((rows, 1 + chains, 2, 2), dtype=self.complex)
         matrices[:, 0], matrices[:, 1:] = ((1, 0), (0, 1)), coefficients.matrices
-        turns = np.empty(coefficients.phases.shape, dtype=self.complex)
-        turns.real, turns.imag = np.cos(coefficients.phases), np.sin(coefficients.phases)
-        return matrices.reshape(rows, 4 * (1 + chains)), turns
+        factors = turns(coefficients.phases / 2).astype(self.complex, copy=False)
+        return matrices.reshape(rows, 4 * (1 + chains)), factors
 
     def apply(self, step: Layer | Phases | Permutation, states: Floats, bound: Any) -> Floats:
         if step not in self._steps:
@@ -80,10 +89,25 @@ class CompiledExecutor(Executor):
         return Instructions(self._width, self.program.start, self.program.steps, self.program.table.real_matrices)
 
     def _run(self, instructions: Instructions, planes: Floats, bound: Any) -> None:
+        spare = self.empty_planes(1) if instructions.permutes else planes
+        self._call(instructions, planes, spare, bound, (0, len(instructions.code), 0, 1))
+
+    def _share(self, home: Floats, bound: Any, threads: int) -> None:
+        """Prepare one state with all threads, which meet after each stage."""
+        instructions = self._whole
+        state, spare = home, self.empty_planes(1) if instructions.permutes else home
+        for at in instructions.stages():
+            parts = [(at, at + 1, share, threads) for share in range(threads)]
+            run_tasks(partial(self._call, instructions, state, spare, bound), parts, threads)
+            if instructions.code[at, 0] == PERMUTE:
+                state, spare = spare, state
+        if state is not home:
+            home[:] = state
+
+    def _call(self, instructions: Instructions, planes: Floats, spare: Floats, bound: Any, part: Any) -> None:
         table, tile = self._buffers(2, 1 << min(self._width, BLOCK_QUBITS))
-        spare = self.empty_planes(1)[0] if instructions.permutes else tile
-        laps = np.zeros(len(instructions.code), dtype=np.int64)
-        kernels.run(planes, self._width, instructions.code, instructions.data, *bound, (spare, table, tile, laps))
+        work = spare[0], table, tile, np.zeros(len(instructions.code), dtype=np.int64)
+        kernels.run(planes, self._width, instructions.code, instructions.data, *bound, work, part)
 
     def _buffers(self, count: int, length: int) -> Floats:
         """``count`` buffers that start on a cache line."""

@@ -1,8 +1,8 @@
 """The dense engine as a back end: its options, limits, and choice of executor."""
 
 import math
-from dataclasses import dataclass
-from functools import lru_cache
+from dataclasses import dataclass, replace
+from functools import lru_cache, partial
 from importlib import import_module
 from importlib.util import find_spec
 from numbers import Real
@@ -21,6 +21,7 @@ from qkern_local.statevector.executor import Executor
 from qkern_local.statevector.fusion import fuse
 from qkern_local.statevector.gradient import overlap_gradient
 from qkern_local.statevector.program import Program
+from qkern_local.statevector.tree import find_tree
 
 # NumPy runs a job of up to this many amplitudes times steps in under a millisecond, and Numba need not be loaded.
 # The choice depends on the job alone, so that a call gives the same bits in every process.
@@ -37,7 +38,7 @@ _SAMPLED_BYTES = 1 << 26
 class _Kept:
     """The states of the long side of the last lopsided call, such as a model's support vectors."""
 
-    program: Program
+    template: Template
     angles: Floats
     planes: Any
 
@@ -69,7 +70,7 @@ class StatevectorEngine(Simulator):
         """Estimated seconds on two cores for ``rows`` states and ``entries`` overlaps; infinite if they do not fit."""
         if self._needed(template) > self.memory_limit:
             return math.inf
-        size, gates = 1 << template.num_qubits, _gate_count(template)
+        size, gates = 1 << template.num_qubits, 0 if entries and find_tree(template) else _gate_count(template)
         seconds = rows * (gates * (1e-8 + 2e-11 * size) + 1e-9 * size) + entries * (1e-9 + 6e-11 * size)
         return 2e-4 + seconds / (2 if self._single else 1) / (20 if self._gpu else 1)
 
@@ -84,24 +85,16 @@ class StatevectorEngine(Simulator):
 
     def overlaps(self, template: Template, left: Floats, right: Floats | None = None) -> Floats:
         short, long = sorted((len(left), len(left if right is None else right)))
-        batches = self._batches(template, long, for_overlaps=True)
-        executor, kept_bytes = batches.executor, long * (batches.executor.state_bytes + 8 * template.num_slots)
-        keep = long >= _LOPSIDED * short and kept_bytes <= min(self.memory_limit, dense.MEMORY_LIMIT) // _KEPT_SHARE
-        if not keep:
+        source = self._source(template, long)
+        kept_bytes = long * (source.state_bytes + 8 * template.num_slots)
+        if long < _LOPSIDED * short or kept_bytes > min(self.memory_limit, dense.MEMORY_LIMIT) // _KEPT_SHARE:
             self._kept = None
+            return dense.tiled_overlaps(source, left, right, self.memory_limit)
 
         def planes(angles: Floats) -> Any:
-            return self._kept_planes(batches, angles) if keep and len(angles) == long else batches.planes(angles)
+            return self._kept_planes(template, source, angles) if len(angles) == long else source.planes(angles)
 
-        source = dense.StateSource(
-            planes,
-            template.num_qubits,
-            executor.state_bytes,
-            batches.scratch_bytes,
-            executor.xp,
-            executor.fetch if self._gpu else None,
-        )
-        return dense.tiled_overlaps(source, left, right, self.memory_limit)
+        return dense.tiled_overlaps(replace(source, planes=planes), left, right, self.memory_limit)
 
     def bloch_vectors(self, template: Template, angles: Floats) -> Floats:
         batches, qubits = self._batches(template, len(angles)), tuple(range(template.num_qubits))
@@ -139,7 +132,7 @@ class StatevectorEngine(Simulator):
         copies = 4 * ArrayExecutor.spare_copies if self._gpu else 4
         return copies * (8 if self._single else 16) << template.num_qubits
 
-    def _batches(self, template: Template, rows: int, *, for_overlaps: bool = False, compiled: bool = False) -> Batches:
+    def _check_room(self, template: Template, rows: int) -> None:
         width, needed = template.num_qubits, self._needed(template)
         if needed > self.memory_limit:
             raise TooLargeError(
@@ -151,17 +144,32 @@ class StatevectorEngine(Simulator):
         if not self._gpu:
             most = min(self.memory_limit, needed * max(1, rows))
             dense.require_memory(most, f"simulating {width} qubits", "use fewer qubits or a lower memory_limit")
+
+    def _source(self, template: Template, rows: int) -> dense.StateSource:
+        """What prepares states for overlaps."""
+        width = template.num_qubits
+        if not self._gpu and (tree := find_tree(template)):
+            self._check_room(template, rows)
+            planes = partial(tree.planes, dtype=np.float32 if self._single else np.float64)
+            return dense.StateSource(planes, width, (4 if self._single else 8) << width, self.memory_limit // 4)
+        batches = self._batches(template, rows, for_overlaps=True)
+        executor = batches.executor
+        fetch = executor.fetch if self._gpu else None
+        return dense.StateSource(batches.planes, width, executor.state_bytes, batches.scratch_bytes, executor.xp, fetch)
+
+    def _batches(self, template: Template, rows: int, *, for_overlaps: bool = False, compiled: bool = False) -> Batches:
+        self._check_room(template, rows)
         program = fuse(template).for_overlaps if for_overlaps else fuse(template)
-        small = not compiled and program.passes * ((rows << width) + _STEP_OVERHEAD) <= _SMALL_JOB
+        small = not compiled and program.passes * ((rows << template.num_qubits) + _STEP_OVERHEAD) <= _SMALL_JOB
         if self._gpu:  # not cached, as its tables belong to the current device
             return Batches(ArrayExecutor(program, self._gpu, self._single), self.memory_limit)
         return Batches(_cpu_executor(program, small, self._single), self.memory_limit)
 
-    def _kept_planes(self, batches: Batches, angles: Floats) -> Any:
-        kept, program = self._kept, batches.executor.program
-        if kept is None or kept.program is not program or not np.array_equal(kept.angles, angles):
+    def _kept_planes(self, template: Template, source: dense.StateSource, angles: Floats) -> Any:
+        kept = self._kept
+        if kept is None or kept.template != template or not np.array_equal(kept.angles, angles):
             self._kept = kept = None
-            self._kept = kept = _Kept(program, angles.copy(), batches.planes(angles))
+            self._kept = kept = _Kept(template, angles.copy(), source.planes(angles))
         return kept.planes
 
 

@@ -36,8 +36,8 @@ class Executor(ABC):
         """Room for ``fill``. Its first ``size`` columns are the planes that ``qkern.backend.dense`` describes."""
 
     @abstractmethod
-    def fill(self, planes: Any, coefficients: Coefficients) -> None:
-        """Write the states into some rows of ``empty_planes``."""
+    def fill(self, planes: Any, coefficients: Coefficients, alone: bool = False) -> None:
+        """Write the states into some rows of ``empty_planes``. A batch that runs ``alone`` may use threads."""
 
     @abstractmethod
     def prepare(self, coefficients: Coefficients) -> Any:

@@ -15,7 +15,7 @@ Within a sweep:
 - ``LOW_GATES, controls, lanes, real``, then the matrices of qubits 0 to 2.
 """
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 import numpy as np
 
@@ -28,6 +28,8 @@ BLOCK_QUBITS = 11
 """A block of this many qubits takes 32 KiB."""
 
 _WINDOW_QUBITS = 5
+# A state up to this wide is one block to a lone high gate. A wider one is cut up, so that threads can share it.
+_CACHED_QUBITS = 16
 _FIELDS = 7
 _LANES = 1 << LANE_QUBITS
 _ODD_LANES = [sum(((lane & mask).bit_count() & 1) << lane for lane in range(_LANES)) for mask in range(_LANES)]
@@ -54,6 +56,18 @@ class Instructions:
         self.code = np.array([row + [0] * (_FIELDS - len(row)) for row in self._code], dtype=np.int64)
         self.data = np.array(self._data, dtype=np.int64)
         self.permutes = any(row[0] == PERMUTE for row in self._code)
+
+    def stages(self) -> Iterator[int]:
+        """Where each sweep or permutation starts, in the order that they run."""
+        at, laps = 0, [0] * len(self._code)
+        while at < len(self._code):
+            kind, *fields = self._code[at]
+            if kind == LOOP:
+                laps[at] = (laps[at] + 1) % fields[1]
+                at = fields[0] if laps[at] else at + 1
+            else:
+                yield at
+                at = fields[0] if kind == SWEEP else at + 1
 
     def _add(self, steps: Sequence[Step]) -> None:
         for step in steps:
@@ -88,7 +102,7 @@ class Instructions:
         while beyond:
             window = [qubit for qubit in beyond if qubit < beyond[0] + _WINDOW_QUBITS]
             first, span, beyond = window[0], window[-1] + 1 - window[0], beyond[len(window) :]
-            if span == 1:
+            if span == 1 and self._width <= _CACHED_QUBITS:
                 self._in_sweep(high_gate(first, first), self._width)
                 continue
             for qubit in window:

@@ -112,9 +112,10 @@ def _copy_runs(source: Any, start: int, stride: int, target: Any, to: int, pitch
 
 
 @_inner
-def _permute(source: Any, target: Any, high: Any, low: Any) -> None:
-    index = np.uint64(0)
-    for upper in high:
+def _permute(source: Any, target: Any, high: Any, low: Any, share: int, shares: int) -> None:
+    first = len(high) * share // shares
+    index = np.uint64(first * len(low))
+    for upper in high[first : len(high) * (share + 1) // shares]:
         for lower in low:
             origin = np.uint64(upper ^ lower)
             target[0, index], target[1, index] = source[0, origin], source[1, origin]
@@ -122,27 +123,37 @@ def _permute(source: Any, target: Any, high: Any, low: Any) -> None:
 
 
 @_entry
-def run(states: Any, width: int, code: Any, data: Any, all_matrices: Any, all_turns: Any, work: Any) -> None:
-    """Run ``code`` on each of ``states`` in place. Every row of ``all_matrices`` opens with the identity."""
+def run(states: Any, width: int, code: Any, data: Any, all_matrices: Any, all_turns: Any, work: Any, part: Any) -> None:
+    """Run ``code`` on each of ``states`` in place. Every row of ``all_matrices`` opens with the identity.
+
+    ``part`` holds the first and the end of the instructions, and which of how many shares of the blocks to do. A share
+    of a permutation is left in the spare state.
+    """
     spare, table, tile, laps = work
+    first, last, share, shares = part
     for row in range(len(states)):
         state, other, matrices, turns = states[row], spare, all_matrices[row], all_turns[row]
-        swapped, held_table, at = False, -1, 0
-        while at < len(code):
+        swapped, held_table, at = False, -1, first
+        while at < last:
             head = code[at]
             if head[0] == LOOP:
                 laps[at] = (laps[at] + 1) % head[2]
                 at = head[1] if laps[at] else at + 1
                 continue
             if head[0] == PERMUTE:
-                _permute(state, other, data[head[1] : head[2]], data[head[2] : head[3]])
+                _permute(state, other, data[head[1] : head[2]], data[head[2] : head[3]], share, shares)
                 state, other, swapped, at = other, state, not swapped, at + 1
                 continue
             end, bits, stride, runs = head[1], head[2], head[3], head[4]
             size = 1 << bits
             length = size // runs
             skipped, origin = (size - 1 if runs == 1 else (length - 1) | stride * (runs - 1)), 0
-            while origin < 1 << width:
+            blocks = 1 << (width - bits)
+            for number in range(blocks * (share + 1) // shares):
+                if number:
+                    origin = (origin + skipped + 1) & ~skipped
+                if number < blocks * share // shares:
+                    continue
                 block, start = (state, origin) if runs == 1 else (tile, 0)
                 if runs > 1:
                     _copy_runs(state, origin, stride, tile, start, length, runs, length)
@@ -163,9 +174,8 @@ def run(states: Any, width: int, code: Any, data: Any, all_matrices: Any, all_tu
                             _low_gates(block, start, size, matrices, op)
                 if runs > 1:
                     _copy_runs(tile, start, length, state, origin, stride, runs, length)
-                origin = (origin + skipped + 1) & ~skipped
             at = end
-        if swapped:
+        if swapped and shares == 1:
             for index in range(0, 1 << width, LANES):
                 store(other, index, load(state, index))
 

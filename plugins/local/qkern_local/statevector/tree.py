@@ -1,0 +1,64 @@
+"""Circuits that are a tree of uniformly controlled RY rotations, as in amplitude encoding.
+
+Each qubit in turn is rotated from 0 by an angle that depends on the qubits before it, which doubles the state. So a row
+takes a few operations per amplitude, however many gates there are.
+"""
+
+from dataclasses import dataclass
+from functools import lru_cache
+from itertools import groupby
+
+import numpy as np
+
+from qkern.backend.dense.threads import run_blocks
+from qkern.backend.dense.transforms import cos_sin, walsh_by_level
+from qkern.ir import Template
+from qkern.ir.arrays import Floats, Ints
+
+
+@dataclass(frozen=True, eq=False)
+class Tree:
+    """``slots[2**k - 1 + mask]`` turns the ``k``-th qubit, backwards where those in ``mask`` have odd parity."""
+
+    slots: Ints
+
+    def planes(self, angles: Floats, dtype: type = np.float64) -> Floats:
+        """Real states as ``qkern.backend.dense`` takes them, with the qubits in the order in which they are turned."""
+        size = len(self.slots) + 1
+        planes: Floats = np.empty((len(angles), 1, size), dtype)
+
+        def fill(rows: slice) -> None:
+            terms, states = angles[rows].take(self.slots, axis=1, mode="clip"), planes[rows, 0]
+            cosines, sines = cos_sin(walsh_by_level(terms, 0.25, 1.0))
+            states[:, 0], states[:, 1] = cosines[:, 0], sines[:, 0]
+            for half in (1 << qubit for qubit in range(1, len(self.slots).bit_length())):
+                level, lower = slice(half - 1, 2 * half - 1), states[:, :half]
+                np.multiply(lower, sines[:, level], out=states[:, half : 2 * half])
+                lower *= cosines[:, level]
+
+        run_blocks(fill, len(angles), size)
+        return planes
+
+
+@lru_cache(maxsize=32)
+def find_tree(template: Template) -> Tree | None:
+    """The tree, if each qubit has one stretch of RY and CX that reads a slot for every parity of the earlier ones."""
+    if template.circuit.gate_counts()["ry"] != (1 << template.num_qubits) - 1:
+        return None
+    bits: dict[int, int] = {}
+    slots: list[int] = []
+    for (target, *_), gates in groupby(template.gates(), lambda gate: gate.targets):
+        level: dict[int, int] = {}
+        mask = 0
+        for gate in gates:
+            if gate.label == "cx" and gate.controls[0] in bits:
+                mask ^= bits[gate.controls[0]]
+            elif gate.label == "ry" and gate.slot is not None and mask not in level:
+                level[mask] = gate.slot
+            else:
+                return None
+        if mask or target in bits or len(level) != 1 << len(bits):
+            return None
+        bits[target] = len(level)
+        slots += [level[mask] for mask in range(len(level))]
+    return Tree(np.array(slots))
