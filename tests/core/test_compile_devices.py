@@ -168,14 +168,63 @@ def test_long_sums_of_angles_stay_shallow(edges):
     assert outcomes(placed, [0.001] * 1200 + [0.0] * 1200)[0] == pytest.approx(np.cos(0.6) ** 2)
 
 
-def test_a_vendor_wins_only_with_a_better_circuit():
-    circuit = Circuit(2, [gate("ry", 0, angle=Feature(0)), gate("ry", 1, angle=Feature(1)), gate("cx", 0, 1)] * 3)
-    backend = device(line(3))
-    own = compile_circuit(circuit, (0, 1), backend)[0].circuit.count_entangling()
+def triangles(reps):
+    turns = [gate("ry", q, angle=Feature(q)) for q in range(3)]
+    return Circuit(3, [*turns, gate("cx", 0, 1), *turns, gate("cx", 1, 2), *turns, gate("cx", 2, 0)] * reps + turns)
+
+
+def test_a_vendor_wins_only_with_fewer_gates():
+    backend = device(line(4))
+    own = compile_circuit(triangles(3), (0, 1, 2), backend)[0].circuit.count_entangling()
     for gates, expected in (1, 1), (own + 1, own):
-        offer = Circuit(3, [gate("ry", 1, angle=Feature(0)), gate("ry", 2, angle=Feature(1)), gate("cx", 1, 2)] * gates)
-        backend.route = lambda circuit, measured, offer=offer: [Placed(offer, (1, 2))]
-        assert compile_circuit(circuit, (0, 1), backend)[0].circuit.count_entangling() == expected
+        layer = [gate("ry", 1, angle=Feature(0)), gate("rx", 2, angle=Feature(1)), gate("cx", 1, 2)]
+        offer = Placed(Circuit(4, layer * gates), (1, 2, 3))
+        backend.route = lambda circuit, measured, offer=offer: [offer]
+        assert compile_circuit(triangles(3), (0, 1, 2), backend)[0].circuit.count_entangling() == expected
+
+
+def test_a_vendor_gets_the_original_gates_and_only_where_it_could_win():
+    backend, asked = device(line(4)), []
+    backend.route = lambda circuit, measured: asked.append(circuit) or ()
+    turns = [gate("ry", q, angle=Feature(q)) for q in range(3)]
+    chain, toffoli = (Circuit(3, [*turns, middle, *turns]) for middle in (gate("cx", 0, 2), gate("ccx", 0, 1, 2)))
+    for circuit in chain, toffoli, triangles(3):
+        compile_circuit(circuit, (0, 1, 2), backend)
+    assert asked == [toffoli, triangles(3)]
+
+
+def test_a_layer_of_cz_gates_takes_one_gate_a_link():
+    layer = [gate("ry", q, angle=Feature(q)) for q in range(4)] + [gate("cz", q, q + 1) for q in range(3)]
+    template = lower(Circuit(4, layer * 3))[0]
+    placed = compiled(template, device(line(4)))
+    assert placed.circuit.count_entangling() == 4 * 3
+    assert_overlap_kept(template, placed)
+
+
+@pytest.mark.parametrize("seed", range(6))
+@pytest.mark.parametrize(("axes", "fresh", "most"), [("xyz", False, 3), ("y", False, 2), ("xyz", True, 1)])
+def test_fixed_gates_on_a_pair_take_three_cx_or_two_if_real_or_one_from_zeros(axes, fresh, most, seed):
+    rng = np.random.default_rng(seed)
+    turns = [gate(name, q, angle=Feature(q)) for q in (0, 1) for name in ("rx", "ry")]
+    fixed = []
+    for k in range(6):
+        fixed += [gate("r" + axis, q, angle=rng.uniform(-3, 3)) for q in (0, 1) for axis in axes]
+        fixed.append(gate("cx", k % 2, 1 - k % 2))
+    circuit = Circuit(2, turns * (not fresh) + fixed + turns)
+    (placed,) = compile_circuit(circuit, (0, 1), device(line(2)))
+    assert placed.circuit.count_entangling() <= most
+    assert outcomes(placed, [0.3, 1.1]) == pytest.approx(outcomes(Placed(circuit, (0, 1)), [0.3, 1.1]), abs=1e-10)
+
+
+@pytest.mark.parametrize(("controls", "clean"), [(3, 1), (4, 1), (5, 2), (5, 3), (6, 1), (7, 1), (7, 2)])
+@pytest.mark.parametrize(("label", "angle"), [("mcx", None), ("mcp", Feature(0))])
+def test_untouched_qubits_make_each_control_cost_six_gates(controls, clean, label, angle):
+    width, inputs = controls + 1 + clean, np.linspace(1.5, 2.5, controls + 1).tolist()
+    turns = [gate("ry", q, angle=Feature(q)) for q in range(controls + 1)]
+    circuit = Circuit(width, [*turns, gate(label, *range(controls + 1), angle=angle), *turns])
+    (placed,) = compile_circuit(circuit, (*range(width),), device(None, "rz sx x cx"))
+    assert placed.circuit.count_entangling() <= 6 * (controls - 1)
+    assert outcomes(placed, inputs) == pytest.approx(outcomes(Placed(circuit, (*range(width),)), inputs), abs=1e-10)
 
 
 def test_other_processes_compile_the_same_circuits():

@@ -5,14 +5,15 @@ from functools import cache
 
 import numpy as np
 import pytest
-from qiskit import qasm3
-from qiskit.quantum_info import Statevector
+from qiskit import QuantumCircuit, qasm3
+from qiskit.circuit import ParameterVector, library
+from qiskit.quantum_info import Statevector, random_unitary
 from qiskit.transpiler import generate_preset_pass_manager
 from qiskit_ibm_runtime import fake_provider
 
 from qkern import FidelityKernel, get_backend
 from qkern.compile import compile_overlap
-from qkern.feature_maps import GroverMap, PauliMap, ZZMap
+from qkern.feature_maps import CovariantMap, GroverMap, PauliMap, ReuploadingMap, ZZMap, from_qiskit
 from qkern.ir import Circuit, Feature, lower
 from qkern_ibm.to_qiskit import dump_qiskit
 
@@ -52,6 +53,10 @@ def qiskit_gates(circuit, device):
     template = lower(circuit)[0]
     second = template.circuit.bind([Feature(template.num_slots + k) for k in range(template.num_slots)])
     source = dump_qiskit(Circuit(circuit.num_qubits).then(template.circuit, second.inverse()))
+    return level_three(source, device)
+
+
+def level_three(source, device):
     source.measure_all()
     managers = (generate_preset_pass_manager(3, fake(device), seed_transpiler=seed) for seed in range(5))
     return min(manager.run(source).num_nonlocal_gates() for manager in managers)
@@ -91,6 +96,50 @@ def test_other_maps_take_a_third_fewer_than_qiskit(device, feature_map, width):
 def test_grover_maps_take_a_third_fewer_than_qiskit(device, size):
     ours = two_qubit_gates(GroverMap(2), device, *np.eye(size)[1:3])
     assert 1.5 * ours <= qiskit_gates(GroverMap(2).build(size), device)
+
+
+def between_turns(operation, idle=0):
+    x = ParameterVector("x", operation.num_qubits)
+    circuit = QuantumCircuit(len(x) + idle)
+    for qubit, angle in enumerate(x):
+        circuit.ry(angle, qubit)
+    circuit.append(operation, range(len(x)))
+    for qubit, angle in enumerate(x):
+        circuit.rx(angle, qubit)
+    return circuit
+
+
+def fixed_blocks():
+    circuit = QuantumCircuit(3)
+    for seed, qubit in enumerate([0, 0, 1, 1]):
+        circuit.unitary(random_unitary(4, seed), [qubit, qubit + 1])
+    return circuit
+
+
+# The last entry says whether the count also holds against bound angles, which let Qiskit multiply out a pair's gates.
+IMPORTED = {
+    "su2": (lambda: library.efficient_su2(5, reps=2, entanglement="circular"), "essex", True),
+    "amplitudes": (lambda: library.real_amplitudes(4, reps=2, entanglement="full"), "brisbane", True),
+    "paulis": (lambda: library.pauli_feature_map(3, paulis=["Y", "XY", "ZXZ"]), "melbourne", True),
+    "ring": (lambda: library.zz_feature_map(4, entanglement="circular"), "fez", True),
+    "pair": (lambda: library.zz_feature_map(2), "essex", True),
+    "qft": (lambda: between_turns(library.QFTGate(4)), "melbourne", True),
+    "mcx": (lambda: between_turns(library.MCXGate(7), idle=1), "melbourne", True),
+    "cz": (lambda: dump_qiskit(ReuploadingMap().circuit(4)), "essex", True),
+    "covariant": (lambda: dump_qiskit(CovariantMap().circuit(8)), "fez", True),
+    "blocks": (lambda: between_turns(fixed_blocks().to_gate()), "essex", False),
+    "deep pair": (lambda: library.efficient_su2(2), "melbourne", False),
+}
+
+
+@pytest.mark.parametrize(("build", "device", "bound_too"), IMPORTED.values(), ids=IMPORTED)
+def test_imported_circuits_take_no_more_than_qiskit(build, device, bound_too):
+    circuit = build()
+    size = circuit.num_parameters
+    numbers = np.random.default_rng(0).uniform(0.1, 3, (2, size))
+    ours = two_qubit_gates(from_qiskit(circuit), device, numbers[0], numbers[0] + 0.1)
+    for x, y in [(ParameterVector("a", size), ParameterVector("b", size)), numbers][: 1 + bound_too]:
+        assert ours <= level_three(circuit.assign_parameters(x).compose(circuit.assign_parameters(y).inverse()), device)
 
 
 @pytest.mark.parametrize("entanglement", ["linear", "full"])

@@ -8,7 +8,7 @@ from typing import Generic, NamedTuple, TypeVar
 
 import numpy as np
 
-from qkern.compile.linear import Linear
+from qkern.compile.linear import TOLERANCE, Linear
 from qkern.compile.steps import Step
 from qkern.ir import GATES, Gate
 
@@ -92,9 +92,14 @@ def _traits(name: str) -> tuple[tuple[str, ...], bool]:
     """The Pauli that a gate commutes with on each target, and whether it has two targets that may be exchanged."""
     operator, arity = GATES[name].operator, GATES[name].arity
 
-    def commutes(other: np.ndarray, first: int = 0) -> bool:
-        wide = np.kron(np.kron(np.eye(2**first), other), np.eye(len(operator) // len(other) >> first))
-        return np.allclose(wide @ operator, operator @ wide)
+    def commutes(other: np.ndarray) -> bool:
+        return bool(np.abs(other @ operator - operator @ other).max() < TOLERANCE)
 
-    axes = [next((axis for axis in "ZXY" if commutes(GATES[axis.lower()].operator, k)), "") for k in range(arity)]
-    return tuple(axes), arity == 2 and commutes(GATES["swap"].operator)
+    def axis(target: int) -> str:
+        before, after = np.eye(2**target), np.eye(2 ** (arity - 1 - target))
+        paulis = ((axis, GATES[axis.lower()].operator) for axis in "ZXY")
+        return next(
+            (axis for axis, p in paulis if commutes(p if arity == 1 else np.kron(np.kron(before, p), after))), ""
+        )
+
+    return tuple(map(axis, range(arity))), arity == 2 and commutes(GATES["swap"].operator)

@@ -1,11 +1,12 @@
-"""Ways to write a Z, a phase or a Z rotation under many controls with gates that have fewer.
+"""Ways to write a gate under many controls with gates that have fewer.
 
-None needs a clean qubit. ``spare`` qubits may be in any state, and are left as they were found. The constructions
+``spare`` qubits may be in any state, and are left as they were found. The constructions
 follow Barenco et al. (quant-ph/9503016), with Toffoli gates up to a phase wherever that phase is undone later.
 """
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import islice
 
 from qkern.compile.linear import Linear
 from qkern.ir import Gate, gate
@@ -35,6 +36,40 @@ def constructions(whole: Gate, spare: Sequence[int], labels: frozenset[str]) -> 
                 ladder = _ladder(qubits[:-2], spare[: len(qubits) - 3], exact)
                 for kick in _kicks(qubits[-2:], spare[len(qubits) - 4]):
                     yield [kick, *ladder, kick.inverse(), *_undo(ladder)]
+
+
+def with_clean_qubits(gates: Iterable[Gate], width: int) -> Iterator[Gate]:
+    """The same from all zeros, with qubits that no gate has touched yet holding the AND of many controls."""
+    clean = dict.fromkeys(range(width))
+    for whole in gates:
+        for qubit in whole.qubits:
+            clean.pop(qubit, None)
+        if clean and len(whole.controls) > 2:
+            gathering, controls = _gathered(whole.controls, [*islice(clean, len(whole.controls))])
+            yield from (*gathering, Gate(whole.name, whole.targets, whole.angle, controls), *_undo(gathering))
+        else:
+            yield whole
+
+
+def _gathered(controls: tuple[int, ...], clean: list[int]) -> tuple[list[Gate], tuple[int, ...]]:
+    """Gates, right up to phases, after which at most two qubits are all 1 exactly where the controls were."""
+    gates: list[Gate] = []
+    while len(controls) > 2 and len(clean) > 1:
+        gates += _ladder(controls[:2], clean[:1], exact=False)
+        controls, clean = (clean[0], *controls[2:]), clean[1:]
+    # Where the AND of two controls is 1, they are known, and so as good as clean for the rest (arXiv 2407.17966).
+    helper, waiting = clean[0], []
+    while len(controls) > 2:
+        gates += _ladder(controls[:2], [helper], exact=False)
+        gates += [gate("x", qubit) for qubit in controls[:2]]
+        waiting.append((helper, controls[0]))
+        helper, controls = controls[1], controls[2:]
+    for holder, known in reversed(waiting):
+        if len(controls) == 2:
+            gates += _ladder(controls, [known], exact=False)
+            controls = (known,)
+        controls = (holder, *controls)
+    return gates, controls
 
 
 def _rotations(angle: Linear, controls: tuple[int, ...], target: int, labels: frozenset[str]) -> Iterator[list[Gate]]:

@@ -5,7 +5,7 @@ from functools import cached_property
 
 import rustworkx
 
-FAR = 10**6
+_FAR = 10**6
 """The distance between nodes that no path joins."""
 
 
@@ -31,20 +31,21 @@ class Graph:
     @cached_property
     def indexed(self) -> "rustworkx.PyGraph[int, None]":
         """The same graph, in which a node's index is its label."""
-        graph: rustworkx.PyGraph[int, None] = rustworkx.PyGraph()
-        labels = range(max(self.nodes, default=-1) + 1)
-        graph.add_nodes_from(labels)
-        graph.add_edges_from_no_data(self.edges)
-        graph.remove_nodes_from([label for label in labels if label not in self.neighbours])
+        graph = self._with_gaps()
+        graph.remove_nodes_from([label for label in graph.node_indices() if label not in self.neighbours])
         return graph
 
     @cached_property
     def distances(self) -> list[list[int]]:
         """``distances[a][b]``, in edges."""
-        graph: rustworkx.PyGraph[None, None] = rustworkx.PyGraph()
-        graph.add_nodes_from([None] * (max(self.nodes) + 1))
+        return rustworkx.distance_matrix(self._with_gaps(), null_value=_FAR).astype(int).tolist()  # type: ignore[no-any-return]
+
+    def _with_gaps(self) -> "rustworkx.PyGraph[int, None]":
+        """With a lone node for each label that is left out."""
+        graph: rustworkx.PyGraph[int, None] = rustworkx.PyGraph()
+        graph.add_nodes_from(range(max(self.nodes, default=-1) + 1))
         graph.add_edges_from_no_data(self.edges)
-        return rustworkx.distance_matrix(graph, null_value=FAR).astype(int).tolist()  # type: ignore[no-any-return]
+        return graph
 
     @cached_property
     def components(self) -> list[list[int]]:

@@ -1,20 +1,20 @@
-"""From gates to steps, and back to gates for a vendor's transpiler."""
+"""From gates to steps."""
 
-import math
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from functools import cache
-from itertools import combinations, groupby, pairwise
+from itertools import combinations, groupby
 
 from qkern.compile.decomposition import decompose, under_controls
 from qkern.compile.linear import Linear
 from qkern.compile.matrices import IDENTITY, adjoint, eigenbasis, matrix_of
-from qkern.compile.native import native_gates
 from qkern.compile.steps import Cx, Local, Phase, Step
-from qkern.ir import GATES, Circuit, Expr, Gate, gate
+from qkern.ir import GATES, Circuit, Expr, Gate
 
+# Up to the first width a controlled gate is a rotation on each parity of its qubits; from the second, it never is.
 _ALWAYS_PARITIES = 5
 _NEVER_PARITIES = 9
+_SIMPLE = frozenset(name for name, kind in GATES.items() if kind.arity == 1) | {"cx"}
 
 
 class Lowering:
@@ -50,8 +50,7 @@ class Lowering:
         elif width <= _ALWAYS_PARITIES or (width < _NEVER_PARITIES and 2**width <= 8 * width * streak):
             yield from self._parities(whole, qubits)
         else:
-            simple = frozenset(name for name, kind in GATES.items() if kind.arity == 1) | {"cx"}
-            for part in decompose(Circuit(len(self.places), [whole]), simple).gates():
+            for part in decompose(Circuit(len(self.places), [whole]), _SIMPLE).gates():
                 yield from self._lowered(part, 1)
 
     def _parities(self, whole: Gate, qubits: tuple[int, ...]) -> Iterator[Step]:
@@ -74,18 +73,3 @@ class Lowering:
 @cache
 def _subsets(qubits: tuple[int, ...]) -> list[tuple[int, ...]]:
     return [subset for size in range(len(qubits), 0, -1) for subset in combinations(qubits, size)]
-
-
-def as_gates(steps: Sequence[Step]) -> Iterator[Gate]:
-    """Steps as rotations and CX gates."""
-    for step in steps:
-        if isinstance(step, Cx):
-            yield gate("cx", *step.qubits)
-        elif isinstance(step, Local):
-            yield from native_gates(frozenset({"rz", "sx", "x", "h"})).fixed(step.qubits[0], step.matrix)
-        elif step.is_cz:
-            yield gate("cz", *step.qubits)
-            yield from (gate("rz", q, angle=math.remainder(step.angle.constant, math.tau)) for q in step.qubits)
-        else:
-            ladder = [gate("cx", *pair) for pair in pairwise(step.qubits)]
-            yield from [*ladder, gate("rz", step.qubits[-1], angle=step.angle.angle()), *reversed(ladder)]

@@ -14,62 +14,66 @@ from qkern.compile.pairs import with_shorter_pairs
 from qkern.compile.peephole import simplified
 from qkern.compile.placement import Pattern, annealed, regions, spots
 from qkern.compile.routing import Layout, Router
-from qkern.compile.steps import Program, transposed
+from qkern.compile.steps import Phase, Program, transposed
 
 _EFFORT = 2000
 """The beam times the number of blocks."""
 _WIDEST_BEAM = 24
-_LAYER_BEAM = 4
-_SHUFFLES = 6
-_SEEDS = 8
+_NARROW, _LAYER_BEAM = 6, 4
+"""Up to this many qubits, whole layers are routed with this beam, and beyond with 1."""
+_REGION_SEEDS = 8
+_REGIONS = 6
+_SHUFFLES_PER_REGION = 6
 _DIRECT_BEAM = 20
-_NARROW = 6
 
 
 class Mapper:
     """The ways to run one logical program, whose qubits are numbered from 0 without gaps."""
 
     def __init__(self, program: Program, costs: Costs, has_rzz: bool) -> None:
-        self._program, self._costs, self._has_rzz = program, costs, has_rzz
+        self.program, self.width = program, len(program.qubits())
+        self._costs, self._has_rzz = costs, has_rzz
         self._direct = cache(self._direct_starts)
-        self._width = len(program.qubits())
-        grouped = nested(program.steps)
-        self._grouped = grouped
-        self._layers = [*with_single_cx(layered(grouped))]
+        self._grouped = nested(program.steps)
+        self._layers = [*with_single_cx(layered(self._grouped))]
         blocks = _entangling(self._layers)
         pairs: Counter[tuple[int, ...]] = Counter(pair for block in blocks for pair in block.pairs)
-        self._pattern = Pattern(pairs, Counter(range(self._width)), program.measured)
-        self._is_ising = all(
-            len(block.qubits) == 2 or (block.is_diagonal and all(p.bit_count() == 2 for p in block.task.parities))
-            for block in blocks
-        ) and any(len(block.qubits) > 2 for block in blocks)
-        self._is_dense = self._is_ising and all(2 * len(b.pairs) == self._width * (self._width - 1) for b in blocks)
+        self._pattern = Pattern(pairs, Counter(range(self.width)), program.measured)
+        is_ising = any(len(block.qubits) > 2 for block in blocks) and all(
+            block.is_diagonal and all(parity.bit_count() == 2 for parity in block.task.parities) for block in blocks
+        )
+        self._is_dense = is_ising and all(2 * len(block.pairs) == self.width * (self.width - 1) for block in blocks)
+        # A fixed coupling may be a CZ, or merge with its neighbours, and then costs less than a term of a layer.
+        self._is_symbolic_ising = is_ising and all(
+            isinstance(step, Phase) and step.angle.terms for step in program.steps if len(step.qubits) > 1
+        )
 
     def is_settled(self, graph: Graph) -> bool:
-        """Whether routing by SWAPs has no chance: for layers of ZZ terms on all pairs, or on the graph's own edges."""
-        return self._is_dense or (self._is_ising and bool(self._direct(graph)))
+        """Whether no search can help: for layers of symbolic ZZ terms on all pairs, or on the graph's own edges."""
+        return self._is_symbolic_ising and (self._is_dense or bool(self._direct(graph)))
 
     def programs(self, graph: Graph) -> Iterator[Program]:
         """Equal programs whose two-qubit steps are on edges. There are none if it does not fit."""
-        starts, beam = self._direct(graph), 1
+        starts, beam, zero_only = self._direct(graph), 1, self.program.zero_only
+        if self._is_dense and not starts:
+            for start in self._dense_starts(graph):
+                yield simplified(self._routed(Router(self._layers, graph, zero_only), [start], beam), widest=0)
         if self.is_settled(graph) and not (self._has_rzz and starts):
-            for start in starts or self._dense_starts(graph):
-                routed = self._routed(Router(self._layers, graph, self._program.zero_only), [start], beam)
-                yield routed if starts else simplified(routed, widest=0)
+            if starts:
+                yield self._routed(Router(self._layers, graph, zero_only), starts, beam)
             return
-        router = Router([*with_single_cx(self._grouped)], graph, self._program.zero_only)
+        router = Router([*with_single_cx(self._grouped)], graph, zero_only)
         if not starts:
             beam = max(1, min(_WIDEST_BEAM, _EFFORT // (len(router.blocks) + 1)))
             starts = self._refined_starts(router, beam)
         if starts:
             yield tidied(self._routed(router, starts, beam), self._has_rzz)
         if starts and len(_entangling(self._layers)) < len(router.blocks):
-            few = min(beam, _LAYER_BEAM if self._width <= _NARROW else 1)
-            router = Router(self._layers, graph, self._program.zero_only)
-            yield tidied(self._routed(router, starts[: 2 * few], few), self._has_rzz)
+            few = min(beam, _LAYER_BEAM if self.width <= _NARROW else 1)
+            yield tidied(self._routed(Router(self._layers, graph, zero_only), starts[: 2 * few], few), self._has_rzz)
 
     def _routed(self, router: Router, starts: Sequence[Layout], beam: int) -> Program:
-        return router.program(router.routes(starts, beam)[0], self._program.measured)
+        return router.program(router.routes(starts, beam)[0], self.program.measured)
 
     def _direct_starts(self, graph: Graph) -> list[Layout]:
         """A layout in which all qubits that interact are neighbours, if one is found."""
@@ -78,12 +82,12 @@ class Mapper:
 
     def _chain(self, graph: Graph) -> list[Layout]:
         """A path through as many nodes as there are qubits, if one is found."""
-        chain = Pattern(Counter(pairwise(range(self._width))), Counter(), ())
+        chain = Pattern(Counter(pairwise(range(self.width))), Counter(), ())
         return [spot.nodes for spot in spots(chain, graph, self._costs, _DIRECT_BEAM)[:1]]
 
     def _dense_starts(self, graph: Graph) -> list[Layout]:
         """The regions on which all pairs are cheapest. A path is always among those weighed."""
-        found = regions(graph, self._width, self._costs, _SEEDS)
+        found = regions(graph, self.width, self._costs, _REGION_SEEDS)
         found += map(graph.subgraph, self._chain(graph))
         return [tuple(region.walk) for region in sorted(found, key=lambda region: len(all_pairs(region)))[:1]]
 
@@ -91,7 +95,7 @@ class Mapper:
         """Route there and back from many layouts: where the way back ends is a good place to start (as in SABRE)."""
         if not (starts := self._first_starts(router.graph)):
             return []
-        back = Router([*with_single_cx(nested(transposed(self._program.steps)))], router.graph, zero_only=True)
+        back = Router([*with_single_cx(nested(transposed(self.program.steps)))], router.graph, zero_only=True)
         tried = []
         for _ in range(2 if beam > 1 else 1):
             there = router.routes(starts, beam)
@@ -102,9 +106,9 @@ class Mapper:
     def _first_starts(self, graph: Graph) -> list[Layout]:
         order, shuffler = self._pattern.graph.walk, random.Random(0)
         starts = []
-        for region in regions(graph, self._width, self._costs, _SEEDS)[:6]:
-            starts += [self._layout(order, region.walk), self._layout(range(self._width), region.walk)]
-            starts += [tuple(shuffler.sample(region.nodes, self._width)) for _ in range(_SHUFFLES)]
+        for region in regions(graph, self.width, self._costs, _REGION_SEEDS)[:_REGIONS]:
+            starts += [self._layout(order, region.walk), self._layout(range(self.width), region.walk)]
+            starts += [tuple(shuffler.sample(region.nodes, self.width)) for _ in range(_SHUFFLES_PER_REGION)]
         starts += [annealed(self._pattern, graph, start) for start in starts[:1]]
         for path in self._chain(graph):
             starts += [path, self._layout(order, path)]

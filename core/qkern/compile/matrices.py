@@ -81,6 +81,17 @@ def eigenbasis(name: str) -> tuple[Matrix, float, float]:
     return IDENTITY if kind.is_diagonal else from_array(vectors[:, order] / np.sign(vectors[0, order])), low, high
 
 
+def kron(first: Matrix, second: Matrix) -> np.ndarray:
+    return np.multiply.outer(first, second).reshape(2, 2, 2, 2).transpose(0, 2, 1, 3).reshape(4, 4)
+
+
+def split_product(unitary: np.ndarray) -> tuple[Matrix, Matrix] | None:
+    """The two factors of a two-qubit unitary, if it is a tensor product."""
+    left, weights, right = np.linalg.svd(unitary.reshape(2, 2, 2, 2).transpose(0, 2, 1, 3).reshape(4, 4))
+    return (from_array(left[:, 0] * 2**0.5), from_array(right[0] * 2**0.5)) if weights[1] < 1e-9 else None
+
+
 X, Z, H = matrix_of("x"), matrix_of("z"), matrix_of("h")
+PAULIS = IDENTITY, Z, X, matrix_of("y")
 AXES = IDENTITY, H, matrix_of("sx")
 """They turn Z, X and Y into Z."""

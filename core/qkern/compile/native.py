@@ -17,11 +17,12 @@ from qkern.compile.matrices import (
     adjoint,
     eigenbasis,
     euler_angles,
-    from_array,
     is_diagonal,
     is_identity,
+    kron,
     matrix_of,
     rz,
+    split_product,
     then,
 )
 from qkern.ir import GATES, Expr, Feature, Gate
@@ -188,16 +189,6 @@ class NativeGates:
 
 
 native_gates = cache(NativeGates)
-
-
-def kron(first: Matrix, second: Matrix) -> np.ndarray:
-    return np.multiply.outer(first, second).reshape(2, 2, 2, 2).transpose(0, 2, 1, 3).reshape(4, 4)
-
-
-def split_product(unitary: np.ndarray) -> tuple[Matrix, Matrix] | None:
-    """The two factors of a two-qubit unitary, if it is a tensor product."""
-    left, weights, right = np.linalg.svd(unitary.reshape(2, 2, 2, 2).transpose(0, 2, 1, 3).reshape(4, 4))
-    return (from_array(left[:, 0] * 2**0.5), from_array(right[0] * 2**0.5)) if weights[1] < 1e-9 else None
 
 
 def _pair_matrix(gate: Gate) -> np.ndarray:

@@ -3,36 +3,51 @@
 A stretch is a row of Pauli rotations and then a Clifford gate. A Clifford gate ``F`` is a *frame* in which the Paulis
 ``F^-1 (P x I) F`` and ``F^-1 (I x P) F`` act on one qubit. Up to one-qubit gates there are 20 frames, and a CZ leads
 from each to nine others. The best circuit is the shortest walk that passes a fitting frame for each rotation in turn.
+Rows of fixed rotations are first put in their canonical form, where that is shorter.
 """
 
 import math
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 from functools import cache, lru_cache
-from itertools import pairwise, product
+from itertools import groupby, pairwise, product
 from typing import NamedTuple
 
 import numpy as np
 
+from qkern.compile.canonical import canonical_steps, state_steps
 from qkern.compile.graph import Graph
 from qkern.compile.linear import Linear
-from qkern.compile.matrices import AXES, IDENTITY, H, Matrix, X, Z, adjoint, euler_angles, matrix_of
-from qkern.compile.native import kron, split_product
+from qkern.compile.matrices import AXES, PAULIS, H, Matrix, adjoint, euler_angles, kron, split_product
 from qkern.compile.steps import Cx, Local, Phase, Program, Step, entangling_gates, moved, transposed
 
-_LETTERS = (IDENTITY, Z, X, matrix_of("y"))
-_PAULIS = np.array([kron(first, second) for first, second in product(_LETTERS, repeat=2)])
+_PAULIS = np.array([kron(first, second) for first, second in product(PAULIS, repeat=2)])
+_TRACES = _PAULIS.reshape(16, 16).conj()
 _ZI, _IZ, _ZZ = 4, 1, 5
 _ONE = np.eye(4, dtype=complex)
 _CZ = np.diag([1, 1, 1, -1])
 _CZ_STEPS = Local((1,), H), Cx((0, 1)), Local((1,), H)
 _CX = {(0, 1): _ONE[[0, 1, 3, 2]], (1, 0): _ONE[[0, 3, 2, 1]]}
-_MOVES = [(axes, _CZ @ kron(*axes)) for axes in product(AXES, repeat=2)]
+_SWAP = _ONE[[0, 2, 1, 3]]
+_MOVE_AXES = [*product(AXES, repeat=2)]
+_MOVES = np.array([_CZ @ kron(*axes) for axes in _MOVE_AXES])
 _FIXING_ZEROS = [_ONE[[0, *order]] for order in ((1, 2, 3), (1, 3, 2), (3, 2, 1), (2, 1, 3), (2, 3, 1), (3, 1, 2))]
 _QUARTER = math.pi / 2
 
-_Skeleton = tuple[tuple[tuple[int, ...], Matrix | float | str], ...]
-"""Steps on qubits 0 and 1, each with its matrix, its fixed angle, ``"symbolic"`` or ``"cx"``."""
+
+@dataclass(frozen=True)
+class _Symbolic:
+    """The angle of the step with this number."""
+
+    number: int
+
+
+_Content = Matrix | float | _Symbolic | None
+_Part = tuple[tuple[int, ...], _Content]
+"""A step on qubits 0 and 1, with its matrix, its angle, or ``None`` for CX."""
+_Plan = list[tuple[Step, int | None]]
+"""Steps, each with the number of the step whose angle multiplies its own, if there is one."""
 
 
 class _Rotation(NamedTuple):
@@ -71,81 +86,120 @@ def _shortened(steps: Sequence[Step], has_rzz: bool) -> list[Step]:
 
 def _rewritten(stretch: list[Step], fresh: bool, has_rzz: bool) -> Iterator[Step]:
     """``fresh`` says that both qubits start as zeros."""
-    pair, cost = stretch[-1].qubits, sum(entangling_gates(step, has_rzz) for step in stretch)
-    plan = None
+    pair, plan = stretch[-1].qubits, None
     if len(pair) == 2 and (fresh or sum(len(step.qubits) == 2 for step in stretch) > 1):
-        plan = _plan(tuple((tuple(map(pair.index, step.qubits)), _content(step)) for step in stretch), fresh, cost)
+        parts = tuple([(tuple(map(pair.index, step.qubits)), _content(step, k)) for k, step in enumerate(stretch)])
+        plan = _plan(parts, fresh, sum(entangling_gates(step, has_rzz) for step in stretch))
     if plan is None:
         yield from stretch
         return
     for step, source in plan:
         if source is not None and isinstance(original := stretch[source], Phase) and isinstance(step, Phase):
             step = Phase(step.qubits, original.angle.times(step.angle.constant))
-        yield moved(step, dict(enumerate(pair)))
+        yield moved(step, pair)
 
 
-def _content(step: Step) -> Matrix | float | str:
+def _content(step: Step, number: int) -> _Content:
     if isinstance(step, Phase):
-        return "symbolic" if step.angle.terms else step.angle.constant
-    return step.matrix if isinstance(step, Local) else "cx"
+        return _Symbolic(number) if step.angle.terms else step.angle.constant
+    return step.matrix if isinstance(step, Local) else None
 
 
 @lru_cache(maxsize=4096)
-def _plan(skeleton: _Skeleton, fresh: bool, cost: int) -> list[tuple[Step, int | None]] | None:
-    """Steps with fewer than ``cost`` CZ gates. One with a source turns by that step's angle times its own."""
-    rotations, clifford = _rotations(skeleton)
-    while fresh and rotations and rotations[0].pauli in (_ZI, _IZ, _ZZ):
-        del rotations[0]
-    frames, distances = _frames()
-    starts = {frames.index(_frame(start)): start for start in (_FIXING_ZEROS if fresh else [_ONE])}
-    fits = [[k for k, frame in enumerate(frames) if r.pauli in frame[0] | frame[1]] for r in rotations]
-    length, (first, *stops) = _shortest_walk([[*starts], *fits, [frames.index(_frame(clifford))]])
-    if length >= cost:
-        return None
-    plan: list[tuple[Step, int | None]] = []
-    built = starts[first]
-    for stop, rotation in zip(stops, [*rotations, None], strict=True):
-        while frames[stop] != _frame(built):
-            axes, move = min(_MOVES, key=lambda entry: distances[frames.index(_frame(entry[1] @ built)), stop])
-            built = move @ built
-            plan += [(step, None) for step in (Local((0,), axes[0]), Local((1,), axes[1]), *_CZ_STEPS)]
-        if rotation:
-            pauli, sign = _identify(built @ _PAULIS[rotation.pauli] @ built.conj().T)
-            qubit, axis = ((1,), AXES[pauli - 1]) if pauli < 4 else ((0,), AXES[pauli // 4 - 1])
-            turn = Phase(qubit, Linear(sign * rotation.factor))
-            plan += [(Local(qubit, axis), None), (turn, rotation.source), (Local(qubit, adjoint(axis)), None)]
-    rest = split_product(clifford @ built.conj().T)
-    assert rest
-    return [*plan, (Local((0,), rest[0]), None), (Local((1,), rest[1]), None)]
+def _plan(parts: tuple[_Part, ...], fresh: bool, cost: int) -> _Plan | None:
+    """Steps with fewer than ``cost`` CZ gates."""
+    walks = [_Walk(parts, fresh)]
+    if walks[0].length > 1 and (canonical := _with_canonical_rows(parts, fresh)) != parts:
+        walks.append(_Walk(canonical, fresh))
+    best = min(walks, key=lambda walk: walk.length)
+    return best.plan() if best.length < cost else None
 
 
-def _rotations(skeleton: _Skeleton) -> tuple[list[_Rotation], np.ndarray]:
+def _with_canonical_rows(parts: tuple[_Part, ...], fresh: bool) -> tuple[_Part, ...]:
+    """Each row of fixed steps in its canonical form, if that takes fewer CZ gates."""
+    result: list[_Part] = []
+    for symbolic, group in groupby(parts, key=lambda part: isinstance(part[1], _Symbolic)):
+        row, from_zero = tuple(group), fresh and not result
+        if not symbolic and sum(len(qubits) == 2 for qubits, _ in row) > 1 - from_zero:
+            walk = _Walk(row, from_zero)
+            if walk.length > 1 and len(walk.rotations) > 1:
+                steps = state_steps(walk.unitary()[:, 0]) if from_zero else canonical_steps(walk.unitary())
+                canonical = tuple((step.qubits, _content(step, 0)) for step in steps)
+                row = canonical if _Walk(canonical, from_zero).length < walk.length else row
+        result += row
+    return tuple(result)
+
+
+class _Walk:
+    """The shortest walk through the frames that runs a stretch. ``length`` counts its CZ gates."""
+
+    def __init__(self, parts: Sequence[_Part], fresh: bool) -> None:
+        self.rotations, self._clifford = _rotations(parts)
+        while fresh and self.rotations and self.rotations[0].pauli in (_ZI, _IZ, _ZZ):
+            del self.rotations[0]
+        frames = _frames()
+        self._starts = frames.from_zeros if fresh else {0: _ONE}
+        fits = [frames.fitting[rotation.pauli] for rotation in self.rotations]
+        self.length, self._stops = _shortest_walk([[*self._starts], *fits, [frames.number(self._clifford)]])
+
+    def unitary(self) -> np.ndarray:
+        """The matrix of a stretch with no symbolic angle."""
+        product = _ONE
+        for rotation in self.rotations:
+            product = _turn(rotation.pauli, rotation.factor) @ product
+        return self._clifford @ product  # type: ignore[no-any-return]
+
+    def plan(self) -> _Plan:
+        frames, (here, *stops) = _frames(), self._stops
+        plan: _Plan = []
+        built = self._starts[here]
+        for stop, rotation in zip(stops, [*self.rotations, None], strict=True):
+            while here != stop:
+                reached = frames.numbers(_MOVES @ built)
+                move = int(frames.distances[reached, stop].argmin())
+                built, here, axes = _MOVES[move] @ built, reached[move], _MOVE_AXES[move]
+                plan += [(step, None) for step in (Local((0,), axes[0]), Local((1,), axes[1]), *_CZ_STEPS)]
+            if rotation:
+                pauli, sign = _identify(built @ _PAULIS[rotation.pauli] @ built.conj().T)
+                qubit, axis = ((1,), AXES[pauli - 1]) if pauli < 4 else ((0,), AXES[pauli // 4 - 1])
+                turn = Phase(qubit, Linear(sign * rotation.factor))
+                plan += [(Local(qubit, axis), None), (turn, rotation.source), (Local(qubit, adjoint(axis)), None)]
+        rest = split_product(self._clifford @ built.conj().T)
+        assert rest
+        return [*plan, (Local((0,), rest[0]), None), (Local((1,), rest[1]), None)]
+
+
+def _rotations(parts: Sequence[_Part]) -> tuple[list[_Rotation], np.ndarray]:
     """The stretch with all its Clifford gates moved to the end."""
     rotations = []
     clifford = _ONE
-    for index, (qubits, content) in enumerate(skeleton):
-        if content == "cx":
+    for qubits, content in parts:
+        if content is None:
             clifford = _CX[qubits[0], qubits[1]] @ clifford
             continue
         z = sum((_ZI, _IZ)[qubit] for qubit in qubits)
         turns = zip((z, 2 * z, z), euler_angles(content), strict=True) if isinstance(content, tuple) else [(z, content)]
         for pauli, angle in turns:
-            if not isinstance(angle, str) and Linear(angle).is_multiple_of(_QUARTER):
-                clifford = (math.cos(angle / 2) * _ONE - 1j * math.sin(angle / 2) * _PAULIS[pauli]) @ clifford
-                continue
-            early, sign = _identify(clifford.conj().T @ _PAULIS[pauli] @ clifford)
-            rotations.append(
-                _Rotation(early, sign, index) if isinstance(angle, str) else _Rotation(early, sign * angle, None)
-            )
+            source, factor = (angle.number, 1.0) if isinstance(angle, _Symbolic) else (None, angle)
+            if source is not None or not Linear(factor).is_multiple_of(_QUARTER):
+                early, sign = _identify(clifford.conj().T @ _PAULIS[pauli] @ clifford)
+                rotations.append(_Rotation(early, sign * factor, source))
+            elif factor:
+                clifford = _turn(pauli, factor) @ clifford
     return rotations, clifford
+
+
+@lru_cache(maxsize=1024)
+def _turn(pauli: int, angle: float) -> np.ndarray:
+    return math.cos(angle / 2) * _ONE - 1j * math.sin(angle / 2) * _PAULIS[pauli]  # type: ignore[no-any-return]
 
 
 def _shortest_walk(stops: list[list[int]]) -> tuple[int, list[int]]:
     """The fewest moves that visit one frame of each list in turn, and those frames."""
-    distances = _frames()[1]
+    distances = _frames().distances
     lengths, origins = np.zeros(len(stops[0])), []
     for here, there in pairwise(stops):
-        options = lengths[:, None] + distances[np.ix_(here, there)]
+        options = lengths[:, None] + distances.take(here, 0).take(there, 1)
         lengths = options.min(axis=0)
         origins.append(options.argmin(axis=0))
     picks = [int(lengths.argmin())]
@@ -156,25 +210,41 @@ def _shortest_walk(stops: list[list[int]]) -> tuple[int, list[int]]:
 
 def _identify(matrix: np.ndarray) -> tuple[int, float]:
     """The number and the sign of a Pauli."""
-    weights = (_PAULIS.reshape(16, 16).conj() @ matrix.ravel()).real
+    weights = (_TRACES @ matrix.ravel()).real
     pauli = int(np.abs(weights).argmax())
     return pauli, math.copysign(1, weights[pauli])
 
 
-def _frame(clifford: np.ndarray) -> tuple[frozenset[int], ...]:
-    """The Paulis that it takes to the first qubit alone, and to the second."""
-    inverse = clifford.conj().T
-    return tuple(frozenset(_identify(inverse @ _PAULIS[k * z] @ clifford)[0] for k in (1, 2, 3)) for z in (_ZI, _IZ))
+def _on_first_qubit(cliffords: np.ndarray) -> list[frozenset[int]]:
+    """For each, the Paulis that it takes to the first qubit alone. They decide its frame."""
+    images = cliffords.conj().transpose(0, 2, 1)[:, None] @ _PAULIS[_ZI::_ZI] @ cliffords[:, None]
+    return [*map(frozenset, np.abs(images.reshape(-1, 3, 16) @ _TRACES.T).argmax(axis=2).tolist())]
 
 
-@cache
-def _frames() -> tuple[list[tuple[frozenset[int], ...]], np.ndarray]:
-    """All frames, and the number of CZ gates between each two."""
-    frames, cliffords, edges = [_frame(_ONE)], [_ONE], []
-    for index, clifford in enumerate(cliffords):
-        for _, move in _MOVES:
-            if (frame := _frame(move @ clifford)) not in frames:
-                frames.append(frame)
-                cliffords.append(move @ clifford)
-            edges.append((index, frames.index(frame)))
-    return frames, np.array(Graph(range(len(frames)), edges).distances)
+class _Frames:
+    """All frames by number, and how many CZ gates lie between each two."""
+
+    def __init__(self) -> None:
+        self._numbers = {_on_first_qubit(_ONE[None])[0]: 0}
+        cliffords, edges = [_ONE], []
+        for index, clifford in enumerate(cliffords):
+            for frame, reached in zip(_on_first_qubit(_MOVES @ clifford), _MOVES @ clifford, strict=True):
+                if self._numbers.setdefault(frame, len(cliffords)) == len(cliffords):
+                    cliffords.append(reached)
+                edges.append((index, self._numbers[frame]))
+        self.distances = np.array(Graph(range(len(cliffords)), edges).distances)
+        local = zip(self._numbers, _on_first_qubit(_SWAP @ np.array(cliffords)), strict=True)
+        paulis = [first | second for first, second in local]
+        self.fitting = [[k for k, own in enumerate(paulis) if pauli in own] for pauli in range(len(_PAULIS))]
+        """For each Pauli, the frames in which it acts on one qubit."""
+        self.from_zeros = {self.number(clifford): clifford for clifford in _FIXING_ZEROS}
+        """The frames that cost nothing at the start, each with a gate that reaches it and leaves zeros alone."""
+
+    def numbers(self, cliffords: np.ndarray) -> list[int]:
+        return [self._numbers[frame] for frame in _on_first_qubit(cliffords)]
+
+    def number(self, clifford: np.ndarray) -> int:
+        return self.numbers(clifford[None])[0]
+
+
+_frames = cache(_Frames)

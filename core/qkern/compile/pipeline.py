@@ -1,22 +1,24 @@
 """The compiler's entry points: simplify, route, choose, place and pack."""
 
-from itertools import islice
+from collections.abc import Iterator
+from itertools import compress, islice
 from typing import Literal, NamedTuple
 
 from qkern.backend import Backend, Placed, Target, TooLargeError
 from qkern.compile.commuting import cancel_gates
+from qkern.compile.controlled import with_clean_qubits
 from qkern.compile.decomposition import decompose
 from qkern.compile.device import costs_of, estimated_error, wiring
 from qkern.compile.emission import emit, native_gates_of
 from qkern.compile.graph import Graph
-from qkern.compile.lowering import Lowering, as_gates
+from qkern.compile.lowering import Lowering
 from qkern.compile.mapping import Mapper, tidied
 from qkern.compile.packing import disjoint_spots, worst_cost
 from qkern.compile.pairs import with_shorter_pairs
 from qkern.compile.peephole import simplified
 from qkern.compile.placement import Pattern, Spot, spots
-from qkern.compile.steps import Program, moved
-from qkern.ir import Circuit, Feature, Template
+from qkern.compile.steps import Program, entangling_gates
+from qkern.ir import Circuit, Feature, Gate, Template
 
 Packing = Literal["one", "good", "all"]
 
@@ -26,8 +28,10 @@ _MAX_MERGED_ON_SIMULATORS = 25_000
 _MAX_ALL_TO_ALL = 200
 _PLACEMENT_EFFORT = 1500
 """The beam times the number of qubits."""
-_GATE_SLACK = 1.05
 _WORTH_ROUTING_TOO = 0.9
+"""A second form of a program is routed too if it has under this share of the first one's two-qubit gates."""
+_WORTH_READING = 1.25
+"""A vendor's circuit is tidied if it has at most this many times the two-qubit gates of the best one here."""
 
 
 def compile_circuit(
@@ -72,8 +76,8 @@ def _compile(
     target = backend.target
     if target.num_qubits is not None and circuit.num_qubits > target.num_qubits:
         raise TooLargeError(f"the circuit needs {circuit.num_qubits} qubits, but the device has {target.num_qubits}")
-    if _is_device(target, circuit) and (program := _lowered(circuit, measured, zero_only)):
-        return _on_device(program, backend, packing)
+    if _is_device(target, circuit) and (programs := _logical_programs(circuit, measured, zero_only)):
+        return _on_device(circuit, measured, programs, backend, packing)
     if target.edges is not None:
         raise TooLargeError(f"the circuit expands to over {MAX_GATES:,} gates, too many to route or to run on a device")
     return _side_by_side(circuit, measured, target, packing)
@@ -99,83 +103,104 @@ def _side_by_side(circuit: Circuit, measured: tuple[int, ...], target: Target, p
     return tuple(sorted(copies, key=lambda placed: estimated_error(placed, target)) if target.noisy else copies)
 
 
-def _lowered(circuit: Circuit, measured: tuple[int, ...], zero_only: bool) -> Program | None:
+def _lowered(gates: list[Gate], width: int, measured: tuple[int, ...], zero_only: bool) -> Program | None:
     """The simplified steps on qubits numbered without gaps, or ``None`` if there are too many."""
-    if circuit.gate_counts().total() > MAX_GATES:
-        return None
-    lowering = Lowering(circuit.num_qubits)
-    steps = [*islice(lowering.steps(cancel_gates(circuit.gates())), MAX_GATES + 1)]
+    lowering = Lowering(width)
+    steps = [*islice(lowering.steps(gates), MAX_GATES + 1)]
     if len(steps) > MAX_GATES:
         return None
-    return _compacted(simplified(Program(steps, tuple(lowering.places[qubit] for qubit in measured), zero_only)))
+    return simplified(Program(steps, tuple(lowering.places[qubit] for qubit in measured), zero_only)).compacted()
 
 
-def _compacted(program: Program) -> Program:
-    names = {qubit: number for number, qubit in enumerate(program.qubits())}
-    if all(qubit == number for qubit, number in names.items()):
-        return program
-    steps = [moved(step, names) for step in program.steps]
-    return Program(steps, tuple(names[qubit] for qubit in program.measured), program.zero_only)
+def _logical_programs(circuit: Circuit, measured: tuple[int, ...], zero_only: bool) -> list[Program]:
+    """The circuit as it is and, if that differs, with clean qubits put to use. Those too long are left out."""
+    if circuit.gate_counts().total() > MAX_GATES:
+        return []
+    forms = [cancel_gates(circuit.gates())]
+    if len(helped := [*with_clean_qubits(forms[0], circuit.num_qubits)]) > len(forms[0]):
+        forms.append(helped)
+    return [program for gates in forms if (program := _lowered(gates, circuit.num_qubits, measured, zero_only))]
 
 
-def _on_device(program: Program, backend: Backend, packing: Packing) -> tuple[Placed, ...]:
-    target, width = backend.target, len(program.qubits())
-    graph, costs, has_rzz = wiring(target, width), costs_of(target), _has_rzz(target)
-    mappers = [Mapper(program, costs, has_rzz)]
-    settled = mappers[0].is_settled(graph)
-    if not settled:
-        # Shorter stretches on pairs can hide a layer that is cheaper as a whole, so both forms are routed.
-        shorter = simplified(with_shorter_pairs(program, has_rzz))
-        if shorter.count_entangling(has_rzz) < _WORTH_ROUTING_TOO * program.count_entangling(has_rzz):
-            program = _compacted(shorter)
-            mappers.append(Mapper(program, costs, has_rzz))
-    own = [routed for mapper in mappers for routed in mapper.programs(graph)]
+def _on_device(
+    circuit: Circuit, measured: tuple[int, ...], programs: list[Program], backend: Backend, packing: Packing
+) -> tuple[Placed, ...]:
+    target, has_rzz = backend.target, _has_rzz(backend.target)
+    graph = wiring(target, max(len(program.qubits()) for program in programs))
+    mappers = [mapper for program in programs for mapper in _mappers(program, graph, target)]
+    own = [(mapper, routed) for mapper in mappers for routed in mapper.programs(graph)]
     if not own:
-        room = max(map(len, graph.components), default=0)
+        width, room = mappers[0].width, max(map(len, graph.components), default=0)
         raise TooLargeError(f"the circuit needs {width} qubits, but the device's working edges join at most {room}")
-    choice = _choose(own, [] if settled else _vendor_programs(program, backend), graph, target)
+    mapper, shortest = min(own, key=lambda entry: entry[1].count_entangling(has_rzz))
+    fewest, candidates = shortest.count_entangling(has_rzz), [routed for _, routed in own]
+    if _vendor_may_win(circuit, mappers, fewest, graph, has_rzz):
+        offers = backend.route(circuit, measured)
+        near = [placed for placed in offers if placed.circuit.count_entangling() <= _WORTH_READING * fewest]
+        candidates += [_read_back(placed, shortest.zero_only, has_rzz) for placed in near]
+    choice = _choose(candidates, graph, target)
     if packing == "one" or not choice.spot.nodes:
         return (choice.at(choice.spot, target),)
-    worst = worst_cost(choice.spot.cost, fill=packing == "all")
-    copies = []
-    while choice.spot.cost <= worst:
-        chosen = disjoint_spots(choice.pattern, graph, costs, choice.spot, worst, fill=packing == "all" or worst == 0)
-        copies += [choice.at(spot, target) for spot in chosen]
-        # What is left of the device may hold further copies that are routed another way.
-        graph = graph.subgraph(set(graph.nodes).difference(*(spot.nodes for spot in chosen)))
-        if len(graph) < width or not (own := [*mappers[-1].programs(graph)]):
-            break
-        choice = _choose(own, [], graph, target)
-    return tuple(sorted(copies, key=lambda placed: estimated_error(placed, target)))
+    return _packed(choice, mapper, graph, target, fill=packing == "all")
+
+
+def _mappers(program: Program, graph: Graph, target: Target) -> Iterator[Mapper]:
+    """Shorter stretches on pairs can hide a layer that is cheaper as a whole, so both forms are routed."""
+    costs, has_rzz = costs_of(target), _has_rzz(target)
+    yield (mapper := Mapper(program, costs, has_rzz))
+    if not mapper.is_settled(graph):
+        shorter = simplified(with_shorter_pairs(program, has_rzz))
+        if shorter.count_entangling(has_rzz) < _WORTH_ROUTING_TOO * program.count_entangling(has_rzz):
+            yield Mapper(shorter.compacted(), costs, has_rzz)
 
 
 def _has_rzz(target: Target) -> bool:
     return native_gates_of(target).zz is not None
 
 
-def _vendor_programs(program: Program, backend: Backend) -> list[Program]:
-    """What the vendor's transpiler makes of it, read back so that it too is simplified, placed and packed."""
-    if not program.count_entangling(has_rzz=False):
-        return []
-    found = []
-    for placed in backend.route(Circuit(len(program.qubits()), as_gates(program.steps)), program.measured):
-        steps = [*Lowering(placed.circuit.num_qubits, rename_swaps=False).steps([*placed.circuit.gates()])]
-        found.append(tidied(Program(steps, placed.measured, program.zero_only), _has_rzz(backend.target)))
-    return found
+def _vendor_may_win(circuit: Circuit, mappers: list[Mapper], fewest: int, graph: Graph, has_rzz: bool) -> bool:
+    """A transpiler cancels gates and shortens pairs, as was done here, and routing only adds to what is left.
+
+    That bounds its count from below, unless a gate on three or more qubits leaves it a choice of constructions.
+    """
+    if not fewest or mappers[0].is_settled(graph):
+        return False
+    if any(len(gate.qubits) > 2 for gate in circuit.gates()):
+        return True
+    # Rotations on wide parities can share their CX gates, so each counts as one on a pair.
+    return any(sum(min(2, entangling_gates(step, has_rzz)) for step in m.program.steps) < fewest for m in mappers)
 
 
-def _choose(own: list[Program], vendors: list[Program], graph: Graph, target: Target) -> _Choice:
-    """The least estimated error, of the programs with nearly the fewest two-qubit gates and no more than a vendor's."""
+def _read_back(placed: Placed, zero_only: bool, has_rzz: bool) -> Program:
+    """A vendor's circuit as steps, so that it too is simplified, placed and packed."""
+    steps = [*Lowering(placed.circuit.num_qubits, rename_swaps=False).steps([*placed.circuit.gates()])]
+    return tidied(Program(steps, placed.measured, zero_only), has_rzz)
+
+
+def _choose(programs: list[Program], graph: Graph, target: Target) -> _Choice:
+    """The least estimated error, of the programs with the fewest two-qubit gates."""
     costs = costs_of(target)
-    counts = [program.count_entangling(_has_rzz(target)) for program in own + vendors]
-    most = min([_GATE_SLACK * min(counts), *counts[len(own) :]])
+    counts = [program.count_entangling(_has_rzz(target)) for program in programs]
     choices = []
-    for count, program in sorted(zip(counts, own + vendors, strict=True), key=lambda entry: entry[0]):
-        if count <= most:
-            pattern = Pattern.of(program)
-            routed = pattern.spot({node: node for node in pattern.graph.nodes}, costs)
-            beam = 20 + _PLACEMENT_EFFORT // (1 + len(pattern.graph))
-            choices.append(_Choice(program, pattern, min([routed, *spots(pattern, graph, costs, beam)[:1]])))
+    for program in compress(programs, [count == min(counts) for count in counts]):
+        pattern = Pattern.of(program)
+        routed = pattern.spot({node: node for node in pattern.graph.nodes}, costs)
+        beam = 20 + _PLACEMENT_EFFORT // (1 + len(pattern.graph))
+        choices.append(_Choice(program, pattern, min([routed, *spots(pattern, graph, costs, beam)[:1]])))
     if len(choices) == 1:
         return choices[0]
     return min(choices, key=lambda choice: estimated_error(choice.at(choice.spot, target), target))
+
+
+def _packed(choice: _Choice, mapper: Mapper, graph: Graph, target: Target, fill: bool) -> tuple[Placed, ...]:
+    worst = worst_cost(choice.spot.cost, fill)
+    copies = []
+    while choice.spot.cost <= worst:
+        chosen = disjoint_spots(choice.pattern, graph, costs_of(target), choice.spot, worst, fill or worst == 0)
+        copies += [choice.at(spot, target) for spot in chosen]
+        # What is left of the device may hold further copies that are routed another way.
+        graph = graph.subgraph(set(graph.nodes).difference(*(spot.nodes for spot in chosen)))
+        if len(graph) < mapper.width or not (programs := [*mapper.programs(graph)]):
+            break
+        choice = _choose(programs, graph, target)
+    return tuple(sorted(copies, key=lambda placed: estimated_error(placed, target)))

@@ -2,40 +2,24 @@
 
 from __future__ import annotations
 
-from bisect import bisect_left
-from collections import defaultdict
 from collections.abc import Iterator, Sequence
+from functools import lru_cache
 from itertools import combinations, pairwise
+from operator import itemgetter
 from typing import NamedTuple, TypeAlias
 
 from qkern.compile.blocks import Block, Item
 from qkern.compile.graph import Graph
-from qkern.compile.matrices import H
-from qkern.compile.networks import Network, Pairs, after, networks
-from qkern.compile.steps import Cx, Local, Phase, Program, Step, moved
+from qkern.compile.networks import Network, Pairs, Task, after, networks
+from qkern.compile.schedule import Progress, Schedule
+from qkern.compile.steps import Cx, Phase, Program, Step, moved
 
 Layout: TypeAlias = tuple[int, ...]
 """The node of each qubit."""
+_Approach: TypeAlias = tuple[int, Pairs, Layout, tuple[int, ...]]
+"""A block, the SWAPs before it, the layout that they leave, and the nodes that its network runs on."""
 
-_WINDOW = 48
-_LOOKAHEAD = 14
-_DECAY = 0.7
-_CX_PER_EDGE = 1.5
-
-
-class Progress(NamedTuple):
-    """The blocks that have run: all before ``first``, and those from there on whose bit is set in ``beyond``."""
-
-    first: int = 0
-    beyond: int = 0
-
-    def includes(self, index: int) -> bool:
-        return index < self.first or bool(self.beyond >> index - self.first & 1)
-
-    def plus(self, index: int) -> Progress:
-        beyond = self.beyond | 1 << index - self.first
-        solid = (~beyond & beyond + 1).bit_length() - 1
-        return Progress(self.first + solid, beyond >> solid)
+_REMEMBERED = 4096
 
 
 class Move(NamedTuple):
@@ -60,49 +44,27 @@ class Route(NamedTuple):
     earlier: Route | None = None
 
 
+_Arrivals: TypeAlias = dict[Layout, tuple[int, int, Route, _Approach, Network, bool]]
+"""The cheapest way found to each layout: its cost, its number, the route that it extends, and the parts of its move."""
+
+
 class Router:
     """Runs blocks on a graph. The qubits of the items are numbered from 0 without gaps."""
 
     def __init__(self, items: Sequence[Item], graph: Graph, zero_only: bool) -> None:
         self.graph = graph
-        self.blocks: list[Block] = []
-        self._needs: list[int] = []  # which of the _WINDOW blocks before each it must follow, as a mask
-        self._preludes: list[list[int]] = []  # for each of its qubits, how many one-qubit steps come before it
-        self._singles: defaultdict[int, list[Step]] = defaultdict(list)
-        self._touching: defaultdict[int, list[int]] = defaultdict(list)
-        self._outlooks: dict[Progress, tuple[list[int], list[tuple[int, int, float]]]] = {}
-        settled: defaultdict[int, int] = defaultdict(int)  # how many of a qubit's blocks a diagonal one cannot pass
-        for item in items:
-            if isinstance(item, Local):
-                self._singles[item.qubits[0]].append(item)
-                settled[item.qubits[0]] = len(self._touching[item.qubits[0]])
-            elif len(item.qubits) == 1:
-                self._singles[item.qubits[0]] += item.steps
-            else:
-                needs, oldest = 0, len(self.blocks) - _WINDOW
-                for qubit in item.qubits:
-                    touching = self._touching[qubit]
-                    for index in touching[bisect_left(touching, oldest) : settled[qubit] if item.is_diagonal else None]:
-                        needs |= 1 << index - oldest
-                    touching.append(len(self.blocks))
-                    if not item.is_diagonal:
-                        settled[qubit] = len(touching)
-                self._needs.append(needs)
-                self._preludes.append([len(self._singles[qubit]) for qubit in item.qubits])
-                self.blocks.append(item)
-        self._zero_only = zero_only
+        self._schedule = Schedule(items, zero_only)
+        self.blocks = self._schedule.blocks
+        # The routes of a beam, and of one pass and the next, mostly differ away from the block in hand.
+        self._gap = lru_cache(_REMEMBERED)(self._gap_between)
+        self._gatherings = lru_cache(_REMEMBERED)(self._gatherings_of)
+        self._networks = lru_cache(_REMEMBERED)(self._networks_on)
 
     def routes(self, starts: Sequence[Layout], beam: int) -> list[Route]:
         """Complete routes from some of these layouts, the cheapest first."""
         routes = [Route(0, Progress(), start, start) for start in starts]
         for _ in self.blocks:
-            self._outlooks = {route.done: self._outlook(route.done) for route in routes}
-            reached: dict[tuple[Progress, Layout], Route] = {}
-            for route in routes:
-                for longer in self._extended(route):
-                    if reached.setdefault((longer.done, longer.layout), longer).cost > longer.cost:
-                        reached[longer.done, longer.layout] = longer
-            routes = sorted(reached.values(), key=self._promise)[:beam] if len(reached) > 1 else [*reached.values()]
+            routes = self._most_promising(self._extended(routes), beam)
         return routes
 
     def program(self, route: Route, measured: Sequence[int]) -> Program:
@@ -111,67 +73,83 @@ class Router:
         while route.move and route.earlier:
             history.append((route.move, route.layout))
             route = route.earlier
-        layout = route.start
+        layout, singles = route.start, self._schedule.singles
         emitted = [0] * len(layout)
         steps: list[Step] = []
 
         def catch_up(qubit: int, count: int) -> None:
-            steps.extend(moved(step, {qubit: layout[qubit]}) for step in self._singles[qubit][emitted[qubit] : count])
+            steps.extend([moved(step, layout) for step in singles[qubit][emitted[qubit] : count]])
             emitted[qubit] = max(emitted[qubit], count)
 
         for move, following in reversed(history):
             for a, b in move.swaps:
                 # Into a vacant node, which holds 0, the first CX of the three would do nothing.
                 steps += [Cx((b, a))] * (b in layout) + [Cx((a, b)), Cx((b, a))]
-                layout = _swapped(layout, a, b)
+                layout = _swapped(layout, ((a, b),))[0]
             block = self.blocks[move.block]
-            for qubit, count in zip(block.qubits, self._preludes[move.block], strict=True):
+            for qubit, count in zip(block.qubits, self._schedule.preludes[move.block], strict=True):
                 catch_up(qubit, count)
             steps += _synthesised(block, move)
             layout = following
         for qubit in range(len(layout)):
-            catch_up(qubit, len(self._singles[qubit]))
-        return Program(steps, tuple(layout[qubit] for qubit in measured), self._zero_only)
+            catch_up(qubit, len(singles[qubit]))
+        return Program(steps, tuple(layout[qubit] for qubit in measured), self._schedule.zero_only)
 
-    def _outlook(self, done: Progress) -> tuple[list[int], list[tuple[int, int, float]]]:
-        """The blocks that may run next, and how much each pair of qubits will gain from being close."""
-        if done not in self._outlooks:
-            first, beyond = done
-            coming = [k for k in range(first, min(first + _WINDOW, len(self.blocks))) if not beyond >> k - first & 1]
-            weights: defaultdict[tuple[int, int], float] = defaultdict(float)
-            depths: dict[int, int] = {}
-            for index in coming[:_LOOKAHEAD]:
-                block = self.blocks[index]
-                position = max([depths.get(qubit, 0) for qubit in block.qubits])
-                depths.update(dict.fromkeys(block.qubits, position + 1))
-                share = min(1, 1.5 * (len(block.qubits) - 1) / max(1, len(block.pairs)))
-                for pair in block.pairs:
-                    weights[pair] += _CX_PER_EDGE * share * _DECAY**position
-            ready = [k for k in coming if not self._needs[k] >> _WINDOW - (k - first) & ~beyond]
-            self._outlooks[done] = ready, [(a, b, weight) for (a, b), weight in weights.items()]
-        return self._outlooks[done]
+    def _extended(self, routes: list[Route]) -> dict[Progress, _Arrivals]:
+        """The routes with one more block. This is the compiler's inner loop, so it builds no route yet."""
+        reached: dict[Progress, _Arrivals] = {}
+        count = 0
+        for route in routes:
+            for cost, approach in self._approaches(route):
+                index, _, layout, wires = approach
+                block, turn = self.blocks[index], self._schedule.turn(route.done, index)
+                backwards = turn.fresh and len(wires) == len(block.qubits)
+                free = frozenset(range(len(wires))) if backwards else turn.spent
+                arrivals = reached.setdefault(turn.done, {})
+                for length, network, goes_to in self._networks(block.task, wires, free):
+                    following = tuple(map(goes_to.get, layout, layout)) if goes_to else layout
+                    if (known := arrivals.get(following)) is None:
+                        arrivals[following] = cost + length, (count := count + 1), route, approach, network, backwards
+                    elif cost + length < known[0]:
+                        arrivals[following] = cost + length, known[1], route, approach, network, backwards
+        return reached
 
-    def _promise(self, route: Route) -> float:
-        distances, layout = self.graph.distances, route.layout
-        return route.cost + sum([w * (distances[layout[a]][layout[b]] - 1) for a, b, w in self._outlook(route.done)[1]])
+    def _most_promising(self, reached: dict[Progress, _Arrivals], beam: int) -> list[Route]:
+        """Those with the least cost so far plus that of bringing together the qubits that interact next."""
+        distances, ranked = self.graph.distances, []
+        for done, arrivals in reached.items():
+            pulls = self._schedule.pulls(done) if len(reached) + len(arrivals) > 2 else []
+            for layout, arrival in arrivals.items():
+                ahead = 0.0
+                for a, b, weight in pulls:
+                    ahead += weight * (distances[layout[a]][layout[b]] - 1)
+                ranked.append((arrival[0] + ahead, arrival[1], done, layout, arrival))
+        ranked.sort(key=itemgetter(0, 1))
+        return [
+            Route(cost, done, earlier.start, layout, Move(index, swaps, wires, network, backwards), earlier)
+            for _, _, done, layout, (cost, _, earlier, (index, swaps, _, wires), network, backwards) in ranked[:beam]
+        ]
 
-    def _extended(self, route: Route) -> Iterator[Route]:
+    def _approaches(self, route: Route) -> Iterator[tuple[int, _Approach]]:
+        """A block that needs no SWAP or else the two nearest to that, each with the route's cost once it can run."""
         gaps = []
-        for index in self._outlook(route.done)[0]:
-            gap = self._gap([route.layout[qubit] for qubit in self.blocks[index].qubits])
-            if not gap:
-                yield from self._run(route, index, (), route.layout)
+        for index in self._schedule.ready(route.done):
+            nodes = itemgetter(*self.blocks[index].qubits)(route.layout)
+            if not (gap := self._gap(nodes)):
+                yield route.cost, (index, (), route.layout, nodes)
                 return
-            gaps.append((gap, index))
-        for gap, index in sorted(gaps)[:2]:
-            qubits = self.blocks[index].qubits
-            for layout, swaps in self._gatherings(route.layout, qubits).items():
-                yield from self._run(route, index, swaps, layout)
-            if gap == 1 and len(qubits) == 2:
-                between = self.graph.path(route.layout[qubits[0]], route.layout[qubits[1]])[1]
-                yield from self._run(route, index, (), route.layout, between)
+            gaps.append((gap, index, nodes))
+        for gap, index, nodes in sorted(gaps)[:2]:
+            seen = set()
+            for swaps, wires in self._gatherings(nodes):
+                layout, cost = _swapped(route.layout, swaps)
+                if layout not in seen:
+                    seen.add(layout)
+                    yield route.cost + cost, (index, swaps, layout, wires)
+            if gap == 1 and len(nodes) == 2:
+                yield route.cost, (index, (), route.layout, (*nodes, self.graph.path(*nodes)[1]))
 
-    def _gap(self, nodes: list[int]) -> int:
+    def _gap_between(self, nodes: tuple[int, ...]) -> int:
         """About how many SWAPs bring these nodes together: the excess length of the shortest tree through them."""
         distances = self.graph.distances
         if len(nodes) == 2:
@@ -184,60 +162,48 @@ class Router:
             reach = {node: min(distance, distances[nearest][node]) for node, distance in reach.items()}
         return gap
 
-    def _gatherings(self, start: Layout, qubits: tuple[int, ...]) -> dict[Layout, Pairs]:
-        """Ways to make qubits a connected group: one of them stays or goes half way, and the others come to it."""
-        graph = self.graph
-        found: dict[Layout, Pairs] = {}
-        for anchor, halfway in [(qubit, False) for qubit in qubits[:4]] + [(qubits[0], True)]:
+    def _gatherings_of(self, start: tuple[int, ...]) -> list[tuple[Pairs, tuple[int, ...]]]:
+        """SWAPs that connect these nodes' qubits, and where they end: one stays or goes half way, and the rest come."""
+        graph, qubits = self.graph, range(len(start))
+        found: dict[Pairs, tuple[int, ...]] = {}
+        for anchor, halfway in [(qubit, False) for qubit in qubits[:4]] + [(0, True)]:
             for choice in 0, -1:
-                layout, swaps = start, []
+                nodes, swaps = start, list[tuple[int, int]]()
                 inside, outside = [anchor], [qubit for qubit in qubits if qubit != anchor]
                 while outside:
-                    _, mover, goal = min((graph.distances[layout[a]][layout[b]], a, b) for a in outside for b in inside)
-                    path = graph.path(layout[mover], layout[goal], choice)
+                    _, mover, goal = min([(graph.distances[nodes[a]][nodes[b]], a, b) for a in outside for b in inside])
+                    path = graph.path(nodes[mover], nodes[goal], choice)
                     cut = len(path) // 2 if halfway and len(inside) == 1 else len(path) - 1
-                    for pair in (*pairwise(path[:cut]), *pairwise(path[: cut - 1 : -1])):
-                        layout = _swapped(layout, *pair)
-                        swaps.append(pair)
+                    more = (*pairwise(path[:cut]), *pairwise(path[: cut - 1 : -1]))
+                    nodes = _swapped(nodes, more)[0]
+                    swaps += more
                     outside.remove(mover)
                     inside.append(mover)
-                found.setdefault(layout, tuple(swaps))
-        return found
+                found[tuple(swaps)] = nodes
+        return [*found.items()]
 
-    def _run(self, route: Route, index: int, swaps: Pairs, layout: Layout, *across: int) -> Iterator[Route]:
-        block, done, distances = self.blocks[index], route.done.plus(index), self.graph.distances
-        cost, occupied = route.cost, set(route.layout) if swaps else set()
-        for a, b in swaps:
-            cost += 2 + (b in occupied)
-            occupied ^= set() if b in occupied else {a, b}
-        wires = (*[layout[qubit] for qubit in block.qubits], *across)
+    def _networks_on(
+        self, task: Task, wires: tuple[int, ...], free: frozenset[int]
+    ) -> list[tuple[int, Network, dict[int, int]]]:
+        """Each network with its length, and the node that each qubit goes to if it does not stay."""
+        distances = self.graph.distances
         edges = tuple([(i, j) for i, j in combinations(range(len(wires)), 2) if distances[wires[i]][wires[j]] == 1])
-        own = list(enumerate(zip(block.qubits, self._preludes[index], strict=True)))
-        backwards = block.is_diagonal and not across and all(self._is_fresh(*entry, route.done) for _, entry in own)
-        free = frozenset([k for k, entry in own if backwards or self._is_spent(*entry, done)])
-        for network in networks(block.task, len(wires), edges, free):
-            places = {wire: wires[output] for wire, output in zip(wires, network.outputs, strict=True)}
-            following = tuple(map(places.get, layout, layout))
-            move = Move(index, swaps, wires, network, backwards)
-            yield Route(cost + len(network.gates), done, route.start, following, move, route)
-
-    def _is_fresh(self, qubit: int, prelude: int, done: Progress) -> bool:
-        """Whether the qubit has seen nothing but H."""
-        return prelude == 1 and _is_h(self._singles[qubit][0]) and not any(map(done.includes, self._touching[qubit]))
-
-    def _is_spent(self, qubit: int, prelude: int, done: Progress) -> bool:
-        """Whether nothing is left for the qubit but H and the test for zero."""
-        singles = self._singles[qubit]
-        last = self._zero_only and len(singles) == prelude + 1 and _is_h(singles[-1])
-        return last and all(map(done.includes, reversed(self._touching[qubit])))
+        return [
+            (len(network.gates), network, {wires[k]: wires[end] for k, end in enumerate(network.outputs) if k != end})
+            for network in networks(task, len(wires), edges, free)
+        ]
 
 
-def _is_h(step: Step) -> bool:
-    return isinstance(step, Local) and step.matrix == H
-
-
-def _swapped(layout: Layout, a: int, b: int) -> Layout:
-    return tuple([b if node == a else a if node == b else node for node in layout])
+def _swapped(layout: Layout, swaps: Pairs) -> tuple[Layout, int]:
+    """The layout after SWAPs that each move a qubit from the first node to the second, and their CX gates."""
+    nodes, cost = list(layout), 2 * len(swaps)
+    for a, b in swaps:
+        mover = nodes.index(a)
+        if b in nodes:
+            nodes[nodes.index(b)] = a
+            cost += 1
+        nodes[mover] = b
+    return tuple(nodes), cost
 
 
 def _synthesised(block: Block, move: Move) -> Iterator[Step]:

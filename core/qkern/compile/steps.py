@@ -46,6 +46,15 @@ class Program(NamedTuple):
     def qubits(self) -> list[int]:
         return sorted({qubit for step in self.steps for qubit in step.qubits}.union(self.measured))
 
+    def compacted(self) -> "Program":
+        """The same on qubits numbered from 0 without gaps."""
+        names = {qubit: number for number, qubit in enumerate(self.qubits())}
+        if all(qubit == number for qubit, number in names.items()):
+            return self
+        return Program(
+            [moved(step, names) for step in self.steps], (*map(names.__getitem__, self.measured),), self.zero_only
+        )
+
     def count_entangling(self, has_rzz: bool) -> int:
         return sum(entangling_gates(step, has_rzz) for step in self.steps if len(step.qubits) > 1)
 
@@ -67,6 +76,8 @@ def transposed(steps: Sequence[Step]) -> list[Step]:
     ]
 
 
-def moved(step: Step, places: Mapping[int, int]) -> Step:
+def moved(step: Step, places: Mapping[int, int] | Sequence[int]) -> Step:
     qubits = [places[qubit] for qubit in step.qubits]
-    return step._replace(qubits=tuple(sorted(qubits) if isinstance(step, Phase) else qubits))
+    if isinstance(step, Phase):
+        return Phase(tuple(sorted(qubits)), step.angle)
+    return Local(tuple(qubits), step.matrix) if isinstance(step, Local) else Cx(tuple(qubits))

@@ -1,11 +1,11 @@
-"""Placements from Qiskit's transpiler, to compete with qkern's own."""
+"""Qiskit's transpiler, to compete with qkern's compiler."""
 
-from collections.abc import Iterator
 from functools import lru_cache
 from typing import Any
 
 from qiskit.circuit import ParameterVector
-from qiskit.transpiler import InstructionProperties, TranspilerError, generate_preset_pass_manager
+from qiskit.exceptions import QiskitError
+from qiskit.transpiler import InstructionProperties, generate_preset_pass_manager
 from qiskit.transpiler import Target as QiskitTarget
 
 from qkern.backend import Limits, Placed, Target
@@ -16,31 +16,33 @@ from qkern_ibm.native import STANDARD_GATES
 from qkern_ibm.to_qiskit import write_circuit
 
 _SEEDS = 5
-_GATE_BUDGET = 5_000
-"""How many gates the transpiler is given, summed over seeds."""
+_BUDGET = 200_000
+"""How much the transpiler is given, summed over seeds. A gate counts as the square of its number of qubits."""
 
 
 @lru_cache(maxsize=16)  # each clone of a kernel opens a real device afresh
 def transpiled(circuit: Circuit, measured: tuple[int, ...], calibration: Calibration) -> tuple[Placed, ...]:
-    """What optimisation level 3 makes of a circuit with each of a few seeds; nothing if it does not fit."""
-    return tuple(dict.fromkeys(_placements(circuit, measured, calibration.target(Limits()))))
-
-
-def _placements(circuit: Circuit, measured: tuple[int, ...], target: Target) -> Iterator[Placed]:
-    seeds = min(_SEEDS, _GATE_BUDGET // max(1, circuit.gate_counts().total()))
-    if not target.edges or not seeds:
-        return
+    """The fewest two-qubit gates that optimisation level 3 reaches with a few seeds; nothing if it does not fit."""
+    size = sum(len(gate.qubits) ** 2 for gate in circuit.gates())
+    if not (managers := _pass_managers(calibration)[: _BUDGET // max(1, size)]):
+        return ()
     template, table = lower(circuit)
     slots = ParameterVector("a", len(table))
-    source = write_circuit(template.circuit, slots, (), measured)
-    device, angles = _qiskit_target(target), dict(zip(slots, table.angles, strict=True))
-    for seed in range(seeds):
-        try:
-            result = generate_preset_pass_manager(3, target=device, seed_transpiler=seed).run(source)
-        except TranspilerError:
-            return
-        reader = Reader(angles)
-        yield Placed(reader.read(result), tuple(reader.measured[bit] for bit in result.clbits))
+    try:
+        source = write_circuit(template.circuit, slots, (), measured)
+        best = min((manager.run(source) for manager in managers), key=lambda result: result.num_nonlocal_gates())
+    except QiskitError:
+        return ()
+    reader = Reader(dict(zip(slots, table.angles, strict=True)))
+    return (Placed(reader.read(best), tuple(reader.measured[bit] for bit in best.clbits)),)
+
+
+def _pass_managers(calibration: Calibration) -> list[Any]:
+    target = calibration.target(Limits())
+    if not target.edges:
+        return []
+    device = _qiskit_target(target)
+    return [generate_preset_pass_manager(3, target=device, seed_transpiler=seed) for seed in range(_SEEDS)]
 
 
 def _qiskit_target(target: Target) -> Any:

@@ -1,0 +1,120 @@
+"""The order that blocks must keep, and what may run next once some have run."""
+
+from __future__ import annotations
+
+from bisect import bisect_left
+from collections import defaultdict
+from collections.abc import Sequence
+from functools import lru_cache
+from typing import NamedTuple
+
+from qkern.compile.blocks import Block, Item
+from qkern.compile.matrices import H
+from qkern.compile.steps import Local, Step
+
+_WINDOW = 48
+"""A block runs only after all that are more than this far ahead of it."""
+_LOOKAHEAD = 14
+_DECAY = 0.7
+_CX_PER_EDGE = 1.5
+_REMEMBERED = 4096
+
+
+class Progress(NamedTuple):
+    """The blocks that have run: all before ``first``, and those from there on whose bit is set in ``beyond``."""
+
+    first: int = 0
+    beyond: int = 0
+
+    def includes(self, index: int) -> bool:
+        return index < self.first or bool(self.beyond >> index - self.first & 1)
+
+    def plus(self, index: int) -> Progress:
+        beyond = self.beyond | 1 << index - self.first
+        solid = (~beyond & beyond + 1).bit_length() - 1
+        return Progress(self.first + solid, beyond >> solid)
+
+
+class Turn(NamedTuple):
+    """What follows from running a block next."""
+
+    done: Progress
+    fresh: bool
+    """Whether the block is diagonal and all its qubits are in the plus state."""
+    spent: frozenset[int]
+    """The positions of its qubits for which nothing is then left but H and the test for zero."""
+
+
+class Schedule:
+    """The blocks on several qubits, and the one-qubit steps between them. Qubits are numbered from 0 without gaps."""
+
+    def __init__(self, items: Sequence[Item], zero_only: bool) -> None:
+        self.zero_only = zero_only
+        self.blocks: list[Block] = []
+        self.singles: defaultdict[int, list[Step]] = defaultdict(list)
+        self.preludes: list[list[int]] = []  # for each qubit of a block, how many of its singles come before
+        self._needs: list[int] = []  # which of the _WINDOW blocks before each it must follow, as a mask
+        self._touching: defaultdict[int, list[int]] = defaultdict(list)
+        self.ready = lru_cache(_REMEMBERED)(self._ready)
+        self.pulls = lru_cache(_REMEMBERED)(self._pulls)
+        self.turn = lru_cache(_REMEMBERED)(self._turn)
+        settled: defaultdict[int, int] = defaultdict(int)  # how many of a qubit's blocks a diagonal one cannot pass
+        for item in items:
+            if isinstance(item, Local):
+                self.singles[item.qubits[0]].append(item)
+                settled[item.qubits[0]] = len(self._touching[item.qubits[0]])
+            elif len(item.qubits) == 1:
+                self.singles[item.qubits[0]] += item.steps
+            else:
+                needs, oldest = 0, len(self.blocks) - _WINDOW
+                for qubit in item.qubits:
+                    touching = self._touching[qubit]
+                    for index in touching[bisect_left(touching, oldest) : settled[qubit] if item.is_diagonal else None]:
+                        needs |= 1 << index - oldest
+                    touching.append(len(self.blocks))
+                    if not item.is_diagonal:
+                        settled[qubit] = len(touching)
+                self._needs.append(needs)
+                self.preludes.append([len(self.singles[qubit]) for qubit in item.qubits])
+                self.blocks.append(item)
+
+    def _coming(self, done: Progress) -> list[int]:
+        first, beyond = done
+        return [k for k in range(first, min(first + _WINDOW, len(self.blocks))) if not beyond >> k - first & 1]
+
+    def _ready(self, done: Progress) -> list[int]:
+        """The blocks that may run next."""
+        return [k for k in self._coming(done) if not self._needs[k] >> _WINDOW - (k - done.first) & ~done.beyond]
+
+    def _pulls(self, done: Progress) -> list[tuple[int, int, float]]:
+        """Pairs of qubits, and about how many CX gates each edge between them will cost."""
+        weights: defaultdict[tuple[int, int], float] = defaultdict(float)
+        depths: dict[int, int] = {}
+        for index in self._coming(done)[:_LOOKAHEAD]:
+            block = self.blocks[index]
+            position = max([depths.get(qubit, 0) for qubit in block.qubits])
+            depths.update(dict.fromkeys(block.qubits, position + 1))
+            share = min(1, 1.5 * (len(block.qubits) - 1) / max(1, len(block.pairs)))
+            for pair in block.pairs:
+                weights[pair] += _CX_PER_EDGE * share * _DECAY**position
+        return [(a, b, weight) for (a, b), weight in weights.items()]
+
+    def _turn(self, done: Progress, index: int) -> Turn:
+        block, following = self.blocks[index], done.plus(index)
+        own = [*zip(block.qubits, self.preludes[index], strict=True)]
+        fresh = block.is_diagonal and all(self._is_fresh(*entry, done) for entry in own)
+        return Turn(
+            following, fresh, frozenset([k for k, entry in enumerate(own) if self._is_spent(*entry, following)])
+        )
+
+    def _is_fresh(self, qubit: int, prelude: int, done: Progress) -> bool:
+        return prelude == 1 and _is_h(self.singles[qubit][0]) and not any(map(done.includes, self._touching[qubit]))
+
+    def _is_spent(self, qubit: int, prelude: int, done: Progress) -> bool:
+        singles = self.singles[qubit]
+        last = self.zero_only and len(singles) == prelude + 1 and _is_h(singles[-1])
+        return last and all(map(done.includes, reversed(self._touching[qubit])))
+
+
+def _is_h(step: Step) -> bool:
+    return isinstance(step, Local) and step.matrix == H
