@@ -6,7 +6,7 @@ import textwrap
 from pathlib import Path
 
 MODULES = "qkern", "qkern.feature_maps", "qkern.kernels", "qkern.datasets", "qkern.algorithms", "qkern.ir"
-MODULES += "qkern.backend", "qkern.runtime", "qkern.compile", "qkern.testing"
+MODULES += "qkern.backend", "qkern.runtime", "qkern.compile", "qkern.plots", "qkern.testing"
 
 
 def signature(name, thing):

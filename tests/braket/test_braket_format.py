@@ -113,7 +113,7 @@ def test_parameters_are_ordered_by_number_and_split_into_weights():
         (circuits.Circuit().rx(0, FreeParameter("a")).bit_flip(0, 0.1), {}, "BitFlip"),
         (circuits.Circuit().rx(0, FreeParameter("a"), power=0.5), {}, "power 0.5"),
         (circuits.Circuit().unitary([0, 1], np.eye(4)), {}, "Unitary on 2"),
-        (circuits.Circuit().rx(0, FreeParameter("a")), {"features": ["b"]}, r"has \['a'\]"),
+        (circuits.Circuit().rx(0, FreeParameter("a")), {"features": ["b"]}, "no parameter b; it has a"),
     ],
 )
 def test_what_cannot_be_read_is_refused(circuit, options, cause):
