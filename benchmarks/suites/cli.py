@@ -1,8 +1,8 @@
 """The command line and imports.
 
-Each figure is a whole new process, with compiled code already cached. The peer is a script that does the same job with
-pandas and Qiskit ML's statevector kernel: breast cancer from a CSV file, reduced to 8 qubits. On both sides most of the
-time goes to importing scikit-learn, which the second row shows.
+Each figure is a whole new process, with bytecode and compiled code already cached. The peer is a script that does the
+same job with pandas and Qiskit ML's statevector kernel: breast cancer from a CSV file, reduced to 8 qubits. Beside each
+command stands a process that only imports the parts of scikit-learn and pandas that both sides need.
 """
 
 import subprocess
@@ -14,14 +14,17 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
+from pyarrow import csv as arrow_csv
 from sklearn.datasets import load_breast_cancer
 
 from benchmarks.harness import Row, best_time
-from qkern.cli.data.dataset import open_table, training_set
-from qkern.cli.data.table import Reading
+from qkern.cli.data.dataset import Dataset, training_set
+from qkern.cli.data.files import open_table
+from qkern.cli.options import Job, Reading
 
 QKERN = str(Path(sys.executable).with_name("qkern"))
 PEER = "a Qiskit ML script"
+FLOOR = "import pandas, sklearn.decomposition, sklearn.pipeline, sklearn.svm"
 SCRIPT = """
 import sys, pickle, numpy as np, pandas as pd
 from qiskit.circuit.library import zz_feature_map
@@ -45,24 +48,24 @@ else:
 """
 
 
-def process_time(folder: str, *words: str, warm_up: bool = False) -> float:
+def process_time(folder: str, *words: str, seconds: float = 1.5) -> float:
     run = partial(subprocess.run, words, cwd=folder, check=True, capture_output=True)
-    return best_time(run, seconds=1, warm_up=warm_up)
+    return best_time(run, seconds=seconds, warm_up=False)
+
+
+def read(path: str) -> Dataset:
+    return training_set(open_table(path, Reading()), Job(path, Reading(), target="target"), needs_target=True)
 
 
 def reading(folder: str) -> Iterator[Row]:
     path = str(Path(folder, "large.csv"))
-    for count in 10_000, 100_000:
+    for count in 10_000, 300_000:
         frame = pd.DataFrame(np.random.default_rng(0).normal(size=(count, 10)), columns=list("abcdefghij"))
         frame.assign(target=frame.a > 0).to_csv(path, index=False)
-
-        def ours() -> None:
-            table = open_table(path, Reading())
-            training_set(table, None, target="target", needs_target=True, task=None, features=(), drop=())
-
-        peer = best_time(partial(pd.read_csv, path))
-        note = "qkern also finds the layout and checks every cell"
-        yield Row(f"Read a CSV file, {count:,} x 10", best_time(ours), "`pandas.read_csv`", peer, must=None, note=note)
+        np.testing.assert_array_equal(read(path).X, frame)
+        ours, peer, arrow = (best_time(partial(reader, path)) for reader in (read, pd.read_csv, arrow_csv.read_csv))
+        note = f"qkern also finds the layout and checks every cell; Arrow's reader alone takes {arrow:.3f} s"
+        yield Row(f"Read a CSV file, {count:,} x 10", ours, "`pandas.read_csv`", peer, note=note)
 
 
 def rows() -> Iterator[Row]:
@@ -72,17 +75,20 @@ def rows() -> Iterator[Row]:
         frame.to_csv(Path(folder, "data.csv"), index=False)
         frame[:100].to_csv(Path(folder, "new.csv"), index=False)
         job = ["data.csv", "--qubits", "8", "--map", "zz", "--bandwidth", "0.03"]
+        fit, predict = ("fit", *job, "-o", "model.qkm"), ("predict", "model.qkm", "new.csv")
+        timed(QKERN, *fit, seconds=0)  # fills the caches
 
         theirs = timed(*python, "from qiskit_machine_learning.algorithms import QSVC")
-        yield Row("`import qkern`", timed(*python, "import qkern"), "importing Qiskit ML's `QSVC`", theirs)
+        ours = timed(*python, "import qkern", seconds=0.3)
+        yield Row("`import qkern`", ours, "importing Qiskit ML's `QSVC`", theirs)
         ours, floor = timed(*python, "from qkern import QSVC"), timed(*python, "import sklearn.svm")
         note = "any scikit-learn estimator pays the peer's time"
         yield Row("`from qkern import QSVC`", ours, "`import sklearn.svm`", floor, must=0.8, note=note)
-        yield Row("`qkern --help`", timed(QKERN, "--help"), at_most=0.3)
-        ours = timed(QKERN, "fit", *job, "-o", "model.qkm", warm_up=True)
-        yield Row("`qkern fit`", ours, PEER, timed(*python, SCRIPT, "fit"))
-        ours = timed(QKERN, "predict", "model.qkm", "new.csv")
-        yield Row("`qkern predict`, 100 rows", ours, PEER, timed(*python, SCRIPT, "predict"))
+        yield Row("`qkern --help`", timed(QKERN, "--help", seconds=0.3), at_most=0.3)
+        floor = timed(*python, FLOOR)
+        for title, words in ("`qkern fit`", fit), ("`qkern predict`, 100 rows", predict):
+            note = f"importing scikit-learn and pandas alone takes {floor:.2f} s"
+            yield Row(title, timed(QKERN, *words), PEER, timed(*python, SCRIPT, words[0]), note=note)
         yield Row("`qkern kernel`", timed(QKERN, "kernel", *job))
         yield Row("`qkern plan`, 1,024 shots", timed(QKERN, "plan", *job, "--shots", "1024"))
         yield from reading(folder)

@@ -6,6 +6,7 @@ import subprocess
 import sys
 from pathlib import Path
 from types import SimpleNamespace
+from unittest import mock
 
 import numpy as np
 import pandas as pd
@@ -18,9 +19,11 @@ from sklearn.preprocessing import StandardScaler
 from sklearn.svm import SVC
 
 from qkern import FidelityKernel
+from qkern.backend import Plugin, registry
 from qkern.cli import output
 from qkern.cli.main import main
 from qkern.feature_maps import ZZMap
+from support.backends import MemoryDevice
 
 X, Y = (part[::5] for part in load_iris(return_X_y=True))
 FRAME = pd.DataFrame(X, columns=list("abcd")).assign(kind=np.array(["rosé", "007", "NA"])[Y])
@@ -64,6 +67,7 @@ def test_evaluate_scores_both_learners_on_the_same_folds():
         ("moons --kernel projected", 8, -0.05),
         ("circles --landmarks 30", 8, -0.03),
         ("wine --map amplitude --qubits 3", 3, -0.4),
+        ("iris --map Chebyshev", 4, -0.2),
         ("digits --rows 400", 64, -0.03),
         ("ad-hoc", 2, 0.1),
         ("ising --qubits 3", 3, -0.05),
@@ -149,6 +153,45 @@ def test_jobs_lists_a_journal():
     assert answer("jobs cancel --all --journal run.qkj") == []
 
 
+@pytest.fixture
+def queue(monkeypatch):
+    """A device with three jobs of `qkern kernel` still queued after Ctrl-C, and that command."""
+    device = MemoryDevice()
+    plugin = Plugin(name="memory", summary="", open=lambda _: device)
+    monkeypatch.setitem(registry._registry().plugins, "memory", plugin)
+    command = "kernel data.csv --target kind --rows 4 --map z --backend memory --journal run.qkj -o gram.csv"
+    with mock.patch.object(device, "poll", side_effect=KeyboardInterrupt):
+        said = run(command, 130).stderr
+    assert "interrupted\nFinished and queued work is in" in said
+    assert "run.qkj" in said
+    assert not Path("gram.csv").exists()
+    return device, command
+
+
+def test_after_ctrl_c_the_same_command_buys_nothing_again(queue):
+    device, command = queue
+    assert answer(command)["usage"]["shots"] == 0
+    assert (len(device.jobs), np.loadtxt("gram.csv", delimiter=",").shape) == (3, (4, 4))
+
+
+def test_jobs_cancels_open_jobs_by_key_by_handle_or_all(queue):
+    device, command = queue
+    first, second, third = answer("jobs --journal run.qkj")
+
+    def states():
+        return [job["state"] for job in answer("jobs --journal run.qkj")]
+
+    assert "no job nope" in run(f"jobs cancel {first['key']} nope --journal run.qkj", 1).stderr
+    assert states() == ["pending"] * 3
+    assert "cancelled" in run(f"jobs cancel {first['key']} --journal run.qkj").stdout
+    assert [job["key"] for job in answer(f"jobs cancel {third['handle']} --journal run.qkj")] == [third["key"]]
+    assert states() == ["cancelled", "pending", "cancelled"]
+    device.jobs[second["handle"]].update(seen=True, polls=0)  # it finishes before the cancellation arrives
+    assert [job["state"] for job in answer("jobs cancel --all --journal run.qkj")] == ["done"]
+    assert [job["status"].state.name for job in device.jobs.values()] == ["CANCELLED", "DONE", "CANCELLED"]
+    assert answer(command)["usage"]["circuits"] == first["circuits"] + third["circuits"]
+
+
 def test_backends():
     assert answer("backends")["local"]["problem"] == ""
     assert "local:mps" in run("backends").stdout
@@ -167,6 +210,8 @@ def test_backends():
         ("evaluate data.csv --rows 2", 1, "class"),
         ("fit data.csv -o data.csv", 2, "would overwrite the data"),
         ("fit data.csv -o nowhere/model.qkm", 2, "no folder"),
+        ("fit digits --rows 20 --qubits 30 -o model.qkm", 1, "lower --qubits"),
+        ("kernel data.csv -o -", 2, "standard output"),
         ("predict data.csv data.csv", 1, "not a qkern model"),
         ("jobs --journal data.csv", 1, "data.csv"),
         ("jobs cancel", 2, "--all"),
@@ -177,6 +222,12 @@ def test_an_error_is_one_message(command, code, message):
     result = run(command, code)
     assert message in result.stderr
     assert (result.stdout, Path("data.csv").read_bytes()) == ("", before)
+
+
+def test_a_folder_that_takes_no_file_is_found_before_the_work(monkeypatch):
+    Path("model.qkm").write_text("old")
+    monkeypatch.setattr("tempfile.mkdtemp", mock.Mock(side_effect=PermissionError(13, "Permission denied")))
+    assert "takes no new file (Permission denied)" in run("fit nowhere.csv -o model.qkm", 2).stderr
 
 
 def test_only_long_work_shows_progress(monkeypatch, capsys):

@@ -22,6 +22,8 @@ from qkern.learn.saving import ModelFileError, archive, decoder
 from support.backends import MemoryDevice
 
 X, Y = (part[::3] for part in load_iris(return_X_y=True))
+INDICATORS = make_indicators(12, 8, sparse=True, random_state=0)
+TEXTS = make_pattern_texts(12, 8, "ab", random_state=0)
 VERSION_1 = Path(__file__).parent / "data" / "iris-v1.qkm"
 
 
@@ -52,6 +54,8 @@ def rewrite(path, change, member="model.json"):
         QSVC(FidelityKernel(ZZMap(entanglement=[(0, 2)]), shots=100, random_state=1)),
         QSVC(FidelityKernel(ZZMap(bandwidth=0.2, data_map=lambda x: np.sin(x.sum())))),
         QSVC(qkern.TrainedKernel(FidelityKernel(ReuploadingMap()), max_iter=2)),
+        QSVC(FidelityKernel(ZZMap(bandwidth=np.array([0.1, 0.2, 0.3, 0.4])))),
+        QSVC(FidelityKernel(ZZMap(bandwidth=0.1), shots=64, random_state=0), shot_budget=200_000),
         QSVR(qkern.ProjectedKernel()),
         QKernelRidge(qkern.RandomizedKernel(ZZMap(), n_bases=4)),
         QOneClassSVM(FidelityKernel(backend=get_backend("local:statevector", memory_limit=2**28))),
@@ -69,15 +73,32 @@ def test_a_loaded_model_gives_the_same_outputs(model, path):
     np.testing.assert_equal(outputs(load(path), frame + 0.1), outputs(model, frame + 0.1))
 
 
+def test_the_best_of_a_search(path):
+    grid = {"kernel__feature_map__bandwidth": np.logspace(-2, 0, 2), "C": np.array([1, 2])}
+    search = GridSearchCV(QSVC(FidelityKernel(ZZMap())), grid, cv=2).fit(X, Y)
+    save(search.best_estimator_, path)
+    np.testing.assert_equal(outputs(load(path), X), outputs(search, X))
+
+
+def test_a_transformer_still_gives_frames(path):
+    model = QNystroem(n_components=5).set_output(transform="pandas").fit(X)
+    save(model, path)
+    pd.testing.assert_frame_equal(load(path).transform(X), model.transform(X))
+
+
 @pytest.mark.parametrize(
-    ("feature_map", "data"),
+    ("model", "data"),
     [
-        (GroverMap(interval=2), make_indicators(12, 8, sparse=True, random_state=0)),
-        (PatternMap(pattern="ab", interval=2), make_pattern_texts(12, 8, "ab", random_state=0)),
+        (QSVC(FidelityKernel(GroverMap(interval=2))), INDICATORS),
+        (QSVC(FidelityKernel(PatternMap(pattern="ab", interval=2))), TEXTS),
+        (make_pipeline(qkern.GroverSearch(random_state=0), QSVC(qkern.IntervalKernel(2))), INDICATORS),
+        (make_pipeline(qkern.PatternSearch("ab", random_state=0), QSVC(qkern.IntervalKernel(2))), TEXTS),
+        (qkern.IndicatorLearner("quantum kernel", random_state=0), INDICATORS),
+        (qkern.DiscreteLog(7, 3, random_state=0), ([[1], [2], [3]], None)),
     ],
 )
-def test_samples_that_are_not_numbers(feature_map, data, path):
-    model = QSVC(FidelityKernel(feature_map)).fit(*data)
+def test_samples_that_are_not_numbers(model, data, path):
+    model.fit(*data)
     save(model, path)
     np.testing.assert_equal(outputs(load(path), data[0]), outputs(model, data[0]))
 

@@ -1,8 +1,10 @@
+import csv
+
 import numpy as np
 import pandas as pd
 import pytest
 
-from qkern.cli.data import files
+from qkern.cli.data import delimited, files
 from qkern.cli.data.dataset import features_for, training_set
 from qkern.cli.data.files import open_table
 from qkern.cli.data.table import DataError
@@ -54,6 +56,11 @@ def read(table, target="kind", decimal=None, **options):
         (FRAME.to_csv(), "ID or index"),
         (FRAME.assign(patient_id=[7, 3, 9, 4]).to_csv(index=False), "'patient_id': it is an ID"),
         (FRAME.assign(site=list("abab")).to_csv(index=False), "'site': it holds text"),
+        (FRAME.assign(day=["5.1.24", "15.01.2024"] * 2).to_csv(index=False), "'day': it holds text or dates"),
+        (FRAME.assign(remark=["two\nlines", "one"] * 2).to_csv(index=False), "'remark': it holds text"),
+        (FRAME.set_index([[1, 1, 2, 2], [1, 2, 1, 2]]).to_csv(), "ID or index"),
+        (FRAME.to_csv(index=False, quoting=csv.QUOTE_ALL).replace(",", ", "), ""),
+        (CLEAN.replace("\n", "\r"), ""),
         (FRAME.assign(spare=None).to_csv(index=False), "'spare': it is empty"),
     ],
 )
@@ -100,6 +107,12 @@ def test_without_names_the_last_column_is_the_target(table, name, write):
         (CLEAN.replace("007", ""), "line 3, column 'kind': the target is empty"),
         (CLEAN.replace("980", "9,80"), "line 3 has 4 cells"),
         (CLEAN.replace("980", '"980'), "unclosed quote"),
+        (CLEAN.replace("007", '"007'), "line 3 has a stray or unclosed quote"),
+        (CLEAN + 200 * "1,2,x\n" + '1,2,"x\n3,4,y\n', "line 206 has a stray or unclosed quote"),
+        ("Title\n\n" + CLEAN + 200 * "1,2,x\n\n" + "1,two,x\n", "line 408, column 'mass': 'two'"),
+        (CLEAN.encode("utf-16"), "--encoding utf-16"),
+        ("a,kind\n1,x\n".encode("utf-16-le"), "--encoding utf-16"),
+        ("a,kind\n1,x\n2,x\n", "only one class"),
         (CLEAN.replace("mass", "length"), "'length' more than once"),
         (CLEAN.replace("kind", "kinds"), "no column 'kind'.*did you mean 'kinds'"),
         (GERMAN.replace("0,25", "0.25"), "line 4, column 'length'.*decimal mark"),
@@ -115,9 +128,48 @@ def test_what_is_wrong_or_ambiguous_is_named(table, content, message):
         read(table(content))
 
 
+@pytest.mark.parametrize("seed", range(40))
+def test_arrow_and_the_csv_module_read_the_same(table, seed, monkeypatch):
+    rng = np.random.default_rng(seed)
+    separator, end = rng.choice([",", ";", "\t"]), rng.choice(["\n", "\r\n"])
+    odd = ["", " 7 ", '"8"', '"a""b"', f'"a{separator}b"', f'"a{end}b"', "é", '5"', "1e3", "kind"]
+    rows = [
+        ["a", "b", "kind"],
+        *([str(rng.choice(odd) if rng.random() < 0.1 else 0.5) for _ in "abc"] for _ in range(9)),
+    ]
+    lines = [separator.join(row) for row in rows]
+    lines.insert(rng.integers(1, 11), rng.choice(["", lines[0], 2 * separator, "1"]))
+    content = rng.choice(["", "\ufeff", f"Title{end}{end}"]) + end.join(lines) + rng.choice(["", end])
+
+    def cells():
+        found = table(content)
+        return found.names, list(found.lines), [column.text.to_pylist() for column in found.columns]
+
+    by_arrow = cells()
+    monkeypatch.setattr(delimited, "_regular_body", lambda *_: None)
+    assert by_arrow == cells()
+
+
+def test_a_regular_file_is_not_read_row_by_row(table, monkeypatch):
+    monkeypatch.delattr(delimited, "body_of")
+    assert read(table("\ufeffTitle\r\n" + GERMAN.replace("\n", "\r\n;;\r\n").replace("NA", '"NA"'))).X.tolist() == X
+
+
+def test_columns_of_numbers_that_are_no_features(table, capsys):
+    rows = np.arange(12)
+    frame = pd.DataFrame({"year": 2024, "probe": rows * 5 % 12, "code": rows**2, "a": np.sin(rows), "kind": rows % 2})
+    assert read(table(frame.to_csv(index=False))).names == ["code", "a"]
+    said = capsys.readouterr().err
+    assert all(text in said for text in ("'year': it is the same", "'probe': it numbers", "used 'code': like an ID"))
+    assert read(table(frame.to_csv(index=False)), features=["year", "probe"]).names == ["year", "probe"]
+    assert read(table(frame.to_csv(index=False, header=False)), target="5").names == ["1", "2", "3", "4"]
+    assert "used '2': it numbers the rows" in capsys.readouterr().err
+
+
 def test_options_settle_what_is_ambiguous(table):
     assert read(table("a;kind\n1.234;x\n2.500;y\n"), decimal=",").X.tolist() == [[1234], [2500]]
     assert read(table(CLEAN.encode("cp1252"), encoding="cp1252")).y.tolist() == LABELS
+    assert read(table(CLEAN.replace(",", "\t").encode("utf-16"), encoding="utf-16")).y.tolist() == LABELS
     assert read(table("a,b,c\n" + CLEAN, header_line=2)).X.tolist() == X
     assert read(table(CLEAN.replace("980", "")), drop=["MASS"]).names == ["length"]
     assert read(table(CLEAN.replace("mass", "id")), features=["id", "length"]).names == ["id", "length"]

@@ -30,7 +30,7 @@ def evaluate(job: Job, data: Dataset, kernel: Any, folds: int | None) -> dict[st
         report_progress("folds", done, len(splits))
         for name, steps in learners.items():
             start = time.perf_counter()
-            model = Pipeline(models.preparation(job, data) + steps(job, data, data.y[train]))
+            model = Pipeline(models.preparation(job, data, len(train)) + steps(job, data, data.y[train]))
             scores[name].append(model.fit(data.X[train], data.y[train]).score(data.X[test], data.y[test]))
             seconds[name] += time.perf_counter() - start
             kernels += models.kernels_in(model)

@@ -45,7 +45,7 @@ def fit(job: Job, output: Path, as_json: bool) -> None:
 
     job, data = models.load_job(job, needs_target=True)
     learner = models.quantum_steps(job, data, data.y, models.make_kernel(job, data))
-    model = Pipeline(models.preparation(job, data) + learner)
+    model = Pipeline(models.preparation(job, data, len(data.X)) + learner)
     save(model.fit(pd.DataFrame(data.X, columns=data.names), data.y), output)
     kernels = models.kernels_in(model)
     result = {**models.describe(job, data, kernels[0]), "model": str(output), "usage": models.report_usage(kernels)}

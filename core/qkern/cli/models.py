@@ -35,10 +35,12 @@ def load_job(job: Job, *, needs_target: bool) -> tuple[Job, Dataset]:
     return job, data
 
 
-def preparation(job: Job, data: Dataset) -> list[tuple[str, Any]]:
-    """The steps that scale the features and reduce them to the qubits."""
+def preparation(job: Job, data: Dataset, rows: int) -> list[tuple[str, Any]]:
+    """The steps that scale the features and reduce them to the qubits, to be fitted on this many rows."""
     steps: list[tuple[str, Any]] = [] if job.scale is False else [("scale", StandardScaler())]
     if width := _reduced_width(job, data):
+        if width > rows:
+            raise ValueError(f"{rows} training rows cannot be reduced to {width} features; lower --qubits")
         from sklearn.decomposition import PCA
 
         steps.append(("reduce", PCA(width, random_state=0)))
@@ -51,7 +53,7 @@ def preparation(job: Job, data: Dataset) -> list[tuple[str, Any]]:
 def prepared(job: Job, data: Dataset) -> Floats:
     """All rows after ``preparation``."""
     X = data.X
-    for _, step in preparation(job, data):
+    for _, step in preparation(job, data, len(X)):
         X = step.fit(X).transform(X)
     return X
 

@@ -1,6 +1,6 @@
 """One column of a table, held by Arrow so that checks on every cell are quick."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from functools import cached_property
 from typing import Any, Self
 
@@ -52,6 +52,12 @@ class Column:
     def distinct(self) -> list[str]:
         """The different cells, in the order in which they first occur."""
         return list(pc.unique(self.text).to_pylist())
+
+    def examples(self) -> Iterator[str]:
+        """Every different cell at least once, and the first ones without a look at the rest."""
+        yield self[0]
+        yield from self.sample
+        yield from self.distinct
 
     @cached_property
     def plain(self) -> Floats | None:

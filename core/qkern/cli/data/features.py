@@ -63,7 +63,7 @@ def is_quantity(cell: str) -> bool:
 def _is_text(column: Column) -> bool:
     if not column.is_written:
         return bool(np.isnan(np.asarray(column.plain)).all())
-    return not is_quantity(column[0]) and not any(map(is_quantity, column.distinct))
+    return not any(map(is_quantity, column.examples()))
 
 
 def _doubt(values: Floats | None) -> str | None:

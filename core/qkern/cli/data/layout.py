@@ -87,7 +87,7 @@ def arrange(source: str, layout: Layout, body: Body, delimiter: str | None) -> T
             f"{len(header)}. Name every column and quote cells that hold the separator, or give --header-line"
         )
     padded = zip(header + [""] * len(columns), columns, strict=False)
-    used = [(tidy(name), column) for name, column in padded if name or column[0] or any(column.distinct)]
+    used = [(tidy(name), column) for name, column in padded if name or any(column.examples())]
     names = [name for name, _ in used] if header else None
     if twice := [name for name, times in Counter(names).items() if name and times > 1]:
         raise DataError(f"the header of {source}, on line {layout.lines_above}, has {listed(twice)} more than once")

@@ -85,8 +85,12 @@ class Numbers:
 
 def _parsed(column: Column, mark: str) -> Floats:
     """The values under one decimal mark, with NaN for a cell that is not a number."""
+    thousands = ".,".replace(mark, "")
+    grouped = pc.any(pc.match_substring(column.text, thousands)).as_py()
+    if not grouped and (values := Column(pc.replace_substring(column.text, mark, ".")).plain) is not None:
+        return values
     text = pc.if_else(pc.match_substring_regex(column.text, f"^({_NUMBER[mark].pattern})$"), column.text, "nan")
-    text = pc.ascii_lower(pc.replace_substring_regex(text, f"[{'.,'.replace(mark, '')}{_SPACES}]", ""))
+    text = pc.ascii_lower(pc.replace_substring_regex(text, f"[{thousands}{_SPACES}]", ""))
     for written, plain in (mark, "."), (_MINUS, "-"), ("true", "1"), ("false", "0"):
         text = pc.replace_substring(text, written, plain)
     return np.asarray(text.cast(pa.float64()))
@@ -94,10 +98,9 @@ def _parsed(column: Column, mark: str) -> Floats:
 
 def _telling_mark(column: Column) -> str | None:
     """The decimal mark of the first cell that is a number under only one."""
-    for part in "sample", "distinct":
-        for cell in getattr(column, part):
-            if "." in cell or "," in cell:
-                marks = [mark for mark, pattern in _NUMBER.items() if pattern.fullmatch(cell)]
-                if len(marks) == 1:
-                    return marks[0]
+    for cell in column.examples():
+        if "." in cell or "," in cell:
+            marks = [mark for mark, pattern in _NUMBER.items() if pattern.fullmatch(cell)]
+            if len(marks) == 1:
+                return marks[0]
     return None

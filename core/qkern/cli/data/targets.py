@@ -47,7 +47,7 @@ def read_targets(numbers: Numbers, index: int, task: str | None) -> Any:
         raise DataError(f"the target {name!r} has only one class, {distinct[0]!r}, so there is nothing to learn")
     if task is None:
         task = "regression" if _are_quantities(distinct[:_ENOUGH_VALUES], len(column)) else "classification"
-        if table.source not in BUILT_IN and any(map(is_number, distinct)):
+        if table.source not in BUILT_IN and any(map(is_number, distinct[:_ENOUGH_VALUES])):
             note(f"{name!r} has {len(distinct):,} values, so this is {task} (--task overrides this)")
     if task == "regression":
         return numbers.column(index)
