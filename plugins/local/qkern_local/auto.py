@@ -11,7 +11,7 @@ from qkern_local import ENGINES
 from qkern_local.statevector import StatevectorEngine
 
 # Below this many seconds, loading and asking the other engines costs more than they could save.
-_QUICK = 6e-4
+_QUICK = 5e-4
 
 
 class LocalSimulator(Simulator):

@@ -71,6 +71,11 @@ def threads_for(seconds: float) -> int:
     return 1 if seconds < 2 * _SHARE else min(int(seconds / _SHARE), _hold(os.getpid()).allowed())
 
 
+def shared(seconds: float) -> float:
+    """How long work takes on its threads, if it would take one thread ``seconds``."""
+    return seconds / threads_for(seconds)
+
+
 def run_tasks(
     work: Callable[[_Task], _Result],
     tasks: Sequence[_Task],

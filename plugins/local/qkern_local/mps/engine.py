@@ -12,6 +12,7 @@ import numpy as np
 
 from qkern.backend import Counts, Simulator, TooLargeError
 from qkern.backend.dense import MEMORY_LIMIT, require_memory
+from qkern.backend.dense.threads import shared
 from qkern.backend.progress import report_progress
 from qkern.ir import Template
 from qkern.ir.arrays import Complexes, Floats, Ints
@@ -19,7 +20,7 @@ from qkern_local.mps.chain import Chain
 from qkern_local.mps.evolve import Truncation, bond_limit, evolve
 from qkern_local.mps.network import Network, elementary, without_fixed_ending
 from qkern_local.mps.order import closer_order
-from qkern_local.mps.packed import LANES, SECONDS_PER_PRODUCT, Packed
+from qkern_local.mps.packed import LANES, Packed, overlap_seconds
 from qkern_local.mps.weave import Weave
 
 # Past these, compressing as the circuit goes is the better way, and so are matrix products.
@@ -67,10 +68,11 @@ class MpsEngine(Simulator):
         """Estimated seconds. For a deep circuit it is the worst case, as only running it shows the entanglement."""
         width, template = template.num_qubits, _arranged(template)[0]
         if weave := self._weave(template, entries > 0):
-            per_row, per_entry = _woven_seconds(weave)
             if not entries:
-                return 5e-5 * width + rows * sum(5e-7 + 1e-7 * bond**2 for bond in weave.bonds)
-            return 3e-4 + rows * per_row + entries * per_entry
+                return 5e-5 * width + rows * sum(1e-7 + 3e-8 * bond**2 + 1.5e-9 * bond**3 for bond in weave.bonds)
+            fixed, per_row, per_entry = _woven_seconds(weave)
+            # Blocks are filled up, so each row costs some entries more.
+            return fixed + rows * per_row + shared((entries + rows * LANES / 2) * per_entry)
         limit = self._truncation.max_bond or bond_limit(width)
         work = sum(float(min(1 << min(cut, width - cut), limit)) ** 3 for cut in range(width))
         sweeps = 1 + template.circuit.count_entangling()
@@ -232,7 +234,7 @@ def _arranged(template: Template) -> tuple[Template, Ints]:
 
     def per_entry(choice: tuple[Template, Ints]) -> float:
         weave = _weave(choice[0], True)
-        return _woven_seconds(weave)[1] if weave else math.inf
+        return _woven_seconds(weave)[2] if weave else math.inf
 
     # Links that share a channel count once in a weave, so fewer links need not be cheaper.
     return min(closer, given, key=per_entry)
@@ -249,8 +251,8 @@ def _weave(template: Template, for_overlaps: bool) -> Weave | None:
 
 
 @lru_cache(maxsize=32)
-def _woven_seconds(weave: Weave) -> tuple[float, float]:
-    """For one row, and for one overlap."""
+def _woven_seconds(weave: Weave) -> tuple[float, float, float]:
+    """What one thread takes for a call, for one row, and for one overlap."""
+    operations = sum(len(group.recipe.entries) + len(group.recipe.steps) for group in weave.groups)
     entries = sum(len(pattern.entries) for pattern in weave.patterns)
-    products = sum(len(p.entries) ** 2 * (1 / p.left + 1 / p.right) / 2 for p in weave.patterns)
-    return 6e-9 * entries, 2e-9 + SECONDS_PER_PRODUCT / 2 * products
+    return 5e-5 + 1e-5 * operations, 6e-9 * entries, 5e-9 + overlap_seconds(weave.patterns, weave.patterns)

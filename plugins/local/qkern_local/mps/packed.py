@@ -20,9 +20,8 @@ STRIDE = 2 * LANES
 KETS = 8
 """The kets that meet a site of the bras while it is in the first-level cache. It divides ``LANES``."""
 
-SECONDS_PER_PRODUCT = 1.2e-10
-"""What one thread takes for a complex product in one lane."""
-
+# What one thread takes for a complex product in one lane.
+_SECONDS_PER_PRODUCT = 1.25e-10
 _VALUES_PER_CHUNK = 1 << 13
 _Live = tuple[tuple[int, int], ...]  # the entries (ket bond, bra bond) of an environment that can be nonzero
 
@@ -71,7 +70,7 @@ class Packed:
             return other.overlaps(self).T
         program = _program(self.patterns, other.patterns)
         result = np.empty((len(self), len(other)))
-        threads = min(len(other.values), threads_for(result.size * program.products * SECONDS_PER_PRODUCT))
+        threads = min(len(other.values), threads_for(result.size * overlap_seconds(self.patterns, other.patterns)))
         kets, bras = (side.values.reshape(len(side.values), -1) for side in (self, other))
 
         def run(thread: int) -> None:
@@ -81,6 +80,11 @@ class Packed:
 
         run_tasks(run, range(threads), threads)
         return result
+
+
+def overlap_seconds(kets: tuple[Pattern, ...], bras: tuple[Pattern, ...]) -> float:
+    """What one thread takes for the overlap of two states with these patterns."""
+    return _program(kets, bras).products * _SECONDS_PER_PRODUCT
 
 
 @dataclass(frozen=True)

@@ -12,6 +12,7 @@ import numpy as np
 
 from qkern.backend import BackendError, Counts, MissingSDKError, Simulator, TooLargeError, dense
 from qkern.backend.dense.memory import gibibytes
+from qkern.backend.dense.threads import shared
 from qkern.backend.progress import report_progress
 from qkern.ir import Template
 from qkern.ir.arrays import Complexes, Floats
@@ -31,6 +32,8 @@ _STEP_OVERHEAD = 2000
 # The states of one side are kept for the next call if the other is this many times shorter.
 _LOPSIDED = 4
 _KEPT_SHARE = 8
+# A longer circuit is not fused just to estimate its cost.
+_MOST_FUSED_UNASKED = 2000
 _SAMPLED_BYTES = 1 << 26
 
 
@@ -67,12 +70,12 @@ class StatevectorEngine(Simulator):
         self._kept: _Kept | None = None
 
     def cost(self, template: Template, rows: int, entries: int) -> float:
-        """Estimated seconds on two cores for ``rows`` states and ``entries`` overlaps; infinite if they do not fit."""
+        """Estimated seconds for ``rows`` states and ``entries`` overlaps; infinite if they do not fit."""
         if self._needed(template) > self.memory_limit:
             return math.inf
-        size, gates = 1 << template.num_qubits, 0 if entries and find_tree(template) else _gate_count(template)
-        seconds = rows * (gates * (1e-8 + 2e-11 * size) + 1e-9 * size) + entries * (1e-9 + 6e-11 * size)
-        return 2e-4 + seconds / (2 if self._single else 1) / (20 if self._gpu else 1)
+        per_row, per_entry = _seconds(template, entries > 0)
+        seconds = (rows * per_row + entries * per_entry) / (2 if self._single else 1)
+        return 1.2e-4 + (seconds / 40 if self._gpu else shared(seconds))
 
     def states(self, template: Template, angles: Floats) -> Complexes:
         batches = self._batches(template, len(angles))
@@ -183,8 +186,18 @@ def _cpu_executor(program: Program, small: bool, single: bool) -> Executor:
 
 
 @lru_cache(maxsize=32)
-def _gate_count(template: Template) -> int:
-    return template.circuit.gate_counts().total()
+def _seconds(template: Template, for_overlaps: bool) -> tuple[float, float]:
+    """What one thread takes to prepare and read one state, and for one overlap."""
+    size, gates = 1 << template.num_qubits, template.circuit.gate_counts().total()
+    if for_overlaps and find_tree(template):
+        preparing, real = 8e-9 * size, True
+    elif gates > _MOST_FUSED_UNASKED:
+        preparing, real = gates * (2e-8 + 4e-11 * size), False
+    else:
+        program = fuse(template).for_overlaps if for_overlaps else fuse(template)
+        preparing, real = program.seconds, program.real
+    reading = 2.5e-9 if for_overlaps else 3e-10 * template.num_qubits
+    return preparing + reading * size, 5e-9 + (5e-11 if real else 1.4e-10) * size
 
 
 def _open_gpu() -> tuple[Any, int]:
