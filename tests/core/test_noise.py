@@ -138,6 +138,13 @@ def test_error_bars_match_the_scatter(pack):
     assert np.mean(values.std(axis=0, ddof=1) / errors.mean(axis=0)) == pytest.approx(1, abs=0.15)
 
 
+def test_noise_that_flips_single_bits_is_undone():
+    """Readout errors that the calibration does not state are far from depolarising, and can be undone exactly."""
+    device = emulated_queue(line_target(3, edge_error=0, readout=(0.1, 0.1)))
+    device.target = line_target(3, readout=(0, 0))
+    assert rms(FidelityKernel(MAP, backend=device, shots=10**6)(X)) < 0.004
+
+
 def test_each_packed_region_has_its_own_reference():
     target = line_target(9)
     edges = {

@@ -6,6 +6,7 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import chain, repeat, tee
 from typing import Any, TypeAlias
 
 from qkern.ir.drawing import draw
@@ -100,9 +101,11 @@ class Circuit:
             if isinstance(operation, Gate):
                 yield operation
                 continue
-            inner = [g.on(operation.targets, operation.controls) for g in operation.circuit.gates()]
-            for _ in range(operation.repeat):
-                yield from inner
+            inner = (g.on(operation.targets, operation.controls) for g in operation.circuit.gates())
+            if operation.repeat:
+                first, kept = tee(inner) if operation.repeat > 1 else (inner, iter(()))
+                yield from first
+                yield from chain.from_iterable(repeat(list(kept), operation.repeat - 1))
 
     def gate_counts(self) -> Counter[str]:
         """How often each gate label occurs, found without unrolling."""

@@ -205,11 +205,7 @@ class FidelityKernel(QuantumKernel):
                 raise WeakSignalError(
                     f"the calibration predicts that {predicted:.2%} of it survives, so nothing was run"
                 )
-            rows = np.arange(len(pairs.rows))
-            parts = self._runner().run(request)
-            found = mitigated_overlaps(
-                parts, request.references, pairs.items(), pairs.locate(rows, rows), self.bit_flips
-            )
+            found = mitigated_overlaps(self._runner().complete(request), len(pairs.rows), self.bit_flips)
         # The extra item stands for a row with itself where noise cannot move it from 1.
         columns = (found.values, 1), (found.errors, 0), (found.shots, 0)
         return Estimate(*(np.append(values, unmeasured)[pairs.cells] for values, unmeasured in columns))

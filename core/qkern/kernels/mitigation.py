@@ -1,20 +1,25 @@
 """From counts to estimates: readout correction and self-overlap rescaling, with their standard errors.
 
-The noise model is depolarising. A circuit survives with chance ``s`` and otherwise gives random bits, so it reads
-``floor + s (K - floor)``. For rows ``i`` and ``j`` in region ``r``, ``s = a_r sqrt(b_i b_j)``: fixed reference
-circuits measure each ``a_r``, and each row's overlap with itself measures its ``b_i``.
+Once ``flips`` has evened it out, the noise is taken as depolarising. A circuit survives with chance ``s`` and otherwise
+gives random bits, so it reads ``floor + s (K - floor)``. For rows ``i`` and ``j`` in region ``r``,
+``s = a_r sqrt(b_i b_j)``: fixed reference circuits measure each ``a_r``, and each row's self-overlap its ``b_i``.
 """
 
 import math
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from functools import lru_cache
+from typing import TypeVar
 
 import numpy as np
 
 from qkern.backend import BackendError
 from qkern.ir.arrays import Floats, Ints
-from qkern.runtime import Measurements, Region
+from qkern.kernels import flips
+from qkern.runtime import Coverage, Measurements, Region
+
+_Found = TypeVar("_Found")
 
 MIN_SURVIVAL = 0.05
 _MIN_STANDARD_ERRORS = 3
@@ -71,12 +76,14 @@ class _Sums:
     variance: Floats
 
 
-def _sums(part: Measurements, bit_flips: int, corrected: bool) -> _Sums:
+def _sums(part: Measurements, scores: Floats) -> _Sums:
     counts = part.counts
-    votes = readout_inverses(part.region) if corrected else np.tile(np.eye(2), (counts.num_bits, 1, 1))
-    scores = _success_scores(counts.bits, votes, bit_flips)
     shots, total = counts.shots, counts.total(scores)
     return _Sums(part.items, shots, total, shot_variance(shots, total, counts.total(scores**2)))
+
+
+def _corrected_sums(part: Measurements, bit_flips: int) -> _Sums:
+    return _sums(part, _success_scores(part.counts.bits, readout_inverses(part.region), bit_flips))
 
 
 def shot_variance(shots: Ints | int, total: Floats, squares: Floats) -> Floats:
@@ -87,7 +94,8 @@ def shot_variance(shots: Ints | int, total: Floats, squares: Floats) -> Floats:
 
 def raw_frequencies(parts: Iterable[Measurements], num_items: int, bit_flips: int) -> Estimate:
     """Each item's share of successful shots."""
-    return _pooled(((_sums(part, bit_flips, corrected=False), 1.0) for part in parts), num_items, floor=0.0)
+    batches = (_sums(part, (part.counts.bits.sum(axis=1) <= bit_flips).astype(float)) for part in parts)
+    return _pooled(((sums, 1.0) for sums in batches), num_items, floor=0.0)
 
 
 def _pooled(batches: Iterable[tuple[_Sums, float]], num_items: int, floor: float) -> Estimate:
@@ -105,15 +113,14 @@ def _pooled(batches: Iterable[tuple[_Sums, float]], num_items: int, floor: float
     return Estimate(total / exposure, np.sqrt(variance) / exposure, shots)
 
 
-def mitigated_overlaps(
-    parts: Iterable[Measurements], num_references: int, items: Ints, self_overlaps: Ints, bit_flips: int
-) -> Estimate:
-    """The noiseless overlap of each pair in ``items``.
-
-    The first ``num_references`` measured items are references and the rest are ``items``, among which
-    ``self_overlaps[row]`` is the position of each row's overlap with itself.
-    """
-    by_region = _by_region(parts, bit_flips)
+def mitigated_overlaps(measured: Coverage, num_rows: int, bit_flips: int) -> Estimate:
+    """The noiseless overlap of each pair that follows the references. The first ``num_rows`` are the self-overlaps."""
+    num_references, self_overlaps = measured.request.references, slice(num_rows)
+    items = measured.request.items[num_references:]
+    if bit_flips or not 1 < len(measured.request.regions[0].readout) <= flips.MAX_BITS:
+        by_region = _by_region((part.region, _corrected_sums(part, bit_flips)) for part in measured.measurements())
+    else:
+        by_region = _by_region(_evened_sums(measured, num_rows))
     floor = _floor(next(iter(by_region)), bit_flips)
     survivals = {region: _region_survival(region, sums, num_references, floor) for region, sums in by_region.items()}
 
@@ -140,14 +147,38 @@ def mitigated_overlaps(
 
 def screen_references(parts: Iterable[Measurements], num_references: int, bit_flips: int) -> None:
     """Raise what ``mitigated_overlaps`` would raise for these references, before the entries are paid for."""
-    for region, sums in _by_region(parts, bit_flips).items():
+    for region, sums in _by_region((part.region, _corrected_sums(part, bit_flips)) for part in parts).items():
         _region_survival(region, sums, num_references, _floor(region, bit_flips))
 
 
-def _by_region(parts: Iterable[Measurements], bit_flips: int) -> dict[Region, list[_Sums]]:
-    by_region: defaultdict[Region, list[_Sums]] = defaultdict(list)
-    for part in parts:
-        by_region[part.region].append(_sums(part, bit_flips, corrected=True))
+def _evened_sums(measured: Coverage, num_rows: int) -> Iterator[tuple[Region, _Sums]]:
+    """The sums of scores that correct readout and divide out the profiles of the region and of the item's rows."""
+    request, references = measured.request, measured.request.references
+    parities = _by_region(
+        (part.region, flips.Parities.of(part.items, part.counts, readout_inverses(part.region)))
+        for part in measured.measurements(references + num_rows)
+    )
+    of_region = {region: flips.region_profile(found, references) for region, found in parities.items()}
+    located = ((part, of_region[region]) for region, found in parities.items() for part in found)
+    of_row = flips.row_profiles(located, references, num_rows, len(request.regions[0].readout))
+
+    @lru_cache(maxsize=len(request.regions))
+    def scores_in(region: Region) -> Floats:
+        return flips.score_table(of_row * of_region.get(region, 1.0), readout_inverses(region))
+
+    for part in measured.measurements():
+        table = scores_in(part.region)
+        # The references' rows come after all others, but their profiles first.
+        starts = (request.items[part.items] + references) % len(table) * table.shape[1]
+        circuit, outcomes = part.counts.circuit, flips.outcome_numbers(part.counts)
+        first, second = (table.take(start.take(circuit) + outcomes) for start in starts.T)
+        yield part.region, _sums(part, (first + second) / 2)
+
+
+def _by_region(found: Iterable[tuple[Region, _Found]]) -> dict[Region, list[_Found]]:
+    by_region = defaultdict(list)
+    for region, value in found:
+        by_region[region].append(value)
     return by_region
 
 

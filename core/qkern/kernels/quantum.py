@@ -1,6 +1,7 @@
 """What the kernels that run a feature map on a back end share."""
 
 import os
+from contextlib import suppress
 from functools import lru_cache
 from typing import Any
 
@@ -16,6 +17,8 @@ from qkern.kernels.base import Kernel
 from qkern.runtime import BackendClient
 
 DEFAULT_SHOTS = 1024
+# Up to this size the fixed cost of evaluating angles outweighs that of joining both sides.
+_FEATURES_WORTH_STACKING = 1 << 14
 
 
 class QuantumKernel(Kernel, BackendClient):
@@ -76,13 +79,15 @@ class QuantumKernel(Kernel, BackendClient):
         self._packing()
         feature_map = self.resolved_map()
         left, right = (feature_map.encode(X), None) if Y is None or Y is X else feature_map.encode_pair(X, Y)
-        template, angles = feature_map.angles(left)
+        template, left, right = _angles(
+            feature_map, left, None if right is None or np.array_equal(left, right) else right
+        )
         available = self.opened_backend().target.num_qubits
         if available is not None and template.num_qubits > available:
             raise TooLargeError(
                 f"the feature map needs {template.num_qubits} qubits, but {self.backend} has {available}"
             )
-        return template, angles, None if right is None or np.array_equal(left, right) else feature_map.angles(right)[1]
+        return template, left, right
 
     def _simulated(self, template: Template, *matrices: Floats | None) -> tuple[Simulator, Template, list[Any]]:
         """The exact simulator, with the template and angle matrices rewritten to its gates."""
@@ -93,6 +98,14 @@ class QuantumKernel(Kernel, BackendClient):
             return simulator, template, list(matrices)
         native, table = _in_gates(template, simulator.target.gates)
         return simulator, native, [None if angles is None else table.evaluate(angles) for angles in matrices]
+
+
+def _angles(feature_map: FeatureMap, left: Floats, right: Floats | None) -> tuple[Template, Floats, Floats | None]:
+    if right is not None and left.size + right.size <= _FEATURES_WORTH_STACKING:
+        with suppress(ValueError):  # raised again below, with the row numbered within its own side
+            template, angles = feature_map.angles(np.concatenate([left, right]))
+            return template, angles[: len(left)], angles[len(left) :]
+    return *feature_map.angles(left), None if right is None else feature_map.angles(right)[1]
 
 
 def checked_cell_shots(shots: Any, shape: tuple[int, int]) -> Ints:

@@ -1,6 +1,7 @@
 """Running circuits on any back end without losing or repeating work: planning, budgets, retries and the journal."""
 
 from qkern.runtime.client import BackendClient
+from qkern.runtime.coverage import Coverage
 from qkern.runtime.jobs import JobSummary, cancel_jobs, list_jobs
 from qkern.runtime.journal import JournalError, default_journal_path
 from qkern.runtime.layout import Layout, Region
@@ -10,6 +11,7 @@ from qkern.runtime.runner import Runner
 
 __all__ = [
     "BackendClient",
+    "Coverage",
     "JobSummary",
     "JournalError",
     "Layout",

@@ -65,14 +65,17 @@ class Coverage:
             self._follow(job)
         return ended
 
-    def measurements(self, *, references_only: bool = False) -> Iterator[Measurements]:
-        """All counts that bear on the request, a job at a time; or those of the jobs with the layout's references."""
-        for job in filter(self._holds_reference, self._with_results) if references_only else self._with_results:
-            counts, returned = self.journal.counts(job), self.journal.returned(job)
+    def measurements(self, first: int | None = None) -> Iterator[Measurements]:
+        """All counts that bear on the request, or on its ``first`` few items, a job at a time."""
+        for job in self._with_results:
             seats = self._seats[job.key]
+            bearing = (seats >= 0) & (seats < (self.request.num_items if first is None else first))
+            if not bearing.any():
+                continue
+            bearing &= self.journal.returned(job)[:, None] > 0
+            counts = self.journal.counts(job)
             for column, region in enumerate(self.journal.regions(job.layout)):
-                wanted = np.flatnonzero((seats[:, column] >= 0) & (returned > 0))
-                if len(wanted):
+                if len(wanted := np.flatnonzero(bearing[:, column])):
                     groups = np.full(seats.shape, -1)
                     groups[wanted, column] = np.arange(len(wanted))
                     yield Measurements(seats[wanted, column], counts.regroup(groups.ravel(), len(wanted)), region)

@@ -292,10 +292,9 @@ class Journal:
     def _checked(self, query: str, job: Job) -> list[bytes]:
         """A job's arrays, once they match the checksum selected after them. SQLite itself keeps none."""
         rows = self._read(query, job.key)
-        *blobs, crc = rows[0] if rows else [-1]
-        if _crc(blobs) != crc:
+        if not rows or _crc(rows[0][:-1]) != rows[0][-1]:
             raise JournalError(f"{self.path} is damaged: job {job.key} fails its checksum; it was left untouched")
-        return blobs
+        return list(rows[0][:-1])
 
     def _read(self, query: str, *parameters: object) -> Sequence[Any]:
         with self._transaction() as db:

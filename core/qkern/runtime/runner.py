@@ -71,8 +71,10 @@ class Runner:
 
     def run(self, request: Request) -> Iterator[Measurements]:
         """Measure what the journal lacks, then return everything that it holds of the request."""
-        if not request.num_items:
-            return iter(())
+        return self.complete(request).measurements() if request.num_items else iter(())
+
+    def complete(self, request: Request) -> Coverage:
+        """Measure what the journal lacks of a request that has items. The result can be read more than once."""
         if request.num_items > MAX_ITEMS:
             raise TooLargeError(f"{request.num_items:,} entries are more than the {MAX_ITEMS:,} one call can measure")
         coverage = Coverage(self.journal, self._experiment(request), request)
@@ -95,7 +97,7 @@ class Runner:
                 "reused %d of %d entries measured or queued earlier", reused, request.num_items - request.references
             )
             self.usage.reused_entries += reused
-        return coverage.measurements()
+        return coverage
 
     def _experiment(self, request: Request) -> str:
         return digest(request.subject, self.backend.identity(), self.series)
@@ -210,12 +212,13 @@ class _Run:
 
     def _screen(self, remote: Remote | None = None) -> None:
         """Once the references are back, stop if they rule the rest out, and cancel what this call has queued."""
-        screen = self.coverage.request.screen
+        request = self.coverage.request
+        screen = request.screen
         if self.screened or screen is None or not self.coverage.has_references:
             return
         self.screened = True
         try:
-            screen(self.coverage.measurements(references_only=True))
+            screen(part for part in self.coverage.measurements(request.references) if part.region in request.regions)
         except BackendError:
             for key, job in self.coverage.open.items():
                 if remote and key in self.started:

@@ -60,7 +60,7 @@ def _noise(qubits: tuple[QubitCalibration, ...], error: float, seconds: float) -
     fidelity = (np.trace(relaxation) / size + 1) / (size + 1)
     unexplained = min(error, size / (size + 1)) - (1 - fidelity)
     strength = min(size * unexplained / (size * fidelity - 1), size**2 / (size**2 - 1)) if unexplained > 0 else 0.0
-    return relaxation * np.array([1, *[1 - strength] * (size**2 - 1)])
+    return np.asarray(relaxation * np.array([1, *[1 - strength] * (size**2 - 1)]))
 
 
 def _relaxation(qubit: QubitCalibration, seconds: float) -> Floats:
@@ -74,4 +74,5 @@ def _relaxation(qubit: QubitCalibration, seconds: float) -> Floats:
 def readout(qubit: QubitCalibration) -> Floats:
     """The chances of reading 0 and 1, as rows, from a qubit's I and Z components."""
     false_one, false_zero = qubit.readout
-    return np.array([[1 - false_one, false_zero], [false_one, 1 - false_zero]]) @ np.array([[0.5, 0.5], [0.5, -0.5]])
+    misread = np.array([[1 - false_one, false_zero], [false_one, 1 - false_zero]])
+    return np.asarray(misread @ np.array([[0.5, 0.5], [0.5, -0.5]]))

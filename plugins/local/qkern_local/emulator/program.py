@@ -148,7 +148,8 @@ def _flattened(steps: list[_Step], width: int, start: Ints, read: Ints) -> Steps
     for step, occupied in zip(reversed(steps), reversed(live), strict=True):
         needed, wanted = _spread(needed, step, step.pattern.T, occupied)
         occupied &= wanted
-    bases, terms, weights = [np.empty(0, np.int32)], [np.empty((2, 0), np.intp)], [np.empty((0, 3))]
+    bases, terms = [np.empty(0, np.int32)], [np.empty((2, 0), np.intp)]
+    weights: list[Floats] = [np.empty((0, 3))]
     for step, occupied in zip(steps, live, strict=True):
         axes = [width - 1 - qubit for qubit in step.qubits]
         table = np.moveaxis(index, axes, range(len(axes))).reshape(4 ** len(axes), -1)
