@@ -2,7 +2,8 @@
 
 Each figure is a whole new process, with bytecode and compiled code already cached. The peer is a script that does the
 same job with pandas and Qiskit ML's statevector kernel: breast cancer from a CSV file, reduced to 8 qubits. Beside each
-command stands a process that only imports the parts of scikit-learn and pandas that both sides need.
+command stands a process that only imports the parts of scikit-learn and pandas that both sides need, with garbage
+collection held back as qkern holds it. Most of the rest is loading Numba.
 """
 
 import subprocess
@@ -24,7 +25,7 @@ from qkern.cli.options import Job, Reading
 
 QKERN = str(Path(sys.executable).with_name("qkern"))
 PEER = "a Qiskit ML script"
-FLOOR = "import pandas, sklearn.decomposition, sklearn.pipeline, sklearn.svm"
+FLOOR = "import gc; gc.disable(); import pandas, sklearn.decomposition, sklearn.pipeline, sklearn.svm; gc.freeze()"
 SCRIPT = """
 import sys, pickle, numpy as np, pandas as pd
 from qiskit.circuit.library import zz_feature_map
@@ -44,7 +45,7 @@ if sys.argv[1] == "fit":
 else:
     with open("model.pickle", "rb") as file:
         prepare, rows, svc = pickle.load(file)
-    print(pd.Series(svc.predict(kernel.evaluate(0.03 * prepare.transform(X[:100]), rows))).to_csv(index=False))
+    pd.Series(svc.predict(kernel.evaluate(0.03 * prepare.transform(X[:100]), rows))).to_csv("theirs.csv", index=False)
 """
 
 
@@ -54,7 +55,9 @@ def process_time(folder: str, *words: str, seconds: float = 1.5) -> float:
 
 
 def read(path: str) -> Dataset:
-    return training_set(open_table(path, Reading()), Job(path, Reading(), target="target"), needs_target=True)
+    return training_set(
+        open_table(path, Reading()), Job(path, Reading(), target="target", task="classification"), needs_target=True
+    )
 
 
 def reading(folder: str) -> Iterator[Row]:
@@ -75,7 +78,7 @@ def rows() -> Iterator[Row]:
         frame.to_csv(Path(folder, "data.csv"), index=False)
         frame[:100].to_csv(Path(folder, "new.csv"), index=False)
         job = ["data.csv", "--qubits", "8", "--map", "zz", "--bandwidth", "0.03"]
-        fit, predict = ("fit", *job, "-o", "model.qkm"), ("predict", "model.qkm", "new.csv")
+        fit, predict = ("fit", *job, "-o", "model.qkm"), ("predict", "model.qkm", "new.csv", "-o", "ours.csv")
         timed(QKERN, *fit, seconds=0)  # fills the caches
 
         theirs = timed(*python, "from qiskit_machine_learning.algorithms import QSVC")
@@ -89,6 +92,7 @@ def rows() -> Iterator[Row]:
         for title, words in ("`qkern fit`", fit), ("`qkern predict`, 100 rows", predict):
             note = f"importing scikit-learn and pandas alone takes {floor:.2f} s"
             yield Row(title, timed(QKERN, *words), PEER, timed(*python, SCRIPT, words[0]), note=note)
+        np.testing.assert_array_equal(*(pd.read_csv(Path(folder, f"{side}.csv")) for side in ("ours", "theirs")))
         yield Row("`qkern kernel`", timed(QKERN, "kernel", *job))
         yield Row("`qkern plan`, 1,024 shots", timed(QKERN, "plan", *job, "--shots", "1024"))
         yield from reading(folder)

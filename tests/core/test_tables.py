@@ -61,6 +61,7 @@ def read(table, target="kind", decimal=None, **options):
         (FRAME.set_index([[1, 1, 2, 2], [1, 2, 1, 2]]).to_csv(), "ID or index"),
         (FRAME.to_csv(index=False, quoting=csv.QUOTE_ALL).replace(",", ", "), ""),
         (CLEAN.replace("\n", "\r"), ""),
+        (CLEAN.replace("mass", '"mass\n"'), ""),
         (FRAME.assign(spare=None).to_csv(index=False), "'spare': it is empty"),
     ],
 )
@@ -76,6 +77,12 @@ def test_text_as_people_save_it(table, content, said, capsys):
         ("data.xlsx", lambda path: FRAME.to_excel(path, startrow=2, startcol=1)),
         ("data.parquet", FRAME.set_index(pd.Index([9, 4, 7, 1])).to_parquet),
         ("data.npy", lambda path: np.save(path, FRAME.to_records(index=False, column_dtypes={"kind": "U4"}))),
+        (
+            "bytes.npy",
+            lambda path: np.save(
+                path, np.rec.fromarrays([*np.transpose(X), np.char.encode(LABELS)], names=list(FRAME))
+            ),
+        ),
     ],
 )
 def test_other_formats(table, name, write):
@@ -110,6 +117,8 @@ def test_without_names_the_last_column_is_the_target(table, name, write):
         (CLEAN.replace("007", '"007'), "line 3 has a stray or unclosed quote"),
         (CLEAN + 200 * "1,2,x\n" + '1,2,"x\n3,4,y\n', "line 206 has a stray or unclosed quote"),
         ("Title\n\n" + CLEAN + 200 * "1,2,x\n\n" + "1,two,x\n", "line 408, column 'mass': 'two'"),
+        (200 * "1,2\n" + "1,2,3\n", "line 201 has 3 cells, but the first lines have 2"),
+        ("a,kind\n1,x,\n2,y,3\n", "line 3 has 3 cells, but the header on line 1 has 2"),
         (CLEAN.encode("utf-16"), "--encoding utf-16"),
         ("a,kind\n1,x\n".encode("utf-16-le"), "--encoding utf-16"),
         ("a,kind\n1,x\n2,x\n", "only one class"),

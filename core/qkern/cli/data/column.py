@@ -25,6 +25,8 @@ class Column:
         """The column of a typed source. An array of numbers stays one, and anything else becomes text."""
         if isinstance(values, np.ndarray) and values.dtype.kind in "iuf":
             return cls(values)
+        if isinstance(values, np.ndarray) and values.dtype.kind == "S":
+            values = np.char.decode(values)
         return cls(pa.array(list(map(cell_text, values)), pa.string()))
 
     def __len__(self) -> int:

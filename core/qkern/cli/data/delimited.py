@@ -26,7 +26,7 @@ def read_delimited(source: str, content: bytes, reading: Reading) -> Table:
     try:
         layout = find_layout(source, _rows(content, delimiter), reading.header_line)
         body = _regular_body(content, delimiter, layout.lines_above)
-        return arrange(source, layout, body or body_of(_rows(content, delimiter), layout.lines_above), delimiter)
+        return arrange(layout, body or body_of(_rows(content, delimiter), layout), delimiter)
     except csv.Error as error:
         raise DataError(f"{source}, {error}") from None
 

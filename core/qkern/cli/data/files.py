@@ -33,7 +33,7 @@ def open_table(source: str, reading: Reading) -> Table:
     if suffix in _SHEETS:
         rows = _sheet_rows(source, reading.sheet)
         layout = find_layout(source, iter(rows), reading.header_line)
-        return arrange(source, layout, body_of(rows, layout.lines_above), None)
+        return arrange(layout, body_of(rows, layout), None)
     if suffix in (".parquet", ".pq"):
         return _parquet(source)
     if suffix == ".npy":

@@ -25,8 +25,20 @@ _SUMMARY = re.compile(r"(grand |sub)?(totals?|sum|mean|average):?", re.IGNORECAS
 class Layout(NamedTuple):
     """The column names, if there are any, and the number of lines before the data, the header's included."""
 
-    header: list[str] | None
+    source: str
+    header: list[str]
     lines_above: int
+    width: int
+
+    def check_width(self, row: Row) -> None:
+        """Refuse a row with cells beyond the table."""
+        line, cells = _trimmed(row)
+        if len(cells) > self.width:
+            other = f"the header on line {self.lines_above} has" if self.header else "the first lines have"
+            raise DataError(
+                f"{self.source}, line {line} has {len(cells)} cells, but {other} {self.width}. Name every column and "
+                "quote cells that hold the separator, or give --header-line"
+            )
 
 
 class Body(NamedTuple):
@@ -52,25 +64,32 @@ def find_layout(source: str, rows: Iterator[Row], header_line: int | None) -> La
         raise DataError(f"line {header_line} of {source} is blank or past its end")
     if not sample:
         raise DataError(f"{source} is empty")
-    if header_line is not None:
-        return Layout(sample[0][1] if header_line else None, header_line)
-    header, start = _header(source, sample)
-    if above := sample[: start - (header is not None)]:
+    if header_line is None:
+        header, start = _header(source, sample)
+    else:
+        header, start = (sample[0][1], 1) if header_line else ([], 0)
+    if above := sample[: start - bool(header)]:
         note(f"skipped {len(above)} line(s) above the table, from {' '.join(above[0][1]).strip()[:60]!r}")
-    return Layout(header, sample[start - 1][0] if start else 0)
+    width = len(header) or max(len(cells) for _, cells in sample[start:])
+    return Layout(source, header, sample[start - 1][0] if start else 0, width)
 
 
-def body_of(rows: Iterable[Row], lines_above: int) -> Body:
+def body_of(rows: Iterable[Row], layout: Layout) -> Body:
     """The body among rows of any widths."""
-    below = [row for row in rows if row[0] > lines_above]
-    columns = zip_longest(*(cells for _, cells in below), fillvalue="")
+    below = [row for row in rows if row[0] > layout.lines_above]
+    for row in below:
+        if len(row[1]) > layout.width:
+            layout.check_width(row)
+    columns = islice(zip_longest(*(cells for _, cells in below), fillvalue=""), layout.width)
     return Body([Column(pa.array(cells, pa.string())) for cells in columns], np.array([line for line, _ in below]))
 
 
-def arrange(source: str, layout: Layout, body: Body, delimiter: str | None) -> Table:
+def arrange(layout: Layout, body: Body, delimiter: str | None) -> Table:
     """The table in a body, without its blank rows, repeated headers, total and footnotes."""
-    header, (columns, lines) = layout.header or [], body
-    columns = columns + [Column(pa.repeat("", len(lines)))] * (len(header) - len(columns))
+    source, header, (columns, lines) = layout.source, layout.header, body
+    if not (fitting := _rows_like([], columns[layout.width :], len(lines))).all():
+        layout.check_width(_row(body, int(fitting.argmin())))
+    columns = (columns + [Column(pa.repeat("", len(lines)))] * layout.width)[: layout.width]
     wanted = ~_rows_like([], columns, len(lines))
     if header and (repeats := _rows_like(header, columns, len(lines))).any():
         note(f"skipped {repeats.sum()} repeat(s) of the header, the first on line {lines[repeats][0]}")
@@ -80,14 +99,8 @@ def arrange(source: str, layout: Layout, body: Body, delimiter: str | None) -> T
         raise DataError(f"{source} has a header but no rows")
     if len(rows) < len(lines):
         columns, lines = [column.take(rows) for column in columns], lines[rows]
-    if header and not (fitting := _rows_like([], columns[len(header) :], len(lines))).all():
-        line, cells = _row(Body(columns, lines), int(fitting.argmin()))
-        raise DataError(
-            f"{source}, line {line} has {len(cells)} cells, but the header on line {layout.lines_above} has "
-            f"{len(header)}. Name every column and quote cells that hold the separator, or give --header-line"
-        )
-    padded = zip(header + [""] * len(columns), columns, strict=False)
-    used = [(tidy(name), column) for name, column in padded if name or any(column.examples())]
+    named = zip(header or [""] * layout.width, columns, strict=True)
+    used = [(tidy(name), column) for name, column in named if name or any(column.examples())]
     names = [name for name, _ in used] if header else None
     if twice := [name for name, times in Counter(names).items() if name and times > 1]:
         raise DataError(f"the header of {source}, on line {layout.lines_above}, has {listed(twice)} more than once")
@@ -107,7 +120,7 @@ def _row(body: Body, row: int) -> Row:
     return _trimmed((body.lines[row], [column[row] for column in body.columns]))
 
 
-def _header(source: str, rows: list[Row]) -> tuple[list[str] | None, int]:
+def _header(source: str, rows: list[Row]) -> tuple[list[str], int]:
     """The header, if there is one, and the position of the first row of data."""
     sample = [cells for _, cells in rows]
     numbers = [{index for index, cell in enumerate(cells[:_SAMPLE_COLUMNS]) if is_number(cell)} for cells in sample]
@@ -131,7 +144,7 @@ def _header(source: str, rows: list[Row]) -> tuple[list[str] | None, int]:
         best = max(candidates, key=lambda p: (_filled(sample[p]), p if rows[p][0] > rows[p - 1][0] + 1 else -p))
         return sample[best], best + 1
     note(f"{source} has no header, so its columns are called 1, 2, ... (--header-line names one)")
-    return None, first
+    return [], first
 
 
 def _names_columns(cells: list[str], below: list[list[str]], numeric: set[int], text_above: bool) -> bool:
