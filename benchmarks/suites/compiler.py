@@ -1,17 +1,25 @@
 """Two-qubit gates per kernel entry beside Qiskit's level 3 and pytket, compilation time, and packing.
 
-The angles are symbols, as the overlap circuit is compiled once for a whole kernel matrix. Qiskit's count is
-the best of several seeds and its time that of one; pytket's is the better of two recipes.
+The angles are symbols, as the overlap circuit is compiled once for a whole kernel matrix. Qiskit's count is the best
+of five seeds, and its time is that of those five, which is what a user spends to get that count. pytket's count is the
+better of two recipes. Where qkern itself asks Qiskit for a candidate, that time is the SDK's own and has its own row.
+
+Qiskit ML transpiles once too, with symbols. Qiskit's lowest counts need numbers for angles, and so a transpilation
+for each entry, which the rows for a whole job show.
 """
 
 import sys
+import time
 from collections.abc import Iterator
-from functools import partial
+from functools import cache, partial
 from typing import Any
+from unittest.mock import patch
+
+import numpy as np
 
 from benchmarks.harness import Row, best_time
 from qkern import get_backend
-from qkern.backend import Backend
+from qkern.backend import Backend, Placed
 from qkern.compile import compile_overlap
 from qkern.feature_maps import GroverMap, PauliMap, ZZMap
 from qkern.ir import Circuit, Feature, Template, lower
@@ -35,10 +43,12 @@ CASES = [
     ("fez", "Grover N=16", GroverMap(4).build(16), 1.5, None),
 ]
 _SEEDS = 5
+_JOB_ENTRIES = 2380
+"""Of 40 training and 40 test samples."""
+_JOB_CASES = "3 linear on melbourne", "10 full on fez", "5 linear on essex", "Grover N=8 on melbourne"
 
 
 def rows() -> Iterator[Row]:
-    from qiskit.transpiler import generate_preset_pass_manager
     from qiskit_ibm_runtime import fake_provider
 
     from qkern_ibm.to_qiskit import dump_qiskit
@@ -53,21 +63,16 @@ def rows() -> Iterator[Row]:
         template, job = lower(circuit)[0], f"{name} on {device}"
         source = dump_qiskit(_overlap(template))
         source.measure_all()
-        managers = [generate_preset_pass_manager(3, fakes[device], seed_transpiler=seed) for seed in range(_SEEDS)]
-        counts = [manager.run(source).num_nonlocal_gates() for manager in managers]
+        best_of_seeds = partial(_qiskit_count, source, fakes[device].target)
         ours = compile_overlap(template, backends[device])[0].circuit.count_entangling()
-        yield Row(f"Two-qubit gates, {job}", ours, "Qiskit level 3", min(counts), "gates", must, most)
+        yield Row(f"Two-qubit gates, {job}", ours, "Qiskit level 3", best_of_seeds(), "gates", must, most)
         if name.endswith("full") and template.num_qubits <= 10:
             theirs = _pytket_count(circuit, backends[device])
             yield Row(f"Two-qubit gates, {job}", ours, "pytket", theirs, "gates", 2 if must == 2 else 1)
-        yield Row(
-            f"Compile {job}",
-            best_time(partial(_compile_afresh, template, backends[device]), seconds=0.2, warm_up=False),
-            "Qiskit level 3",
-            best_time(partial(managers[0].run, source), seconds=0.2, warm_up=False),
-            must=None,
-            note="" if most else "ours includes Qiskit's candidates, where they might win",
-        )
+        theirs = best_time(best_of_seeds, seconds=0.2, warm_up=False)
+        yield from _compile_times(job, template, backends[device], theirs)
+        if job in _JOB_CASES:
+            yield _whole_job(job, template, backends[device], source, fakes[device].target)
     template = lower(ZZMap().circuit(3))[0]
     for device, least in ("melbourne", 5), ("fez", 23):
         copies = len(compile_overlap(template, backends[device], "all"))
@@ -79,18 +84,62 @@ def _overlap(template: Template) -> Circuit:
     return template.circuit.then(second.inverse())
 
 
-def _compile_afresh(template: Template, backend: Backend) -> None:
+def _qiskit_count(source: Any, target: Any) -> int:
+    from qiskit.transpiler import generate_preset_pass_manager
+
+    managers = (generate_preset_pass_manager(3, target=target, seed_transpiler=seed) for seed in range(_SEEDS))
+    return min(manager.run(source).num_nonlocal_gates() for manager in managers)
+
+
+def _compile_times(job: str, template: Template, backend: Backend, theirs: float) -> Iterator[Row]:
+    """The whole time if Qiskit is not asked for a candidate, and else qkern's share and the whole."""
+    peer, route, waits = "Qiskit level 3, five seeds", backend.route, []
+
+    def timed_route(circuit: Circuit, measured: tuple[int, ...]) -> Any:
+        start = time.perf_counter()
+        placements = route(circuit, measured)
+        waits.append(time.perf_counter() - start)
+        return placements
+
+    with patch.object(backend, "route", timed_route):
+        total = best_time(partial(_compile_afresh, template, backend), seconds=0.3, warm_up=False)
+    if not waits:
+        yield Row(f"Compile {job}", total, peer, theirs)
+        return
+    yield Row(f"Compile {job}: qkern's share", total - min(waits), peer, theirs)
+    note = f"{min(waits) / total:.0%} of ours is Qiskit's transpiler, which qkern runs so as never to need more gates"
+    yield Row(f"Compile {job}: with the SDK's share", total, peer, theirs, must=None, note=note)
+
+
+def _whole_job(job: str, template: Template, backend: Backend, source: Any, target: Any) -> Row:
+    """From each entry's angles to those of its native gates."""
+    from qiskit.transpiler import generate_preset_pass_manager
+
+    angles = np.random.default_rng(0).uniform(0.1, 3, (_JOB_ENTRIES, 2 * template.num_slots))
+    manager = generate_preset_pass_manager(3, target=target, seed_transpiler=0)
+    ours = best_time(lambda: lower(_compile_afresh(template, backend).circuit)[1].evaluate(angles), warm_up=False)
+    one = best_time(lambda: manager.run(source.assign_parameters(angles[0])), seconds=0.2)
+    name, peer = f"Compile {_JOB_ENTRIES:,} entries, {job}", "Qiskit level 3, one seed for each bound entry"
+    return Row(name, ours, peer, one * _JOB_ENTRIES, note="peer scaled from one entry")
+
+
+def _compile_afresh(template: Template, backend: Backend) -> Placed:
     """Compile with nothing remembered from an earlier time."""
-    for name, module in list(sys.modules.items()):
-        for value in vars(module).values() if name.startswith("qkern.compile.") else ():
-            if hasattr(value, "cache_clear"):
-                value.cache_clear()
-    compile_overlap(template, backend)
+    for cached in _caches():
+        cached.cache_clear()
+    return compile_overlap(template, backend)[0]
+
+
+@cache
+def _caches() -> list[Any]:
+    import qkern_ibm.routing
+
+    modules = [qkern_ibm.routing, *(m for name, m in sys.modules.items() if name.startswith("qkern.compile."))]
+    return [value for module in modules for value in vars(module).values() if hasattr(value, "cache_clear")]
 
 
 def _pytket_count(circuit: Circuit, backend: Backend) -> int:
     """With numbers for angles, which can only help it."""
-    import numpy as np
     from pytket import passes
     from pytket.architecture import Architecture
     from pytket.extensions.qiskit import qiskit_to_tk

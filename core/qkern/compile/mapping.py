@@ -13,7 +13,7 @@ from qkern.compile.networks import all_pairs
 from qkern.compile.pairs import with_shorter_pairs
 from qkern.compile.peephole import simplified
 from qkern.compile.placement import Pattern, annealed, regions, spots
-from qkern.compile.routing import Layout, Router
+from qkern.compile.routing import Layout, Route, Router
 from qkern.compile.steps import Phase, Program, transposed
 
 _EFFORT = 2000
@@ -21,6 +21,8 @@ _EFFORT = 2000
 _WIDEST_BEAM = 24
 _NARROW, _LAYER_BEAM = 6, 4
 """Up to this many qubits, whole layers are routed with this beam, and beyond with 1."""
+_TINY = 5
+"""Up to this many qubits a beam holds most layouts, so a way back that is no cheaper ends the search."""
 _REGION_SEEDS = 8
 _REGIONS = 6
 _SHUFFLES_PER_REGION = 6
@@ -48,9 +50,13 @@ class Mapper:
             isinstance(step, Phase) and step.angle.terms for step in program.steps if len(step.qubits) > 1
         )
 
+    def fits_directly(self, graph: Graph) -> bool:
+        """Whether all qubits that interact can be neighbours."""
+        return bool(self._direct(graph))
+
     def is_settled(self, graph: Graph) -> bool:
         """Whether no search can help: for layers of symbolic ZZ terms on all pairs, or on the graph's own edges."""
-        return self._is_symbolic_ising and (self._is_dense or bool(self._direct(graph)))
+        return self._is_symbolic_ising and (self._is_dense or self.fits_directly(graph))
 
     def programs(self, graph: Graph) -> Iterator[Program]:
         """Equal programs whose two-qubit steps are on edges. There are none if it does not fit."""
@@ -63,12 +69,15 @@ class Mapper:
                 yield self._routed(Router(self._layers, graph, zero_only), starts, beam)
             return
         router = Router([*with_single_cx(self._grouped)], graph, zero_only)
-        if not starts:
-            beam = max(1, min(_WIDEST_BEAM, _EFFORT // (len(router.blocks) + 1)))
-            starts = self._refined_starts(router, beam)
         if starts:
-            yield tidied(self._routed(router, starts, beam), self._has_rzz)
-        if starts and len(_entangling(self._layers)) < len(router.blocks):
+            route = router.routes(starts, beam)[0]
+        elif starts := self._first_starts(graph):
+            beam = max(1, min(_WIDEST_BEAM, _EFFORT // (len(router.blocks) + 1)))
+            route, starts = self._refined(router, starts, beam)
+        else:
+            return
+        yield tidied(router.program(route, self.program.measured), self._has_rzz)
+        if len(_entangling(self._layers)) < len(router.blocks):
             few = min(beam, _LAYER_BEAM if self.width <= _NARROW else 1)
             yield tidied(self._routed(Router(self._layers, graph, zero_only), starts[: 2 * few], few), self._has_rzz)
 
@@ -91,17 +100,19 @@ class Mapper:
         found += map(graph.subgraph, self._chain(graph))
         return [tuple(region.walk) for region in sorted(found, key=lambda region: len(all_pairs(region)))[:1]]
 
-    def _refined_starts(self, router: Router, beam: int) -> list[Layout]:
-        """Route there and back from many layouts: where the way back ends is a good place to start (as in SABRE)."""
-        if not (starts := self._first_starts(router.graph)):
-            return []
+    def _refined(self, router: Router, starts: list[Layout], beam: int) -> tuple[Route, list[Layout]]:
+        """The best route, and good starts. Where the way back ends is a good place to start (as in SABRE)."""
         back = Router([*with_single_cx(nested(transposed(self.program.steps)))], router.graph, zero_only=True)
-        tried = []
+        tried: list[Route] = []
         for _ in range(2 if beam > 1 else 1):
             there = router.routes(starts, beam)
-            tried += there[:2]
-            starts = [route.layout for route in back.routes([route.layout for route in there], beam)]
-        return [*dict.fromkeys([*starts[:1], *(route.start for route in sorted(tried, key=lambda r: r.cost)), *starts])]
+            returns = back.routes([route.layout for route in there], beam)
+            tried = sorted(tried + there[:2], key=lambda route: route.cost)
+            starts = [route.layout for route in returns]
+            best = [*dict.fromkeys([starts[0], *(route.start for route in tried), *starts])]
+            if self.width <= _TINY and returns[0].cost == tried[0].cost:
+                return tried[0], best
+        return router.routes(best, beam)[0], best
 
     def _first_starts(self, graph: Graph) -> list[Layout]:
         order, shuffler = self._pattern.graph.walk, random.Random(0)

@@ -1,6 +1,8 @@
 """The compiler's entry points: simplify, route, choose, place and pack."""
 
+import gc
 from collections.abc import Iterator
+from contextlib import contextmanager
 from itertools import compress, islice
 from typing import Literal, NamedTuple
 
@@ -17,7 +19,7 @@ from qkern.compile.packing import disjoint_spots, worst_cost
 from qkern.compile.pairs import with_shorter_pairs
 from qkern.compile.peephole import simplified
 from qkern.compile.placement import Pattern, Spot, spots
-from qkern.compile.steps import Program, entangling_gates
+from qkern.compile.steps import Program
 from qkern.ir import Circuit, Feature, Gate, Template
 
 Packing = Literal["one", "good", "all"]
@@ -70,14 +72,27 @@ class _Choice(NamedTuple):
         return emit(self.program, dict(zip(self.pattern.graph.walk, spot.nodes, strict=True)), target)
 
 
+@contextmanager
+def _collector_paused() -> Iterator[None]:
+    """The searches make many small objects, which set off scans of every object of every library that is loaded."""
+    was_on = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_on:
+            gc.enable()
+
+
+@_collector_paused()
 def _compile(
     circuit: Circuit, measured: tuple[int, ...], backend: Backend, packing: Packing, zero_only: bool
 ) -> tuple[Placed, ...]:
     target = backend.target
     if target.num_qubits is not None and circuit.num_qubits > target.num_qubits:
         raise TooLargeError(f"the circuit needs {circuit.num_qubits} qubits, but the device has {target.num_qubits}")
-    if _is_device(target, circuit) and (programs := _logical_programs(circuit, measured, zero_only)):
-        return _on_device(circuit, measured, programs, backend, packing)
+    if _is_device(target, circuit) and (program := _logical_program(circuit, measured, zero_only)):
+        return _on_device(circuit, measured, program, backend, packing)
     if target.edges is not None:
         raise TooLargeError(f"the circuit expands to over {MAX_GATES:,} gates, too many to route or to run on a device")
     return _side_by_side(circuit, measured, target, packing)
@@ -112,22 +127,23 @@ def _lowered(gates: list[Gate], width: int, measured: tuple[int, ...], zero_only
     return simplified(Program(steps, tuple(lowering.places[qubit] for qubit in measured), zero_only)).compacted()
 
 
-def _logical_programs(circuit: Circuit, measured: tuple[int, ...], zero_only: bool) -> list[Program]:
-    """The circuit as it is and, if that differs, with clean qubits put to use. Those too long are left out."""
+def _logical_program(circuit: Circuit, measured: tuple[int, ...], zero_only: bool) -> Program | None:
+    """The circuit as it is or with its clean qubits put to use, whichever is shorter; ``None`` if both are too long."""
     if circuit.gate_counts().total() > MAX_GATES:
-        return []
+        return None
     forms = [cancel_gates(circuit.gates())]
     if len(helped := [*with_clean_qubits(forms[0], circuit.num_qubits)]) > len(forms[0]):
         forms.append(helped)
-    return [program for gates in forms if (program := _lowered(gates, circuit.num_qubits, measured, zero_only))]
+    programs = [program for gates in forms if (program := _lowered(gates, circuit.num_qubits, measured, zero_only))]
+    return min(programs, key=lambda program: program.count_unrouted(has_rzz=False), default=None)
 
 
 def _on_device(
-    circuit: Circuit, measured: tuple[int, ...], programs: list[Program], backend: Backend, packing: Packing
+    circuit: Circuit, measured: tuple[int, ...], program: Program, backend: Backend, packing: Packing
 ) -> tuple[Placed, ...]:
     target, has_rzz = backend.target, _has_rzz(backend.target)
-    graph = wiring(target, max(len(program.qubits()) for program in programs))
-    mappers = [mapper for program in programs for mapper in _mappers(program, graph, target)]
+    graph = wiring(target, len(program.qubits()))
+    mappers = _mappers(program, graph, target)
     own = [(mapper, routed) for mapper in mappers for routed in mapper.programs(graph)]
     if not own:
         width, room = mappers[0].width, max(map(len, graph.components), default=0)
@@ -144,14 +160,17 @@ def _on_device(
     return _packed(choice, mapper, graph, target, fill=packing == "all")
 
 
-def _mappers(program: Program, graph: Graph, target: Target) -> Iterator[Mapper]:
-    """Shorter stretches on pairs can hide a layer that is cheaper as a whole, so both forms are routed."""
+def _mappers(program: Program, graph: Graph, target: Target) -> list[Mapper]:
+    """Shorter stretches on pairs can hide a layer that is cheaper as a whole, so both forms may be routed."""
     costs, has_rzz = costs_of(target), _has_rzz(target)
-    yield (mapper := Mapper(program, costs, has_rzz))
-    if not mapper.is_settled(graph):
-        shorter = simplified(with_shorter_pairs(program, has_rzz))
-        if shorter.count_entangling(has_rzz) < _WORTH_ROUTING_TOO * program.count_entangling(has_rzz):
-            yield Mapper(shorter.compacted(), costs, has_rzz)
+    first = Mapper(program, costs, has_rzz)
+    if first.is_settled(graph):
+        return [first]
+    shorter = simplified(with_shorter_pairs(program, has_rzz))
+    if shorter.count_entangling(has_rzz) >= _WORTH_ROUTING_TOO * program.count_entangling(has_rzz):
+        return [first]
+    second = Mapper(shorter.compacted(), costs, has_rzz)
+    return [second] if second.fits_directly(graph) and not first.fits_directly(graph) else [first, second]
 
 
 def _has_rzz(target: Target) -> bool:
@@ -167,8 +186,7 @@ def _vendor_may_win(circuit: Circuit, mappers: list[Mapper], fewest: int, graph:
         return False
     if any(len(gate.qubits) > 2 for gate in circuit.gates()):
         return True
-    # Rotations on wide parities can share their CX gates, so each counts as one on a pair.
-    return any(sum(min(2, entangling_gates(step, has_rzz)) for step in m.program.steps) < fewest for m in mappers)
+    return any(mapper.program.count_unrouted(has_rzz) < fewest for mapper in mappers)
 
 
 def _read_back(placed: Placed, zero_only: bool, has_rzz: bool) -> Program:

@@ -58,6 +58,10 @@ class Program(NamedTuple):
     def count_entangling(self, has_rzz: bool) -> int:
         return sum(entangling_gates(step, has_rzz) for step in self.steps if len(step.qubits) > 1)
 
+    def count_unrouted(self, has_rzz: bool) -> int:
+        """Two-qubit gates if all pairs were wired, and each rotation on a wide parity shared all but two of its own."""
+        return sum(min(2, entangling_gates(step, has_rzz)) for step in self.steps if len(step.qubits) > 1)
+
 
 def entangling_gates(step: Step, has_rzz: bool) -> int:
     """How many gates on two qubits a step takes where all pairs are wired."""
