@@ -78,10 +78,10 @@ def growth() -> Iterator[Row]:
     wide = gram_time(300, 300)
     yield Row("Time at 300 qubits over 30, 300 rows", wide / base, unit="x", at_most=15, note="10 times the qubits")
     yield Row("Time per added qubit, 30 to 300, 300 rows", (wide - base) / 270)
-    for qubits in 8, 11, 14:
+    for qubits in 8, 9, 10, 11:
         best = min(gram_time(1000, qubits, engine) for engine in ("local:mps", "local:statevector"))
         job = f"`local` on 1,000 rows of {qubits} qubits"
-        yield Row(job, gram_time(1000, qubits, "local"), "the quicker engine", best, must=0.5)
+        yield Row(job, gram_time(1000, qubits, "local"), "the quicker engine", best, must=0.7)
 
 
 def latency() -> Iterator[Row]:

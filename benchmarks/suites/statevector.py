@@ -1,7 +1,7 @@
 """The local simulator.
 
 Symmetric Gram matrices in double precision, through `FidelityKernel(map)(X)`; ZZ maps have two repetitions. Linear ZZ
-maps are compared on the default back end, which takes those of about 10 qubits or more to the matrix product state
+maps are compared on the default back end, which takes those of about 9 qubits or more to the matrix product state
 engine. All other rows, and the one against bare BLAS, are held to `local:statevector`. Every peer runs with the same
 threads, and its matrix is checked against qkern's. "+ GEMM" is the faster of Qulacs and PennyLane broadcasting (tried
 up to 12 qubits), followed by one complex matrix product. The rows for a GPU appear only where CuPy finds one.
@@ -17,6 +17,7 @@ from importlib.util import find_spec
 from pathlib import Path
 
 import numpy as np
+from threadpoolctl import threadpool_limits
 
 from benchmarks import dense_peers as peers
 from benchmarks.dense_peers import Job
@@ -113,6 +114,10 @@ def growth() -> Iterator[Row]:
     steps = ", ".join(f"{step:.1f}" for step in np.divide(times[1:], times[:-1]))
     mean = (times[-1] / times[0]) ** (1 / (len(times) - 1))
     yield Row("Time per added qubit, 12 to 18, 100 rows", mean, unit="x", at_most=2.3, note=f"steps: {steps}")
+    job = Job(1, 23, "layers")
+    with threadpool_limits(1):
+        alone = our_time(job, DENSE)[0]
+    yield Row(f"{job}, all threads", our_time(job, DENSE)[0], "one thread", alone, must=None)
     job = Job(1000, 12, "full")
     single, _ = our_time(job, get_backend(DENSE, precision="single"))
     yield Row(f"{job}, single precision", single, "double precision", our_time(job, DENSE)[0], must=None)

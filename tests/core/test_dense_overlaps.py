@@ -165,6 +165,26 @@ def test_local_picks_an_engine_for_the_job():
     assert local.overlap_gradient(template, angles, np.ones((3, 3))) is None
 
 
+@pytest.mark.parametrize(("width", "entries", "expected"), [(6, 0, "Statevector"), (13, 0, "Mps"), (13, 5050, "Mps")])
+def test_local_picks_for_bloch_vectors_and_modest_matrices(width, entries, expected):
+    # A limit written as a float must suit every engine.
+    local = get_backend("local", memory_limit=1e9)
+    assert type(local.engine(zz_job(1, width)[0], 100, entries)).__name__ == f"{expected}Engine"
+
+
+def test_tasks_run_once_and_finish_in_order(two_threads):
+    started, finished, caller = [], [], threading.current_thread()
+
+    def finish(task, result):
+        finished.append((task, result, threading.current_thread()))
+
+    threads.run_tasks(lambda task: started.append(task) or -task, range(500), 3, finish)
+    assert sorted(started) == list(range(500))
+    assert finished == [(task, -task, caller) for task in range(500)]
+    with pytest.raises(ZeroDivisionError):
+        threads.run_tasks(lambda task: 1 / (task - 7), range(20), 2)
+
+
 def test_a_small_job_loads_neither_numba_nor_another_engine():
     script = """
 import sys, numpy, qkern

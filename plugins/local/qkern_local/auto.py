@@ -5,6 +5,7 @@ from pkgutil import resolve_name
 from typing import Any
 
 from qkern.backend import Counts, Simulator
+from qkern.backend.dense.memory import checked_limit
 from qkern.ir import Template
 from qkern.ir.arrays import Complexes, Floats
 from qkern_local import ENGINES
@@ -24,11 +25,11 @@ class LocalSimulator(Simulator):
     """
 
     def __init__(self, *, memory_limit: int | None = None, precision: str = "double", device: str = "cpu") -> None:
-        self._shared: dict[str, Any] = {} if memory_limit is None else {"memory_limit": memory_limit}
+        self._shared: dict[str, Any] = {} if memory_limit is None else {"memory_limit": checked_limit(memory_limit)}
         self._dense = StatevectorEngine(precision=precision, device=device, **self._shared)
 
     def engine(self, template: Template, rows: int, entries: int = 0) -> Simulator:
-        """The engine for ``rows`` states and ``entries`` overlaps. If none can do it, the dense one says why."""
+        """The engine for ``rows`` states and ``entries`` overlaps. If none can do it, the one chosen says why."""
         if self._dense.cost(template, rows, entries) < _QUICK:
             return self._dense
         cheapest: Simulator = min(self._engines, key=lambda engine: engine.cost(template, rows, entries))

@@ -12,6 +12,7 @@ import numpy as np
 
 from qkern.backend import Counts, Simulator, TooLargeError
 from qkern.backend.dense import MEMORY_LIMIT, require_memory
+from qkern.backend.dense.memory import checked_limit
 from qkern.backend.dense.threads import shared
 from qkern.backend.progress import report_progress
 from qkern.ir import Template
@@ -57,11 +58,11 @@ class MpsEngine(Simulator):
     """
 
     def __init__(self, *, max_bond: int | None = None, cutoff: float = 0.0, memory_limit: int = MEMORY_LIMIT) -> None:
-        _check_options(max_bond, cutoff, memory_limit)
-        self.memory_limit = memory_limit
+        _check_options(max_bond, cutoff)
+        self.memory_limit = checked_limit(memory_limit)
         self.error_bound = 0.0
         self._truncation = Truncation(max_bond, cutoff)
-        self._batch_bytes = int(min(_BATCH_BYTES, memory_limit / 8))
+        self._batch_bytes = min(_BATCH_BYTES, self.memory_limit // 8)
         self._kept: tuple[Template, Floats, list[tuple[slice, _Batch]]] | None = None
 
     def cost(self, template: Template, rows: int, entries: int) -> float:
@@ -138,9 +139,7 @@ class MpsEngine(Simulator):
         start, step = 0, 1
         while start < len(angles):
             rows = angles[start : start + step]
-            found = evolve(
-                template, rows, self._truncation, self._batch_bytes if step > 1 else int(self.memory_limit / 8)
-            )
+            found = evolve(template, rows, self._truncation, self._batch_bytes if step > 1 else self.memory_limit // 8)
             if found is None and step == 1:
                 raise self._too_large()
             if found is None:
@@ -197,13 +196,11 @@ class MpsEngine(Simulator):
             warnings.warn(message, TruncationWarning, stacklevel=2)
 
 
-def _check_options(max_bond: Any, cutoff: Any, memory_limit: Any) -> None:
+def _check_options(max_bond: Any, cutoff: Any) -> None:
     if max_bond is not None and not (isinstance(max_bond, Integral) and int(max_bond) > 0):
         raise ValueError(f"max_bond must be None or a whole number, 1 or more, not {max_bond!r}")
     if not (isinstance(cutoff, Real) and 0 <= float(cutoff) < 1):
         raise ValueError(f"cutoff must be a number from 0 up to but below 1, not {cutoff!r}")
-    if not (isinstance(memory_limit, Real) and 1 <= float(memory_limit) < math.inf):
-        raise ValueError(f"memory_limit must be a number of bytes, such as 4 * 2**30, not {memory_limit!r}")
 
 
 def _batch_pairs(panel: list[Any], streamed: Iterator[Any], within: bool) -> Iterator[tuple[Any, Any]]:

@@ -85,6 +85,19 @@ def _sum_products(typing: Any, bra: Any, table: Any, stage: Any, source: Any, fa
     return types.void(bra, table, stage, source, factors, target), generate
 
 
+@intrinsic
+def _prefetch(typing: Any, address: Any) -> Any:
+    """Ask for the cache line at an address, which need not be valid."""
+
+    def generate(context: Any, build: Any, signature: Any, arguments: Any) -> None:
+        pointer, flag = ir.IntType(8).as_pointer(), ir.IntType(32)
+        kind = ir.FunctionType(ir.VoidType(), [pointer, flag, flag, flag])
+        function = build.module.declare_intrinsic("llvm.prefetch", [pointer], kind)
+        build.call(function, [build.inttoptr(arguments[0], pointer), flag(0), flag(2), flag(1)])
+
+    return types.void(address), generate
+
+
 @njit(cache=True, nogil=True)
 def contract(
     kets: Floats,
@@ -115,20 +128,19 @@ def contract(
                 for lane in range(STRIDE):
                     work[1 + k, STRIDE + lane] = lane < LANES
             for q in range(len(sites)):
-                ket_site, ket_terms, ket_stage = (
-                    ket + 8 * sites[q, 0, 0],
-                    sites[q, 0, 1],
-                    (sites[q, 0, 2], sites[q, 0, 3]),
-                )
-                bra_site, bra_terms, bra_stage = (
-                    bra + 8 * sites[q, 1, 0],
-                    sites[q, 1, 1],
-                    (sites[q, 1, 2], sites[q, 1, 3]),
-                )
+                ket_site, ket_terms = ket + 8 * sites[q, 0, 0], table + 4 * sites[q, 0, 1]
+                bra_site, bra_terms = bra + 8 * sites[q, 1, 0], table + 4 * sites[q, 1, 1]
+                ket_stage, bra_stage = (sites[q, 0, 2], sites[q, 0, 3]), (sites[q, 1, 2], sites[q, 1, 3])
+                # A long chain outgrows the cache, so each ket asks for its share of the next site.
+                ahead = 8 * (sites[min(q + 1, len(sites) - 1), 1, 0] - sites[q, 1, 0])
                 for k in range(count):
+                    for line in range(ahead + k * ahead // KETS, ahead + (k + 1) * ahead // KETS, 8 * LANES):
+                        _prefetch(ket_site + line)
+                        _prefetch(bra_site + line)
+                        _prefetch(bra_site + line + 4 * LANES)
                     whole = half + (1 + k) * work.strides[0]
-                    _sum_products(0, table + 4 * ket_terms, ket_stage, whole, ket_site + 8 * k, half)
-                    _sum_products(1, table + 4 * bra_terms, bra_stage, half, bra_site, whole)
+                    _sum_products(0, ket_terms, ket_stage, whole, ket_site + 8 * k, half)
+                    _sum_products(1, bra_terms, bra_stage, half, bra_site, whole)
             for k in range(count):
                 for lane in range(min(LANES, columns - block * LANES)):
                     row, column = top + k, block * LANES + lane

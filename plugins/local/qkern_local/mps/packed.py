@@ -1,6 +1,5 @@
 """States with small bonds, laid out for the vector unit, and the lists of products that contract two of them."""
 
-import math
 from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -9,6 +8,7 @@ from itertools import product
 
 import numpy as np
 
+from qkern.backend.dense.memory import aligned
 from qkern.backend.dense.threads import run_tasks, threads_for
 from qkern.ir.arrays import Floats, Ints
 from qkern_local.mps.chain import Chain
@@ -38,7 +38,7 @@ class Packed:
     def woven(cls, weave: Weave, angles: Floats) -> "Packed":
         columns = _in_blocks(angles)
         offsets = _offsets(weave.patterns)
-        values = _aligned(len(columns), offsets[-1], 2, LANES)
+        values = aligned(len(columns), offsets[-1], 2, LANES)
         for group in weave.groups:
             step = max(1, _VALUES_PER_CHUNK // (LANES * len(group.sites)))
             for start in range(0, len(columns), step):
@@ -52,7 +52,7 @@ class Packed:
     def of(cls, chain: Chain) -> "Packed":
         entries = _in_blocks(np.concatenate([tensor.reshape(len(chain), -1) for tensor in chain.tensors], axis=1))
         patterns = tuple(_dense_pattern(tensor.shape[1], tensor.shape[3]) for tensor in chain.tensors)
-        values = _aligned(*entries.shape[:2], 2, LANES)
+        values = aligned(*entries.shape[:2], 2, LANES)
         return cls(patterns, np.stack([entries.real, entries.imag], axis=2, out=values), len(chain))
 
     def __len__(self) -> int:
@@ -74,7 +74,7 @@ class Packed:
         kets, bras = (side.values.reshape(len(side.values), -1) for side in (self, other))
 
         def run(thread: int) -> None:
-            work = _aligned(1 + KETS, program.room)
+            work = aligned(1 + KETS, program.room)
             work[:, :STRIDE] = 0
             contract(kets, bras, program.sites, program.terms, work, other is self, thread, threads, result)
 
@@ -158,10 +158,3 @@ def _in_blocks(matrix: np.ndarray) -> np.ndarray:
     """A matrix as ``(block, column, lane)``, with its last block filled up."""
     blocks = -(-len(matrix) // LANES)
     return matrix.take(np.arange(blocks * LANES), axis=0, mode="clip").reshape(blocks, LANES, matrix.shape[1]).mT
-
-
-def _aligned(*shape: int) -> Floats:
-    """An empty array that starts on a cache line, so that no vector load straddles two."""
-    size = math.prod(shape)
-    memory = np.empty(size + 8)
-    return memory[-memory.ctypes.data % 64 // 8 :][:size].reshape(shape)

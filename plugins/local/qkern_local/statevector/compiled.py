@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from qkern.backend.dense.memory import CACHE_LINE, aligned
 from qkern.backend.dense.threads import run_tasks, threads_for
 from qkern.backend.dense.transforms import turns
 from qkern.ir.arrays import Complexes, Floats
@@ -14,7 +15,6 @@ from qkern_local.statevector.executor import Executor
 from qkern_local.statevector.instructions import BLOCK_QUBITS, LANE_QUBITS, PERMUTE, Instructions, split_controls
 from qkern_local.statevector.program import Layer, Permutation, Phases, Program, Step
 
-_CACHE_LINE = 64
 # Rows a power of two apart fight over the same cache sets, so long ones are padded.
 _PADDED_FROM = 512
 # From this width, a pass over one state takes long enough to start threads for it.
@@ -111,7 +111,5 @@ class CompiledExecutor(Executor):
 
     def _buffers(self, count: int, length: int) -> Floats:
         """``count`` buffers that start on a cache line."""
-        itemsize = np.dtype(self.real).itemsize
-        length += _CACHE_LINE // itemsize if length >= _PADDED_FROM else 0
-        raw = np.empty(count * 2 * length * itemsize + _CACHE_LINE, dtype=np.uint8)
-        return np.ndarray((count, 2, length), self.real, raw, -raw.ctypes.data % _CACHE_LINE)
+        padding = CACHE_LINE // np.dtype(self.real).itemsize if length >= _PADDED_FROM else 0
+        return aligned(count, 2, length + padding, dtype=self.real)

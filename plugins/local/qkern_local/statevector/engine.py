@@ -5,13 +5,12 @@ from dataclasses import dataclass, replace
 from functools import lru_cache, partial
 from importlib import import_module
 from importlib.util import find_spec
-from numbers import Real
 from typing import Any
 
 import numpy as np
 
 from qkern.backend import BackendError, Counts, MissingSDKError, Simulator, TooLargeError, dense
-from qkern.backend.dense.memory import gibibytes
+from qkern.backend.dense.memory import checked_limit, gibibytes
 from qkern.backend.dense.threads import shared
 from qkern.backend.progress import report_progress
 from qkern.ir import Template
@@ -61,12 +60,10 @@ class StatevectorEngine(Simulator):
             raise ValueError(f"precision must be 'double' or 'single', not {precision!r}")
         if device not in ("cpu", "gpu"):
             raise ValueError(f"device must be 'cpu' or 'gpu', not {device!r}")
-        if memory_limit is not None and not (isinstance(memory_limit, Real) and 1 <= memory_limit < math.inf):
-            raise ValueError(f"memory_limit must be a number of bytes, such as 4 * 2**30, not {memory_limit!r}")
         self._single = precision == "single"
         self._gpu: Any
         self._gpu, default_limit = _open_gpu() if device == "gpu" else (None, dense.MEMORY_LIMIT)
-        self.memory_limit = default_limit if memory_limit is None else int(memory_limit)
+        self.memory_limit = default_limit if memory_limit is None else checked_limit(memory_limit)
         self._kept: _Kept | None = None
 
     def cost(self, template: Template, rows: int, entries: int) -> float:
