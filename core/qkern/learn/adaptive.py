@@ -61,7 +61,7 @@ def measure_adaptively(kernel: Kernel, X: Any, total_shots: int, fit_duals: FitD
 
 def row_weights(estimate: Estimate) -> Floats:
     """How well each row was measured, for a repair that should leave the well measured ones alone."""
-    return np.sqrt(np.maximum(estimate.shots.sum(axis=1), 1))
+    return np.asarray(np.sqrt(np.maximum(estimate.shots.sum(axis=1), 1)))
 
 
 def _demand(estimate: Estimate, fit_duals: FitDuals, rng: np.random.Generator) -> Floats:

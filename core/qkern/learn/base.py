@@ -86,8 +86,8 @@ class KernelEstimator(BaseEstimator):
 
     def _training_data(self, X: Any, y: Any, sample_weight: Any, **y_checks: Any) -> tuple[Any, Any, Any, Ints]:
         """Checked samples, targets and weights without the rows of weight zero, and the positions of those kept."""
-        for name in "gram_", "feature_names_in_", "n_features_in_":
-            vars(self).pop(name, None)  # a fit that fails must not leave parts of two models
+        for name in vars(self).keys() & {"gram_", "feature_names_in_", "n_features_in_"}:
+            delattr(self, name)  # a fit that fails must not leave parts of two models
         if self.repair is not None and self.repair not in REPAIRS:
             raise ValueError(f"repair must be one of {', '.join(REPAIRS)} or None, not {self.repair!r}")
         if self.__sklearn_tags__().target_tags.required:
