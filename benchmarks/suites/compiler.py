@@ -21,7 +21,7 @@ from benchmarks.harness import Row, best_time
 from qkern import get_backend
 from qkern.backend import Backend, Placed
 from qkern.compile import compile_overlap
-from qkern.feature_maps import GroverMap, PauliMap, ZZMap
+from qkern.feature_maps import GroverMap, PauliMap, ZZMap, from_qiskit
 from qkern.ir import Circuit, Feature, Template, lower
 
 # Device, name, feature map, the least ratio to Qiskit's count, and the most gates that a path needs.
@@ -73,10 +73,35 @@ def rows() -> Iterator[Row]:
         yield from _compile_times(job, template, backends[device], theirs)
         if job in _JOB_CASES:
             yield _whole_job(job, template, backends[device], source, fakes[device].target)
+    for device in "melbourne", "fez":
+        yield from _imported_counts(device, backends[device], fakes[device].target)
     template = lower(ZZMap().circuit(3))[0]
     for device, least in ("melbourne", 5), ("fez", 23):
         copies = len(compile_overlap(template, backends[device], "all"))
         yield Row(f"Circuits per 3-qubit entry, packed on {device}", 1 / copies, "unpacked", 1, "circuits", least - 0.5)
+
+
+def _imported_counts(device: str, backend: Backend, target: Any) -> Iterator[Row]:
+    """Circuits from Qiskit's library, against the better of its counts with symbols and with numbers for angles."""
+    from qiskit import QuantumCircuit
+    from qiskit.circuit import ParameterVector, library
+
+    turns = library.n_local(8, "ry", [], reps=0)
+    many_controls = QuantumCircuit(9).compose(turns).compose(library.MCXGate(7), range(8)).compose(turns)
+    circuits = {
+        "efficient_su2, 5 circular": library.efficient_su2(5, reps=2, entanglement="circular"),
+        "real_amplitudes, 4 full": library.real_amplitudes(4, reps=2, entanglement="full"),
+        "pauli_feature_map, 4 Z and YY": library.pauli_feature_map(4, paulis=["Z", "YY"]),
+        "X with 7 controls and a spare qubit": many_controls,
+    }
+    for name, circuit in circuits.items():
+        size, counts = circuit.num_parameters, []
+        symbols = ParameterVector("a", size), ParameterVector("b", size)
+        for x, y in symbols, np.random.default_rng(0).uniform(0.1, 3, (2, size)):
+            source = circuit.assign_parameters(x).compose(circuit.assign_parameters(y).inverse())
+            counts.append(_qiskit_count(source.measure_all(inplace=False), target))
+        ours = compile_overlap(lower(from_qiskit(circuit).source)[0], backend)[0].circuit.count_entangling()
+        yield Row(f"Two-qubit gates, {name} on {device}", ours, "Qiskit level 3", min(counts), "gates", 1)
 
 
 def _overlap(template: Template) -> Circuit:

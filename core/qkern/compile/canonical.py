@@ -9,7 +9,20 @@ from qkern.compile.steps import Cx, Local, Phase, Step
 _MAGIC = np.array([[1, 1j, 0, 0], [0, 0, 1j, 1], [0, 0, 1j, -1], [1, -1j, 0, 0]]) / 2**0.5
 """The basis in which products of one-qubit gates are real rotations, and ZZ, XX and YY are diagonal."""
 _COUPLINGS = np.array([np.diag(_MAGIC.conj().T @ kron(pauli, pauli) @ _MAGIC).real for pauli in PAULIS[1:]])
+_NEARLY = 1e-9
 _MIXTURES = 0.6180339887, -2.7182818285, 7.3890560989
+
+
+def fewest_cz(unitary: np.ndarray) -> int:
+    """How many CZ gates it needs (Shende, Bullock and Markov, quant-ph/0308045)."""
+    magic = _MAGIC.conj().T @ unitary @ _MAGIC
+    square = magic.T @ magic / np.sqrt(np.linalg.det(magic))
+    trace = complex(square.trace())
+    if abs(trace.imag) > _NEARLY:
+        return 3
+    if abs(trace.real) > 4 - _NEARLY:
+        return 0
+    return 1 if abs(trace) + abs((square @ square).trace() + 4) < _NEARLY else 2
 
 
 def canonical_steps(unitary: np.ndarray) -> list[Step]:

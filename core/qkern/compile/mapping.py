@@ -19,10 +19,9 @@ from qkern.compile.steps import Phase, Program, transposed
 _EFFORT = 2000
 """The beam times the number of blocks."""
 _WIDEST_BEAM = 24
-_NARROW, _LAYER_BEAM = 6, 4
-"""Up to this many qubits, whole layers are routed with this beam, and beyond with 1."""
-_TINY = 5
-"""Up to this many qubits a beam holds most layouts, so a way back that is no cheaper ends the search."""
+_NARROW = 6
+"""Up to this many qubits, a way back that is no cheaper ends the search for a start, and whole layers get a beam."""
+_LAYER_BEAM = 4
 _REGION_SEEDS = 8
 _REGIONS = 6
 _SHUFFLES_PER_REGION = 6
@@ -110,7 +109,7 @@ class Mapper:
             tried = sorted(tried + there[:2], key=lambda route: route.cost)
             starts = [route.layout for route in returns]
             best = [*dict.fromkeys([starts[0], *(route.start for route in tried), *starts])]
-            if self.width <= _TINY and returns[0].cost == tried[0].cost:
+            if self.width <= _NARROW and returns[0].cost == tried[0].cost:
                 return tried[0], best
         return router.routes(best, beam)[0], best
 

@@ -51,7 +51,7 @@ def networks(task: Task, width: int, edges: Pairs, free: frozenset[int]) -> list
 
     The ``free`` outputs need not be restored: they are about to be projected on the plus state, which no CX changes.
     """
-    graph = Graph(range(width), edges)
+    graph = _graph(width, edges)
     outputs = {wire: row for wire, row in enumerate(after(task.gates, width)) if wire not in free}
     found = [_term_by_term(task, graph, free)]
     on_edges = not task.gates and task.parities <= {1 << a | 1 << b for a, b in edges}
@@ -75,6 +75,12 @@ def networks(task: Task, width: int, edges: Pairs, free: frozenset[int]) -> list
         order = tuple(places[output] if output in places else next(others) for output in range(width))
         best.setdefault(order, Network(gates, order))
     return list(best.values())
+
+
+@lru_cache(maxsize=256)
+def _graph(width: int, edges: Pairs) -> Graph:
+    """Tasks share a few shapes, and with them the distances and the walk."""
+    return Graph(range(width), edges)
 
 
 def all_pairs(graph: Graph) -> Pairs:

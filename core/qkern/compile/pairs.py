@@ -16,7 +16,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from qkern.compile.canonical import canonical_steps, state_steps
+from qkern.compile.canonical import canonical_steps, fewest_cz, state_steps
 from qkern.compile.graph import Graph
 from qkern.compile.linear import Linear
 from qkern.compile.matrices import AXES, PAULIS, H, Matrix, adjoint, euler_angles, kron, split_product
@@ -108,11 +108,10 @@ def _content(step: Step, number: int) -> _Content:
 @lru_cache(maxsize=4096)
 def _plan(parts: tuple[_Part, ...], fresh: bool, cost: int) -> _Plan | None:
     """Steps with fewer than ``cost`` CZ gates."""
-    walks = [_Walk(parts, fresh)]
-    if walks[0].length > 1 and (canonical := _with_canonical_rows(parts, fresh)) != parts:
-        walks.append(_Walk(canonical, fresh))
-    best = min(walks, key=lambda walk: walk.length)
-    return best.plan() if best.length < cost else None
+    walk = _walk(parts, fresh)
+    if walk.length > 1:
+        walk = min(walk, _walk(_with_canonical_rows(parts, fresh), fresh), key=lambda walk: walk.length)
+    return walk.plan() if walk.length < cost else None
 
 
 def _with_canonical_rows(parts: tuple[_Part, ...], fresh: bool) -> tuple[_Part, ...]:
@@ -120,12 +119,11 @@ def _with_canonical_rows(parts: tuple[_Part, ...], fresh: bool) -> tuple[_Part, 
     result: list[_Part] = []
     for symbolic, group in groupby(parts, key=lambda part: isinstance(part[1], _Symbolic)):
         row, from_zero = tuple(group), fresh and not result
-        if not symbolic and sum(len(qubits) == 2 for qubits, _ in row) > 1 - from_zero:
-            walk = _Walk(row, from_zero)
-            if walk.length > 1 and len(walk.rotations) > 1:
+        if not symbolic and (from_zero or sum(len(qubits) == 2 for qubits, _ in row) > 1):
+            walk = _walk(row, from_zero)
+            if walk.length > 1 and (from_zero or fewest_cz(walk.unitary()) < walk.length):
                 steps = state_steps(walk.unitary()[:, 0]) if from_zero else canonical_steps(walk.unitary())
-                canonical = tuple((step.qubits, _content(step, 0)) for step in steps)
-                row = canonical if _Walk(canonical, from_zero).length < walk.length else row
+                row = tuple((step.qubits, _content(step, 0)) for step in steps)
         result += row
     return tuple(result)
 
@@ -167,6 +165,9 @@ class _Walk:
         rest = split_product(self._clifford @ built.conj().T)
         assert rest
         return [*plan, (Local((0,), rest[0]), None), (Local((1,), rest[1]), None)]
+
+
+_walk = lru_cache(maxsize=1024)(_Walk)
 
 
 def _rotations(parts: Sequence[_Part]) -> tuple[list[_Rotation], np.ndarray]:

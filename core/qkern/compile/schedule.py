@@ -77,6 +77,8 @@ class Schedule:
                 self._needs.append(needs)
                 self.preludes.append([len(self.singles[qubit]) for qubit in item.qubits])
                 self.blocks.append(item)
+        # A block needs its qubits connected, not every pair of them adjacent.
+        self._weights = [_CX_PER_EDGE * min(1, 1.5 * (len(b.qubits) - 1) / max(1, len(b.pairs))) for b in self.blocks]
 
     def _coming(self, done: Progress) -> list[int]:
         first, beyond = done
@@ -88,15 +90,18 @@ class Schedule:
 
     def _pulls(self, done: Progress) -> list[tuple[int, int, float]]:
         """Pairs of qubits, and about how many CX gates each edge between them will cost."""
-        weights: defaultdict[tuple[int, int], float] = defaultdict(float)
+        weights: dict[tuple[int, int], float] = {}
         depths: dict[int, int] = {}
         for index in self._coming(done)[:_LOOKAHEAD]:
-            block = self.blocks[index]
-            position = max([depths.get(qubit, 0) for qubit in block.qubits])
-            depths.update(dict.fromkeys(block.qubits, position + 1))
-            share = min(1, 1.5 * (len(block.qubits) - 1) / max(1, len(block.pairs)))
+            block, depth = self.blocks[index], 0
+            for qubit in block.qubits:
+                if qubit in depths and depths[qubit] > depth:
+                    depth = depths[qubit]
+            for qubit in block.qubits:
+                depths[qubit] = depth + 1
+            weight = self._weights[index] * _DECAY**depth
             for pair in block.pairs:
-                weights[pair] += _CX_PER_EDGE * share * _DECAY**position
+                weights[pair] = weights.get(pair, 0.0) + weight
         return [(a, b, weight) for (a, b), weight in weights.items()]
 
     def _turn(self, done: Progress, index: int) -> Turn:

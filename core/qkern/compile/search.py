@@ -4,7 +4,7 @@ A state lists, for each parity that is still wanted, the wires whose sum it now 
 one wire, and the search ends when none is left and each output is on a wire of its own.
 """
 
-from functools import lru_cache
+from functools import cache, lru_cache
 
 import numpy as np
 
@@ -26,13 +26,14 @@ def search(
     """Networks of at most ``limit`` CX gates from ``moves``, and at most ``spare`` more than the shortest found."""
     following, scores, unfinished = _tables(width, moves)
     states: np.ndarray = np.array([[*parities, *(output + 2**width for output in outputs)]], dtype=np.intp)
-    salt = np.random.default_rng(0).integers(2**40, size=states.shape[1])
+    salt = _salt(states.shape[1])
     seen = set((states @ salt).tolist())
     history: list[Ints] = []
     found: list[list[tuple[int, int]]] = []
     while len(history) < limit and len(states):
-        ranked = np.argsort(scores[states.T].sum(axis=0), axis=None, kind="stable")[: 4 * _BEAM]
-        states = following[states[ranked // len(moves)], (ranked % len(moves))[:, None]]
+        ranked = scores.take(states.T, axis=0).sum(axis=0).argsort(axis=None, kind="stable")[: 4 * _BEAM]
+        parents, chosen = np.divmod(ranked, len(moves))
+        states = following.take(states.take(parents, axis=0) * len(moves) + chosen[:, None])
         kept = []
         for index, key in enumerate((states @ salt).tolist()):
             if key not in seen:
@@ -40,12 +41,19 @@ def search(
                 kept.append(index)
                 if len(kept) == _BEAM:
                     break
-        states = states[kept]
-        history.append(ranked[kept])
-        for index in np.flatnonzero(~unfinished[states].any(axis=1)).tolist():
+        places = np.array(kept, dtype=np.intp)
+        states = states.take(places, axis=0)
+        history.append(ranked[places])
+        for index in (~unfinished.take(states).any(axis=1)).nonzero()[0].tolist():
             found.append(_traced(history, index, moves))
             limit = min(limit, len(history) + spare)
     return found
+
+
+@cache
+def _salt(size: int) -> Ints:
+    """Weights that turn a state into one number, by which to know it again."""
+    return np.random.default_rng(0).integers(2**40, size=size)
 
 
 def _traced(history: list[Ints], index: int, moves: tuple[tuple[int, int], ...]) -> list[tuple[int, int]]:
