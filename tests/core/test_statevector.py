@@ -184,8 +184,13 @@ def test_only_a_whole_tree_on_fresh_qubits_is_built_by_doubling():
 def test_amplitude_overlaps_are_squared_cosines(features):
     samples = np.random.default_rng(0).normal(size=(20, features))
     unit = samples / np.linalg.norm(samples, axis=1, keepdims=True)
-    found = StatevectorEngine().overlaps(*AmplitudeMap().angles(AmplitudeMap().encode(samples)))
-    np.testing.assert_allclose(found, (unit @ unit.T) ** 2, atol=1e-12)
+    template, angles = AmplitudeMap().angles(AmplitudeMap().encode(np.asfortranarray(samples)))
+    assert AmplitudeMap().lowered(angles.shape[1]).table.evaluate(angles).tolist() == angles.tolist()
+    np.testing.assert_allclose(StatevectorEngine().overlaps(template, angles), (unit @ unit.T) ** 2, atol=1e-12)
+    single = StatevectorEngine(precision="single").overlaps(template, angles[:1], angles)
+    np.testing.assert_allclose(single, (unit[:1] @ unit.T) ** 2, atol=1e-5)
+    with pytest.raises(IndexError, match="columns of angles"):
+        StatevectorEngine().overlaps(template, angles[:, 1:])
 
 
 def test_threads_share_one_large_state(monkeypatch):

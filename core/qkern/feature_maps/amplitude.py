@@ -5,8 +5,6 @@ from typing import Any
 
 import numpy as np
 
-from qkern.backend.dense.threads import run_blocks
-from qkern.backend.dense.transforms import walsh_by_level
 from qkern.feature_maps.base import FeatureMap
 from qkern.ir import Circuit, Feature, Template, gate
 from qkern.ir.arrays import Floats, Ints
@@ -27,20 +25,14 @@ class AmplitudeMap(FeatureMap):
     """
 
     def encode(self, X: Any) -> Floats:
+        from qkern.backend.dense.rotation_tree import angles_of
+
         samples = super().encode(X)
         if not 2 <= samples.shape[1] <= MAX_FEATURES:
             raise ValueError(f"amplitude encoding takes 2 to {MAX_FEATURES:,} features, but X has {samples.shape[1]:,}")
-        largest = np.maximum(samples.max(axis=1), -samples.min(axis=1))
-        if not largest.all():
-            raise ValueError(f"row {largest.argmin()} is all zeros, so amplitude encoding has no state for it")
-        angles = np.empty((len(samples), (1 << _width(samples.shape[1])) - 1))
-
-        def fill(rows: slice) -> None:
-            terms = walsh_by_level(_splits(samples[rows] / largest[rows, None]), 2.0, 0.5)
-            terms.take(_gray_order(angles.shape[1]), axis=1, out=angles[rows], mode="clip")
-
-        run_blocks(fill, *angles.shape)
-        return angles
+        if not (filled := samples.any(axis=1)).all():
+            raise ValueError(f"row {filled.argmin()} is all zeros, so amplitude encoding has no state for it")
+        return angles_of(samples, _gray_order(_width(samples.shape[1])))
 
     def angles(self, features: Floats) -> tuple[Template, Floats]:
         # The circuit reads each feature once and in order, so they are its slots as they stand.
@@ -58,24 +50,10 @@ class AmplitudeMap(FeatureMap):
         return Circuit(width, gates, "amplitude_map")
 
 
-def _splits(level: Floats) -> Floats:
-    """For each qubit and each value of those below it, the angle of the point (amplitude of 0, amplitude of 1)."""
-    size = 1 << _width(level.shape[1])
-    if level.shape[1] < size:
-        level = np.hstack([level, np.zeros((len(level), size - level.shape[1]))])
-    splits, weights = np.empty((len(level), size - 1)), level * level
-    while size := size // 2:
-        # Only the highest qubit sees signs.
-        np.arctan2(level[:, size:], level[:, :size], out=splits[:, size - 1 : 2 * size - 1])
-        weights = weights[:, :size] + weights[:, size:]
-        level = np.sqrt(weights)
-    return splits
-
-
 @cache
-def _gray_order(count: int) -> Ints:
-    """The columns of a binary tree, with each level in the order of the Gray code."""
-    levels = (np.arange(1 << level) for level in range(count.bit_length()))
+def _gray_order(width: int) -> Ints:
+    """The places of a binary tree, with each level in the order of the Gray code."""
+    levels = (np.arange(1 << level) for level in range(width))
     return np.concatenate([len(steps) - 1 + (steps ^ steps >> 1) for steps in levels])
 
 

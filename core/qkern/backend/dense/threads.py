@@ -19,7 +19,6 @@ _Result = TypeVar("_Result")
 
 # A thread is started only for this many seconds of work.
 _SHARE = 4e-4
-_CACHED_VALUES = 1 << 16
 
 
 class _BlasHold:
@@ -103,9 +102,3 @@ def run_tasks(
                 finish(task, futures.pop(number).result())
         finally:
             pool.shutdown(cancel_futures=True)
-
-
-def run_blocks(work: Callable[[slice], object], rows: int, columns: int) -> None:
-    """Call ``work``, a dozen NumPy operations or so, on runs of a matrix's rows that stay in the cache."""
-    step = max(1, _CACHED_VALUES // columns)
-    run_tasks(work, [slice(start, start + step) for start in range(0, rows, step)], threads_for(rows * columns * 4e-9))

@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from qkern.backend.dense.transforms import turns
+from qkern.backend.dense.trigonometry import turns
 from qkern.ir.arrays import Complexes, Floats, Ints
 from qkern_local.mps.network import Action, Network, Series
 

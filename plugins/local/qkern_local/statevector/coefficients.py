@@ -6,7 +6,7 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 from scipy.sparse import csr_array
 
-from qkern.backend.dense.transforms import cos_sin, turns
+from qkern.backend.dense.trigonometry import cos_sin, turns
 from qkern.ir import Angle, AngleTable, Expr, Feature, GateKind
 from qkern.ir.arrays import Complexes, Floats
 

@@ -7,7 +7,7 @@ import numpy as np
 
 from qkern.backend.dense.memory import CACHE_LINE, aligned
 from qkern.backend.dense.threads import run_tasks, threads_for
-from qkern.backend.dense.transforms import turns
+from qkern.backend.dense.trigonometry import turns
 from qkern.ir.arrays import Complexes, Floats
 from qkern_local.statevector import kernels
 from qkern_local.statevector.coefficients import Coefficients

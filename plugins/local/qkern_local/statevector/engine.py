@@ -187,7 +187,7 @@ def _seconds(template: Template, for_overlaps: bool) -> tuple[float, float]:
     """What one thread takes to prepare and read one state, and for one overlap."""
     size, gates = 1 << template.num_qubits, template.circuit.gate_counts().total()
     if for_overlaps and find_tree(template):
-        preparing, real = 8e-9 * size, True
+        preparing, real = 3e-9 * size, True
     elif gates > _MOST_FUSED_UNASKED:
         preparing, real = gates * (2e-8 + 4e-11 * size), False
     else:

@@ -10,8 +10,6 @@ from itertools import groupby
 
 import numpy as np
 
-from qkern.backend.dense.threads import run_blocks
-from qkern.backend.dense.transforms import cos_sin, walsh_by_level
 from qkern.ir import Template
 from qkern.ir.arrays import Floats, Ints
 
@@ -24,20 +22,9 @@ class Tree:
 
     def planes(self, angles: Floats, dtype: type = np.float64) -> Floats:
         """Real states as ``qkern.backend.dense`` takes them, with the qubits in the order in which they are turned."""
-        size = len(self.slots) + 1
-        planes: Floats = np.empty((len(angles), 1, size), dtype)
+        from qkern.backend.dense.rotation_tree import vectors_of
 
-        def fill(rows: slice) -> None:
-            terms, states = angles[rows].take(self.slots, axis=1, mode="clip"), planes[rows, 0]
-            cosines, sines = cos_sin(walsh_by_level(terms, 0.25, 1.0))
-            states[:, 0], states[:, 1] = cosines[:, 0], sines[:, 0]
-            for half in (1 << qubit for qubit in range(1, len(self.slots).bit_length())):
-                level, lower = slice(half - 1, 2 * half - 1), states[:, :half]
-                np.multiply(lower, sines[:, level], out=states[:, half : 2 * half])
-                lower *= cosines[:, level]
-
-        run_blocks(fill, len(angles), size)
-        return planes
+        return vectors_of(angles, self.slots, dtype)[:, None]
 
 
 @lru_cache(maxsize=32)
