@@ -181,6 +181,16 @@ def test_a_recalibration_costs_nothing_when_all_is_measured():
     assert later.usage.circuits == 0
 
 
+def test_a_day_of_hopeless_noise_does_not_spoil_later_runs():
+    with pytest.raises(WeakSignalError):
+        FidelityKernel(MAP, backend=emulated_queue(line_target(3, edge_error=0.5)), shots=8192)(X[:5])
+    later = FidelityKernel(MAP, backend=emulated_queue(line_target(3)), shots=8192)
+    assert later(X[5:]) == pytest.approx(EXACT[5:, 5:], abs=0.06)
+    before, plan = later.usage.circuits, later.plan(X)
+    assert rms(later(X)) < 0.02
+    assert later.usage.circuits - before == plan.circuits == 78 - 28
+
+
 def test_two_emulated_devices_do_not_share_counts():
     kernel = FidelityKernel(MAP, backend=emulator(line_target(3)))
     kernel(X[:3])

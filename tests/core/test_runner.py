@@ -133,6 +133,7 @@ def test_planning_after_a_pilot_run_takes_little_memory_too():
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert (plan.circuits, plan.reused_entries, crossed.reused_entries) == (199_990_000 - 6, 6, 4)
+    assert kernel.plan(rows[10:13]).circuits == 3
     assert peak < 10 * 2**20
 
 

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from qkern.backend import Backend, Simulator
+from qkern.backend import Backend, QueuedDevice, Simulator
 from qkern.feature_maps.base import FeatureMap
 from qkern.feature_maps.layers import whole_number
 from qkern.ir import Template
@@ -188,7 +188,8 @@ class FidelityKernel(QuantumKernel):
             return drawn_request(template, pairs, shots, lambda: self._exact(template, left, right), self._seed())
         layout = self._layout(template)
         # One fixed region needs no reference, as its survival cancels. A real device's changes with each calibration.
-        varies = len(layout.regions) > 1 or self._is_remote()
+        calibrated = layout.target.paid and layout.target.qubit_calibration
+        varies = len(layout.regions) > 1 or calibrated or isinstance(self.opened_backend(), QueuedDevice)
         subject = digest("overlap", template.digest, self._packing(), self.bit_flips > 0)
         references = NUM_REFERENCES if self._mitigated() and varies else 0
         return circuit_request(subject, layout, pairs, shots, references, self.bit_flips)

@@ -3,7 +3,8 @@
 from qkern.runtime.client import BackendClient
 from qkern.runtime.coverage import Coverage
 from qkern.runtime.jobs import JobSummary, cancel_jobs, list_jobs
-from qkern.runtime.journal import JournalError, default_journal_path
+from qkern.runtime.journal import default_journal_path
+from qkern.runtime.journal_file import JournalError
 from qkern.runtime.layout import Layout, Region
 from qkern.runtime.plan import Plan, Usage
 from qkern.runtime.request import Measurements, Request, distinct_rows, row_hashes

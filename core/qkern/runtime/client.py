@@ -100,7 +100,7 @@ class BackendClient(BaseEstimator):
 
     @property
     def usage(self) -> Usage:
-        """What this object has run: ``circuits``, ``shots``, ``jobs`` and ``reused_entries``."""
+        """What this object has run: ``circuits``, ``shots``, ``jobs`` and ``reused_entries``. They keep counting."""
         return self._usage
 
     def count_simulations(self, rows: int) -> None:

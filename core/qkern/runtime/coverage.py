@@ -6,6 +6,7 @@ from functools import cached_property
 
 import numpy as np
 
+from qkern.backend import BackendError
 from qkern.ir.arrays import Ints
 from qkern.runtime.index import Positions
 from qkern.runtime.journal import Job, Journal
@@ -30,16 +31,24 @@ class Coverage:
         self.open: dict[str, Job] = {}
         self._seats: dict[str, Ints] = {}
         self._with_results: list[Job] = []
-        self._uses_layout = False
+        self._layouts: set[str] = set()
+        """Those on which some item other than a reference has run, or is queued."""
         earlier, self._newest = journal.jobs_holding(experiment, lambda: request.hashes[request.items])
         for job in earlier:
             self._follow(job)
+        # Counts from a day when the device was too noisy would spoil every later call, so they are measured again.
+        if spoiled := {name for name in self._layouts - {request.layout_name} if not self._passes_screen(name)}:
+            self.held[:] = 0
+            self.open, self._with_results, self._layouts = {}, [], set()
+            for job in earlier:
+                if job.layout not in spoiled:
+                    self._follow(job)
 
     @property
     def missing(self) -> Ints:
         """The shots that each item lacks. A new calibration needs references only if something else runs on it."""
         missing, references = self.request.shots - self.held, self.request.references
-        if references and not self._uses_layout and missing[references:].max(initial=0) <= 0:
+        if references and self.request.layout_name not in self._layouts and missing[references:].max(initial=0) <= 0:
             missing[:references] = 0
         return missing
 
@@ -67,7 +76,22 @@ class Coverage:
 
     def measurements(self, first: int | None = None) -> Iterator[Measurements]:
         """All counts that bear on the request, or on its ``first`` few items, a job at a time."""
-        for job in self._with_results:
+        return self._read(self._layouts, first)
+
+    def screen(self, layout: str) -> None:
+        """Raise if the references measured on a layout show that its counts are of no use."""
+        if self.request.screen:
+            self.request.screen(self._read({layout}, self.request.references))
+
+    def _passes_screen(self, layout: str) -> bool:
+        try:
+            self.screen(layout)
+        except BackendError:
+            return False
+        return True
+
+    def _read(self, layouts: set[str], first: int | None) -> Iterator[Measurements]:
+        for job in (job for job in self._with_results if job.layout in layouts):
             seats = self._seats[job.key]
             bearing = (seats >= 0) & (seats < (self.request.num_items if first is None else first))
             if not bearing.any():
@@ -85,7 +109,8 @@ class Coverage:
         if seats.max() < 0:
             return
         self._seats[job.key] = seats
-        self._uses_layout |= job.layout == self.request.layout_name
+        if seats.max() >= self.request.references:
+            self._layouts.add(job.layout)
         if job.is_open:
             self.open[job.key] = job
             self._credit(job, np.full(job.circuits, job.shots))

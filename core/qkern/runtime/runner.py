@@ -212,13 +212,11 @@ class _Run:
 
     def _screen(self, remote: Remote | None = None) -> None:
         """Once the references are back, stop if they rule the rest out, and cancel what this call has queued."""
-        request = self.coverage.request
-        screen = request.screen
-        if self.screened or screen is None or not self.coverage.has_references:
+        if self.screened or not self.coverage.has_references:
             return
         self.screened = True
         try:
-            screen(part for part in self.coverage.measurements(request.references) if part.region in request.regions)
+            self.coverage.screen(self.coverage.request.layout_name)
         except BackendError:
             for key, job in self.coverage.open.items():
                 if remote and key in self.started:

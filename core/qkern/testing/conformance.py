@@ -107,7 +107,7 @@ def _every_gate_matches_its_matrix(probe: Probe) -> None:
         def turns(names: tuple[str, str], first: int, width: int = width) -> list[Gate]:
             return [gate(n, q, angle=Feature(4 * q + first + k)) for q in range(width) for k, n in enumerate(names)]
 
-        angles = [Feature(4 * width), 0.7] if native.kind.is_rotation else [None]
+        angles: list[Feature | float | None] = [Feature(4 * width), 0.7] if native.kind.is_rotation else [None]
         tested = [Gate(native.name, native.targets, angle, native.controls) for angle in angles]
         circuit = probe.native(width, [*turns(("ry", "rz"), 0), *tested, *turns(("rz", "ry"), 2)])
         if isinstance(backend, Simulator):
