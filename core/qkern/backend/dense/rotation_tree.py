@@ -26,7 +26,7 @@ def angles_of(vectors: Floats, places: Ints) -> Floats:
 
     def fill(rows: slice) -> None:
         zeros, ones = np.empty((2, *angles[rows].shape))
-        _split(np.require(vectors[rows], requirements="CW"), zeros, ones)
+        _split(np.require(vectors[rows], requirements=("C", "W")), zeros, ones)
         _spread(np.arctan2(ones, zeros, out=ones), places, angles[rows])
 
     _in_blocks(fill, *angles.shape)
@@ -41,7 +41,7 @@ def vectors_of(angles: Floats, columns: Ints, dtype: type = np.float64) -> Float
 
     def fill(rows: slice) -> None:
         quarters = np.empty((len(vectors[rows]), len(columns)))
-        _collect(np.require(angles[rows], np.float64, "CW"), columns, quarters)
+        _collect(np.require(angles[rows], np.float64, ("C", "W")), columns, quarters)
         _double(np.tan(quarters, out=quarters), vectors[rows])
 
     _in_blocks(fill, *vectors.shape)
