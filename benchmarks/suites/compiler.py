@@ -69,8 +69,8 @@ def rows() -> Iterator[Row]:
         if name.endswith("full") and template.num_qubits <= 10:
             theirs = _pytket_count(circuit, backends[device])
             yield Row(f"Two-qubit gates, {job}", ours, "pytket", theirs, "gates", 2 if must == 2 else 1)
-        theirs = best_time(best_of_seeds, seconds=0.2, warm_up=False)
-        yield from _compile_times(job, template, backends[device], theirs)
+        seconds = best_time(best_of_seeds, seconds=0.2, warm_up=False)
+        yield from _compile_times(job, template, backends[device], seconds)
         if job in _JOB_CASES:
             yield _whole_job(job, template, backends[device], source, fakes[device].target)
     for device in "melbourne", "fez":
@@ -113,7 +113,7 @@ def _qiskit_count(source: Any, target: Any) -> int:
     from qiskit.transpiler import generate_preset_pass_manager
 
     managers = (generate_preset_pass_manager(3, target=target, seed_transpiler=seed) for seed in range(_SEEDS))
-    return min(manager.run(source).num_nonlocal_gates() for manager in managers)
+    return min(int(manager.run(source).num_nonlocal_gates()) for manager in managers)
 
 
 def _compile_times(job: str, template: Template, backend: Backend, theirs: float) -> Iterator[Row]:

@@ -227,6 +227,12 @@ def test_untouched_qubits_make_each_control_cost_six_gates(controls, clean, labe
     assert outcomes(placed, inputs) == pytest.approx(outcomes(Placed(circuit, (*range(width),)), inputs), abs=1e-10)
 
 
+def test_a_spare_qubit_that_the_device_does_not_join_is_left_alone():
+    turns = [gate("ry", q, angle=Feature(q)) for q in range(4)]
+    template = lower(Circuit(5, [*turns, gate("mcx", 0, 1, 2, 3), *turns]))[0]
+    assert_overlap_kept(template, compiled(template, device([*line(4), (6, 7)])))
+
+
 def test_other_processes_compile_the_same_circuits():
     script = """
 from qkern.compile import compile_overlap

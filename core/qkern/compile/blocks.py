@@ -14,7 +14,9 @@ from qkern.compile.networks import Task, bits
 from qkern.compile.steps import Cx, Local, Phase, Step
 
 _WIDEST_WITH_CX = 3
+"""The most qubits of a block that takes in CX gates, whose network has to be searched for."""
 _WIDEST_LAYER_WITH_CX = 5
+"""The same for a whole layer."""
 
 
 class Block:

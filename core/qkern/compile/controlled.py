@@ -13,6 +13,7 @@ from qkern.ir import Gate, gate
 from qkern.ir.gates import controlled_label
 
 _GRAY_CODE_CONTROLS = 4
+"""Up to this many controls, a rotation may visit every parity of them, one CX each."""
 
 
 def constructions(whole: Gate, spare: Sequence[int], labels: frozenset[str]) -> Iterator[list[Gate]]:

@@ -93,6 +93,7 @@ class _Rewriter:
         return self._choices[key]
 
     def _ways(self, gate: Gate, spare: tuple[int, ...]) -> Iterator[list[Gate]]:
+        """Equal circuits, each one step nearer to the gate set."""
         native = native_gates(self._labels)
         if len(gate.qubits) == 1:
             yield self._one_qubit(gate)

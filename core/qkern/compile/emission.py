@@ -49,6 +49,7 @@ class _Emitter:
         self.gates: list[Gate] = []
 
     def flush(self, qubit: int, last: bool = False) -> None:
+        """Write a qubit's run, without a Z rotation on the initial zero or just before the measurement."""
         gates = self._native.run(qubit, self.runs.pop(qubit, []))
         if gates and qubit not in self._started and gates[0].kind.is_diagonal:
             del gates[0]

@@ -52,6 +52,11 @@ class Graph:
         """The largest first."""
         return sorted(map(sorted, rustworkx.connected_components(self.indexed)), key=lambda part: (-len(part), part))
 
+    @property
+    def room(self) -> int:
+        """The most nodes that are joined."""
+        return max(map(len, self.components), default=0)
+
     def subgraph(self, nodes: Collection[int]) -> "Graph":
         return Graph(nodes, ((node, other) for node in nodes for other in self.neighbours[node]))
 

@@ -54,6 +54,7 @@ class Lowering:
                 yield from self._lowered(part, 1)
 
     def _parities(self, whole: Gate, qubits: tuple[int, ...]) -> Iterator[Step]:
+        """A gate with one target as a rotation on each parity of its qubits, in the target's eigenbasis."""
         basis, low, high = eigenbasis(whole.name)
         scale = Linear.of(1.0 if whole.angle is None else whole.angle)
         support = tuple(sorted(qubits))

@@ -37,7 +37,7 @@ class Mapper:
         self._direct = cache(self._direct_starts)
         self._grouped = nested(program.steps)
         self._layers = [*with_single_cx(layered(self._grouped))]
-        blocks = _entangling(self._layers)
+        blocks = _wide_blocks(self._layers)
         pairs: Counter[tuple[int, ...]] = Counter(pair for block in blocks for pair in block.pairs)
         self._pattern = Pattern(pairs, Counter(range(self.width)), program.measured)
         is_ising = any(len(block.qubits) > 2 for block in blocks) and all(
@@ -76,7 +76,7 @@ class Mapper:
         else:
             return
         yield tidied(router.program(route, self.program.measured), self._has_rzz)
-        if len(_entangling(self._layers)) < len(router.blocks):
+        if len(_wide_blocks(self._layers)) < len(router.blocks):  # whole layers may be cheaper than their parts
             few = min(beam, _LAYER_BEAM if self.width <= _NARROW else 1)
             yield tidied(self._routed(Router(self._layers, graph, zero_only), starts[: 2 * few], few), self._has_rzz)
 
@@ -114,6 +114,7 @@ class Mapper:
         return router.routes(best, beam)[0], best
 
     def _first_starts(self, graph: Graph) -> list[Layout]:
+        """Ordered, shuffled and annealed layouts on good regions and on a path."""
         order, shuffler = self._pattern.graph.walk, random.Random(0)
         starts = []
         for region in regions(graph, self.width, self._costs, _REGION_SEEDS)[:_REGIONS]:
@@ -146,5 +147,5 @@ def tidied(program: Program, has_rzz: bool) -> Program:
     return simplified(with_shorter_pairs(simplified(program, widest=0), has_rzz), widest=2)
 
 
-def _entangling(items: Sequence[Item]) -> list[Block]:
+def _wide_blocks(items: Sequence[Item]) -> list[Block]:
     return [item for item in items if isinstance(item, Block) and len(item.qubits) > 1]

@@ -11,8 +11,10 @@ from qkern.compile.search import MAX_WIRES, search
 Pairs: TypeAlias = tuple[tuple[int, int], ...]
 
 _WIDEST_WITH_CHOICES = 5
+"""Up to this many wires, slightly longer networks are offered too, for the order in which they leave the qubits."""
 _MOST_EDGES_SEARCHED = 30
 _SEARCHED_TAIL = 10
+"""How many wires of a wider all-pairs layer are left to the search."""
 
 
 class Task(NamedTuple):

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Sequence
+from functools import partial
 
 import numpy as np
 
@@ -10,8 +11,10 @@ from qkern.compile.graph import Graph
 from qkern.compile.placement import Pattern, Spot, spots
 
 _POOL = 1500
+"""The beam of the search for places to choose from."""
 _SHUFFLED_TRIES = 6
 _HOPELESS = -math.log(0.1)
+"""The cost of a place on which one shot in ten has no fault."""
 
 
 def worst_cost(best: float, fill: bool) -> float:
@@ -41,7 +44,7 @@ def disjoint_spots(pattern: Pattern, graph: Graph, costs: Costs, best: Spot, wor
     tries = [packed(_cheapest_first)]
     for seed in range(_SHUFFLED_TRIES if fill and pattern.pairs else 0):
         if len(max(tries, key=len)) < len(graph) // len(best.nodes):
-            tries.append(packed(lambda pool, seed=seed: _tightest_first(pool, seed)))  # type: ignore[misc]
+            tries.append(packed(partial(_tightest_first, seed=seed)))
     return max(tries, key=lambda chosen: (len(chosen), -math.fsum(spot.cost for spot in chosen)))
 
 

@@ -15,15 +15,16 @@ def simplified(program: Program, widest: float = math.inf) -> Program:
     """The same result in fewer steps. CX gates around a rotation become a phase on at most ``widest`` qubits."""
     steps = program.steps
     for _ in range(_MAX_PASSES):
-        before = _entangling(steps)
+        before = _weight(steps)
         steps = _from_zero(_Merger(widest).merged(steps))
         steps = transposed(_from_zero(transposed(steps))) if program.zero_only else _measurable(steps, program.measured)
-        if _entangling(steps) == before:
+        if _weight(steps) == before:
             break
     return program._replace(steps=steps)
 
 
-def _entangling(steps: Iterable[Step]) -> int:
+def _weight(steps: Iterable[Step]) -> int:
+    """It falls when a step on several qubits is dropped or narrowed."""
     return sum(len(step.qubits) for step in steps if len(step.qubits) > 1)
 
 

@@ -27,7 +27,9 @@ Packing = Literal["one", "good", "all"]
 MAX_GATES = 200_000
 """The most gates, once those with many controls are expanded, that are optimised one by one and routed."""
 _MAX_MERGED_ON_SIMULATORS = 25_000
+"""Beyond this many gates, unrolling a circuit to merge its middle layers costs a simulator more than it saves."""
 _MAX_ALL_TO_ALL = 200
+"""A back end with all pairs wired and more qubits than this is taken for a simulator."""
 _PLACEMENT_EFFORT = 1500
 """The beam times the number of qubits."""
 _WORTH_ROUTING_TOO = 0.9
@@ -91,7 +93,7 @@ def _compile(
     target = backend.target
     if target.num_qubits is not None and circuit.num_qubits > target.num_qubits:
         raise TooLargeError(f"the circuit needs {circuit.num_qubits} qubits, but the device has {target.num_qubits}")
-    if _is_device(target, circuit) and (program := _logical_program(circuit, measured, zero_only)):
+    if _is_device(target, circuit) and (program := _logical_program(circuit, measured, zero_only, target)):
         return _on_device(circuit, measured, program, backend, packing)
     if target.edges is not None:
         raise TooLargeError(f"the circuit expands to over {MAX_GATES:,} gates, too many to route or to run on a device")
@@ -127,14 +129,15 @@ def _lowered(gates: list[Gate], width: int, measured: tuple[int, ...], zero_only
     return simplified(Program(steps, tuple(lowering.places[qubit] for qubit in measured), zero_only)).compacted()
 
 
-def _logical_program(circuit: Circuit, measured: tuple[int, ...], zero_only: bool) -> Program | None:
+def _logical_program(circuit: Circuit, measured: tuple[int, ...], zero_only: bool, target: Target) -> Program | None:
     """The circuit as it is or with its clean qubits put to use, whichever is shorter; ``None`` if both are too long."""
     if circuit.gate_counts().total() > MAX_GATES:
         return None
-    forms = [cancel_gates(circuit.gates())]
-    if len(helped := [*with_clean_qubits(forms[0], circuit.num_qubits)]) > len(forms[0]):
+    forms, width = [cancel_gates(circuit.gates())], circuit.num_qubits
+    # Clean qubits are of use only if the device joins them to the others.
+    if len(helped := [*with_clean_qubits(forms[0], width)]) > len(forms[0]) and wiring(target, width).room >= width:
         forms.append(helped)
-    programs = [program for gates in forms if (program := _lowered(gates, circuit.num_qubits, measured, zero_only))]
+    programs = [program for gates in forms if (program := _lowered(gates, width, measured, zero_only))]
     return min(programs, key=lambda program: program.count_unrouted(has_rzz=False), default=None)
 
 
@@ -146,7 +149,7 @@ def _on_device(
     mappers = _mappers(program, graph, target)
     own = [(mapper, routed) for mapper in mappers for routed in mapper.programs(graph)]
     if not own:
-        width, room = mappers[0].width, max(map(len, graph.components), default=0)
+        width, room = mappers[0].width, graph.room
         raise TooLargeError(f"the circuit needs {width} qubits, but the device's working edges join at most {room}")
     mapper, shortest = min(own, key=lambda entry: entry[1].count_entangling(has_rzz))
     fewest, candidates = shortest.count_entangling(has_rzz), [routed for _, routed in own]
@@ -211,6 +214,7 @@ def _choose(programs: list[Program], graph: Graph, target: Target) -> _Choice:
 
 
 def _packed(choice: _Choice, mapper: Mapper, graph: Graph, target: Target, fill: bool) -> tuple[Placed, ...]:
+    """Copies on disjoint qubits, the least noisy first. With ``fill``, their number counts for more than quality."""
     worst = worst_cost(choice.spot.cost, fill)
     copies = []
     while choice.spot.cost <= worst:

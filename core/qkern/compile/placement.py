@@ -13,9 +13,12 @@ from qkern.compile.graph import Graph
 from qkern.compile.steps import Local, Program
 
 _FRESH_STARTS = 12
+"""How many nodes are tried for a qubit that interacts with none placed so far."""
 _VF2_STEPS = 30_000
 _VF2_MATCHES = 50
 _PATH_BEAM = 400
+_PATH_TAIL = 12
+"""This close to its end, a path may enter a dead end."""
 _MOST_ANNEALING_STEPS = 40_000
 
 
@@ -116,7 +119,7 @@ def _long_paths(graph: Graph, length: int) -> list[tuple[int, ...]]:
                     rest = free & ~(1 << node)
                     # Only a dead end beside the node just left can have become useless, unless the path ends there.
                     stack = [other for other in graph.neighbours[end] if rest >> other & 1]
-                    while stack and size < length - _FRESH_STARTS:
+                    while stack and size < length - _PATH_TAIL:
                         other = stack.pop()
                         if rest >> other & 1 and (masks[other] & (rest | 1 << node)).bit_count() < 2:
                             rest &= ~(1 << other)

@@ -17,6 +17,7 @@ _WINDOW = 48
 _LOOKAHEAD = 14
 _DECAY = 0.7
 _CX_PER_EDGE = 1.5
+"""What distance will cost the next ``_LOOKAHEAD`` blocks; it counts ``_DECAY`` times less for each layer ahead."""
 _REMEMBERED = 4096
 
 
