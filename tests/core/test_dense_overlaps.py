@@ -8,6 +8,7 @@ import threading
 import tracemalloc
 from concurrent.futures import ThreadPoolExecutor
 from importlib.util import find_spec
+from types import SimpleNamespace
 
 import array_api_strict
 import numpy as np
@@ -104,11 +105,18 @@ def test_thread_limits_are_respected_and_restored(two_threads):
     with threadpool_limits(1):
         assert threads.threads_for(1.0) == 1
     (template, angles), engine, before = zz_job(200, 9), StatevectorEngine(), threading.active_count()
+    limits = threadpool_info()
     with ThreadPoolExecutor(4) as pool:
         first, *others = pool.map(lambda _: engine.overlaps(template, angles), range(4))
     assert all(np.array_equal(first, other) for other in others)
-    assert {library["num_threads"] for library in threadpool_info() if library["user_api"] == "blas"} == {2}
+    assert threadpool_info() == limits
     assert threading.active_count() == before
+
+
+def test_a_blas_without_threads_does_not_limit_the_engine(monkeypatch):
+    libraries = [SimpleNamespace(num_threads=1, threading_layer="disabled"), SimpleNamespace(num_threads=4)]
+    monkeypatch.setattr(threads, "_blas", lambda: SimpleNamespace(lib_controllers=libraries))
+    assert threads.threads_for(1.0) == 4
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="needs fork")

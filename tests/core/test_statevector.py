@@ -46,6 +46,14 @@ def test_states_larger_than_a_cache_block(open_engine, circuit):
     np.testing.assert_allclose(open_engine().states(template, angles), reference_states(template, angles), atol=1e-12)
 
 
+def test_controlled_gates_on_the_high_qubits_of_a_wide_state():
+    controlled = [gate("cry", 16, 12, angle=Feature(0)), gate("ch", 10, 16), gate("ccx", 1, 14, 11)]
+    template, angles = random_job(Circuit(17, [*(gate("h", q) for q in range(1, 17)), *controlled]), 1)
+    np.testing.assert_allclose(
+        StatevectorEngine().states(template, angles), reference_states(template, angles), atol=1e-12
+    )
+
+
 @pytest.mark.parametrize("names", [None, ["ry", "x", "h", "z"], ["rz", "x", "h", "rzz", "swap", "t"]])
 @pytest.mark.parametrize("width", [2, 5])
 def test_overlaps(open_engine, width, names):
@@ -162,7 +170,7 @@ def test_single_precision(open_engine):
 def test_many_random_circuits(open_engine):
     for seed in range(150):
         names = [None, ["x", "rz", "h", "rzz", "p"], ["ry", "x"]][seed % 3]
-        template, angles = random_job(random_circuit(1 + seed % 14, 60, seed, names=names, max_controls=seed % 5), 2)
+        template, angles = random_job(random_circuit(1 + seed % 18, 60, seed, names=names, max_controls=seed % 5), 2)
         np.testing.assert_allclose(
             open_engine().states(template, angles), reference_states(template, angles), atol=1e-11
         )

@@ -102,7 +102,8 @@ class Instructions:
         while beyond:
             window = [qubit for qubit in beyond if qubit < beyond[0] + _WINDOW_QUBITS]
             first, span, beyond = window[0], window[-1] + 1 - window[0], beyond[len(window) :]
-            if span == 1 and self._width <= _CACHED_QUBITS:
+            # Gathering renumbers the qubits, which a controlled gate, always alone in its layer, cannot follow.
+            if span == 1 and (layer.controls or self._width <= _CACHED_QUBITS):
                 self._in_sweep(high_gate(first, first), self._width)
                 continue
             for qubit in window:
