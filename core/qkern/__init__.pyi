@@ -10,7 +10,7 @@ from .kernels import FidelityKernel as FidelityKernel
 from .kernels import IntervalKernel as IntervalKernel
 from .kernels import ProjectedKernel as ProjectedKernel
 from .kernels import RandomizedKernel as RandomizedKernel
-from .learn.bandwidth import AutoMap as AutoMap
+from .learn.auto_map import AutoMap as AutoMap
 from .learn.diagnostics import diagnose as diagnose
 from .learn.gaussian_process import GaussianProcessKernel as GaussianProcessKernel
 from .learn.indicator_learner import IndicatorLearner as IndicatorLearner

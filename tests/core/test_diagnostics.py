@@ -92,7 +92,7 @@ class Memory(Kernel):
         self.signs_ = dict(zip(X[:, 0], 2 * y - 1.0, strict=True))
         return self
 
-    def __call__(self, X, Y=None):
+    def evaluate(self, X, Y=None):
         left, right = ([self.signs_.get(row[0], 0) for row in rows] for rows in (X, X if Y is None else Y))
         return np.outer(left, right)
 

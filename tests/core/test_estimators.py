@@ -50,14 +50,14 @@ def output(model, rows):
 
 
 class Forbidden(Kernel):
-    def __call__(self, X, Y=None):
+    def evaluate(self, X, Y=None):
         raise AssertionError("a circuit was run")
 
 
 class SharedLetters(Kernel):
     numeric = False
 
-    def __call__(self, X, Y=None):
+    def evaluate(self, X, Y=None):
         return np.array([[float(len(set(x) & set(y))) for y in (X if Y is None else Y)] for x in X])
 
 
@@ -314,3 +314,27 @@ def test_kernel_pca_gets_whole_matrices():
     projected = KernelPCA(2, kernel=GaussianProcessKernel(kernel)).fit(X).transform(NEW)
     np.testing.assert_allclose(projected, KernelPCA(2, kernel="precomputed").fit(zz()(X)).transform(zz()(NEW, X)))
     assert kernel.usage.jobs == 2
+
+
+def test_a_plain_kernel_serves_kernel_pca_and_gaussian_processes():
+    rows = np.random.default_rng(0).uniform(0, 1, (12, 2))
+    targets, kernel = np.sin(3 * rows[:, 0]), FidelityKernel(ZZMap(bandwidth=0.3))
+    components = KernelPCA(2, kernel=kernel).fit_transform(rows)
+    assert kernel.usage.jobs == 1
+    gram = kernel(rows)
+    assert components == pytest.approx(KernelPCA(2, kernel="precomputed").fit_transform(gram))
+    process = GaussianProcessRegressor(kernel, alpha=0.1).fit(rows, targets)
+    assert process.predict(rows) == pytest.approx(gram @ np.linalg.solve(gram + 0.1 * np.eye(12), targets))
+    scaled = GaussianProcessRegressor(ConstantKernel() * kernel, alpha=0.1).fit(rows, 30 * targets)
+    assert scaled.kernel_.k1.constant_value > 10
+
+
+def test_an_estimator_plans_the_map_that_it_would_choose():
+    rows = np.random.default_rng(0).normal(size=(8, 2))
+    model = QSVC(FidelityKernel(shots=10))
+    plan = model.plan(rows)
+    kernel = model.fit(rows, [0, 1] * 4).kernel_
+    assert (plan.shots, plan.two_qubit_gates) == (kernel.usage.shots, kernel.plan(rows).two_qubit_gates)
+    assert plan.two_qubit_gates != model.kernel.plan(rows).two_qubit_gates
+    with pytest.raises(ValueError, match="shot_budget"):
+        model.set_params(shot_budget=1000).plan(rows)

@@ -22,7 +22,7 @@ X[20] = X[1]
 class Letters(Kernel):
     """Counts shared letters of strings, or takes dot products of sparse rows."""
 
-    def __call__(self, X, Y=None):
+    def evaluate(self, X, Y=None):
         Y = X if Y is None else Y
         if sparse.issparse(X):
             return (X @ Y.T).toarray()

@@ -46,7 +46,7 @@ class Backend:
         return template, measured
 
     def route(self, circuit: Circuit, measured: tuple[int, ...]) -> Sequence[Placed]:
-        """Placements from the vendor's own transpiler, to compete with qkern's on estimated error."""
+        """Placements from the vendor's own transpiler, to compete with qkern's on two-qubit gates, then error."""
         return ()
 
     def identity(self) -> object:

@@ -15,7 +15,7 @@ from qkern.cli.data.files import open_table
 from qkern.cli.options import Job
 from qkern.cli.output import note
 from qkern.ir.arrays import Floats
-from qkern.learn.bandwidth import AutoMap
+from qkern.learn.auto_map import AutoMap
 from qkern.runtime import Usage
 
 _NEED_OTHER_SAMPLES = ("CircuitMap", "FeatureMap", "GroverMap", "PatternMap")

@@ -1,21 +1,38 @@
 """What estimators ask of a kernel."""
 
 import os
-from typing import Any, Self
+from typing import Any, Literal, Self, overload
 
 import numpy as np
 from sklearn.base import BaseEstimator
+from sklearn.gaussian_process.kernels import Kernel as ProcessKernel
 
 from qkern.ir.arrays import Floats
 
 
-class Kernel(BaseEstimator):
-    """A similarity between samples, with scikit-learn parameters. It is valid as ``SVC(kernel=kernel)``.
+class Kernel(BaseEstimator, ProcessKernel):
+    """A similarity between samples, valid as the ``kernel`` of ``SVC``, ``KernelPCA`` or a Gaussian process.
 
     An entry depends on its two samples and on what ``fit`` fixed, never on the other rows of a call.
     """
 
-    def __call__(self, X: Any, Y: Any = None) -> Floats:
+    # A Gaussian-process kernel compares by value and has no hash; these hold usage and seeds of their own.
+    __eq__ = object.__eq__
+    __hash__ = object.__hash__
+    hyperparameters = ()
+
+    @overload
+    def __call__(self, X: Any, Y: Any = None, eval_gradient: Literal[False] = False) -> Floats: ...
+
+    @overload
+    def __call__(self, X: Any, Y: Any = None, *, eval_gradient: Literal[True]) -> tuple[Floats, Floats]: ...
+
+    def __call__(self, X: Any, Y: Any = None, eval_gradient: bool = False) -> Floats | tuple[Floats, Floats]:
+        """``evaluate``. A Gaussian process may also ask for the gradient, which is empty: it has nothing to tune."""
+        values = self.evaluate(X, Y)
+        return (values, np.empty((*values.shape, 0))) if eval_gradient else values
+
+    def evaluate(self, X: Any, Y: Any = None) -> Floats:
         """The matrix of the samples of ``X`` against those of ``Y``, or against themselves."""
         raise NotImplementedError
 
@@ -58,6 +75,13 @@ class Kernel(BaseEstimator):
     def numeric(self) -> bool:
         """Whether samples are dense rows of real numbers, rather than strings, sparse rows or oracles."""
         return True
+
+    @property
+    def requires_vector_input(self) -> bool:
+        return self.numeric
+
+    def is_stationary(self) -> bool:
+        return False
 
     @property
     def is_exact(self) -> bool:

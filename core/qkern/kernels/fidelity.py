@@ -88,7 +88,7 @@ class FidelityKernel(QuantumKernel):
     def is_exact(self) -> bool:
         return self.shots is None and self._knows_overlaps()
 
-    def __call__(self, X: Any, Y: Any = None) -> Floats:
+    def evaluate(self, X: Any, Y: Any = None) -> Floats:
         template, left, right = self._lower(X, Y)
         if self.is_exact:
             matrix = self._exact(template, left, right)

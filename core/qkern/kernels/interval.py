@@ -38,7 +38,7 @@ class IntervalKernel(Kernel):
         self.size = size
         self.squared = squared
 
-    def __call__(self, X: Any, Y: Any = None) -> Floats:
+    def evaluate(self, X: Any, Y: Any = None) -> Floats:
         left = self._positions(X, "X")
         right = left if Y is None else self._positions(Y, "Y")
         if left.shape[1] != right.shape[1]:

@@ -77,7 +77,7 @@ class ProjectedKernel(PerSampleKernel):
         self.gamma_ = gamma
         return self
 
-    def __call__(self, X: Any, Y: Any = None) -> Floats:
+    def evaluate(self, X: Any, Y: Any = None) -> Floats:
         function, samples = self._outer(), self._samples(X, Y)
         return _between(function, self._project(samples), samples)
 

@@ -14,7 +14,7 @@ from qkern.feature_maps.pauli import ZZMap
 from qkern.ir import AngleTable, Template, lower
 from qkern.ir.arrays import Floats, Ints
 from qkern.kernels.base import Kernel
-from qkern.runtime import BackendClient
+from qkern.runtime import BackendClient, Plan
 
 DEFAULT_SHOTS = 1024
 # Up to this size the fixed cost of evaluating angles outweighs that of joining both sides.
@@ -54,6 +54,10 @@ class QuantumKernel(Kernel, BackendClient):
     @property
     def is_exact(self) -> bool:
         return self.shots is None and isinstance(self.opened_backend(), Simulator)
+
+    def plan(self, X: Any, Y: Any = None) -> Plan:
+        """What ``kernel(X, Y)`` would run, with nothing run."""
+        raise NotImplementedError
 
     def resolved_map(self) -> FeatureMap:
         """The feature map; ``ZZMap()`` if none was given."""

@@ -78,7 +78,7 @@ class RandomizedKernel(PerSampleKernel):
         self.backend, self.shots, self.mitigation, self.pack = backend, shots, mitigation, pack
         self.journal, self.max_shots, self.random_state, self.trial = journal, max_shots, random_state, trial
 
-    def __call__(self, X: Any, Y: Any = None) -> Floats:
+    def evaluate(self, X: Any, Y: Any = None) -> Floats:
         samples = self._samples(X, Y)
         return self._values(samples, self._shadows(samples))[0]
 

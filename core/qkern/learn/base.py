@@ -15,7 +15,8 @@ from qkern.kernels.base import Kernel
 from qkern.kernels.fidelity import FidelityKernel
 from qkern.kernels.quantum import QuantumKernel
 from qkern.kernels.repair import REPAIRS, Repair, repair_gram
-from qkern.learn.bandwidth import AutoMap
+from qkern.learn.auto_map import AutoMap
+from qkern.runtime import Plan
 
 _BATCH_ENTRIES = 1 << 23
 _BATCH_ROWS = 1 << 15
@@ -75,6 +76,18 @@ class KernelEstimator(BaseEstimator):
                 params["kernel__feature_map"] = params.get("kernel__feature_map") or AutoMap()
         result: Self = super().set_params(**params)
         return result
+
+    def plan(self, X: Any) -> Plan:
+        """What fitting to ``X`` would run, with the map that it would choose. Nothing is run."""
+        samples = clone(self)._samples(X, _or_default(self.kernel), reset=True)
+        kernel = adapted_kernel(self.kernel, samples)
+        if not isinstance(kernel, QuantumKernel) or getattr(self, "shot_budget", None) is not None:
+            raise ValueError("only a fit with a fixed quantum kernel and no shot_budget can be planned in advance")
+        return kernel.plan(samples, self._measured_against(samples))
+
+    def _measured_against(self, samples: Any) -> Any:
+        """The columns of the matrix that a fit needs."""
+        return samples
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()

@@ -1,4 +1,4 @@
-"""A qkern kernel as a kernel for scikit-learn's Gaussian processes and ``KernelPCA``."""
+"""A qkern kernel whose bandwidth a Gaussian process can tune, and whose measured matrix it can factorise."""
 
 import copy
 from typing import Any, Self
@@ -10,15 +10,13 @@ from qkern.ir.arrays import Floats
 from qkern.kernels.base import Kernel
 from qkern.kernels.fidelity import FidelityKernel
 from qkern.kernels.repair import repair_gram
-from qkern.learn.bandwidth import AutoMap
+from qkern.learn.auto_map import AutoMap
 
 _STEP = 1e-5
 
 
 class GaussianProcessKernel(kernels.Kernel):
-    """Adapts a kernel to ``sklearn.gaussian_process``, where it can be added to and multiplied by other kernels.
-
-    ``KernelPCA`` and ``pairwise_kernels`` also give it whole matrices, where they call a plain kernel pair by pair.
+    """Adds to a kernel what a Gaussian process may need: a bandwidth to tune, and the repair of a measured matrix.
     A measured Gram matrix has its negative eigenvalues clipped; add a ``WhiteKernel`` for the noise that remains.
 
     Args:

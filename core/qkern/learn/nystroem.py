@@ -3,15 +3,14 @@
 from typing import Any, Self
 
 import numpy as np
-from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin, clone
+from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
 from sklearn.utils import check_random_state
 from sklearn.utils.validation import check_is_fitted
 
 from qkern.feature_maps.layers import whole_number
 from qkern.ir.arrays import Floats, Ints
 from qkern.kernels.base import Kernel
-from qkern.learn.base import KernelEstimator, adapted_kernel, count, take
-from qkern.runtime import Plan
+from qkern.learn.base import KernelEstimator, count, take
 
 
 class QNystroem(ClassNamePrefixFeaturesOutMixin, TransformerMixin, KernelEstimator):
@@ -55,12 +54,8 @@ class QNystroem(ClassNamePrefixFeaturesOutMixin, TransformerMixin, KernelEstimat
         check_is_fitted(self)
         return np.asarray(self._product(X, self.components_, self.normalization_))
 
-    def plan(self, X: Any) -> Plan:
-        """What ``fit_transform(X)`` would run, with nothing run."""
-        samples = clone(self)._training_data(X, None, None)[0]
-        kernel: Any = adapted_kernel(self.kernel, samples)
-        found: Plan = kernel.plan(samples, take(samples, self._landmarks(samples)))
-        return found
+    def _measured_against(self, samples: Any) -> Any:
+        return take(samples, self._landmarks(samples))
 
     def _landmarks(self, samples: Any) -> Ints:
         size = whole_number("n_components", self.n_components)

@@ -6,6 +6,7 @@ import os
 import secrets
 import tempfile
 import weakref
+from dataclasses import replace
 from functools import lru_cache
 from numbers import Integral
 from pathlib import Path
@@ -100,8 +101,8 @@ class BackendClient(BaseEstimator):
 
     @property
     def usage(self) -> Usage:
-        """What this object has run: ``circuits``, ``shots``, ``jobs`` and ``reused_entries``. They keep counting."""
-        return self._usage
+        """What this object has run: ``circuits``, ``shots``, ``jobs`` and ``reused_entries``, as of now."""
+        return replace(self._usage)
 
     def count_simulations(self, rows: int) -> None:
         """Add exact simulations of ``rows`` samples to ``usage``."""

@@ -132,7 +132,7 @@ class TrainedKernel(Kernel):
             self.kernel = cast(QuantumKernel, holder.kernel)
         return self
 
-    def __call__(self, X: Any, Y: Any = None) -> Floats:
+    def evaluate(self, X: Any, Y: Any = None) -> Floats:
         return self._trained()(X, Y)
 
     def matrix(self, X: Any, Y: Any = None, **options: Any) -> Floats:

@@ -77,7 +77,7 @@ class Objective:
         angles = self.parameters.angles(vector, features)
         value, by_entry = self._loss(np.asarray(simulator.overlaps(template, angles), dtype=np.float64), rows)
         by_angle = simulator.overlap_gradient(template, angles, by_entry)
-        self.kernel.usage.add_job(len(rows), 0)
+        self.kernel.count_simulations(len(rows))
         return value, self.parameters.pull_back(vector, features, by_angle)
 
     def shift(self, vector: Floats, rows: Ints) -> tuple[float, Floats]:
