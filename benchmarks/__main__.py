@@ -21,7 +21,7 @@ def amount(value: float | None, unit: str) -> str:
     if unit == "s":
         scale, prefix = next((pair for pair in _PREFIXES if value >= pair[0]), _PREFIXES[-1])
         return f"{figure(value / scale)} {prefix}s"
-    return f"{figure(value)} {unit}".strip()
+    return figure(value) + (unit if unit in ("", "x", "%") else f" {unit}")
 
 
 def line(row: Row) -> str:
@@ -36,7 +36,7 @@ def line(row: Row) -> str:
 def run_suite(name: str) -> bool:
     suite = importlib.import_module(f"benchmarks.suites.{name}")
     title, _, method = suite.__doc__.partition("\n")
-    print(f"## {title.rstrip('.')}\n\n`python -m benchmarks {name}`. {method.strip()}\n")
+    print(f"## {title.rstrip('.')}\n\n" + f"`python -m benchmarks {name}`\n\n{method.strip()}".strip() + "\n")
     print("| Job | qkern | Peer | Peer's figure | Ratio | Target | Note |\n|---|--:|---|--:|--:|---|---|")
     met = True
     for row in suite.rows():

@@ -83,7 +83,9 @@ def each_estimator() -> Iterator[Row]:
             ours, theirs = kind(FidelityKernel(ZZMap())), ByHand(twin, qubits)
             mine, peer = (timed(partial(model.fit, X, y)) for model in (ours, theirs))
             assert np.mean(np.abs(ours.predict(new) - theirs.predict(new)) < 0.01) > 0.97
-            yield Row(f"`{kind.__name__}.fit`, {size}", mine, BY_HAND, peer)
+            solving = timed(partial(twin(kernel="precomputed").fit, ours.kernel_(X), y))
+            note = f"scikit-learn's `{twin.__name__}.fit` alone is {solving / mine:.0%} of qkern's time"
+            yield Row(f"`{kind.__name__}.fit`, {size}", mine, BY_HAND, peer, note=note)
             if kind is QSVC:
                 for count in 1, rows:
                     mine, peer = (timed(partial(model.predict, new[:count])) for model in (ours, theirs))
