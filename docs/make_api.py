@@ -3,6 +3,7 @@
 import importlib
 import inspect
 import textwrap
+from functools import cached_property
 from pathlib import Path
 
 MODULES = "qkern", "qkern.feature_maps", "qkern.kernels", "qkern.datasets", "qkern.algorithms", "qkern.ir"
@@ -21,7 +22,7 @@ def members(cls):
     """The public, documented methods and properties that a class defines itself."""
     for name, member in vars(cls).items():
         bound = getattr(cls, name, None)
-        own = getattr(bound, "__module__", cls.__module__).startswith("qkern")
+        own = isinstance(member, property | cached_property) or getattr(bound, "__module__", "").startswith("qkern")
         if not name.startswith("_") and own and hasattr(member, "__get__") and (doc := getattr(bound, "__doc__", None)):
             yield f"- `{signature(name, bound)}`: {' '.join(inspect.cleandoc(doc).split(2 * chr(10))[0].split())}"
 
