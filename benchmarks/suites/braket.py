@@ -1,4 +1,7 @@
-"""The Braket plugin against loops over Braket's own ``LocalSimulator``."""
+"""The Braket plugin.
+
+Against loops over Braket's own `LocalSimulator`.
+"""
 
 from collections.abc import Iterator
 from itertools import combinations, count

@@ -1,4 +1,6 @@
-"""Two-qubit gates per kernel entry beside Qiskit's level 3 and pytket, compilation time, and packing.
+"""The compiler.
+
+Two-qubit gates per kernel entry beside Qiskit's level 3 and pytket, compilation time, and packing.
 
 The angles are symbols, as the overlap circuit is compiled once for a whole kernel matrix. Qiskit's count is the best
 of five seeds, and its time is that of those five, which is what a user spends to get that count. pytket's count is the

@@ -1,4 +1,6 @@
-"""The IBM plugin against Qiskit Machine Learning, on the same snapshots and on noiseless Aer.
+"""The IBM plugin.
+
+Against Qiskit Machine Learning, on the same snapshots and on noiseless Aer.
 
 Both sides compile the circuit and run the whole matrix within the time given.
 """

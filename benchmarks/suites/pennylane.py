@@ -1,4 +1,7 @@
-"""The PennyLane plugin against ``pennylane.kernels.square_kernel_matrix`` on the same devices."""
+"""The PennyLane plugin.
+
+Against `pennylane.kernels.square_kernel_matrix` on the same devices.
+"""
 
 import time
 from collections.abc import Callable, Iterator
