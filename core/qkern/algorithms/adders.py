@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 from functools import lru_cache
 
-from qkern.algorithms.bits import load_bits, registers, to_bits, undo
-from qkern.ir import Angle, Circuit, Operation, gate
+from qkern.algorithms.bits import load_bits, registers, to_bits
+from qkern.ir import Angle, Circuit, Operation, gate, undo
 
 
 def increment_adder(width: int) -> Circuit:

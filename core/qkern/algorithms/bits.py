@@ -7,7 +7,7 @@ from itertools import accumulate, pairwise
 import numpy as np
 from numpy.typing import ArrayLike
 
-from qkern.ir import Angle, Expr, Gate, Operation, gate
+from qkern.ir import Angle, Expr, Gate, Operation, gate, undo
 from qkern.ir.arrays import Ints
 
 
@@ -42,11 +42,6 @@ def load_bits(bits: Iterable[Angle], qubits: Iterable[int], controls: tuple[int,
         for bit, qubit in zip(bits, qubits, strict=True)
         if isinstance(bit, Expr) or bit
     ]
-
-
-def undo(operations: Sequence[Operation]) -> list[Operation]:
-    """The operations that reverse these."""
-    return [operation.inverse() for operation in reversed(operations)]
 
 
 def phase_on_ones(qubits: Sequence[int], phase: float) -> Gate:

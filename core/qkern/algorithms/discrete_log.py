@@ -11,8 +11,8 @@ import numpy as np
 
 from qkern.algorithms.adders import modular_adder
 from qkern.algorithms.amplification import ORACLE
-from qkern.algorithms.bits import from_bits, load_bits, registers, to_bits, undo
-from qkern.ir import Circuit, Feature, Operation, gate
+from qkern.algorithms.bits import from_bits, load_bits, registers, to_bits
+from qkern.ir import Circuit, Feature, Operation, gate, undo
 from qkern.ir.arrays import Ints
 
 MAX_PRIME = 1 << 20

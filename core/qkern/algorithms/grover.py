@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 
 from qkern.algorithms.amplification import ORACLE, amplify, uniform
-from qkern.algorithms.bits import index_width, phase_on_value, to_bits, undo
-from qkern.ir import Angle, Circuit, Feature, gate
+from qkern.algorithms.bits import index_width, phase_on_value, to_bits
+from qkern.ir import Angle, Circuit, Feature, gate, undo
 
 
 def marking_oracle(elements: Sequence[Sequence[Angle]], width: int, phase: float = math.pi) -> Circuit:

@@ -8,8 +8,8 @@ from itertools import product
 import numpy as np
 
 from qkern.algorithms.amplification import ORACLE, amplify, uniform
-from qkern.algorithms.bits import index_width, load_bits, phase_on_value, registers, to_bits, undo
-from qkern.ir import Circuit, Feature, Gate, Operation, gate
+from qkern.algorithms.bits import index_width, load_bits, phase_on_value, registers, to_bits
+from qkern.ir import Circuit, Feature, Gate, Operation, gate, undo
 from qkern.ir.arrays import Ints
 
 MAX_TEXT_QUBITS = 1 << 15

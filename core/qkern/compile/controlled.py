@@ -9,7 +9,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from itertools import islice
 
 from qkern.compile.linear import Linear
-from qkern.ir import Gate, gate
+from qkern.ir import Gate, gate, undo
 from qkern.ir.gates import controlled_label
 
 _GRAY_CODE_CONTROLS = 4
@@ -36,7 +36,7 @@ def constructions(whole: Gate, spare: Sequence[int], labels: frozenset[str]) -> 
             for exact in (False, True):
                 ladder = _ladder(qubits[:-2], spare[: len(qubits) - 3], exact)
                 for kick in _kicks(qubits[-2:], spare[len(qubits) - 4]):
-                    yield [kick, *ladder, kick.inverse(), *_undo(ladder)]
+                    yield [kick, *ladder, kick.inverse(), *undo(ladder)]
 
 
 def with_clean_qubits(gates: Iterable[Gate], width: int) -> Iterator[Gate]:
@@ -47,7 +47,7 @@ def with_clean_qubits(gates: Iterable[Gate], width: int) -> Iterator[Gate]:
             clean.pop(qubit, None)
         if clean and len(whole.controls) > 2:
             gathering, controls = _gathered(whole.controls, [*islice(clean, len(whole.controls))])
-            yield from (*gathering, Gate(whole.name, whole.targets, whole.angle, controls), *_undo(gathering))
+            yield from (*gathering, Gate(whole.name, whole.targets, whole.angle, controls), *undo(gathering))
         else:
             yield whole
 
@@ -114,8 +114,4 @@ def _ladder(controls: tuple[int, ...], helpers: Sequence[int], exact: bool) -> l
         else:
             eighth = gate("ry", target, angle=math.pi / 4)
             inward += [eighth, gate("cx", control, target), eighth, gate("cx", source, target)]
-    return inward + _undo(inward[:-1])
-
-
-def _undo(gates: Sequence[Gate]) -> list[Gate]:
-    return [part.inverse() for part in reversed(gates)]
+    return inward + undo(inward[:-1])

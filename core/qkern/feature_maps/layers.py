@@ -7,7 +7,7 @@ from itertools import combinations, pairwise
 from numbers import Integral, Real
 from typing import TypeAlias
 
-from qkern.ir import Angle, Feature, Gate, gate
+from qkern.ir import Angle, Feature, Gate, gate, undo
 
 Entanglement: TypeAlias = str | Sequence[Sequence[int]]
 
@@ -135,4 +135,4 @@ def pauli_rotation(paulis: str, qubits: Sequence[int], angle: Angle) -> list[Gat
         return [gate("r" + "".join(letters).lower(), *wires, angle=angle)]
     into = [gate(_TO_Z_BASIS[pauli], qubit) for pauli, qubit in active if pauli != "Z"]
     into += [gate("cx", *pair) for pair in pairwise(wires[:-1])]
-    return [*into, gate("rzz", *wires[-2:], angle=angle), *(g.inverse() for g in reversed(into))]
+    return [*into, gate("rzz", *wires[-2:], angle=angle), *undo(into)]

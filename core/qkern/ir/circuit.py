@@ -11,7 +11,7 @@ from typing import Any, TypeAlias
 
 from qkern.ir.drawing import draw
 from qkern.ir.expr import Angle, Expr, Feature, Weight, leaves, substitute
-from qkern.ir.gates import GATES, Gate, controlled_label, gate
+from qkern.ir.gates import GATES, Gate, controlled_label, gate, undo
 from qkern.ir.qasm import to_qasm
 
 _INVERSE_SUFFIX = "_inv"
@@ -192,7 +192,7 @@ class Circuit:
     def _inverse(self) -> Circuit:
         inverted = self.name.endswith(_INVERSE_SUFFIX)
         name = self.name.removesuffix(_INVERSE_SUFFIX) if inverted else self.name + _INVERSE_SUFFIX
-        inverse = Circuit(self.num_qubits, (op.inverse() for op in reversed(self.operations)), name)
+        inverse = Circuit(self.num_qubits, undo(self.operations), name)
         vars(inverse)["_inverse"] = self
         return inverse
 

@@ -9,12 +9,17 @@ import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import numpy as np
 
 from qkern.ir.arrays import Complexes, Floats
 from qkern.ir.expr import Angle, Expr, Feature
+
+if TYPE_CHECKING:
+    from qkern.ir.circuit import Operation
+
+_Step = TypeVar("_Step", "Gate", "Operation")
 
 
 @dataclass(frozen=True, eq=False)
@@ -108,6 +113,13 @@ class Gate:
         angle = None if self.angle is None else -self.angle
         return Gate(self.kind.inverse or self.name, self.targets, angle, self.controls)
 
+    def expanded(self) -> list[Gate]:
+        """The gates of its definition, each under its controls."""
+        if self.kind.definition is None:
+            raise ValueError(f"the gate table must give {self.name} a definition, as it has several targets")
+        parts = self.kind.definition(self.angle, *self.targets)
+        return [Gate(part.name, part.targets, part.angle, self.controls + part.controls) for part in parts]
+
     def on(self, qubits: Sequence[int], controls: tuple[int, ...] = ()) -> Gate:
         """This gate with each qubit ``q`` moved to ``qubits[q]``, under further ``controls``."""
         moved = controls + tuple([qubits[q] for q in self.controls])
@@ -130,8 +142,13 @@ def gate(label: str, *qubits: int, angle: Angle | None = None) -> Gate:
     return Gate(name, qubits[controls:], angle, qubits[:controls])
 
 
+def undo(operations: Sequence[_Step]) -> list[_Step]:
+    """The operations that reverse these."""
+    return [operation.inverse() for operation in reversed(operations)]
+
+
 def _between(outer: list[Gate], *inner: Gate) -> list[Gate]:
-    return [*outer, *inner, *(g.inverse() for g in reversed(outer))]
+    return [*outer, *inner, *undo(outer)]
 
 
 def _ecr(_: None, a: int, b: int) -> list[Gate]:

@@ -10,6 +10,11 @@ from sklearn.gaussian_process.kernels import Kernel as ProcessKernel
 from qkern.ir.arrays import Floats
 
 
+def count(samples: Any) -> int:
+    """The number of samples in an array, sparse matrix or list."""
+    return int(samples.shape[0]) if hasattr(samples, "shape") else len(samples)
+
+
 class Kernel(BaseEstimator, ProcessKernel):
     """A similarity between samples, valid as the ``kernel`` of ``SVC``, ``KernelPCA`` or a Gaussian process.
 
@@ -69,7 +74,7 @@ class Kernel(BaseEstimator, ProcessKernel):
 
     def diag(self, X: Any) -> Floats:
         """Each sample's value with itself."""
-        return np.ones(X.shape[0] if hasattr(X, "shape") else len(X))
+        return np.ones(count(X))
 
     @property
     def numeric(self) -> bool:

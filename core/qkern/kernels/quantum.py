@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from qkern.backend import Backend, Simulator, TooLargeError
+from qkern.backend import Backend, Simulator
 from qkern.feature_maps.base import FeatureMap
 from qkern.feature_maps.layers import whole_number
 from qkern.feature_maps.pauli import ZZMap
@@ -86,11 +86,7 @@ class QuantumKernel(Kernel, BackendClient):
         template, left, right = _angles(
             feature_map, left, None if right is None or np.array_equal(left, right) else right
         )
-        available = self.opened_backend().target.num_qubits
-        if available is not None and template.num_qubits > available:
-            raise TooLargeError(
-                f"the feature map needs {template.num_qubits} qubits, but {self.backend} has {available}"
-            )
+        self._require_qubits("the feature map", template.num_qubits)
         return template, left, right
 
     def _simulated(self, template: Template, *matrices: Floats | None) -> tuple[Simulator, Template, list[Any]]:

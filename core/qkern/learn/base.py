@@ -11,7 +11,7 @@ from sklearn.utils.validation import validate_data
 
 from qkern.backend.progress import report_progress
 from qkern.ir.arrays import Floats, Ints
-from qkern.kernels.base import Kernel
+from qkern.kernels.base import Kernel, count
 from qkern.kernels.fidelity import FidelityKernel
 from qkern.kernels.quantum import QuantumKernel
 from qkern.kernels.repair import REPAIRS, Repair, repair_gram
@@ -44,11 +44,6 @@ def take(samples: Any, index: Ints | slice) -> Any:
     if isinstance(samples, list) and not isinstance(index, slice):
         return [samples[position] for position in index]
     return samples[index]
-
-
-def count(samples: Any) -> int:
-    """The number of samples in an array, sparse matrix or list."""
-    return int(samples.shape[0]) if hasattr(samples, "shape") else len(samples)
 
 
 def real_targets(y: Any) -> Floats:

@@ -9,8 +9,8 @@ from sklearn.utils.validation import check_is_fitted
 
 from qkern.feature_maps.layers import whole_number
 from qkern.ir.arrays import Floats, Ints
-from qkern.kernels.base import Kernel
-from qkern.learn.base import KernelEstimator, count, take
+from qkern.kernels.base import Kernel, count
+from qkern.learn.base import KernelEstimator, take
 
 
 class QNystroem(ClassNamePrefixFeaturesOutMixin, TransformerMixin, KernelEstimator):

@@ -8,7 +8,6 @@ import numpy as np
 from sklearn.base import TransformerMixin
 
 from qkern.algorithms import count_queries
-from qkern.backend import TooLargeError
 from qkern.feature_maps.layers import whole_number
 from qkern.ir import Circuit
 from qkern.ir.arrays import Ints
@@ -102,8 +101,9 @@ class VerifiedSearch(TransformerMixin, BackendClient):
             if not len(pending := np.flatnonzero(~result.found[rows])):
                 return
             if guess not in circuits:
-                circuits[guess] = self._fitting(problem.circuit(guess)), np.zeros(len(rows), dtype=np.int64)
+                circuits[guess] = problem.circuit(guess), np.zeros(len(rows), dtype=np.int64)
             circuit, counted = circuits[guess]
+            self._require_qubits("the search", circuit.num_qubits)
             request, item = self._request(circuit, problem.features[pending].astype(float), shots, problem.measured)
             counts = self._counts(request)
             fresh = counts.shots[item] - counted[pending]
@@ -114,12 +114,6 @@ class VerifiedSearch(TransformerMixin, BackendClient):
             outcomes = np.split(counts.bits[commonest_first], np.bincount(counts.circuit).cumsum())
             for sample, its_item in zip(pending.tolist(), item.tolist(), strict=True):
                 _verify(problem, problem.rows[sample], outcomes[its_item], refuted[sample], result)
-
-    def _fitting(self, circuit: Circuit) -> Circuit:
-        available = self.opened_backend().target.num_qubits
-        if available is not None and circuit.num_qubits > available:
-            raise TooLargeError(f"the search needs {circuit.num_qubits} qubits, but {self.backend} has {available}")
-        return circuit
 
 
 def growing_shots(first: int, last: int) -> list[int]:

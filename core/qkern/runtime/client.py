@@ -15,7 +15,7 @@ from typing import TYPE_CHECKING, Any, Self
 import numpy as np
 from sklearn.base import BaseEstimator
 
-from qkern.backend import Backend, Counts, QueuedDevice
+from qkern.backend import Backend, Counts, QueuedDevice, TooLargeError
 from qkern.backend.registry import resolve_backend
 from qkern.feature_maps.layers import whole_number
 from qkern.ir import Circuit, lower
@@ -115,6 +115,11 @@ class BackendClient(BaseEstimator):
         handles = self._handles()
         backend: Backend = handles.get(self.backend) or handles.setdefault(self.backend, resolve_backend(self.backend))
         return backend
+
+    def _require_qubits(self, what: str, needed: int) -> None:
+        available = self.opened_backend().target.num_qubits
+        if available is not None and needed > available:
+            raise TooLargeError(f"{what} needs {needed} qubits, but {self.backend} has {available}")
 
     def _handles(self) -> dict[Any, Any]:
         """Open back ends and journals. A forked process gets its own, as connections do not survive a fork."""

@@ -10,7 +10,7 @@ import numpy as np
 from braket import circuits
 from braket.circuits.measure import Measure
 
-from qkern.ir import Angle, Circuit, Gate, call, gate
+from qkern.ir import Angle, Circuit, Gate, call, gate, undo
 from qkern.ir.naming import parameter_roles
 from qkern_braket.names import NAMES
 from qkern_braket.writing import SYMPY_FUNCTIONS
@@ -99,7 +99,7 @@ def _gates(instruction: Any, qubits: Mapping[int, int], leaves: Mapping[str, Ang
     if instruction.power != int(instruction.power):
         raise ValueError(f"{made.name} is raised to the power {instruction.power}; write it as a rotation instead")
     if instruction.power < 0:
-        body = [inner.inverse() for inner in reversed(body)]
+        body = undo(body)
     states = zip(instruction.control, instruction.control_state, strict=True)
     flips = [gate("x", qubits[qubit]) for qubit, state in states if not state]
     yield from (*flips, *[inner.on(targets, controls) for inner in body] * abs(int(instruction.power)), *flips)

@@ -19,7 +19,7 @@ from qiskit.exceptions import QiskitError
 from qiskit.quantum_info import Clifford
 from qiskit.synthesis import synth_permutation_basic
 
-from qkern.ir import GATES, Angle, Circuit, Gate, call
+from qkern.ir import GATES, Angle, Circuit, Gate, call, undo
 from qkern.ir.naming import parameter_roles
 from qkern_ibm.native import STANDARD_GATES
 
@@ -142,7 +142,7 @@ def modified(
     if power != int(power):
         raise ValueError(f"a gate is raised to the power {power}; only whole powers are supported")
     gates = modified(base, inner, qubits, controls)
-    return (gates if power > 0 else [gate.inverse() for gate in reversed(gates)]) * abs(int(power))
+    return (gates if power > 0 else undo(gates)) * abs(int(power))
 
 
 def _is_standard(operation: Any) -> bool:

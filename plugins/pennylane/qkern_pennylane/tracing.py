@@ -9,7 +9,7 @@ import autoray
 import numpy as np
 import pennylane as qml
 
-from qkern.ir import Angle, Circuit, Feature, Gate, Weight, call, gate, lower
+from qkern.ir import Angle, Circuit, Feature, Gate, Weight, call, gate, lower, undo
 from qkern.ir.arrays import Floats
 from qkern.ir.expr import FUNCTIONS
 from qkern_pennylane.operations import OPERATIONS, quantum_function
@@ -121,7 +121,7 @@ def _gates(op: Any, qubits: dict[Hashable, int], controls: tuple[int, ...]) -> I
         if controls:
             yield Gate("p", controls[-1:], -_angle(op.data[0]), controls[:-1])
     elif isinstance(op, qml.ops.Adjoint):
-        yield from (inner.inverse() for inner in reversed(list(_gates(op.base, qubits, controls))))
+        yield from undo(list(_gates(op.base, qubits, controls)))
     elif isinstance(op, qml.ops.Controlled):
         more = tuple(qubits[wire] for wire in op.control_wires)
         flips = [gate("x", qubit) for qubit, value in zip(more, op.control_values, strict=True) if not value]

@@ -14,7 +14,7 @@ from qkern.backend import Simulator, TooLargeError
 from qkern.backend.progress import report_progress
 from qkern.feature_maps.layers import whole_number
 from qkern.ir.arrays import Floats
-from qkern.kernels.base import Kernel
+from qkern.kernels.base import Kernel, count
 from qkern.kernels.quantum import QuantumKernel
 from qkern.kernels.tiles import cluster, identity
 from qkern.kernels.tiles.file import Label, MatrixFile
@@ -53,7 +53,7 @@ def tiled_matrix(
 
 
 def _grid(kernel: Kernel, X: Any, Y: Any, client: Any, tile: int | None) -> Grid:
-    rows, columns = (side.shape[0] if hasattr(side, "shape") else len(side) for side in (X, X if Y is None else Y))
+    rows, columns = count(X), count(X if Y is None else Y)
     if not rows or not columns:
         raise ValueError(f"{'Y' if rows else 'X'} has no samples")
     entries = rows * columns / (2 if Y is None else 1)

@@ -11,8 +11,8 @@ from scipy import sparse
 from qkern.feature_maps.layers import whole_number
 from qkern.ir.arrays import Floats, Ints
 from qkern.kernels.alignment import resolve_task, target_columns
-from qkern.kernels.base import Kernel
-from qkern.learn.base import count, real_targets, take
+from qkern.kernels.base import Kernel, count
+from qkern.learn.base import real_targets, take
 from qkern.learn.svm import QOneClassSVM
 
 FOLDS = 5

@@ -129,8 +129,7 @@ def elementary(gates: Iterable[Gate]) -> Iterator[Gate]:
         if len(gate.targets) == 1 or _actions_of(gate) or gate.kind.definition is None:
             yield gate
         else:
-            parts = gate.kind.definition(gate.angle, *gate.targets)
-            yield from elementary(Gate(g.name, g.targets, g.angle, gate.controls + g.controls) for g in parts)
+            yield from elementary(gate.expanded())
 
 
 def without_fixed_ending(gates: Iterable[Gate]) -> list[Gate]:

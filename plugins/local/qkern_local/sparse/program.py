@@ -122,8 +122,8 @@ def primitives(gate: Gate) -> Iterator[Gate]:
     if len(gate.targets) == 1 or gate.name == "swap" or gate.kind.definition is None:
         yield gate
         return
-    for part in gate.kind.definition(gate.angle, *gate.targets):
-        yield from primitives(Gate(part.name, part.targets, part.angle, gate.controls + part.controls))
+    for part in gate.expanded():
+        yield from primitives(part)
 
 
 def _snapped(matrices: Complexes) -> Complexes:

@@ -211,10 +211,8 @@ def _simple_gates(gate: Gate) -> Iterator[Gate]:
     if len(gate.targets) == 1 or _fits_run(gate):
         yield gate
         return
-    if gate.kind.definition is None:
-        raise ValueError(f"the gate table must give {gate.name} a definition, as it has several targets")
-    for part in gate.kind.definition(gate.angle, *gate.targets):
-        yield from _simple_gates(Gate(part.name, part.targets, part.angle, gate.controls + part.controls))
+    for part in gate.expanded():
+        yield from _simple_gates(part)
 
 
 def _fits_run(gate: Gate) -> bool:
