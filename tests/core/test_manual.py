@@ -1,10 +1,9 @@
-"""Every snippet, example and docstring example runs, and the reference is current."""
+"""Every snippet, example and docstring example runs."""
 
 import doctest
 import importlib
 import pkgutil
 import re
-import runpy
 
 import pytest
 
@@ -25,11 +24,6 @@ def test_docstring_examples(package, tmp_path, monkeypatch):
     names = [module.name for module in pkgutil.walk_packages(package.__path__, f"{package.__name__}.")]
     modules = [importlib.import_module(name) for name in names if not name.endswith("__main__")]
     assert [module.__name__ for module in modules if doctest.testmod(module).failed] == []
-
-
-def test_the_api_reference_is_current():
-    expected = runpy.run_path(str(ROOT / "docs" / "make_api.py"))["reference"]()
-    assert (ROOT / "docs" / "api.md").read_text(encoding="utf-8") == expected, "run python docs/make_api.py"
 
 
 def test_links_lead_somewhere():

@@ -8,8 +8,8 @@ from distributed import Client, LocalCluster
 
 from qkern import FidelityKernel, ProjectedKernel, get_backend
 from qkern.backend import TooLargeError
-from qkern.backend.progress import watch_progress
 from qkern.feature_maps import ZZMap
+from qkern.progress import watch_progress
 from qkern_local.mps import TruncationWarning
 
 X = np.random.default_rng(0).normal(scale=0.3, size=(150, 4))

@@ -10,8 +10,8 @@ import pytest
 from pennylane.devices import device_constructor
 from sklearn.base import clone
 
-from qkern import FidelityKernel, get_backend
-from qkern.backend import BudgetError, PermanentError, Simulator, TooLargeError, UnknownBackendError, dense
+from qkern import FidelityKernel, get_backend, numerics
+from qkern.backend import BudgetError, PermanentError, Simulator, TooLargeError, UnknownBackendError
 from qkern.testing import check_backend
 
 X = np.random.default_rng(0).uniform(0, 1, (5, 3))
@@ -88,7 +88,7 @@ def test_local_simulators_are_exact_reproducible_and_copied_whole(name):
 
 
 def test_rows_are_broadcast_in_bounded_batches(monkeypatch):
-    monkeypatch.setattr(dense, "batches", lambda angles, _: (angles[k : k + 2] for k in range(0, len(angles), 2)))
+    monkeypatch.setattr(numerics, "batches", lambda angles, _: (angles[k : k + 2] for k in range(0, len(angles), 2)))
     device = qml.device("default.qubit")
     with qml.Tracker(device) as tracker:
         found = FidelityKernel(backend=get_backend("pennylane", device=device))(X)

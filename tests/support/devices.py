@@ -5,8 +5,8 @@ from itertools import pairwise
 import numpy as np
 
 from qkern.backend import Backend, EdgeCalibration, QubitCalibration, Target
-from qkern.backend.dense import probabilities
 from qkern.ir import Circuit
+from qkern.numerics import probabilities
 from qkern.testing import simulate
 
 TEE = [(0, 1), (1, 2), (1, 3), (3, 4)]

@@ -1,8 +1,12 @@
 """What a plugin implements, and how back ends are found by name."""
 
-from qkern.backend.contract import Backend, JobState, JobStatus, Placed, QueuedDevice, Sampler, Simulator
+from qkern.backend.contract import Backend, JobState, JobStatus, Placed, QueuedDevice, Sampler
 from qkern.backend.counts import Counts
-from qkern.backend.errors import (
+from qkern.backend.hooks import CircuitFormat, Plugin, hookimpl
+from qkern.backend.registry import PluginInfo, export, get_backend, get_format, list_backends
+from qkern.backend.simulator import Simulator, Task
+from qkern.backend.target import EdgeCalibration, Limits, Price, QubitCalibration, Target
+from qkern.errors import (
     BackendError,
     BudgetError,
     JobCancelledError,
@@ -12,9 +16,6 @@ from qkern.backend.errors import (
     TransientError,
     UnknownBackendError,
 )
-from qkern.backend.hooks import CircuitFormat, Plugin, hookimpl
-from qkern.backend.registry import PluginInfo, export, get_backend, get_format, list_backends
-from qkern.backend.target import EdgeCalibration, Limits, Price, QubitCalibration, Target
 
 __all__ = [
     "Backend",
@@ -38,6 +39,7 @@ __all__ = [
     "Sampler",
     "Simulator",
     "Target",
+    "Task",
     "TooLargeError",
     "TransientError",
     "UnknownBackendError",

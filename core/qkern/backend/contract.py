@@ -1,4 +1,4 @@
-"""The three kinds of back end: samplers, exact simulators and queued devices.
+"""What every back end offers, and the two kinds that return counts: samplers and queued devices.
 
 A back end receives templates that already use only its target's gates and edges, and finite angle matrices with one
 row per circuit. It translates, runs and reports. Splitting, retrying and remembering are the runner's job.
@@ -15,12 +15,11 @@ from typing import Any, Self
 
 import numpy as np
 
-from qkern.backend import dense
 from qkern.backend.counts import Counts
-from qkern.backend.errors import BackendError, PermanentError
 from qkern.backend.target import Target
+from qkern.errors import BackendError, PermanentError
 from qkern.ir import Circuit, Template
-from qkern.ir.arrays import Complexes, Floats
+from qkern.ir.arrays import Floats
 
 
 @dataclass(frozen=True)
@@ -40,6 +39,11 @@ class Backend:
     options: Mapping[str, Any] = {}
     """The options it was opened with. They are pickled and journalled, so none may be a credential."""
     _reopen: Callable[[], Backend] | None = None
+
+    @property
+    def noisy(self) -> bool:
+        """``target.noisy``. A remote device answers without a request, so that journalled results need no network."""
+        return self.target.noisy
 
     def compile(self, template: Template, measured: tuple[int, ...]) -> Any:
         """Translate a template, once, into the program that ``sample`` or ``submit`` receives."""
@@ -85,36 +89,6 @@ class Sampler(Backend, ABC):
         """Run one circuit per row of ``angles``, independently. The same ``seed`` gives the same counts."""
 
 
-class Simulator(Sampler):
-    """A noiseless back end that knows each state exactly, so that a kernel costs one simulation per row.
-
-    Only ``states`` is required; override the rest where there is a better way.
-    """
-
-    @abstractmethod
-    def states(self, template: Template, angles: Floats) -> Complexes:
-        """One state vector per row of ``angles``, up to a phase each. Qubit 0 is the lowest bit of the index."""
-
-    def overlaps(self, template: Template, left: Floats, right: Floats | None = None) -> Floats:
-        """Squared overlaps of the states of two angle matrices, or the symmetric matrix of one."""
-        return dense.overlaps(lambda angles: self.states(template, angles), template.num_qubits, left, right)
-
-    def bloch_vectors(self, template: Template, angles: Floats) -> Floats:
-        """The expectations of X, Y and Z on each qubit, of shape ``(rows, qubits, 3)``."""
-        batches = dense.batches(angles, template.num_qubits)
-        return np.concatenate([dense.bloch_vectors(self.states(template, batch)) for batch in batches])
-
-    def overlap_gradient(self, template: Template, angles: Floats, weights: Floats) -> Floats | None:
-        """The gradient of ``sum(weights * overlaps(template, angles))`` in ``angles``, if it has a closed form."""
-        return None
-
-    def sample(self, program: Any, angles: Floats, shots: int, seed: int) -> Counts:
-        template, measured = program
-        rng = np.random.default_rng(seed)
-        states = (self.states(template, batch) for batch in dense.batches(angles, template.num_qubits))
-        return Counts.stack([Counts.draw(dense.probabilities(batch, measured), shots, rng) for batch in states])
-
-
 class JobState(StrEnum):
     """Where a job stands."""
 
@@ -136,6 +110,8 @@ class JobStatus:
     """Whether the missing part of a failed job is worth submitting again."""
     split: bool = False
     """Whether it failed for its size, so that smaller jobs may succeed."""
+    seconds: float | None = None
+    """The device time that was billed, where the service reports it."""
 
 
 class QueuedDevice(Backend, ABC):
@@ -161,6 +137,16 @@ class QueuedDevice(Backend, ABC):
     @abstractmethod
     def cancel(self, handle: str) -> None:
         """Ask for a job to be cancelled; one that has ended is left as it is."""
+
+    def select(self, shots: int, earlier: str | None) -> None:
+        """Called before ``target`` is first read for a call that has about ``shots`` to run.
+
+        A name that stands for several devices picks one here. ``earlier`` is the handle of the newest job of the same
+        experiment, whose device it must keep.
+        """
+
+    def allow_seconds(self, job: float, run: float) -> None:
+        """Called before ``submit`` with the most device time that the job, and all that is left to submit, may take."""
 
     def classify(self, error: Exception) -> BackendError:
         """An SDK's error as a ``TransientError`` or a ``PermanentError`` whose message holds no credential."""

@@ -10,8 +10,8 @@ import pluggy
 
 from qkern.backend import hooks
 from qkern.backend.contract import Backend, QueuedDevice
-from qkern.backend.errors import BackendError, MissingSDKError, UnknownBackendError
 from qkern.backend.hooks import CircuitFormat, Plugin
+from qkern.errors import BackendError, MissingSDKError, UnknownBackendError
 from qkern.ir import Circuit
 
 _Offer = TypeVar("_Offer", Plugin, CircuitFormat)

@@ -7,7 +7,7 @@ from typing import TypeVar
 from tenacity import Retrying, before_sleep_log, retry_if_exception_type, stop_after_attempt, wait_random_exponential
 
 from qkern.backend.contract import QueuedDevice
-from qkern.backend.errors import BackendError, TransientError
+from qkern.errors import BackendError, TransientError
 
 _Result = TypeVar("_Result")
 

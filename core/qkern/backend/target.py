@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
-from qkern.backend.errors import PermanentError
+from qkern.errors import PermanentError
 from qkern.ir import Circuit
 
 
@@ -36,6 +36,9 @@ class Limits:
     min_shots: int = 1
     shots_per_job: int = 2**62
     queued_jobs: int = 8
+    min_shots_per_job: int = 1
+    gate_shots_per_job: int = 2**62
+    """The most that a job's gates times its shots may come to. Diagonal one-qubit gates count too."""
 
 
 @dataclass(frozen=True)
@@ -54,7 +57,10 @@ class Target:
     num_qubits: int | None = None
     """One more than the highest qubit label. With ``edges``, a label that no edge touches is never used."""
     gates: frozenset[str] | None = None
-    """Gate labels such as ``rz``, ``cx`` and ``mcx``; the compiler rewrites all others."""
+    """Gate labels such as ``rz``, ``cx`` and ``mcx``; the compiler rewrites all others.
+
+    A back end receives a ``barrier`` or a ``delay`` only if it is listed here.
+    """
     edges: frozenset[tuple[int, int]] | None = None
     """The directed pairs that a two-qubit gate may act on, dead ones left out."""
     qubit_calibration: Mapping[int, QubitCalibration] = field(default_factory=dict, repr=False)
@@ -66,6 +72,14 @@ class Target:
     price: Price | None = None
     seconds_per_shot: float | None = None
     """QPU time that each shot takes apart from its gates: reset, readout and the delay between shots."""
+    seconds_per_job: float = 0.0
+    """QPU time that each job is billed beyond its shots."""
+    native_gates_per_entangler: int = 1
+    """How many of the device's own gates the plugin sends for each two-qubit gate of ``gates``."""
+    snapshot: bool = False
+    """Whether this simulates a real device, so that work is packed and planned as it would be there."""
+    noise_by_gate: bool = False
+    """Whether noise is attached to gates by name. Then gates in ``gates`` are sent as the user wrote them."""
 
     def check(self, circuit: Circuit) -> None:
         """Refuse a circuit that uses a qubit, gate or directed edge that this target lacks."""
@@ -75,5 +89,5 @@ class Target:
             raise PermanentError(f"the device has no {min(foreign)} gate; it has {', '.join(sorted(self.gates))}")
         if self.edges is not None:
             for gate in circuit.gates():
-                if len(gate.qubits) > 1 and gate.qubits not in self.edges:
+                if len(gate.qubits) > 1 and not gate.is_directive and gate.qubits not in self.edges:
                     raise PermanentError(f"{gate.label} on {gate.qubits} is not on a working edge of the device")

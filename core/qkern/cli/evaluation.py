@@ -10,11 +10,11 @@ import numpy as np
 from sklearn.model_selection import KFold, StratifiedKFold
 from sklearn.pipeline import Pipeline
 
-from qkern.backend.progress import report_progress
 from qkern.cli import models
 from qkern.cli.data.dataset import Dataset
 from qkern.cli.options import Job
 from qkern.cli.output import note, print_table, write_text
+from qkern.progress import report_progress
 
 
 def evaluate(job: Job, data: Dataset, kernel: Any, folds: int | None) -> dict[str, Any]:

@@ -29,7 +29,7 @@ class _Commands(click.Group):
             gc.freeze()
 
     def invoke(self, ctx: click.Context) -> Any:
-        from qkern.backend.progress import watch_progress
+        from qkern.progress import watch_progress
 
         progress = Progress()
         try:

@@ -8,7 +8,7 @@ from typing import Any
 
 import click
 
-from qkern.learn.files import check_writable
+from qkern.io.files import check_writable
 
 Command = Callable[..., None]
 _POSITIVE = click.FloatRange(0, min_open=True)

@@ -14,7 +14,7 @@ from typing import Any, BinaryIO
 
 import click
 
-from qkern.learn.files import atomic_write
+from qkern.io.files import atomic_write
 
 _FORMULA = re.compile(r"[=+\-@\t\r]")
 _HARMLESS = re.compile(r"[-+]+|[-+][\d.,]+([eE][-+]?\d+)?")

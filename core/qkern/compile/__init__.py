@@ -3,5 +3,15 @@
 from qkern.compile.decomposition import decompose
 from qkern.compile.device import estimated_error
 from qkern.compile.pipeline import Packing, compile_circuit, compile_overlap
+from qkern.compile.timing import Schedule, schedule, two_qubit_depth
 
-__all__ = ["Packing", "compile_circuit", "compile_overlap", "decompose", "estimated_error"]
+__all__ = [
+    "Packing",
+    "Schedule",
+    "compile_circuit",
+    "compile_overlap",
+    "decompose",
+    "estimated_error",
+    "schedule",
+    "two_qubit_depth",
+]

@@ -8,9 +8,9 @@ from scipy.special import betainc
 
 from qkern.backend import Simulator, TooLargeError, get_backend
 from qkern.feature_maps.base import FeatureMap
-from qkern.feature_maps.layers import whole_number
 from qkern.feature_maps.pauli import ZZMap
 from qkern.ir.arrays import Floats, Ints
+from qkern.validation import whole_number
 
 MAX_QUBITS = 10
 _BATCH_AMPLITUDES = 1 << 18

@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from qkern.feature_maps.layers import whole_number
 from qkern.ir.arrays import Floats, Ints
+from qkern.validation import whole_number
 
 CURIE_TEMPERATURE = 2 / math.log(1 + math.sqrt(2))
 _BATCH_SPINS = 1 << 18

@@ -9,8 +9,8 @@ from scipy.sparse import csr_array
 from sklearn.utils import check_random_state
 
 from qkern.algorithms import ShorLogarithm
-from qkern.feature_maps.layers import whole_number
 from qkern.ir.arrays import Ints
+from qkern.validation import whole_number
 
 _SWEEPS = 2
 

@@ -25,7 +25,7 @@ class AmplitudeMap(FeatureMap):
     """
 
     def encode(self, X: Any) -> Floats:
-        from qkern.backend.dense.rotation_tree import angles_of
+        from qkern.numerics.rotation_tree import angles_of
 
         samples = super().encode(X)
         if not 2 <= samples.shape[1] <= MAX_FEATURES:

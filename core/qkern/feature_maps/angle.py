@@ -3,8 +3,9 @@
 from collections.abc import Sequence
 
 from qkern.feature_maps.base import FeatureMap
-from qkern.feature_maps.layers import block_layers, feature_blocks, hadamard_layer, one_of, rotation_layer
+from qkern.feature_maps.layers import block_layers, feature_blocks, hadamard_layer, rotation_layer
 from qkern.ir import Circuit, Feature, Gate
+from qkern.validation import one_of
 
 
 class AngleMap(FeatureMap):

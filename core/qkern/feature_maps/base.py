@@ -89,7 +89,7 @@ class FeatureMap(BaseEstimator):
         except TypeError:
             cell = []
         if not cell:
-            circuit = self.build(n_features)
+            circuit = self.build(n_features).without_directives()
             if not circuit.num_features:
                 raise ValueError("the feature map has no data parameters, so every sample would give the same state")
             if circuit.num_features > n_features:

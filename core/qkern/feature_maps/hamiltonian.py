@@ -8,13 +8,11 @@ from qkern.feature_maps.layers import (
     block_layers,
     feature_blocks,
     hadamard_layer,
-    one_of,
-    positive_number,
     qubit_groups,
     rotation_layer,
-    whole_number,
 )
 from qkern.ir import Circuit, Feature, Gate, gate
+from qkern.validation import one_of, positive_number, whole_number
 
 _COUPLINGS = {"ising": ("rzz",), "heisenberg": ("rxx", "ryy", "rzz")}
 

@@ -10,9 +10,9 @@ from qkern.algorithms.amplification import uniform
 from qkern.algorithms.bits import from_bits, index_width
 from qkern.algorithms.grover import tabulate
 from qkern.backend import get_backend
-from qkern.feature_maps.layers import whole_number
 from qkern.ir import Circuit, Operation, gate, lower
 from qkern.ir.arrays import Ints
+from qkern.validation import whole_number
 
 # So many that every input of an oracle shows up; a simulator draws them all in one step.
 _TABULATION_SHOTS = 1 << 44

@@ -2,12 +2,12 @@
 
 import math
 import warnings
-from collections.abc import Callable, Collection, Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from itertools import combinations, pairwise
-from numbers import Integral, Real
 from typing import TypeAlias
 
 from qkern.ir import Angle, Feature, Gate, gate, undo
+from qkern.validation import one_of, whole_number
 
 Entanglement: TypeAlias = str | Sequence[Sequence[int]]
 
@@ -17,27 +17,6 @@ GOLDEN_ANGLE = math.pi * (3 - math.sqrt(5))
 """Its multiples are spread evenly round the circle and never repeat."""
 
 _TO_Z_BASIS = {"X": "h", "Y": "sx"}
-
-
-def whole_number(name: str, value: object, least: int = 1) -> int:
-    """``value`` as an ``int``, or an error that names the parameter."""
-    if not isinstance(value, Integral) or isinstance(value, bool) or int(value) < least:
-        raise ValueError(f"{name} must be a whole number, {least} or more, not {value!r}")
-    return int(value)
-
-
-def positive_number(name: str, value: object) -> float:
-    """``value`` as a finite ``float`` above zero, or an error that names the parameter."""
-    if not isinstance(value, Real) or not 0 < float(value) < math.inf:
-        raise ValueError(f"{name} must be a positive number, not {value!r}")
-    return float(value)
-
-
-def one_of(name: str, value: object, choices: Collection[str]) -> str:
-    """``value`` if it is among the choices, or an error that lists them."""
-    if not isinstance(value, str) or value not in choices:
-        raise ValueError(f"{name} must be one of {', '.join(map(repr, choices))}, not {value!r}")
-    return value
 
 
 def qubit_groups(entanglement: Entanglement, num_qubits: int, size: int = 2) -> list[tuple[int, ...]]:

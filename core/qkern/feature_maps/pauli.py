@@ -18,9 +18,9 @@ from qkern.feature_maps.layers import (
     hadamard_layer,
     pauli_rotation,
     qubit_groups,
-    whole_number,
 )
 from qkern.ir import Angle, Circuit, Feature, Gate
+from qkern.validation import whole_number
 
 DataMap = Callable[[Any], Angle]
 

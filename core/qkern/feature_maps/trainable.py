@@ -7,18 +7,11 @@ from typing import Any
 import numpy as np
 
 from qkern.feature_maps.base import FeatureMap
-from qkern.feature_maps.layers import (
-    Entanglement,
-    entangling_layer,
-    feature_blocks,
-    one_of,
-    qubit_groups,
-    rotation_layer,
-    whole_number,
-)
+from qkern.feature_maps.layers import Entanglement, entangling_layer, feature_blocks, qubit_groups, rotation_layer
 from qkern.ir import Circuit, Feature, Gate, Weight, call
 from qkern.ir.arrays import Floats
 from qkern.ir.expr import leaves
+from qkern.validation import one_of, whole_number
 
 
 class ReuploadingMap(FeatureMap):

@@ -7,6 +7,7 @@ from qkern.ir.angles import AngleTable
 from qkern.ir.circuit import Block, Circuit, Operation
 from qkern.ir.expr import Angle, Call, Expr, Feature, Weight, call, substitute
 from qkern.ir.gates import GATES, Gate, GateKind, gate, undo
+from qkern.ir.pauli import Pauli, one_qubit_paulis
 from qkern.ir.serial import circuit_from_data, circuit_to_data
 from qkern.ir.template import Template, lower
 
@@ -22,6 +23,7 @@ __all__ = [
     "Gate",
     "GateKind",
     "Operation",
+    "Pauli",
     "Template",
     "Weight",
     "call",
@@ -29,6 +31,7 @@ __all__ = [
     "circuit_to_data",
     "gate",
     "lower",
+    "one_qubit_paulis",
     "substitute",
     "undo",
 ]

@@ -11,7 +11,7 @@ from typing import Any, TypeAlias
 
 from qkern.ir.drawing import draw
 from qkern.ir.expr import Angle, Expr, Feature, Weight, leaves, substitute
-from qkern.ir.gates import GATES, Gate, controlled_label, gate, undo
+from qkern.ir.gates import DIRECTIVES, GATES, Gate, controlled_label, gate, undo
 from qkern.ir.qasm import to_qasm
 
 _INVERSE_SUFFIX = "_inv"
@@ -111,12 +111,13 @@ class Circuit:
         """How often each gate label occurs, found without unrolling."""
         counts: Counter[str] = Counter()
         for (name, controls), times in self._census[0].items():
-            counts[controlled_label(name, controls)] += times
+            counts[name if name in DIRECTIVES else controlled_label(name, controls)] += times
         return counts
 
     def count_entangling(self) -> int:
         """How many gates act on two or more qubits."""
-        return sum(times for (name, controls), times in self._census[0].items() if controls + GATES[name].arity > 1)
+        gates = self._census[0].items()
+        return sum(times for (name, controls), times in gates if name in GATES and controls + GATES[name].arity > 1)
 
     def block_counts(self) -> Counter[str]:
         """How often each named sub-circuit runs, at any depth; inverses count under ``<name>_inv``."""
@@ -151,6 +152,17 @@ class Circuit:
             return done[circuit]
 
         return of_circuit(self)
+
+    def without_directives(self) -> Circuit:
+        """The circuit with no barriers or delays, which makes the same state."""
+        if not any(name in DIRECTIVES for name, _ in self._census[0]):
+            return self
+        kept = [
+            replace(op, circuit=op.circuit.without_directives()) if isinstance(op, Block) else op
+            for op in self.operations
+            if isinstance(op, Block) or not op.is_directive
+        ]
+        return Circuit(self.num_qubits, kept, self.name)
 
     def bind(self, features: Sequence[Angle] | None = None, weights: Sequence[Angle] | None = None) -> Circuit:
         """A copy with numbers, or other expressions, in place of the features, the weights or both."""

@@ -19,6 +19,8 @@ from qkern.ir.expr import Angle, Expr, Feature
 if TYPE_CHECKING:
     from qkern.ir.circuit import Operation
 
+DIRECTIVES = ("barrier", "delay")
+
 _Step = TypeVar("_Step", "Gate", "Operation")
 
 
@@ -64,7 +66,11 @@ class GateKind:
 
 @dataclass(frozen=True, slots=True)
 class Gate:
-    """A gate from ``GATES`` on ``targets``, applied where every qubit in ``controls`` is 1."""
+    """A gate from ``GATES`` on ``targets``, applied where every qubit in ``controls`` is 1.
+
+    It may also be a directive, which leaves the state as it is: a ``barrier`` on any qubits, which the compiler moves
+    no gate across, or a ``delay`` on one qubit, whose ``angle`` is its length in seconds.
+    """
 
     name: str
     targets: tuple[int, ...]
@@ -73,6 +79,9 @@ class Gate:
 
     def __post_init__(self) -> None:
         kind = GATES.get(self.name)
+        if kind is None and self.is_directive:
+            self._check_directive()
+            return
         if kind is None:
             raise ValueError(f"unknown gate {self.name!r}; the gates are {', '.join(GATES)}")
         if len(self.targets) != kind.arity:
@@ -85,6 +94,27 @@ class Gate:
             object.__setattr__(self, "angle", float(self.angle))
             if not math.isfinite(self.angle):
                 raise ValueError(f"{self.label} has the angle {self.angle}")
+
+    def _check_directive(self) -> None:
+        if self.controls or not self.targets or len(set(self.targets)) != len(self.targets):
+            raise ValueError(f"a {self.name} takes distinct qubits and no controls, not {self.qubits}")
+        if self.name == "barrier":
+            if self.angle is not None:
+                raise ValueError("a barrier takes no angle")
+        elif (
+            len(self.targets) > 1
+            or self.angle is None
+            or isinstance(self.angle, Expr)
+            or not 0 <= self.angle < math.inf
+        ):
+            raise ValueError(f"a delay takes one qubit, and its length in seconds as the angle, not {self.angle}")
+        else:
+            object.__setattr__(self, "angle", float(self.angle))
+
+    @property
+    def is_directive(self) -> bool:
+        """Whether this is a barrier or a delay, which has no ``kind``."""
+        return self.name in DIRECTIVES
 
     @property
     def kind(self) -> GateKind:
@@ -110,6 +140,8 @@ class Gate:
         return self.angle if self.slot is None else columns[self.slot]
 
     def inverse(self) -> Gate:
+        if self.is_directive:
+            return self
         angle = None if self.angle is None else -self.angle
         return Gate(self.kind.inverse or self.name, self.targets, angle, self.controls)
 
@@ -122,7 +154,7 @@ class Gate:
 
     def on(self, qubits: Sequence[int], controls: tuple[int, ...] = ()) -> Gate:
         """This gate with each qubit ``q`` moved to ``qubits[q]``, under further ``controls``."""
-        moved = controls + tuple([qubits[q] for q in self.controls])
+        moved = () if self.is_directive else controls + tuple([qubits[q] for q in self.controls])
         return Gate(self.name, tuple([qubits[q] for q in self.targets]), self.angle, moved)
 
 
@@ -132,6 +164,8 @@ def controlled_label(name: str, num_controls: int) -> str:
 
 def gate(label: str, *qubits: int, angle: Angle | None = None) -> Gate:
     """A gate by its label, controls first: ``gate("cx", 0, 1)``, ``gate("mcp", 0, 1, 2, 3, angle=0.5)``."""
+    if label in DIRECTIVES:
+        return Gate(label, qubits, angle)
     name = label if label in GATES else label.removeprefix("m").lstrip("c")
     if name not in GATES:
         raise ValueError(f"unknown gate {label!r}; the gates are {', '.join(GATES)}, with 'c' for each control")

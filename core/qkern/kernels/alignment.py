@@ -5,8 +5,8 @@ from typing import Any
 import numpy as np
 from sklearn.utils import check_array
 
-from qkern.feature_maps.layers import one_of
 from qkern.ir.arrays import Floats
+from qkern.validation import one_of
 
 TASKS = ("auto", "classification", "regression")
 

@@ -8,7 +8,6 @@ import numpy as np
 
 from qkern.backend import Backend, QueuedDevice, Simulator
 from qkern.feature_maps.base import FeatureMap
-from qkern.feature_maps.layers import whole_number
 from qkern.ir import Template
 from qkern.ir.arrays import Floats, Ints
 from qkern.kernels.mitigation import (
@@ -24,6 +23,7 @@ from qkern.kernels.pairs import Pairs
 from qkern.kernels.quantum import QuantumKernel, checked_cell_shots
 from qkern.runtime import Layout, Plan, Request, row_hashes
 from qkern.runtime.layout import digest
+from qkern.validation import whole_number
 
 # With no journal or budget, drawing this many entries again is quicker than keeping them.
 _ENTRIES_WORTH_KEEPING = 10_000

@@ -7,7 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from qkern.backend import Counts, Simulator, dense
+from qkern import numerics
+from qkern.backend import Counts, Simulator
 from qkern.feature_maps.layers import rotation_layer
 from qkern.ir import Circuit, Feature, Template
 from qkern.ir.arrays import Floats, Ints
@@ -118,9 +119,9 @@ class PerSampleKernel(QuantumKernel):
                 seeds = (int(stream.integers(2**60)) for stream in streams)
                 return Counts.stack([simulator.sample(program, row, more, next(seeds)) for row in angles[:, None]])
             parts = []
-            for batch in dense.batches(angles, len(measured)):
+            for batch in numerics.batches(angles, len(measured)):
                 # Round-off differs between batches, and must not change a draw.
-                weights = np.rint(np.ldexp(dense.probabilities(simulator.states(native, batch), measured), 32))
+                weights = np.rint(np.ldexp(numerics.probabilities(simulator.states(native, batch), measured), 32))
                 table = [next(streams).multinomial(more, row / row.sum()) for row in weights]
                 parts.append(Counts.from_table(np.array(table)))
             return Counts.stack(parts)

@@ -9,11 +9,11 @@ import numpy as np
 
 from qkern.backend import Backend
 from qkern.feature_maps.base import FeatureMap
-from qkern.feature_maps.layers import one_of, positive_number
 from qkern.ir.arrays import Floats, Ints
 from qkern.kernels import outer
 from qkern.kernels.mitigation import Estimate
 from qkern.kernels.per_sample import PerSampleKernel, Readings, Samples
+from qkern.validation import one_of, positive_number
 
 Outer = Callable[[Floats, Floats], Floats]
 

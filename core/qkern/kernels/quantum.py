@@ -9,12 +9,12 @@ import numpy as np
 
 from qkern.backend import Backend, Simulator
 from qkern.feature_maps.base import FeatureMap
-from qkern.feature_maps.layers import whole_number
 from qkern.feature_maps.pauli import ZZMap
 from qkern.ir import AngleTable, Template, lower
 from qkern.ir.arrays import Floats, Ints
 from qkern.kernels.base import Kernel
 from qkern.runtime import BackendClient, Plan
+from qkern.validation import whole_number
 
 DEFAULT_SHOTS = 1024
 # Up to this size the fixed cost of evaluating angles outweighs that of joining both sides.

@@ -15,12 +15,12 @@ import numpy as np
 
 from qkern.backend import Backend, TooLargeError
 from qkern.feature_maps.base import FeatureMap
-from qkern.feature_maps.layers import whole_number
 from qkern.ir import GATES
 from qkern.ir.arrays import Floats, Ints
 from qkern.ir.tensor import apply_per_qubit
 from qkern.kernels.mitigation import MIN_SURVIVAL, Estimate, WeakSignalError
 from qkern.kernels.per_sample import PerSampleKernel, Readings, Samples
+from qkern.validation import whole_number
 
 MAX_QUBITS = 14
 

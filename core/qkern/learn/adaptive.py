@@ -11,12 +11,12 @@ from typing import Any
 
 import numpy as np
 
-from qkern.feature_maps.layers import whole_number
 from qkern.ir.arrays import Floats, Ints
 from qkern.kernels.base import Kernel
 from qkern.kernels.fidelity import FidelityKernel
 from qkern.kernels.mitigation import Estimate
 from qkern.kernels.overlap_request import NUM_REFERENCES
+from qkern.validation import whole_number
 
 FitDuals = Callable[[Floats, Floats], Floats]
 

@@ -6,9 +6,10 @@ from typing import Any
 import numpy as np
 
 from qkern.feature_maps.base import FeatureMap, Lowered
-from qkern.feature_maps.layers import Entanglement, qubit_groups, whole_number
+from qkern.feature_maps.layers import Entanglement, qubit_groups
 from qkern.ir import Circuit, Feature, gate
 from qkern.ir.arrays import Floats
+from qkern.validation import whole_number
 
 # The size of a ZZ angle relative to a Z angle, on features one standard deviation out.
 _COUPLING = 0.5

@@ -9,13 +9,13 @@ from sklearn.base import BaseEstimator, clone
 from sklearn.utils import check_array
 from sklearn.utils.validation import validate_data
 
-from qkern.backend.progress import report_progress
 from qkern.ir.arrays import Floats, Ints
 from qkern.kernels.base import Kernel, count
 from qkern.kernels.fidelity import FidelityKernel
 from qkern.kernels.quantum import QuantumKernel
 from qkern.kernels.repair import REPAIRS, Repair, repair_gram
 from qkern.learn.auto_map import AutoMap
+from qkern.progress import report_progress
 from qkern.runtime import Plan
 
 _BATCH_ENTRIES = 1 << 23

@@ -10,12 +10,12 @@ from qkern.algorithms import count_queries
 from qkern.backend import Backend
 from qkern.feature_maps.grover import GroverMap
 from qkern.feature_maps.indicators import read_indicators
-from qkern.feature_maps.layers import one_of, whole_number
 from qkern.ir.arrays import Ints
 from qkern.kernels.fidelity import FidelityKernel
 from qkern.kernels.interval import NOT_FOUND, IntervalKernel
 from qkern.learn.search import GroverSearch
 from qkern.learn.svc import QSVC
+from qkern.validation import one_of, whole_number
 
 APPROACHES = ("classical kernel", "classical preprocessing", "quantum kernel", "quantum preprocessing")
 

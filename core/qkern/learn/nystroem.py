@@ -7,10 +7,10 @@ from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
 from sklearn.utils import check_random_state
 from sklearn.utils.validation import check_is_fitted
 
-from qkern.feature_maps.layers import whole_number
 from qkern.ir.arrays import Floats, Ints
 from qkern.kernels.base import Kernel, count
 from qkern.learn.base import KernelEstimator, take
+from qkern.validation import whole_number
 
 
 class QNystroem(ClassNamePrefixFeaturesOutMixin, TransformerMixin, KernelEstimator):

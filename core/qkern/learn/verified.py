@@ -8,11 +8,11 @@ import numpy as np
 from sklearn.base import TransformerMixin
 
 from qkern.algorithms import count_queries
-from qkern.feature_maps.layers import whole_number
 from qkern.ir import Circuit
 from qkern.ir.arrays import Ints
 from qkern.kernels.interval import NOT_FOUND
 from qkern.runtime import BackendClient
+from qkern.validation import whole_number
 
 Position = tuple[int, ...]
 

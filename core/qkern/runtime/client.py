@@ -17,7 +17,6 @@ from sklearn.base import BaseEstimator
 
 from qkern.backend import Backend, Counts, QueuedDevice, TooLargeError
 from qkern.backend.registry import resolve_backend
-from qkern.feature_maps.layers import whole_number
 from qkern.ir import Circuit, lower
 from qkern.ir.arrays import Floats, Ints
 from qkern.runtime.budget import Budget
@@ -26,6 +25,7 @@ from qkern.runtime.layout import Layout, digest
 from qkern.runtime.plan import Usage
 from qkern.runtime.request import Request, distinct_rows
 from qkern.runtime.runner import Runner
+from qkern.validation import whole_number
 
 if TYPE_CHECKING:
     from qkern.compile import Packing

@@ -24,9 +24,9 @@ from qkern.backend import (
     Sampler,
     TooLargeError,
 )
-from qkern.backend.progress import report_progress
 from qkern.ir import Template
 from qkern.ir.arrays import Floats, Ints
+from qkern.progress import report_progress
 from qkern.runtime.budget import Budget
 from qkern.runtime.coverage import Coverage, known_part
 from qkern.runtime.journal import INTENT, Job, Journal

@@ -12,11 +12,11 @@ from matplotlib.figure import Figure
 from sklearn.base import clone
 
 from qkern.backend import Backend, get_backend
-from qkern.backend.progress import report_progress
+from qkern.diagnostics.measures import concentration
 from qkern.feature_maps import ZZMap
 from qkern.kernels import FidelityKernel, WeakSignalError
-from qkern.learn.diagnostics.measures import concentration
 from qkern.learn.svc import QSVC
+from qkern.progress import report_progress
 from qkern.studies.entangled import PAPER_PIPELINE, Split, breast_cancer, zz_family
 
 ROWS, SHOTS = 40, 1024

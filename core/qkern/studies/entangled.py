@@ -10,11 +10,11 @@ from sklearn.model_selection import StratifiedKFold, train_test_split
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import MinMaxScaler, StandardScaler
 
+from qkern.diagnostics.candidates import FACTORS, Family
+from qkern.diagnostics.comparison import held_out
 from qkern.feature_maps import ZZMap
 from qkern.ir.arrays import Floats, Ints
 from qkern.kernels import FidelityKernel
-from qkern.learn.diagnostics.candidates import FACTORS, Family
-from qkern.learn.diagnostics.comparison import held_out
 
 PAPER_PIPELINE = "standardise, PCA, min-max"
 _BANDWIDTHS = FACTORS / FACTORS[-1]

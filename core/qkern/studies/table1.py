@@ -7,12 +7,12 @@ import numpy as np
 import pandas as pd
 from matplotlib.figure import Figure
 
-from qkern.backend.progress import report_progress
 from qkern.datasets import make_ad_hoc, make_ising
+from qkern.diagnostics.candidates import Family, polynomial, rbf_family
+from qkern.diagnostics.comparison import in_threads
 from qkern.feature_maps import ZZMap
 from qkern.ir.arrays import Floats
-from qkern.learn.diagnostics.candidates import Family, polynomial, rbf_family
-from qkern.learn.diagnostics.comparison import in_threads
+from qkern.progress import report_progress
 from qkern.studies.entangled import PAPER_PIPELINE, Split, breast_cancer, zz_family
 
 SEEDS, QUICK_SEEDS = 20, 2

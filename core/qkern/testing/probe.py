@@ -6,10 +6,10 @@ from collections.abc import Iterable
 import numpy as np
 
 from qkern.backend import Backend, Counts, Placed, Target
-from qkern.backend.dense import probabilities
 from qkern.compile import decompose, estimated_error
 from qkern.ir import Circuit, Gate
 from qkern.ir.arrays import Complexes, Floats
+from qkern.numerics import probabilities
 from qkern.runtime import BackendClient, Layout, Request
 from qkern.testing.reference import simulate
 

@@ -11,7 +11,8 @@ from braket.circuits.noise_model import CriteriaKeyResult, MeasureCriteria, Nois
 from braket.default_simulator import DensityMatrixSimulation
 from braket.default_simulator.noise_operations import Kraus
 
-from qkern.backend import Counts, QubitCalibration, Sampler, Target, dense
+from qkern import numerics
+from qkern.backend import Counts, QubitCalibration, Sampler, Target
 from qkern.ir import Template
 from qkern.ir.arrays import Floats
 from qkern_braket.local import MAX_MIXED_QUBITS, Step, evolve, gate_step
@@ -75,10 +76,10 @@ class NoisySimulator(Sampler):
     def sample(self, program: _Program, angles: Floats, shots: int, seed: int) -> Counts:
         rng = np.random.default_rng(seed)
         parts = []
-        for batch in dense.batches(angles, program.width):
+        for batch in numerics.batches(angles, program.width):
             runs = (evolve(DensityMatrixSimulation(program.width, shots=0), program.steps, row) for row in batch)
             magnitudes = np.sqrt([run.probabilities for run in runs], dtype=np.complex128)
-            parts.append(Counts.draw(dense.probabilities(magnitudes, program.measured), shots, rng))
+            parts.append(Counts.draw(numerics.probabilities(magnitudes, program.measured), shots, rng))
         return Counts.stack(parts)
 
     def _readout_noise(self, qubit: int) -> list[Any]:

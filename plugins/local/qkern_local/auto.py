@@ -4,10 +4,10 @@ from functools import cached_property
 from pkgutil import resolve_name
 from typing import Any
 
-from qkern.backend import Counts, Simulator
-from qkern.backend.dense.memory import checked_limit
+from qkern.backend import Counts, Simulator, Task
 from qkern.ir import Template
 from qkern.ir.arrays import Complexes, Floats
+from qkern.numerics.memory import checked_limit
 from qkern_local import ENGINES
 from qkern_local.statevector import StatevectorEngine
 
@@ -30,10 +30,14 @@ class LocalSimulator(Simulator):
 
     def engine(self, template: Template, rows: int, entries: int = 0) -> Simulator:
         """The engine for ``rows`` states and ``entries`` overlaps. If none can do it, the one chosen says why."""
-        if self._dense.cost(template, rows, entries) < _QUICK:
+        task = Task("overlaps" if entries else "states", template, rows, entries)
+        if self._dense.cost(task) < _QUICK:
             return self._dense
-        cheapest: Simulator = min(self._engines, key=lambda engine: engine.cost(template, rows, entries))
+        cheapest: Simulator = min(self._engines, key=lambda engine: engine.cost(task))
         return cheapest
+
+    def cost(self, task: Task) -> float:
+        return self.engine(task.template, task.rows, task.entries).cost(task)
 
     def states(self, template: Template, angles: Floats) -> Complexes:
         return self.engine(template, len(angles)).states(template, angles)
@@ -52,7 +56,8 @@ class LocalSimulator(Simulator):
         job = template, len(angles), len(angles) ** 2 // 2
         engine: Any = self.engine(*job)
         # Without a gradient from here, the caller pays for two matrices per slot.
-        if self._dense.cost(*job) < template.num_slots * engine.cost(*job):
+        task = Task("overlaps", *job)
+        if self._dense.cost(task) < template.num_slots * engine.cost(task):
             engine = self._dense
         gradient: Floats | None = engine.overlap_gradient(template, angles, weights)
         return gradient

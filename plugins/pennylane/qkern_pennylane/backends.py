@@ -8,6 +8,7 @@ from typing import Any, TypeVar
 import numpy as np
 import pennylane as qml
 
+from qkern import numerics
 from qkern.backend import (
     Backend,
     Counts,
@@ -17,7 +18,6 @@ from qkern.backend import (
     Sampler,
     Simulator,
     Target,
-    dense,
     get_backend,
 )
 from qkern.ir import Circuit, Template
@@ -110,7 +110,7 @@ class _OnDevice(Backend):
         # Any device but PennyLane's state-vector simulators may hold density matrices.
         pure = self._source.is_local and not issubclass(self._source.kind, qml.devices.DefaultMixed)
         varies = any(gate.slot is not None for gate in template.gates())
-        for batch in dense.batches(angles, width if pure else 2 * width):
+        for batch in numerics.batches(angles, width if pure else 2 * width):
             columns = batch.T if varies and len(batch) > 1 else batch[0]
             result = np.asarray(self._guarded(partial(self._source.execute, template, [columns], measure))[0])
             yield result if columns.ndim == 2 else np.broadcast_to(result, (len(batch), *result.shape))

@@ -11,15 +11,15 @@ import numpy as np
 from scipy import sparse
 
 from qkern.backend import Simulator, TooLargeError
-from qkern.backend.progress import report_progress
-from qkern.feature_maps.layers import whole_number
 from qkern.ir.arrays import Floats
 from qkern.kernels.base import Kernel, count
 from qkern.kernels.quantum import QuantumKernel
 from qkern.kernels.tiles import cluster, identity
 from qkern.kernels.tiles.file import Label, MatrixFile
 from qkern.kernels.tiles.grid import Grid, Tile
+from qkern.progress import report_progress
 from qkern.runtime import BackendClient
+from qkern.validation import whole_number
 
 DEFAULT_EDGE = 2048
 MAX_TILES = 1_000_000

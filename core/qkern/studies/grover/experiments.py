@@ -10,7 +10,6 @@ from sklearn.pipeline import make_pipeline
 from qkern.algorithms import grover_search, interval_state
 from qkern.algorithms.bits import index_width
 from qkern.backend import get_backend
-from qkern.backend.progress import report_progress
 from qkern.datasets.search import make_discrete_logs, make_indicators, make_pattern_images, make_pattern_texts
 from qkern.feature_maps import GroverMap, PatternMap
 from qkern.ir import Circuit, lower
@@ -19,6 +18,7 @@ from qkern.kernels import FidelityKernel, IntervalKernel
 from qkern.learn.indicator_learner import APPROACHES, IndicatorLearner
 from qkern.learn.search import DiscreteLog, GroverSearch, PatternSearch
 from qkern.learn.svc import QSVC
+from qkern.progress import report_progress
 
 GOAL = 0.99
 _PENALTY = 100

@@ -10,13 +10,13 @@ from typing import Any
 
 import numpy as np
 
-from qkern.backend import Counts, Simulator, TooLargeError
-from qkern.backend.dense import MEMORY_LIMIT, require_memory
-from qkern.backend.dense.memory import checked_limit
-from qkern.backend.dense.threads import shared
-from qkern.backend.progress import report_progress
+from qkern.backend import Counts, Simulator, Task, TooLargeError
 from qkern.ir import Template
 from qkern.ir.arrays import Complexes, Floats, Ints
+from qkern.numerics import MEMORY_LIMIT, require_memory
+from qkern.numerics.memory import checked_limit
+from qkern.numerics.threads import shared
+from qkern.progress import report_progress
 from qkern_local.mps.chain import Chain
 from qkern_local.mps.evolve import Truncation, bond_limit, evolve
 from qkern_local.mps.network import Network, elementary, without_fixed_ending
@@ -65,8 +65,9 @@ class MpsEngine(Simulator):
         self._batch_bytes = min(_BATCH_BYTES, self.memory_limit // 8)
         self._kept: tuple[Template, Floats, list[tuple[slice, _Batch]]] | None = None
 
-    def cost(self, template: Template, rows: int, entries: int) -> float:
+    def cost(self, task: Task) -> float:
         """Estimated seconds. For a deep circuit it is the worst case, as only running it shows the entanglement."""
+        template, rows, entries = task.template, task.rows, task.entries
         width, template = template.num_qubits, _arranged(template)[0]
         if weave := self._weave(template, entries > 0):
             if not entries:

@@ -5,9 +5,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from qkern.backend import TooLargeError
-from qkern.backend.dense.memory import gibibytes
 from qkern.ir import Template
 from qkern.ir.arrays import Floats
+from qkern.numerics.memory import gibibytes
 from qkern_local.mps.chain import Chain, from_right
 from qkern_local.mps.network import networks
 from qkern_local.mps.weave import Weave

@@ -8,9 +8,9 @@ from itertools import product
 
 import numpy as np
 
-from qkern.backend.dense.memory import aligned
-from qkern.backend.dense.threads import run_tasks, threads_for
 from qkern.ir.arrays import Floats, Ints
+from qkern.numerics.memory import aligned
+from qkern.numerics.threads import run_tasks, threads_for
 from qkern_local.mps.chain import Chain
 from qkern_local.mps.weave import Pattern, Weave
 

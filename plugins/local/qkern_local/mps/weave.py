@@ -12,8 +12,8 @@ from typing import Any
 
 import numpy as np
 
-from qkern.backend.dense.trigonometry import turns
 from qkern.ir.arrays import Complexes, Floats, Ints
+from qkern.numerics.trigonometry import turns
 from qkern_local.mps.network import Action, Network, Series
 
 _Entry = tuple[int, int, int, int]  # left bond, output, input, right bond

@@ -8,10 +8,10 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from qkern.backend import Counts, Simulator, TooLargeError
-from qkern.backend.progress import report_progress
+from qkern.backend import Counts, Simulator, Task, TooLargeError
 from qkern.ir import Template
 from qkern.ir.arrays import Complexes, Floats, Ints
+from qkern.progress import report_progress
 from qkern_local.sparse import cost, readout
 from qkern_local.sparse.factors import State
 from qkern_local.sparse.program import program_of
@@ -44,8 +44,9 @@ class SparseEngine(Simulator):
                 raise ValueError(f"{name} must be a whole number, 1 or more, not {value!r}")
         self.memory_limit, self.max_terms = memory_limit, max_terms
 
-    def cost(self, template: Template, rows: int, entries: int) -> float:
+    def cost(self, task: Task) -> float:
         """Estimated seconds for ``rows`` states and ``entries`` overlaps."""
+        template, rows, entries = task.template, task.rows, task.entries
         return cost.seconds(template, rows, entries, self._term_limit(template))
 
     def states(self, template: Template, angles: Floats) -> Complexes:

@@ -9,8 +9,8 @@ from scipy import sparse
 from scipy.sparse.csgraph import connected_components
 
 from qkern.backend import Counts
-from qkern.backend.dense import bloch_vectors as dense_bloch_vectors
 from qkern.ir.arrays import Complexes, Floats, Ints
+from qkern.numerics import bloch_vectors as dense_bloch_vectors
 from qkern_local.sparse.factors import Factor, State, distinct, product
 
 # A dense product is quicker than a sparse one from about this share of filled cells.

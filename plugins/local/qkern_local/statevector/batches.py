@@ -5,9 +5,9 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from qkern.backend.dense.threads import run_tasks, threads_for
-from qkern.backend.progress import report_progress
 from qkern.ir.arrays import Floats
+from qkern.numerics.threads import run_tasks, threads_for
+from qkern.progress import report_progress
 from qkern_local.statevector.executor import Executor
 
 # Batches may take this part of the memory limit. The rest is for states that are kept, and for tiles.
@@ -29,7 +29,7 @@ class Batches:
         self.scratch_bytes = memory_limit // _SHARE
 
     def planes(self, angles: Floats) -> Any:
-        """The states as ``qkern.backend.dense`` takes them."""
+        """The states as ``qkern.numerics`` takes them."""
         executor, program = self.executor, self.executor.program
         planes = executor.empty_planes(len(angles))
 

@@ -6,9 +6,9 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 from scipy.sparse import csr_array
 
-from qkern.backend.dense.trigonometry import cos_sin, turns
 from qkern.ir import Angle, AngleTable, Expr, Feature, GateKind
 from qkern.ir.arrays import Complexes, Floats
+from qkern.numerics.trigonometry import cos_sin, turns
 
 Chain: TypeAlias = "tuple[tuple[GateKind, Angle | None], ...]"
 """One-qubit gates in the order that they act."""

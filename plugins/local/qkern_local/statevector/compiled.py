@@ -5,10 +5,10 @@ from typing import Any
 
 import numpy as np
 
-from qkern.backend.dense.memory import CACHE_LINE, aligned
-from qkern.backend.dense.threads import run_tasks, threads_for
-from qkern.backend.dense.trigonometry import turns
 from qkern.ir.arrays import Complexes, Floats
+from qkern.numerics.memory import CACHE_LINE, aligned
+from qkern.numerics.threads import run_tasks, threads_for
+from qkern.numerics.trigonometry import turns
 from qkern_local.statevector import kernels
 from qkern_local.statevector.coefficients import Coefficients
 from qkern_local.statevector.executor import Executor

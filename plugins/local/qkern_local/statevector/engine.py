@@ -9,12 +9,13 @@ from typing import Any
 
 import numpy as np
 
-from qkern.backend import BackendError, Counts, MissingSDKError, Simulator, TooLargeError, dense
-from qkern.backend.dense.memory import checked_limit, gibibytes
-from qkern.backend.dense.threads import shared
-from qkern.backend.progress import report_progress
+from qkern import numerics
+from qkern.backend import BackendError, Counts, MissingSDKError, Simulator, Task, TooLargeError
 from qkern.ir import Template
 from qkern.ir.arrays import Complexes, Floats
+from qkern.numerics.memory import checked_limit, gibibytes
+from qkern.numerics.threads import shared
+from qkern.progress import report_progress
 from qkern_local.statevector.arrays import ArrayExecutor
 from qkern_local.statevector.batches import Batches
 from qkern_local.statevector.executor import Executor
@@ -62,12 +63,13 @@ class StatevectorEngine(Simulator):
             raise ValueError(f"device must be 'cpu' or 'gpu', not {device!r}")
         self._single = precision == "single"
         self._gpu: Any
-        self._gpu, default_limit = _open_gpu() if device == "gpu" else (None, dense.MEMORY_LIMIT)
+        self._gpu, default_limit = _open_gpu() if device == "gpu" else (None, numerics.MEMORY_LIMIT)
         self.memory_limit = default_limit if memory_limit is None else checked_limit(memory_limit)
         self._kept: _Kept | None = None
 
-    def cost(self, template: Template, rows: int, entries: int) -> float:
+    def cost(self, task: Task) -> float:
         """Estimated seconds for ``rows`` states and ``entries`` overlaps; infinite if they do not fit."""
+        template, rows, entries = task.template, task.rows, task.entries
         if self._needed(template) > self.memory_limit:
             return math.inf
         per_row, per_entry = _seconds(template, entries > 0)
@@ -76,7 +78,7 @@ class StatevectorEngine(Simulator):
 
     def states(self, template: Template, angles: Floats) -> Complexes:
         batches = self._batches(template, len(angles))
-        dense.require_memory(len(angles) * 16 << template.num_qubits, f"{len(angles):,} states", "ask for fewer")
+        numerics.require_memory(len(angles) * 16 << template.num_qubits, f"{len(angles):,} states", "ask for fewer")
         executor = batches.executor
         states = np.empty((len(angles), executor.size), dtype=np.complex128)
         return batches.gather(
@@ -87,14 +89,14 @@ class StatevectorEngine(Simulator):
         short, long = sorted((len(left), len(left if right is None else right)))
         source = self._source(template, long)
         kept_bytes = long * (source.state_bytes + 8 * template.num_slots)
-        if long < _LOPSIDED * short or kept_bytes > min(self.memory_limit, dense.MEMORY_LIMIT) // _KEPT_SHARE:
+        if long < _LOPSIDED * short or kept_bytes > min(self.memory_limit, numerics.MEMORY_LIMIT) // _KEPT_SHARE:
             self._kept = None
-            return dense.tiled_overlaps(source, left, right, self.memory_limit)
+            return numerics.tiled_overlaps(source, left, right, self.memory_limit)
 
         def planes(angles: Floats) -> Any:
             return self._kept_planes(template, source, angles) if len(angles) == long else source.planes(angles)
 
-        return dense.tiled_overlaps(replace(source, planes=planes), left, right, self.memory_limit)
+        return numerics.tiled_overlaps(replace(source, planes=planes), left, right, self.memory_limit)
 
     def bloch_vectors(self, template: Template, angles: Floats) -> Floats:
         batches, qubits = self._batches(template, len(angles)), tuple(range(template.num_qubits))
@@ -123,7 +125,7 @@ class StatevectorEngine(Simulator):
         step = max(1, min(_SAMPLED_BYTES, batches.scratch_bytes) // executor.state_bytes)
         for start in range(0, len(angles), step):
             planes = executor.fetch(batches.planes(angles[start : start + step]))
-            parts.append(dense.draw(np.einsum("rpa,rpa->ra", planes, planes), measured, shots, rng))
+            parts.append(Counts.measure(np.einsum("rpa,rpa->ra", planes, planes), measured, shots, rng))
             report_progress("samples", start + len(planes), len(angles))
         return Counts.stack(parts)
 
@@ -143,19 +145,21 @@ class StatevectorEngine(Simulator):
             )
         if not self._gpu:
             most = min(self.memory_limit, needed * max(1, rows))
-            dense.require_memory(most, f"simulating {width} qubits", "use fewer qubits or a lower memory_limit")
+            numerics.require_memory(most, f"simulating {width} qubits", "use fewer qubits or a lower memory_limit")
 
-    def _source(self, template: Template, rows: int) -> dense.StateSource:
+    def _source(self, template: Template, rows: int) -> numerics.StateSource:
         """What prepares states for overlaps."""
         width = template.num_qubits
         if not self._gpu and (tree := find_tree(template)):
             self._check_room(template, rows)
             planes = partial(tree.planes, dtype=np.float32 if self._single else np.float64)
-            return dense.StateSource(planes, width, (4 if self._single else 8) << width, self.memory_limit // 4)
+            return numerics.StateSource(planes, width, (4 if self._single else 8) << width, self.memory_limit // 4)
         batches = self._batches(template, rows, for_overlaps=True)
         executor = batches.executor
         fetch = executor.fetch if self._gpu else None
-        return dense.StateSource(batches.planes, width, executor.state_bytes, batches.scratch_bytes, executor.xp, fetch)
+        return numerics.StateSource(
+            batches.planes, width, executor.state_bytes, batches.scratch_bytes, executor.xp, fetch
+        )
 
     def _batches(self, template: Template, rows: int, *, for_overlaps: bool = False, compiled: bool = False) -> Batches:
         self._check_room(template, rows)
@@ -165,7 +169,7 @@ class StatevectorEngine(Simulator):
             return Batches(ArrayExecutor(program, self._gpu, self._single), self.memory_limit)
         return Batches(_cpu_executor(program, small, self._single), self.memory_limit)
 
-    def _kept_planes(self, template: Template, source: dense.StateSource, angles: Floats) -> Any:
+    def _kept_planes(self, template: Template, source: numerics.StateSource, angles: Floats) -> Any:
         kept = self._kept
         if kept is None or kept.template != template or not np.array_equal(kept.angles, angles):
             self._kept = kept = None

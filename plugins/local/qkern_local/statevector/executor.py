@@ -33,7 +33,7 @@ class Executor(ABC):
 
     @abstractmethod
     def empty_planes(self, rows: int) -> Any:
-        """Room for ``fill``. Its first ``size`` columns are the planes that ``qkern.backend.dense`` describes."""
+        """Room for ``fill``. Its first ``size`` columns are the planes that ``qkern.numerics`` describes."""
 
     @abstractmethod
     def fill(self, planes: Any, coefficients: Coefficients, alone: bool = False) -> None:

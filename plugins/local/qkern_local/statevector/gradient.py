@@ -9,8 +9,8 @@ from typing import Any
 
 import numpy as np
 
-from qkern.backend.progress import report_progress
 from qkern.ir.arrays import Floats
+from qkern.progress import report_progress
 from qkern_local.statevector.batches import Batches
 from qkern_local.statevector.executor import Executor
 from qkern_local.statevector.program import Layer, Permutation, Phases, unrolled

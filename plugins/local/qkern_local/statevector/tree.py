@@ -21,8 +21,8 @@ class Tree:
     slots: Ints
 
     def planes(self, angles: Floats, dtype: type = np.float64) -> Floats:
-        """Real states as ``qkern.backend.dense`` takes them, with the qubits in the order in which they are turned."""
-        from qkern.backend.dense.rotation_tree import vectors_of
+        """Real states as ``qkern.numerics`` takes them, with the qubits in the order in which they are turned."""
+        from qkern.numerics.rotation_tree import vectors_of
 
         return vectors_of(angles, self.slots, dtype)[:, None]
 

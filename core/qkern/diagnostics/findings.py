@@ -1,0 +1,151 @@
+"""What a diagnosis found, as plain data, and the verdict that follows from it."""
+
+from dataclasses import dataclass
+
+from qkern.diagnostics.comparison import Interval
+from qkern.diagnostics.measures import Concentration, Spectrum
+from qkern.diagnostics.wrap import WrapAround
+
+QUANTUM, AS_GIVEN, GUESS = "quantum", "quantum, bandwidth as given", "constant guess"
+
+_HEADLINES = {
+    "helps": "The quantum kernel helps on this data.",
+    "worse": "The quantum kernel does not help on this data: a classical kernel does better.",
+    "no evidence": "There is no evidence that the quantum kernel helps on this data.",
+    "nothing learnt": "There is no evidence that the quantum kernel does better on this data than a constant guess.",
+    "not compared": "The quantum kernel learns this data; whether it helps is open.",
+}
+_NAMED_FEATURES = 4
+_WORTH_TUNING = 0.05
+
+
+@dataclass(frozen=True)
+class Score:
+    """One learner's nested cross-validation."""
+
+    score: Interval
+    lead: Interval | None
+    """How far the tuned quantum kernel is ahead of this learner, on the same rows."""
+    settings: int
+    best: dict[str, float]
+    """The setting that ordinary cross-validation on all rows picks."""
+
+
+@dataclass(frozen=True)
+class SweepPoint:
+    """The quantum kernel at one bandwidth, which is ``factor`` times its own, with the best C."""
+
+    bandwidth: float
+    factor: float
+    score: float
+    alignment: float
+    mean: float
+    spread: float
+
+
+@dataclass(frozen=True)
+class Findings:
+    """The figures of a diagnosis. Those of a single matrix are for the bandwidth as given."""
+
+    title: str
+    kernel: str
+    qubits: int | None
+    task: str
+    metric: str
+    rows: int
+    total_rows: int
+    concentration: Concentration
+    tuned_concentration: Concentration
+    """At the best bandwidth, which may be so small that it takes more shots."""
+    spectrum: Spectrum
+    alignment: dict[str, float]
+    geometric_difference: float | None
+    wrap_around: WrapAround | None
+    sweep: list[SweepPoint]
+    comparison: dict[str, Score]
+    notes: list[str]
+
+    @property
+    def outcome(self) -> str:
+        """``"helps"``, ``"worse"``, ``"no evidence"``, ``"nothing learnt"`` or ``"not compared"``."""
+        leads = {name: entry.lead for name, entry in self.comparison.items() if entry.lead}
+        classical = [leads[name] for name in self._classical()]
+        if any(lead.high < 0 for lead in classical):
+            return "worse"
+        if leads[GUESS].low <= 0:
+            return "nothing learnt"
+        if not classical:
+            return "not compared"
+        return "helps" if all(lead.low > 0 for lead in classical) else "no evidence"
+
+    @property
+    def headline(self) -> str:
+        """The verdict in one sentence."""
+        return _HEADLINES[self.outcome]
+
+    @property
+    def reasons(self) -> list[str]:
+        """The evidence, and then what stands in the kernel's way."""
+        found = [self._evidence(), self._tuning(), self._wrapping(), self._concentration()]
+        return [sentence for sentence in found if sentence]
+
+    @property
+    def verdict(self) -> str:
+        """Whether the kernel helps, with the evidence, in plain words."""
+        return " ".join([self.headline, *self.reasons])
+
+    def _classical(self) -> list[str]:
+        return [name for name in self.comparison if name not in (QUANTUM, AS_GIVEN, GUESS)]
+
+    def _evidence(self) -> str:
+        rivals = [GUESS] if self.outcome == "nothing learnt" else self._classical() or [GUESS]
+        rival = max(rivals, key=lambda name: self.comparison[name].score.mean)
+        theirs = self.comparison[rival]
+        assert theirs.lead is not None
+        rows = f"{self.rows:,}" + (f" of the {self.total_rows:,}" if self.rows < self.total_rows else "")
+        named = "a constant guess" if rival == GUESS else f"the best classical SVM ({rival})"
+        caveat = {
+            "helps": " That beats these baselines; it is not a quantum advantage, as the kernel was simulated.",
+            "not compared": " The samples are not rows of numbers, so no classical kernel was tried.",
+        }
+        return (
+            f"Tuned, and simulated without noise on {rows} rows, its {self.metric} is "
+            f"{self.comparison[QUANTUM].score.mean:.3f} against {theirs.score.mean:.3f} for {named}: a difference of "
+            f"{theirs.lead.mean:+.3f} (95% interval {theirs.lead.low:+.3f} to {theirs.lead.high:+.3f})."
+        ) + caveat.get(self.outcome, "")
+
+    def _tuning(self) -> str:
+        given, best = self.comparison.get(AS_GIVEN), self.comparison[QUANTUM].best
+        if given is None or given.lead is None or given.lead.mean < _WORTH_TUNING:
+            return ""
+        needed = self.tuned_concentration.shots_needed
+        cost = f", where resolving the entries takes about {shot_count(needed)} shots" if needed else ""
+        return (
+            f"With the bandwidth as given it reaches only {given.score.mean:.3f}; "
+            f"try C={best['C']:g} and {best['factor']:.3g} times that bandwidth{cost}."
+        )
+
+    def _wrapping(self) -> str:
+        if not (self.wrap_around and self.wrap_around.wraps):
+            return ""
+        names = self.wrap_around.features
+        more = f" and {len(names) - _NAMED_FEATURES} more" if len(names) > _NAMED_FEATURES else ""
+        return (
+            f"As given, the map wraps around in {', '.join(names[:_NAMED_FEATURES])}{more}, so distant values can look "
+            "alike; that suits only a target with the same period."
+        )
+
+    def _concentration(self) -> str:
+        found = self.concentration
+        if not found.concentrated:
+            return ""
+        needed = "no number of" if found.shots_needed is None else f"about {shot_count(found.shots_needed)}"
+        return (
+            f"As given, its entries are concentrated: they differ by {found.spread:.2g}, against noise of "
+            f"{found.shot_noise:.2g} at {found.shots:,} shots, and {needed} shots would resolve them."
+        )
+
+
+def shot_count(shots: int) -> str:
+    """Two significant digits."""
+    return f"{float(f'{shots:.2g}'):,.0f}" if shots < 10**9 else f"{shots:.1e}"

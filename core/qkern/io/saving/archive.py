@@ -1,0 +1,96 @@
+"""The zip file around a saved model: its version, its limits and its checksums."""
+
+import json
+import os
+import zipfile
+from functools import cache
+from typing import Any
+
+import numpy as np
+
+from qkern.backend import Backend, BackendError
+from qkern.io.files import atomic_write
+from qkern.io.saving.classes import ModelFileError
+from qkern.io.saving.decoder import Decoder
+from qkern.io.saving.encoder import Encoder
+
+FORMAT = "qkern model"
+VERSION = 1
+MAX_BYTES = 8 << 30
+MAX_JSON_BYTES = 64 << 20
+_MANIFEST = "model.json"
+
+
+def save(model: Any, path: str | os.PathLike[str]) -> None:
+    """Write an estimator, kernel, feature map, circuit or ``Pipeline`` to a file, completely or not at all.
+
+    The file holds the training rows that prediction needs. It holds no code, credential, journal path or budget.
+    """
+    if isinstance(model, str | os.PathLike):
+        raise TypeError("the model comes first: save(model, path)")
+    encoder = Encoder()
+    manifest = json.dumps({"format": FORMAT, "version": VERSION, "model": encoder.encode(model)}).encode()
+    _check_sizes(len(manifest) + sum(array.nbytes + 1024 for array in encoder.arrays), len(manifest))
+    with atomic_write(path) as stream, zipfile.ZipFile(stream, "w") as archive:
+        archive.writestr(zipfile.ZipInfo(_MANIFEST), manifest)
+        for number, array in enumerate(encoder.arrays):
+            with archive.open(f"arrays/{number}.npy", "w", force_zip64=True) as member:
+                np.save(member, array, allow_pickle=False)
+
+
+def load(
+    path: str | os.PathLike[str],
+    *,
+    backend: str | Backend | None = None,
+    max_shots: int | None = None,
+    journal: str | os.PathLike[str] | bool | None = None,
+) -> Any:
+    """Read what ``save`` wrote. No code from the file runs, and the file is never changed.
+
+    Args:
+        path: The file.
+        backend: Run here instead of on the saved back end.
+        max_shots: The budget, without which a model on a paid device refuses to run.
+        journal: As in ``FidelityKernel``.
+
+    Raises:
+        ModelFileError: The file is damaged, too large, from a newer version, or not a model.
+    """
+    given = {"backend": backend, "max_shots": max_shots, "journal": journal}
+    with open(path, "rb") as stream:
+        try:
+            with zipfile.ZipFile(stream) as archive:
+                return _read(archive, {name: value for name, value in given.items() if value is not None})
+        except ModelFileError as error:
+            raise ModelFileError(f"{path} cannot be loaded: {error}") from None
+        except BackendError:
+            raise
+        except Exception as error:  # zipfile, json, NumPy and the constructors each have their own
+            raise ModelFileError(f"{path} is damaged or is not a qkern model: {error}") from error
+
+
+def _read(archive: zipfile.ZipFile, settings: dict[str, Any]) -> Any:
+    _check_sizes(sum(member.file_size for member in archive.infolist()), archive.getinfo(_MANIFEST).file_size)
+    manifest = json.loads(archive.read(_MANIFEST))
+    if manifest["format"] != FORMAT:
+        raise ValueError(f"its format is {manifest['format']!r}")
+    if manifest["version"] > VERSION:
+        raise ModelFileError(
+            f"it is in the newer format version {manifest['version']}, and this qkern reads {VERSION}; upgrade qkern"
+        )
+
+    @cache
+    def read_array(number: int) -> Any:
+        with archive.open(f"arrays/{number}.npy") as member:
+            array = np.lib.format.read_array(member, allow_pickle=False)
+            if member.read(1):  # the checksum is verified only at the end
+                raise ValueError(f"array {number} is longer than its header says")
+        return array
+
+    return Decoder(read_array, settings).decode(manifest["model"])
+
+
+def _check_sizes(total: int, manifest: int) -> None:
+    for part, size, limit in ("model", total, MAX_BYTES), ("model's description", manifest, MAX_JSON_BYTES):
+        if size > limit:
+            raise ModelFileError(f"the {part} is too large: {size:,} bytes, and the limit is {limit:,}")

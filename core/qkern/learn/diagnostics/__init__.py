@@ -1,5 +1,0 @@
-"""Whether a quantum kernel helps on a data set, and what stands in its way."""
-
-from qkern.learn.diagnostics.diagnosis import Diagnosis, diagnose
-
-__all__ = ["Diagnosis", "diagnose"]

@@ -1,5 +1,0 @@
-"""Training a kernel's weights and bandwidth."""
-
-from qkern.learn.training.kernel import TrainedKernel
-
-__all__ = ["TrainedKernel"]

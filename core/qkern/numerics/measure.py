@@ -1,0 +1,55 @@
+"""What measuring dense states gives."""
+
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+
+from qkern.ir import Pauli
+from qkern.ir.arrays import Complexes, Floats
+
+_BATCH_AMPLITUDES = 1 << 22
+
+
+def batches(angles: Floats, num_qubits: int) -> Iterator[Floats]:
+    """The rows of ``angles`` in groups whose states take little memory."""
+    step = max(1, _BATCH_AMPLITUDES >> num_qubits)
+    return (angles[start : start + step] for start in range(0, len(angles), step))
+
+
+def probabilities(states: Complexes, measured: tuple[int, ...]) -> Floats:
+    """Outcome probabilities, with ``measured[b]`` as bit ``b`` of the column index."""
+    return marginals(states.real**2 + states.imag**2, measured)
+
+
+def expectations(states: Complexes, paulis: Sequence[Pauli]) -> Floats:
+    """The expectation of each Pauli string, of shape ``(rows, paulis)``."""
+    result, index = np.empty((len(states), len(paulis))), np.arange(states.shape[1])
+    for column, pauli in enumerate(paulis):
+        flips, signs = (
+            sum(1 << qubit for qubit, letter in zip(pauli.qubits, pauli.letters, strict=True) if letter in letters)
+            for letters in ("XY", "YZ")
+        )
+        products = states[:, index ^ flips].conj() * states
+        phases = np.where(np.bitwise_count(index & signs) & 1, -1, 1) * 1j ** pauli.letters.count("Y")
+        result[:, column] = (products @ phases).real
+    return result
+
+
+def bloch_vectors(states: Complexes) -> Floats:
+    """The expectations of X, Y and Z on each qubit, of shape ``(rows, qubits, 3)``."""
+    width = states.shape[1].bit_length() - 1
+    result = np.empty((len(states), width, 3))
+    for qubit in range(width):
+        zero, one = np.moveaxis(states.reshape(len(states), -1, 2, 1 << qubit), 2, 0)
+        coherence = np.einsum("rab,rab->r", zero.conj(), one)
+        excited = np.einsum("rab,rab->r", one.conj(), one).real
+        result[:, qubit] = np.stack([2 * coherence.real, 2 * coherence.imag, 1 - 2 * excited], axis=1)
+    return result
+
+
+def marginals(weights: Floats, measured: tuple[int, ...]) -> Floats:
+    """The distribution of the ``measured`` qubits, from each row's squared amplitudes."""
+    width = weights.shape[1].bit_length() - 1
+    tensor = weights.reshape(len(weights), *(2,) * width)
+    front = np.moveaxis(tensor, [width - qubit for qubit in reversed(measured)], range(1, len(measured) + 1))
+    return np.asarray(front.reshape(len(weights), 1 << len(measured), -1).sum(axis=2))

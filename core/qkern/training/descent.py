@@ -1,0 +1,46 @@
+"""The optimisers. Each returns the final vector and the loss at each step."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from scipy.optimize import Bounds, minimize
+
+from qkern.ir.arrays import Floats
+from qkern.progress import report_progress
+from qkern.training.parameters import Parameters
+
+Step = Callable[[Floats], tuple[float, Floats]]
+
+_TASK = "training the kernel"
+
+
+def lbfgs(step: Step, start: Floats, parameters: Parameters, max_iter: int) -> tuple[Floats, list[float]]:
+    """For exact losses and gradients. It never ends above its start, and stops once it has converged."""
+    curve: list[float] = []
+
+    def record(intermediate_result: Any) -> None:
+        curve.append(float(intermediate_result.fun))
+        report_progress(_TASK, len(curve), max_iter)
+
+    bounds, options = Bounds(parameters.lower, parameters.upper), {"maxiter": max_iter, "ftol": 1e-6}
+    result = minimize(step, start, jac=True, method="L-BFGS-B", bounds=bounds, callback=record, options=options)
+    report_progress(_TASK, max_iter, max_iter)
+    return result.x, curve or [float(result.fun)]
+
+
+def adam(step: Step, start: Floats, parameters: Parameters, max_iter: int, rate: float) -> tuple[Floats, list[float]]:
+    """For noisy gradients (Kingma and Ba, arXiv 1412.6980). The rate falls to zero, so that the noise settles."""
+    vector, curve = start, []
+    mean, square = np.zeros((2, len(start)))
+    for done in range(1, max_iter + 1):
+        value, gradient = step(vector)
+        curve.append(float(value))
+        mean += 0.2 * (gradient - mean)
+        square += 0.01 * (gradient**2 - square)
+        direction = mean / (1 - 0.8**done) / (np.sqrt(square / (1 - 0.99**done)) + 1e-8)
+        moved = vector - rate * (1 - (done - 1) / max_iter) * direction
+        # On a grid, round-off cannot lead a resumed run away from the circuits that its journal holds.
+        vector = parameters.clipped(np.round(moved * 2.0**16) * 2.0**-16)
+        report_progress(_TASK, done, max_iter)
+    return vector, curve

@@ -1,0 +1,26 @@
+"""Checks of users' parameters."""
+
+import math
+from collections.abc import Collection
+from numbers import Integral, Real
+
+
+def whole_number(name: str, value: object, least: int = 1) -> int:
+    """``value`` as an ``int``, or an error that names the parameter."""
+    if not isinstance(value, Integral) or isinstance(value, bool) or int(value) < least:
+        raise ValueError(f"{name} must be a whole number, {least} or more, not {value!r}")
+    return int(value)
+
+
+def positive_number(name: str, value: object) -> float:
+    """``value`` as a finite ``float`` above zero, or an error that names the parameter."""
+    if not isinstance(value, Real) or not 0 < float(value) < math.inf:
+        raise ValueError(f"{name} must be a positive number, not {value!r}")
+    return float(value)
+
+
+def one_of(name: str, value: object, choices: Collection[str]) -> str:
+    """``value`` if it is among the choices, or an error that lists them."""
+    if not isinstance(value, str) or value not in choices:
+        raise ValueError(f"{name} must be one of {', '.join(map(repr, choices))}, not {value!r}")
+    return value

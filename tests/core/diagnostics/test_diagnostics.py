@@ -1,0 +1,220 @@
+"""``diagnose``: its measures against closed forms, its comparison against scikit-learn, and its verdicts."""
+
+import json
+
+import numpy as np
+import pandas as pd
+import pytest
+from scipy import stats
+from scipy.linalg import sqrtm
+from sklearn.datasets import make_moons
+from sklearn.metrics.pairwise import rbf_kernel
+from sklearn.model_selection import GridSearchCV, PredefinedSplit
+from sklearn.preprocessing import scale
+from sklearn.svm import SVC
+
+from qkern import FidelityKernel, IntervalKernel, ProjectedKernel, TrainedKernel, diagnose, get_backend
+from qkern.datasets import make_ad_hoc
+from qkern.diagnostics import candidates, comparison, measures
+from qkern.diagnostics.problem import checked_problem
+from qkern.diagnostics.wrap import wrap_around
+from qkern.feature_maps import AmplitudeMap, AngleMap, CircuitMap, GroverMap, ZMap, ZZMap
+from qkern.ir import Circuit, Feature
+from qkern.kernels import Kernel
+from qkern.learn.base import fitted_kernel
+
+X, y = make_moons(50, noise=0.3, random_state=0)
+
+
+@pytest.fixture
+def two_bandwidths(monkeypatch):
+    """A quarter of the fits, for tests that are not about tuning."""
+    monkeypatch.setattr(candidates, "FACTORS", np.array([0.25, 1]))
+
+
+def problem_of(X, y, max_rows=400):
+    return checked_problem(None, X, y, "auto", max_rows, 0)
+
+
+def test_the_kernel_that_made_the_labels_helps():
+    found = diagnose(FidelityKernel(ZZMap()), *make_ad_hoc(80, random_state=0))
+    assert found.outcome == "helps"
+    assert "not a quantum advantage" in found.verdict
+    assert {found.comparison[name].settings for name in ("quantum", "RBF", "polynomial")} == {24}
+    assert json.loads(json.dumps(found.to_dict(), allow_nan=False))["comparison"]["RBF"]["lead"]["low"] > 0
+
+
+def test_a_kernel_that_loses_the_sign_does_worse():
+    found = diagnose(FidelityKernel(AmplitudeMap()), scale(X), scale(X)[:, 0] > 0)
+    assert found.outcome == "worse"
+    assert (found.sweep, found.comparison["quantum"].settings) == ([], 24)
+
+
+@pytest.mark.usefixtures("two_bandwidths")
+def test_a_wide_map_at_bandwidth_one_is_concentrated_and_tuning_cures_it():
+    rows = np.random.default_rng(0).normal(size=(60, 12))
+    found = diagnose(FidelityKernel(ZZMap()), rows, rows.sum(axis=1) + 100)
+    assert (found.task, found.concentration.concentrated) == ("regression", True)
+    assert found.spectrum.effective_rank > 55
+    assert (
+        found.comparison["quantum, bandwidth as given"].score.mean < 0.1 < 0.8 < found.comparison["quantum"].score.mean
+    )
+    assert "concentrated" in found.verdict
+    assert "try C=" in found.verdict
+
+
+def test_nested_scores_are_those_of_a_grid_search_in_each_fold():
+    problem, rows = problem_of(X, y), scale(X)
+    family = candidates.rbf_family("RBF", rows)
+    ours = comparison.nested_scores(problem, comparison.score_table(problem, family))
+    grid = [{"gamma": [setting["gamma"]], "C": family.penalties} for setting in family.settings]
+    for fold in 0, 3:
+        test = problem.folds == fold
+        search = GridSearchCV(SVC(), grid, cv=PredefinedSplit(problem.folds[~test]), refit=False)
+        means = search.fit(rows[~test], y[~test]).cv_results_["mean_test_score"]
+        best = SVC(**search.cv_results_["params"][means.round(9).argmax()]).fit(rows[~test], y[~test])
+        assert np.array_equal(ours[test], best.predict(rows[test]) == y[test])
+
+
+def test_intervals_allow_for_overlapping_folds():
+    problem = problem_of(X, np.linspace(0, 1, 50))
+    means = np.array([0.1, 0.5, 0.2, 0.9, 0.3])
+    found = comparison.interval(problem, means[problem.folds], difference=True)
+    expected = stats.t.interval(0.95, 4, means.mean(), means.std(ddof=1) * (1 / 5 + 10 / 40) ** 0.5)
+    assert (found.low, found.high) == pytest.approx(expected)
+    assert comparison.interval(problem_of(X, y), np.ones(50)).low == pytest.approx(1 - 3 / 50)
+
+
+class Memory(Kernel):
+    """Perfect on the rows whose labels it has seen, and useless on others."""
+
+    def fit(self, X, y=None):
+        self.signs_ = dict(zip(X[:, 0], 2 * y - 1.0, strict=True))
+        return self
+
+    def evaluate(self, X, Y=None):
+        left, right = ([self.signs_.get(row[0], 0) for row in rows] for rows in (X, X if Y is None else Y))
+        return np.outer(left, right)
+
+
+@pytest.mark.usefixtures("two_bandwidths")
+def test_a_kernel_fitted_to_labels_never_sees_the_fold_it_is_scored_on():
+    found = diagnose(Memory(), X, np.random.default_rng(0).permutation(y))
+    assert found.alignment["quantum"] == pytest.approx(1)
+    assert found.comparison["quantum"].score.mean == 0.5
+    assert found.outcome == "nothing learnt"
+
+
+@pytest.mark.parametrize("wrap", [lambda kernel: kernel, lambda kernel: TrainedKernel(kernel, max_iter=2)])
+@pytest.mark.usefixtures("two_bandwidths")
+def test_no_shot_is_spent(wrap, monkeypatch, tmp_path):
+    device = get_backend("emulator", two_qubit_error=0.02, readout_error=0.02)
+    monkeypatch.setattr(type(device), "sample", lambda *_: pytest.fail("the device was used"))
+    kernel = FidelityKernel(backend=device, shots=200, max_shots=0, journal=tmp_path / "run.qkj")
+    found = diagnose(wrap(kernel), X[:20], y[:20])
+    assert (found.qubits, found.concentration.shots) == (4, 200)
+    assert "Nothing was run on emulator" in found.notes[0]
+    assert (kernel.feature_map, kernel.usage.shots, list(tmp_path.iterdir())) == (None, 0, [])
+
+
+@pytest.mark.parametrize("kind", [FidelityKernel, ProjectedKernel])
+def test_the_shots_needed_bring_the_noise_to_a_tenth_of_the_spread(kind):
+    kernel = kind(ZZMap()).fit(X)
+    gram = kernel(X)
+    found = measures.concentration(gram, 1024, measures.shot_variances(kernel, X, gram, 1024, 1))
+    sampled = kernel.set_params(shots=found.shots_needed, random_state=1)(X)
+    assert np.sqrt(np.mean((sampled - gram) ** 2)) == pytest.approx(found.spread / 10, rel=0.25)
+
+
+def test_spectrum_and_geometric_difference():
+    assert measures.spectrum(np.kron(np.eye(4), np.ones((3, 3)))).effective_rank == pytest.approx(4)
+    quantum, classical = rbf_kernel(X[:12], gamma=9), rbf_kernel(X[:12], gamma=1)
+    product = sqrtm(quantum) @ np.linalg.inv(classical + 0.01 * np.eye(12)) @ sqrtm(quantum)
+    assert measures.geometric_difference(classical, 5 * quantum) == pytest.approx(np.linalg.norm(product, 2) ** 0.5)
+    assert measures.geometric_difference(classical, classical) == pytest.approx(1, abs=0.01)
+
+
+WIDE = np.random.default_rng(0).uniform(0, [1, 5], (40, 2))
+
+
+@pytest.mark.usefixtures("two_bandwidths")
+def test_a_fixed_z_map_wraps_and_the_automatic_map_does_not():
+    found = diagnose(FidelityKernel(ZMap()), pd.DataFrame(WIDE, columns=["narrow", "wide"]), WIDE[:, 1] > 2.5)
+    assert found.wrap_around.features == ["wide"]
+    assert found.wrap_around.periods == pytest.approx(np.ptp(WIDE[:, 1]) / np.pi)
+    assert "wraps around in wide" in found.verdict
+    for rows in WIDE, 1000 * WIDE**9:
+        assert not wrap_around(fitted_kernel(None, rows), rows, ["a", "b"]).wraps
+
+
+HALVES = Circuit(2).add("ry", 0, angle=Feature(0)).add("ry", 1, angle=Feature(1)).add("ry", 1, angle=Feature(1))
+CONTROLLED = Circuit(2).add("h", 0).add("ry", 1, angle=Feature(0)).add("cry", 0, 1, angle=2 * Feature(1))
+
+
+@pytest.mark.parametrize(
+    ("kernel", "features"),
+    [
+        (FidelityKernel(AngleMap()), []),
+        (FidelityKernel(CircuitMap(HALVES)), ["b"]),
+        (FidelityKernel(CircuitMap(CONTROLLED)), []),
+        (FidelityKernel(AmplitudeMap()), []),
+        (IntervalKernel(2, size=5), ["b"]),
+    ],
+)
+def test_wrap_around_is_found_from_the_circuit_or_the_kernel(kernel, features):
+    assert wrap_around(kernel, WIDE, ["a", "b"]).features == features
+
+
+@pytest.mark.usefixtures("two_bandwidths")
+def test_samples_that_are_not_numbers_have_no_classical_rival():
+    marked = np.arange(48) % 16
+    oracles = [lambda element, hit=hit: element == hit for hit in marked]
+    found = diagnose(FidelityKernel(GroverMap(interval=4, size=16)), oracles, marked < 8)
+    assert (found.outcome, found.geometric_difference, found.wrap_around) == ("not compared", None, None)
+    assert "Circuit" in found.to_html()
+
+
+@pytest.mark.usefixtures("two_bandwidths")
+def test_large_inputs_are_sampled_and_a_rare_class_is_kept():
+    rows = np.random.default_rng(0).normal(size=(5000, 2))
+    labels = np.where(rows[:, 0] > 2.5, "rare", "common")
+    found = diagnose(None, rows, labels, max_rows=40)
+    assert (found.rows, found.total_rows, found.metric) == (44, 5000, "balanced accuracy")
+    assert found.comparison["constant guess"].score.mean == pytest.approx(0.5)
+    assert "44 of the 5,000 rows" in found.verdict
+
+
+@pytest.mark.usefixtures("two_bandwidths")
+def test_constant_features_teach_nothing():
+    found = diagnose(None, np.ones((20, 2)), np.arange(20) % 2)
+    assert (found.outcome, found.concentration.shots_needed) == ("nothing learnt", None)
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ((X, y[:-1]), "inconsistent numbers"),
+        ((X[:9], y[:9]), "10 rows or more"),
+        ((X, np.zeros(50)), "two classes"),
+        ((X, X), "one target column"),
+        ((X * np.nan, y), "NaN"),
+        ((X, y * np.nan), "NaN"),
+    ],
+)
+def test_bad_input_is_named(arguments, message):
+    with pytest.raises(ValueError, match=message):
+        diagnose(None, *arguments)
+
+
+@pytest.mark.slow
+def test_intervals_cover_the_truth_on_random_labels():
+    """No learner can lead on labels that are independent of the rows, so each true lead is 0."""
+    outcomes, covered = [], []
+    for seed in range(60):
+        rng = np.random.default_rng(seed)
+        found = diagnose(FidelityKernel(ZZMap()), rng.normal(size=(80, 3)), rng.permutation(80) % 2)
+        outcomes.append(found.outcome)
+        covered += [entry.lead.low <= 0 <= entry.lead.high for entry in found.comparison.values() if entry.lead]
+    print(f"{outcomes.count('helps')} false wins; {sum(covered)} of {len(covered)} intervals cover 0")
+    assert outcomes.count("helps") <= 1
+    assert np.mean(covered) >= 0.95

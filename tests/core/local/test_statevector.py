@@ -1,0 +1,215 @@
+"""Both executors of the dense engine against the plain reference simulator."""
+
+import sys
+
+import array_api_strict
+import numpy as np
+import pytest
+from threadpoolctl import threadpool_limits
+
+from qkern import numerics
+from qkern.feature_maps import AmplitudeMap, ZZMap
+from qkern.ir import GATES, Circuit, Feature, GateKind, gate, lower
+from qkern_local.statevector import StatevectorEngine, compiled, engine, fusion
+from qkern_local.statevector.program import Layer, Permutation, Phases, Repeat
+from qkern_local.statevector.tree import find_tree
+from support.circuits import random_circuit, random_job, reference_overlaps, reference_states
+
+
+@pytest.fixture(params=["numpy", "numba", "array API"])
+def open_engine(request, monkeypatch):
+    """Opens the engine with every job sent to one executor. The GPU's runs on the strict array API library."""
+    monkeypatch.setattr(engine, "_SMALL_JOB", 0 if request.param == "numba" else sys.maxsize)
+    monkeypatch.setattr(engine, "_open_gpu", lambda: (array_api_strict, 1 << 30))
+    return lambda **options: StatevectorEngine(device="gpu" if request.param == "array API" else "cpu", **options)
+
+
+def layers(width, names=("ry", "rx"), reps=2):
+    turns = [gate(name, q, angle=Feature(q) + k) for k, name in enumerate(names) for q in range(width)]
+    return Circuit(width, (turns + [gate("cx", q, q + 1) for q in range(width - 1)]) * reps)
+
+
+def kinds(circuit):
+    return [type(step) for step in fusion.fuse(lower(circuit)[0]).steps]
+
+
+@pytest.mark.parametrize("width", [1, 2, 3, 4, 6, 9, 13])
+def test_states_of_random_circuits(open_engine, width):
+    for seed in range(3 if width < 9 else 1):
+        template, angles = random_job(random_circuit(width, 40, seed, max_controls=4), 2)
+        assert open_engine().states(template, angles) == pytest.approx(reference_states(template, angles), abs=1e-12)
+
+
+@pytest.mark.parametrize("circuit", [ZZMap(entanglement="full").circuit(13), layers(17)], ids=["phases", "layers"])
+def test_states_larger_than_a_cache_block(open_engine, circuit):
+    template, angles = random_job(circuit, 1)
+    np.testing.assert_allclose(open_engine().states(template, angles), reference_states(template, angles), atol=1e-12)
+
+
+def test_controlled_gates_on_the_high_qubits_of_a_wide_state():
+    controlled = [gate("cry", 16, 12, angle=Feature(0)), gate("ch", 10, 16), gate("ccx", 1, 14, 11)]
+    template, angles = random_job(Circuit(17, [*(gate("h", q) for q in range(1, 17)), *controlled]), 1)
+    np.testing.assert_allclose(
+        StatevectorEngine().states(template, angles), reference_states(template, angles), atol=1e-12
+    )
+
+
+@pytest.mark.parametrize("names", [None, ["ry", "x", "h", "z"], ["rz", "x", "h", "rzz", "swap", "t"]])
+@pytest.mark.parametrize("width", [2, 5])
+def test_overlaps(open_engine, width, names):
+    template, angles = random_job(random_circuit(width, 30, 7, names=names), 9)
+    expected, simulator = reference_overlaps(template, angles), open_engine()
+    np.testing.assert_allclose(simulator.overlaps(template, angles), expected, atol=1e-12)
+    np.testing.assert_allclose(simulator.overlaps(template, angles[:2], angles), expected[:2], atol=1e-12)
+    np.testing.assert_allclose(simulator.overlaps(template, angles, angles[:5]), expected[:, :5], atol=1e-12)
+
+
+@pytest.mark.parametrize("width", [1, 3, 7])
+def test_bloch_vectors(open_engine, width):
+    template, angles = random_job(random_circuit(width, 40, 3), 3)
+    expected = numerics.bloch_vectors(reference_states(template, angles))
+    np.testing.assert_allclose(open_engine().bloch_vectors(template, angles), expected, atol=1e-12)
+
+
+@pytest.mark.parametrize("shots", [15, 4000])
+def test_samples_follow_the_probabilities(open_engine, shots):
+    template, angles = random_job(random_circuit(5, 40, 1), 1)
+    measured, simulator = (3, 0, 4, 1), open_engine()
+    counts = simulator.sample((template, measured), np.repeat(angles, 60_000 // shots, axis=0), shots, seed=0)
+    assert set(counts.shots) == {shots}
+    seen = np.bincount(counts.bits @ [1, 2, 4, 8], counts.tally, 16) / 60_000
+    assert seen == pytest.approx(numerics.probabilities(reference_states(template, angles), measured)[0], abs=0.008)
+
+
+def assert_gradient(simulator, template, angles):
+    rng = np.random.default_rng(0)
+    weights = rng.normal(size=(len(angles), len(angles)))
+    gradient = simulator.overlap_gradient(template, angles, weights)
+    for direction in rng.normal(size=(2, *angles.shape)):
+        up, down = (np.sum(weights * simulator.overlaps(template, angles + h * direction)) for h in (1e-6, -1e-6))
+        assert abs(up - down) > 1e-9
+        assert np.sum(gradient * direction) == pytest.approx((up - down) / 2e-6, rel=1e-5, abs=1e-7)
+
+
+@pytest.mark.parametrize("width", [1, 2, 4, 7])
+def test_gradient_equals_finite_differences(open_engine, width):
+    assert_gradient(open_engine(), *random_job(random_circuit(width, 40, width, max_controls=4), 4))
+
+
+def test_gradient_in_blocks_with_shared_slots(open_engine):
+    template, angles = random_job(layers(5).then(ZZMap().circuit(5)), 9)
+    assert_gradient(open_engine(memory_limit=24_000), template, 0.2 * angles)
+
+
+def test_a_long_repetition_stays_a_loop(open_engine):
+    body = layers(4, reps=1).then(gate("rzz", 0, 3, angle=Feature(1)))
+    circuit = Circuit(5, [gate("h", 4), body.on([2, 0, 3, 1], repeat=91), gate("crx", 4, 0, angle=Feature(0))])
+    assert kinds(circuit) == [Repeat, Layer]
+    template, angles = random_job(circuit, 1)
+    assert open_engine().states(template, angles) == pytest.approx(reference_states(template, angles), abs=1e-11)
+
+
+def test_nested_loops_and_their_gradient(open_engine, monkeypatch):
+    monkeypatch.setattr(fusion, "_MOST_UNROLLED", 0)
+    inner = layers(4, reps=1).repeat(3).then(gate("cp", 0, 2, angle=Feature(3)))
+    template, angles = random_job(Circuit(4, [inner.on(range(4), repeat=2)], "nested loops"), 3)
+    assert open_engine().states(template, angles) == pytest.approx(reference_states(template, angles), abs=1e-12)
+    assert_gradient(open_engine(), template, angles)
+
+
+def test_a_new_gate_needs_only_its_row_in_the_table(open_engine, monkeypatch):
+    x, y = GATES["x"].operator, GATES["y"].operator
+
+    def definition(angle, a, b):
+        return [gate("rxx", a, b, angle=angle / 2), gate("ryy", a, b, angle=angle / 2)]
+
+    monkeypatch.setitem(GATES, "xy", GateKind((np.kron(x, x) + np.kron(y, y)) / 2, None, definition))
+    monkeypatch.setitem(GATES, "tilt", GateKind(np.array([[0.3, 1 - 2j], [1 + 2j, -1]])))
+    template, angles = random_job(random_circuit(4, 20, 0, names=["xy", "tilt", "h"]), 3)
+    assert open_engine().states(template, angles) == pytest.approx(reference_states(template, angles), abs=1e-11)
+    assert_gradient(open_engine(), template, angles)
+    fusion.fuse.cache_clear()
+
+
+def test_amplitude_encoding_takes_a_few_steps_per_qubit(open_engine):
+    samples = np.random.default_rng(0).normal(size=(3, 200))
+    template, angles = AmplitudeMap().angles(AmplitudeMap().encode(samples))
+    assert len(fusion.fuse(template).steps) < 4 * template.num_qubits
+    unit = samples / np.linalg.norm(samples, axis=1, keepdims=True)
+    np.testing.assert_allclose(open_engine().overlaps(template, angles), (unit @ unit.T) ** 2, atol=1e-12)
+
+
+def test_fusion_finds_patterns_in_the_gates():
+    assert kinds(ZZMap(entanglement="full").circuit(6)) == [Phases, Layer, Phases]
+    assert kinds(layers(6)) == [Permutation, Layer, Permutation]
+    ladder = [gate("cx", 0, 1), gate("cx", 1, 2)]
+    parity = [*ladder, gate("p", 2, angle=Feature(0)), *ladder[::-1]]
+    assert kinds(Circuit(3, [gate("h", q) for q in range(3)] + parity)) == [Phases]
+    assert kinds(Circuit(4, [gate("rxx", q, q + 1, angle=Feature(q)) for q in range(3)])) == [Phases, Layer]
+    assert len(fusion.fuse(lower(layers(6))[0]).for_overlaps.steps) == 2
+
+
+def test_no_rows_and_no_slots(open_engine):
+    template, angles = random_job(random_circuit(4, 10, 0, num_features=0), 3)
+    simulator = open_engine()
+    assert simulator.overlaps(template, angles) == pytest.approx(np.ones((3, 3)))
+    assert simulator.overlap_gradient(template, angles, np.ones((3, 3))).shape == (3, 0)
+    assert simulator.overlaps(template, angles[:0], angles).shape == (0, 3)
+    assert simulator.states(template, angles[:0]).shape == (0, 16)
+
+
+def test_single_precision(open_engine):
+    template, angles = random_job(layers(6).then(ZZMap().circuit(6)), 5)
+    angles = 1000 + angles / 10
+    found = open_engine(precision="single").overlaps(template, angles)
+    assert found.dtype == np.float64
+    assert 1e-10 < np.abs(found - reference_overlaps(template, angles)).max() < 2e-5
+
+
+@pytest.mark.slow
+def test_many_random_circuits(open_engine):
+    for seed in range(150):
+        names = [None, ["x", "rz", "h", "rzz", "p"], ["ry", "x"]][seed % 3]
+        template, angles = random_job(random_circuit(1 + seed % 18, 60, seed, names=names, max_controls=seed % 5), 2)
+        np.testing.assert_allclose(
+            open_engine().states(template, angles), reference_states(template, angles), atol=1e-11
+        )
+        expected = reference_overlaps(template, angles)
+        np.testing.assert_allclose(open_engine().overlaps(template, angles), expected, atol=1e-11)
+
+
+def test_only_a_whole_tree_on_fresh_qubits_is_built_by_doubling():
+    whole = [g.on([2, 0, 1]) for g in AmplitudeMap().build(7).gates()]
+    spoilt = [whole[:-1], whole[::-1], [gate("h", 1), *whole], [*whole, gate("cx", 1, 2)], [*whole[1:], whole[0]]]
+    for operations in whole, *spoilt, [gate("ry", q % 3, angle=Feature(q)) for q in range(7)]:
+        template, angles = random_job(Circuit(3, operations), 4)
+        assert (find_tree(template) is not None) == (operations is whole)
+        found = StatevectorEngine().overlaps(template, angles)
+        np.testing.assert_allclose(found, reference_overlaps(template, angles), atol=1e-12)
+
+
+@pytest.mark.parametrize("features", [2, 3, 33, 3000])
+def test_amplitude_overlaps_are_squared_cosines(features):
+    samples = np.random.default_rng(0).normal(size=(20, features))
+    unit = samples / np.linalg.norm(samples, axis=1, keepdims=True)
+    template, angles = AmplitudeMap().angles(AmplitudeMap().encode(np.asfortranarray(samples)))
+    assert AmplitudeMap().lowered(angles.shape[1]).table.evaluate(angles).tolist() == angles.tolist()
+    np.testing.assert_allclose(StatevectorEngine().overlaps(template, angles), (unit @ unit.T) ** 2, atol=1e-12)
+    single = StatevectorEngine(precision="single").overlaps(template, angles[:1], angles)
+    np.testing.assert_allclose(single, (unit[:1] @ unit.T) ** 2, atol=1e-5)
+    with pytest.raises(IndexError, match="columns of angles"):
+        StatevectorEngine().overlaps(template, angles[:, 1:])
+
+
+def test_threads_share_one_large_state(monkeypatch):
+    template, angles = random_job(layers(17).then(ZZMap().circuit(17)), 2)
+    with threadpool_limits(1):
+        expected = StatevectorEngine().overlaps(template, angles[:1], angles[:1] + 0.01)
+    monkeypatch.setattr(compiled, "_SHARED_QUBITS", 17)
+    shared, original = [], compiled.CompiledExecutor._share
+    monkeypatch.setattr(compiled.CompiledExecutor, "_share", lambda *job: shared.append(original(*job)))
+    with threadpool_limits(2):
+        found = StatevectorEngine().overlaps(template, angles[:1], angles[:1] + 0.01)
+    assert len(shared) == 2
+    assert 0.1 < expected.item() < 0.999
+    assert found == pytest.approx(expected, abs=1e-13)
