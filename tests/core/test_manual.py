@@ -9,7 +9,7 @@ import pytest
 
 import qkern
 import qkern_local
-from support.manual import ROOT, manual, run_page
+from support.manual import BLOCK, PAGES, TUTORIALS, manual, pictures_of, run_page
 
 
 @manual()
@@ -26,7 +26,13 @@ def test_docstring_examples(package, tmp_path, monkeypatch):
     assert [module.__name__ for module in modules if doctest.testmod(module).failed] == []
 
 
+@pytest.mark.parametrize("page", TUTORIALS, ids=lambda page: page.name)
+def test_a_tutorial_shows_pictures_that_its_code_saves(page):
+    code = "".join(text for _, _, text in BLOCK.findall(page.read_text(encoding="utf-8")))
+    assert pictures_of(page)
+    assert [name for name in pictures_of(page) if name not in code] == []
+
+
 def test_links_lead_somewhere():
-    pages = [ROOT / "README.md", *ROOT.glob("docs/*.md")]
-    links = [(page, link) for page in pages for link in re.findall(r"\]\(([\w./-]+\.\w+)[#)]", page.read_text("utf-8"))]
+    links = [(page, link) for page in PAGES for link in re.findall(r"\]\(([\w./-]+\.\w+)[#)]", page.read_text("utf-8"))]
     assert [(page.name, link) for page, link in links if not (page.parent / link).exists()] == []

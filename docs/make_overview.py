@@ -1,4 +1,4 @@
-"""Draws images/overview.png from qkern's own output: ``python docs/make_picture.py``. It needs the ibm extra."""
+"""Draws images/overview.png from qkern's own output: ``python docs/make_overview.py``. It needs the ibm extra."""
 
 from pathlib import Path
 
