@@ -2,6 +2,7 @@
 
 from qkern.compile.decomposition import decompose
 from qkern.compile.device import estimated_error
+from qkern.compile.native import euler_gates
 from qkern.compile.pipeline import Packing, compile_circuit, compile_overlap
 from qkern.compile.timing import Schedule, schedule, two_qubit_depth
 
@@ -12,6 +13,7 @@ __all__ = [
     "compile_overlap",
     "decompose",
     "estimated_error",
+    "euler_gates",
     "schedule",
     "two_qubit_depth",
 ]

@@ -44,11 +44,12 @@ costs_of = lru_cache(maxsize=32)(Costs)
 
 
 @lru_cache(maxsize=32)
-def wiring(target: Target, width: int) -> Graph:
+def wiring(target: Target, width: int, qubits: frozenset[int] | None = None) -> Graph:
     """The usable qubits and pairs. With no edges all pairs are, on ``width`` qubits unless the target says how many."""
     if target.edges is not None:
-        return Graph({qubit for edge in target.edges for qubit in edge}, target.edges)
-    nodes = range(width if target.num_qubits is None else target.num_qubits)
+        wired = {qubit for edge in target.edges for qubit in edge}
+        return Graph(wired if qubits is None else wired & qubits, target.edges)
+    nodes = range(target.num_qubits or width) if qubits is None else sorted(qubits)
     return Graph(nodes, combinations(nodes, 2))
 
 

@@ -25,7 +25,7 @@ from qkern.compile.matrices import (
     split_product,
     then,
 )
-from qkern.ir import GATES, Expr, Feature, Gate
+from qkern.ir import GATES, Angle, Expr, Feature, Gate
 
 _QUARTER = math.pi / 2
 _Shape = tuple[Matrix | None, ...]
@@ -189,6 +189,18 @@ class NativeGates:
 
 
 native_gates = cache(NativeGates)
+
+
+def euler_gates(gates: frozenset[str] | None, qubit: int, first: Angle, tilt: Angle, last: Angle) -> list[Gate]:
+    """``rz(first)``, ``ry(tilt)``, ``rz(last)`` up to a global phase, in the fewest gates of a gate set.
+
+    >>> [gate.name for gate in euler_gates(frozenset({"rz", "sx", "cz"}), 0, Feature(0), Feature(1), Feature(2))]
+    ['rz', 'sx', 'rz', 'sx', 'rz']
+    """
+    if gates is None or {"rz", "ry"} <= gates:
+        return [Gate("rz", (qubit,), first), Gate("ry", (qubit,), tilt), Gate("rz", (qubit,), last)]
+    y_to_z = matrix_of("sx")
+    return native_gates(gates).run(qubit, [Linear.of(first), y_to_z, Linear.of(tilt), adjoint(y_to_z), Linear.of(last)])
 
 
 def _pair_matrix(gate: Gate) -> np.ndarray:

@@ -39,28 +39,41 @@ _WORTH_READING = 1.25
 
 
 def compile_circuit(
-    circuit: Circuit, measured: tuple[int, ...], backend: Backend, packing: Packing = "one"
+    circuit: Circuit,
+    measured: tuple[int, ...],
+    backend: Backend,
+    packing: Packing = "one",
+    *,
+    qubits: frozenset[int] | None = None,
+    preserve: bool = False,
 ) -> tuple[Placed, ...]:
     """Copies of a circuit on disjoint physical qubits, best first, each with the same outcome distribution.
 
     ``packing`` asks for ``"one"`` copy, for as many as are about as ``"good"`` as the best, or for ``"all"`` that fit
-    and are usable. A circuit that does not fit raises ``TooLargeError``.
+    and are usable. ``qubits`` are the only physical qubits that may be used. A circuit that does not fit raises ``TooLargeError``.
     """
-    return _compile(circuit, measured, backend, packing, zero_only=False)
+    return _compile(circuit.without_directives(), measured, backend, packing, qubits, zero_only=False)
 
 
 def compile_overlap(
-    template: Template, backend: Backend, packing: Packing = "one", *, keep_outcomes: bool = False
+    template: Template,
+    backend: Backend,
+    packing: Packing = "one",
+    *,
+    keep_outcomes: bool = False,
+    qubits: frozenset[int] | None = None,
 ) -> tuple[Placed, ...]:
     """As compile_circuit, for U(x) then U(y)^-1: Feature(k) is slot k of x, Feature(num_slots + k) is slot k of y.
 
     Only the all-zero probability is kept, unless keep_outcomes.
     """
     second = template.circuit.bind([Feature(template.num_slots + k) for k in range(template.num_slots)])
-    circuit = Circuit(template.num_qubits, template.circuit.operations + second.inverse().operations, "overlap")
+    circuit = Circuit(
+        template.num_qubits, template.circuit.operations + second.inverse().operations, "overlap"
+    ).without_directives()
     if not _is_device(backend.target, circuit) and circuit.gate_counts().total() <= _MAX_MERGED_ON_SIMULATORS:
         circuit = Circuit(circuit.num_qubits, cancel_gates(circuit.gates()), circuit.name)
-    return _compile(circuit, tuple(range(circuit.num_qubits)), backend, packing, zero_only=not keep_outcomes)
+    return _compile(circuit, tuple(range(circuit.num_qubits)), backend, packing, qubits, zero_only=not keep_outcomes)
 
 
 class _Choice(NamedTuple):
@@ -88,16 +101,23 @@ def _collector_paused() -> Iterator[None]:
 
 @_collector_paused()
 def _compile(
-    circuit: Circuit, measured: tuple[int, ...], backend: Backend, packing: Packing, zero_only: bool
+    circuit: Circuit,
+    measured: tuple[int, ...],
+    backend: Backend,
+    packing: Packing,
+    qubits: frozenset[int] | None,
+    zero_only: bool,
 ) -> tuple[Placed, ...]:
     target = backend.target
     if target.num_qubits is not None and circuit.num_qubits > target.num_qubits:
         raise TooLargeError(f"the circuit needs {circuit.num_qubits} qubits, but the device has {target.num_qubits}")
+    if qubits is not None and circuit.num_qubits > len(qubits):
+        raise TooLargeError(f"the circuit needs {circuit.num_qubits} qubits, but only {len(qubits)} are allowed")
     if _is_device(target, circuit) and (program := _logical_program(circuit, measured, zero_only, target)):
-        return _on_device(circuit, measured, program, backend, packing)
+        return _on_device(circuit, measured, program, backend, packing, qubits)
     if target.edges is not None:
         raise TooLargeError(f"the circuit expands to over {MAX_GATES:,} gates, too many to route or to run on a device")
-    return _side_by_side(circuit, measured, target, packing)
+    return _side_by_side(circuit, measured, target, packing, qubits)
 
 
 def _is_device(target: Target, circuit: Circuit) -> bool:
@@ -109,14 +129,18 @@ def _is_device(target: Target, circuit: Circuit) -> bool:
     return target.noisy or not any(label.startswith(("cc", "mc", "cswap")) for label in target.gates)
 
 
-def _side_by_side(circuit: Circuit, measured: tuple[int, ...], target: Target, packing: Packing) -> tuple[Placed, ...]:
+def _side_by_side(
+    circuit: Circuit, measured: tuple[int, ...], target: Target, packing: Packing, qubits: frozenset[int] | None
+) -> tuple[Placed, ...]:
     """Copies on a back end that runs any gate anywhere."""
     width = circuit.num_qubits
     native = circuit if target.gates is None else decompose(circuit, target.gates)
-    copies = [Placed(native, measured)]
-    for first in range(width, 0 if packing == "one" else (target.num_qubits or 0) - width + 1, width):
-        shifted = Circuit(first + width, [native.on(range(first, first + width))])
-        copies.append(Placed(shifted, tuple(first + qubit for qubit in measured)))
+    allowed = [*range(target.num_qubits or width)] if qubits is None else sorted(qubits)
+    copies = []
+    for first in range(0, 1 if packing == "one" else len(allowed) - width + 1, width):
+        places = allowed[first : first + width]
+        moved = native if places[-1] == width - 1 else Circuit(places[-1] + 1, [native.on(places)])
+        copies.append(Placed(moved, tuple(places[qubit] for qubit in measured)))
     return tuple(sorted(copies, key=lambda placed: estimated_error(placed, target)) if target.noisy else copies)
 
 
@@ -142,10 +166,15 @@ def _logical_program(circuit: Circuit, measured: tuple[int, ...], zero_only: boo
 
 
 def _on_device(
-    circuit: Circuit, measured: tuple[int, ...], program: Program, backend: Backend, packing: Packing
+    circuit: Circuit,
+    measured: tuple[int, ...],
+    program: Program,
+    backend: Backend,
+    packing: Packing,
+    qubits: frozenset[int] | None,
 ) -> tuple[Placed, ...]:
     target, has_rzz = backend.target, _has_rzz(backend.target)
-    graph = wiring(target, len(program.qubits()))
+    graph = wiring(target, len(program.qubits()), qubits)
     mappers = _mappers(program, graph, target)
     own = [(mapper, routed) for mapper in mappers for routed in mapper.programs(graph)]
     if not own:
@@ -154,7 +183,11 @@ def _on_device(
     mapper, shortest = min(own, key=lambda entry: entry[1].count_entangling(has_rzz))
     fewest, candidates = shortest.count_entangling(has_rzz), [routed for _, routed in own]
     if _vendor_may_win(circuit, mappers, fewest, graph, has_rzz):
-        offers = backend.route(circuit, measured)
+        offers = [
+            placed
+            for placed in backend.route(circuit, measured)
+            if {*placed.measured, *(q for g in placed.circuit.gates() for q in g.qubits)} <= {*graph.nodes}
+        ]
         near = [placed for placed in offers if placed.circuit.count_entangling() <= _WORTH_READING * fewest]
         candidates += [_read_back(placed, shortest.zero_only, has_rzz) for placed in near]
     choice = _choose(candidates, graph, target)
