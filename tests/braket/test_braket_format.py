@@ -7,14 +7,14 @@ from braket.devices import LocalSimulator
 from scipy.stats import unitary_group
 
 from qkern import FidelityKernel
-from qkern.backend import export, get_format
+from qkern.backend import export
 from qkern.feature_maps import from_braket
+from qkern.feature_maps.imported import as_circuit
 from qkern.ir import Circuit, Feature, Weight, call
 from qkern.ir.expr import FUNCTIONS
 from qkern.testing import simulate
 from support.circuits import random_circuit
 
-load = get_format("braket").load
 ANGLES = dict.fromkeys(["rx", "ry", "rz", "phaseshift", "pswap", "xy", "xx", "yy", "zz", "gpi", "gpi2"], 1) | {
     "prx": 2,
     "ms": 3,
@@ -45,6 +45,10 @@ FIXED = [
 ]
 
 
+def load(source):
+    return as_circuit(source)[0]
+
+
 def unitary(circuit):
     """In Braket's order, with qubit 0 as the highest bit."""
     backwards = Circuit(circuit.num_qubits, [circuit.on(reversed(range(circuit.num_qubits)))])
@@ -58,6 +62,8 @@ def test_every_gate_is_read_with_its_phase(name, modifiers):
     made = {**BRAKET_GATES, "u": circuits.Gate.U}[name](*arguments)
     circuit = circuits.Circuit().i(range(5)).add(Instruction(made, [2, 0, 1][: made.qubit_count], **modifiers))
     np.testing.assert_allclose(unitary(load(circuit)), circuit.to_unitary(), atol=1e-12)
+    if name != "unitary" or not modifiers:  # Braket writes a unitary without its modifiers
+        np.testing.assert_allclose(unitary(load(circuit.to_ir("OPENQASM").source)), circuit.to_unitary(), atol=1e-7)
 
 
 def test_control_states_are_read_as_the_program_states_them():
@@ -88,7 +94,9 @@ def test_every_function_is_written_and_read(name):
     angle = call(name, *[Feature(0), Weight(0)][: FUNCTIONS[name].values.nin]) + Weight(0)
     circuit = Circuit(1).add("rx", 0, angle=angle)
     written, expected = export(circuit, "braket"), simulate(circuit.bind([0.3], [1.7]))
-    np.testing.assert_allclose(simulate(load(written, features=["x_0"]).bind([0.3], [1.7])), expected, atol=1e-12)
+    np.testing.assert_allclose(
+        simulate(from_braket(written, weights=[1.7]).source.bind([0.3], [1.7])), expected, atol=1e-12
+    )
     state = LocalSimulator().run(written.state_vector(), inputs={"x_0": 0.3, "w_0": 1.7}).result().values[0]
     np.testing.assert_allclose(state, expected, atol=1e-12)
 
@@ -98,7 +106,8 @@ def test_parameters_are_ordered_by_number_and_split_into_weights():
     gates = circuits.Circuit().ry(7, a10).ry(3, 2 * a2 - theta).zz(3, 7, a2 * a10).rx(3, a2 / 3)
     circuit = circuits.Circuit().add_verbatim_box(gates).measure([3, 7])
     assert load(circuit).operations[0].angle == Feature(1)
-    assert load(circuit, features="a").operations == load(circuit, features=[a2, a10]).operations
+    by_stem, listed = (from_braket(circuit, features=chosen, weights=[0.4]) for chosen in ("a", [a2, a10]))
+    assert by_stem.source == listed.source
     X = np.random.default_rng(0).normal(size=(3, 2))
     states = np.array([gates(a_10=x[0], a_2=x[1], theta=0.4).to_unitary()[:, 0] for x in X])
     kernel = FidelityKernel(from_braket(circuit, features=[a10, "a_2"], weights=[0.4]))
@@ -112,7 +121,7 @@ def test_parameters_are_ordered_by_number_and_split_into_weights():
         (circuits.Circuit().h(0), {}, "no data parameters"),
         (circuits.Circuit().rx(0, FreeParameter("a")).bit_flip(0, 0.1), {}, "BitFlip"),
         (circuits.Circuit().rx(0, FreeParameter("a"), power=0.5), {}, "power 0.5"),
-        (circuits.Circuit().unitary([0, 1], np.eye(4)), {}, "Unitary on 2"),
+        (circuits.Circuit().unitary(range(7), np.eye(128)), {}, "limit for that is 6"),
         (circuits.Circuit().rx(0, FreeParameter("a")), {"features": ["b"]}, "no parameter b; it has a"),
     ],
 )

@@ -20,8 +20,9 @@ from qiskit.circuit import library as lib
 from qiskit.quantum_info import Operator, SparsePauliOp, Statevector, random_clifford, random_unitary
 
 from qkern import FidelityKernel, ir
-from qkern.backend import export, get_format
+from qkern.backend import export
 from qkern.feature_maps import PauliMap, ZMap, ZZMap, from_qasm, from_qiskit
+from qkern.feature_maps.imported import as_circuit
 from qkern.ir import GATES, Circuit, Feature, Weight, call
 from qkern.ir.expr import FUNCTIONS
 from qkern.testing import simulate
@@ -30,9 +31,12 @@ pytestmark = pytest.mark.filterwarnings(
     "ignore::DeprecationWarning:qiskit", "ignore::scipy.sparse.SparseEfficiencyWarning"
 )
 
-load, load_qasm = get_format("qiskit").load, get_format("qasm").load
 x = ParameterVector("x", 3)
 HEADER = 'OPENQASM 3.0;\ninclude "stdgates.inc";\n'
+
+
+def load(source):
+    return as_circuit(source)[0].without_directives()
 
 
 def unitary(circuit, row=(), weights=None):
@@ -109,6 +113,7 @@ COMPOSITE = {
     "named like a standard gate": _custom("h"),
     "controlled custom": _custom().control(2, ctrl_state="01", annotated=False),
     "annotated": _custom().inverse(annotated=True).control(2, ctrl_state="10", annotated=True).power(2, annotated=True),
+    "fractional power": AnnotatedOperation(lib.iSwapGate(), [PowerModifier(0.3), ControlModifier()]),
     "open controls": lib.MCXGate(3, ctrl_state="001"),
     "mcphase": lib.MCPhaseGate(x[0], 3),
     "mcmt": lib.MCMTGate(lib.RYGate(0.4), 2, 2),
@@ -175,7 +180,7 @@ class TestFromQiskit:
     def test_features_are_read_in_the_order_given(self):
         circuit = QuantumCircuit(1)
         circuit.rx(x[0] - x[1], 0)
-        (only,) = load(circuit, features=[x[1], x[0]]).bind([1.0, 5.0]).gates()
+        (only,) = from_qiskit(circuit, features=[x[1], x[0]]).source.bind([1.0, 5.0]).gates()
         assert only.angle == 4
 
     def test_barriers_opening_resets_loops_and_final_measurements(self):
@@ -198,7 +203,7 @@ class TestFromQiskit:
             (lambda c: c.if_test((0, True), QuantumCircuit(1), [0], []), "if_else"),
             (lambda c: c.append(Gate("mystery", 1, []), [0]), "mystery"),
             (lambda c: c.rx(x[0].sign(), 0), "uses sign"),
-            (lambda c: c.append(AnnotatedOperation(lib.XGate(), PowerModifier(0.5)), [0]), "whole powers"),
+            (lambda c: c.append(AnnotatedOperation(lib.RXGate(x[0]), PowerModifier(0.5)), [0]), "power 0.5"),
         ],
     )
     def test_what_is_not_a_feature_map_is_named(self, spoil, message):
@@ -230,7 +235,7 @@ class TestExport:
         text = circuit.to_qasm(measured=[1, 0])
         bound = circuit.bind([0.4, 1.3])
         assert_same(bound, qasm3.loads(bound.to_qasm()))
-        assert unitary(load_qasm(text), [0.4, 1.3]).equiv(unitary(bound))
+        assert unitary(load(text), [0.4, 1.3]).equiv(unitary(bound))
 
     def test_qiskit_reads_the_inputs_of_a_map(self):
         circuit = ZZMap(entanglement="full").circuit(3)
@@ -241,14 +246,14 @@ class TestExport:
         angle = call(function, *[Feature(0), Feature(1)][: FUNCTIONS[function].values.nin])
         circuit = Circuit(1).add("rx", 0, angle=angle)
         assert_same(circuit, export(circuit, "qiskit"))
-        assert_same(load_qasm(circuit.to_qasm()), export(circuit, "qiskit"))
+        assert_same(load(circuit.to_qasm()), export(circuit, "qiskit"))
 
     def test_blocks_and_weights(self):
         inner = Circuit(1).add("ry", 0, angle=Feature(0) * Weight(0)).add("t", 0)
         circuit = Circuit(2).add("h", 0).then(inner.on([1], [0], repeat=3)).inverse()
         expected = unitary(circuit, [0.4], [1.3])
         assert Operator(export(circuit, "qiskit").assign_parameters({"x[0]": 0.4, "w[0]": 1.3})).equiv(expected)
-        assert unitary(load_qasm(circuit.to_qasm(), features="x"), [0.4], [1.3]).equiv(expected)
+        assert unitary(from_qasm(circuit.to_qasm(), weights=[1.3]).source, [0.4], [1.3]).equiv(expected)
 
     def test_a_compiled_entry_runs_on_the_device_as_qiskit_reads_it(self):
         kernel, (a, b) = FidelityKernel(ZZMap(), backend="ibm:essex"), np.random.default_rng(0).uniform(0, 1, (2, 3))
@@ -263,7 +268,7 @@ class TestFromQasm:
         circuit = lib.efficient_su2(3, reps=1)
         circuit.append(lib.RZZGate(circuit.parameters[0] * circuit.parameters[11] / 2), [2, 0])
         circuit.mcx([0, 1], 2, ctrl_state=1)
-        assert_same(load_qasm(qasm3.dumps(circuit)), circuit)
+        assert_same(load(qasm3.dumps(circuit)), circuit)
 
     def test_the_language(self):
         text = """\ufeffOPENQASM 3.0;\r
@@ -294,7 +299,7 @@ class TestFromQasm:
         for _ in range(2):
             expected.append(mix(math.pi / 3, a).inverse().control(ctrl_state=0, annotated=True), [2, 0, 1])
         expected.u(a, z, 1, [0, 2])
-        assert unitary(load_qasm(text), [z, a]).equiv(Operator(expected))
+        assert unitary(load(text), [z, a]).equiv(Operator(expected))
 
     def test_an_unused_input_is_still_a_column(self):
         feature_map = from_qasm(HEADER + "input float a; input float b; rx(a) $0;")
@@ -311,7 +316,7 @@ class TestFromQasm:
             ("cx q[0];", "2 qubit"),
             ("x q[2];", "line 4: .*out of range"),
             ("bit c; c = measure q[0]; x q;", "follows a measurement"),
-            ("bit c; if (c) x q;", "BranchingStatement"),
+            ("bit c; if (c) x q;", "if is control flow"),
             ('include "mine.inc";', "mine.inc"),
             ("pow(1000000000) @ x q;", "steps to unroll"),
         ],

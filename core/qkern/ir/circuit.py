@@ -12,7 +12,7 @@ from typing import Any, TypeAlias
 from qkern.ir.drawing import draw
 from qkern.ir.expr import Angle, Expr, Feature, Weight, leaves, substitute
 from qkern.ir.gates import DIRECTIVES, GATES, Gate, controlled_label, gate, undo
-from qkern.ir.qasm import to_qasm
+from qkern.ir.qasm.writer import write_qasm
 
 _INVERSE_SUFFIX = "_inv"
 
@@ -41,6 +41,11 @@ class Block:
 
     def inverse(self) -> Block:
         return replace(self, circuit=self.circuit.inverse())
+
+    @property
+    def caption(self) -> str:
+        """The short text that stands for it in a drawing."""
+        return f"[{self.circuit.name}]" + (f"^{self.repeat}" if self.repeat != 1 else "")
 
 
 Operation: TypeAlias = Gate | Block
@@ -182,7 +187,8 @@ class Circuit:
 
     def to_qasm(self, measured: Sequence[int] = (), *, physical: bool = False) -> str:
         """OpenQASM 3. Features and weights become inputs; ``physical`` writes qubits as ``$0``, ``$1``, ..."""
-        return to_qasm(self, measured, physical)
+        inputs = [*map(Feature, range(self.num_features)), *map(Weight, range(self.num_weights))]
+        return write_qasm(self.gates(), self.num_qubits, inputs, measured, physical)
 
     def __hash__(self) -> int:
         return self._hash

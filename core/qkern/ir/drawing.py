@@ -1,33 +1,24 @@
 """Text drawings of circuits."""
 
-from __future__ import annotations
-
-import re
-from typing import TYPE_CHECKING
-
-from qkern.ir.expr import Call
-from qkern.ir.gates import Gate
-
-if TYPE_CHECKING:
-    from qkern.ir.circuit import Circuit, Operation
+from collections.abc import Sequence
+from typing import Any, Protocol
 
 
-def caption(operation: Operation) -> str:
-    """The short text that stands for an operation in a drawing."""
-    if not isinstance(operation, Gate):
-        return f"[{operation.circuit.name}]" + (f"^{operation.repeat}" if operation.repeat != 1 else "")
-    if operation.angle is None:
-        return operation.name
-    text = str(operation.angle)
-    if isinstance(operation.angle, Call) and text.startswith("("):
-        text = text[1:-1]
-    text = re.sub(r"\d+\.\d+", lambda number: f"{float(number[0]):.3g}", text)
-    return f"{operation.name}({text})"
+class _Drawable(Protocol):
+    @property
+    def num_qubits(self) -> int: ...
+
+    @property
+    def operations(self) -> Sequence[Any]: ...
 
 
-def columns(circuit: Circuit) -> list[list[Operation]]:
+def caption(operation: Any) -> str:
+    return str(operation.caption)
+
+
+def columns(circuit: _Drawable) -> list[list[Any]]:
     """The operations, each as far left as it goes without crossing another."""
-    result: list[list[Operation]] = []
+    result: list[list[Any]] = []
     free = [0] * circuit.num_qubits
     for operation in circuit.operations:
         low, high = min(operation.qubits), max(operation.qubits) + 1
@@ -39,8 +30,8 @@ def columns(circuit: Circuit) -> list[list[Operation]]:
     return result
 
 
-def draw(circuit: Circuit) -> str:
-    """One wire per qubit, ``*`` for a control and ``|`` between the qubits of an operation."""
+def draw(circuit: _Drawable) -> str:
+    """One wire per qubit, ``*`` for a control, ``#`` for a barrier and ``|`` between the qubits of an operation."""
     margin = len(f"q{circuit.num_qubits - 1}: ")
     lines = [("" if row % 2 else f"q{row // 2}:").ljust(margin) for row in range(2 * circuit.num_qubits - 1)]
     for column in columns(circuit):
@@ -48,7 +39,7 @@ def draw(circuit: Circuit) -> str:
         for operation in column:
             cells |= dict.fromkeys(range(2 * min(operation.qubits), 2 * max(operation.qubits)), "|")
             cells |= {2 * qubit: "*" for qubit in operation.controls}
-            cells |= {2 * qubit: caption(operation) for qubit in operation.targets}
+            cells |= {2 * qubit: operation.caption for qubit in operation.targets}
         width = max(map(len, cells.values())) + 2
         lines = [line + cells.get(row, "").center(width, " " if row % 2 else "-") for row, line in enumerate(lines)]
     return "\n".join(line.rstrip() for line in lines)

@@ -159,7 +159,10 @@ class Call(Expr):
         return Call, (self.function, self.args)
 
     def __str__(self) -> str:
-        return FUNCTIONS[self.function].text.format(*self.args)
+        first, *rest = map(str, self.args)
+        if self.function == "power" and first.startswith("-"):
+            first = f"({first})"
+        return FUNCTIONS[self.function].text.format(first, *rest)
 
 
 def _arithmetic(function: str, left: Angle, right: Angle) -> Angle:

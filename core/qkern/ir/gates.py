@@ -6,22 +6,27 @@ To add a gate, add a row to ``GATES``: simulators, the compiler and OpenQASM out
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Sequence
+import re
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import Any, Protocol, Self, TypeAlias, TypeVar
 
 import numpy as np
 
 from qkern.ir.arrays import Complexes, Floats
 from qkern.ir.expr import Angle, Expr, Feature
 
-if TYPE_CHECKING:
-    from qkern.ir.circuit import Operation
-
 DIRECTIVES = ("barrier", "delay")
 
-_Step = TypeVar("_Step", "Gate", "Operation")
+Qubits: TypeAlias = tuple[int, ...]
+
+
+class _Invertible(Protocol):
+    def inverse(self) -> Self: ...
+
+
+_Step = TypeVar("_Step", bound=_Invertible)
 
 
 @dataclass(frozen=True, eq=False)
@@ -131,6 +136,19 @@ class Gate:
         return controlled_label(self.name, len(self.controls))
 
     @property
+    def caption(self) -> str:
+        """The short text that stands for it in a drawing."""
+        if self.angle is None:
+            return "#" if self.name == "barrier" else self.name
+        if self.name == "delay":
+            return f"delay({self.angle * 1e9:g} ns)"
+        text = str(self.angle)
+        if text.startswith("("):
+            text = text[1:-1]
+        text = re.sub(r"\d+\.\d+", lambda number: f"{float(number[0]):.3g}", text)
+        return f"{self.name}({text})"
+
+    @property
     def slot(self) -> int | None:
         """In a template, the column of the angle matrix that this gate reads."""
         return self.angle.index if isinstance(self.angle, Feature) else None
@@ -179,6 +197,26 @@ def gate(label: str, *qubits: int, angle: Angle | None = None) -> Gate:
 def undo(operations: Sequence[_Step]) -> list[_Step]:
     """The operations that reverse these."""
     return [operation.inverse() for operation in reversed(operations)]
+
+
+def expand(gates: Iterable[Gate], keep: Callable[[Gate], object] = lambda _: False) -> Iterator[Gate]:
+    """The gates, with each one on several targets replaced by its definition unless ``keep`` accepts it."""
+    for whole in gates:
+        if len(whole.targets) == 1 or whole.is_directive or whole.kind.definition is None or keep(whole):
+            yield whole
+        else:
+            yield from expand(whole.expanded(), keep)
+
+
+def global_phase(angle: Angle, controls: Qubits) -> list[Gate]:
+    """The factor ``exp(i angle)`` under controls. Without any, it has no effect."""
+    return [Gate("p", controls[-1:], angle, controls[:-1])] if controls and angle != 0 else []
+
+
+def open_controls(controls: Sequence[int], state: int, gates: Iterable[Gate]) -> list[Gate]:
+    """Controlled gates, made to act where ``controls[k]`` equals bit ``k`` of ``state`` instead of 1."""
+    flips = [Gate("x", (qubit,)) for bit, qubit in enumerate(controls) if not state >> bit & 1]
+    return [*flips, *gates, *flips]
 
 
 def _between(outer: list[Gate], *inner: Gate) -> list[Gate]:

@@ -1,28 +1,100 @@
 """Which of another library's named parameters are features, and which are weights."""
 
 import re
+import unicodedata
+from collections import defaultdict
 from collections.abc import Iterable, Sequence
-from typing import Any
-
-from qkern.ir.expr import Angle, Feature, Weight
+from typing import Any, NamedTuple
 
 
-def parameter_roles(names: Sequence[str], features: Any) -> dict[str, Angle]:
-    """A feature for each name in ``features``, in that order, and a weight for each other name.
+class Roles(NamedTuple):
+    """The names of the features in column order, and of the weights."""
 
-    ``features`` holds parameters, their names, parameter vectors, or a name such as ``x`` for all of ``x[0]``,
-    ``x[1]``, ... or ``x_0``, ``x_1``, ... or ``x0``, ``x1``, ... ``None`` stands for all the names.
+    features: list[str]
+    weights: list[str]
+    unused_columns: tuple[int, ...]
+    """The places, counted with the features, of numbers that no parameter has, such as 1 among ``x_0`` and ``x_2``."""
+
+
+def split_name(name: str) -> tuple[str, int | None]:
+    """The stem and number of a name, however an SDK or its exporter spells them.
+
+    >>> {split_name(name) for name in ("x[10]", "x_10", "x10", "_x_10_", "x_{10}")}
+    {('x', 10)}
     """
+    plain = re.sub(r"[\W_]+", "_", unicodedata.normalize("NFKC", name)).strip("_")
+    stem = plain.rstrip("0123456789")
+    return stem.rstrip("_"), int(plain[len(stem) :]) if stem != plain else None
+
+
+def in_number_order(names: Sequence[str]) -> list[str]:
+    """The names, with those of one stem sorted by their numbers within the places that they hold.
+
+    >>> in_number_order(["x10", "b", "x2", "a"])
+    ['x2', 'b', 'x10', 'a']
+    """
+    families = {stem: iter([name for _, name in members]) for stem, members in _families(names).items()}
+    parts = map(split_name, names)
+    return [name if number is None else next(families[stem]) for name, (stem, number) in zip(names, parts, strict=True)]
+
+
+def parameter_roles(names: Sequence[str], features: Any) -> Roles:
+    """The parameters that ``features`` chooses, in that order, and the others as weights.
+
+    ``features`` holds parameters, their names, parameter vectors, or stems such as ``x`` for all of ``x[0]``, ``x_1``,
+    ``x2`` and so on. ``None`` stands for all the names.
+    """
+    names, families = in_number_order(names), _families(names)
     if features is None:
-        features = names
-    chosen: list[str] = []
-    for item in features if isinstance(features, Iterable) and not isinstance(features, str) else [features]:
-        name = item if isinstance(item, str) else getattr(item, "name", repr(item))
-        numbered = re.compile(re.escape(name) + r"(\[\d+\]|_?\d+)")
-        if not (found := [name] if name in names else list(filter(numbered.fullmatch, names))):
-            raise ValueError(f"the circuit has no parameter {name}; it has {', '.join(names) or 'none'}")
-        chosen += found
-    if len(set(chosen)) < len(chosen):
+        whole = [members for members in families.values() if len(dict(members)) == len(names)]
+        columns: list[str | None] = _numbered(whole[0]) if whole else list(names)
+    else:
+        items = features if isinstance(features, Iterable) and not isinstance(features, str) else [features]
+        columns = [column for item in _flattened(items) for column in _columns(item, names, families)]
+    chosen = [name for name in columns if name is not None]
+    if len(taken := set(chosen)) < len(chosen):
         raise ValueError(f"features names {max(chosen, key=chosen.count)} twice")
-    roles: dict[str, Angle] = {name: Feature(index) for index, name in enumerate(chosen)}
-    return roles | {name: Weight(index) for index, name in enumerate([n for n in names if n not in roles])}
+    unused = tuple(place for place, name in enumerate(columns) if name is None)
+    return Roles(chosen, [name for name in names if name not in taken], unused)
+
+
+_Members = list[tuple[int, str]]
+_MAX_NUMBER = 1 << 20
+
+
+def _families(names: Iterable[str]) -> dict[str, _Members]:
+    families: dict[str, _Members] = defaultdict(list)
+    for name in names:
+        stem, number = split_name(name)
+        if number is not None:
+            families[stem].append((number, name))
+    return {stem: sorted(members, key=lambda member: member[0]) for stem, members in families.items()}
+
+
+def _flattened(items: Iterable[Any]) -> Iterable[Any]:
+    for item in items:
+        yield from item if hasattr(item, "params") else [item]
+
+
+def _numbered(members: _Members) -> list[str | None]:
+    """One entry for each number from 0, which is ``None`` where no parameter has it."""
+    by_number, last = dict(members), members[-1][0]
+    if len(by_number) < len(members):
+        clash = next(name for number, name in members if by_number[number] != name)
+        raise ValueError(f"{clash} shares its number with another parameter; list the features by their full names")
+    return [by_number.get(number) for number in range(last + 1)] if last < _MAX_NUMBER else list(by_number.values())
+
+
+def _columns(item: Any, names: Sequence[str], families: dict[str, _Members]) -> list[str | None]:
+    name = item if isinstance(item, str) else getattr(item, "name", repr(item))
+    if name in names:
+        return [name]
+    stem, number = split_name(name)
+    whole_stem, _ = split_name(name + "_0")
+    if whole_stem in families:
+        return _numbered(families[whole_stem])
+    if len(respelled := [other for other in names if split_name(other) == (stem, number)]) == 1:
+        return [respelled[0]]
+    if stem in families and hasattr(item, "vector"):  # an element of a Qiskit vector that no gate reads
+        return [None]
+    raise ValueError(f"the circuit has no parameter {name}; it has {', '.join(names) or 'none'}")

@@ -1,19 +1,7 @@
-"""Braket's names for the IR's gates. The first qubits of a named controlled gate are its controls, as in the IR."""
+"""The gates that are sent to Braket under their own names."""
 
-NAMES = {
-    **{same: same for same in ("x", "y", "z", "h", "s", "t", "rx", "ry", "rz", "swap", "ecr", "cy", "cz", "cswap")},
-    "sdg": "si",
-    "tdg": "ti",
-    "sx": "v",
-    "sxdg": "vi",
-    "p": "phaseshift",
-    "rxx": "xx",
-    "ryy": "yy",
-    "rzz": "zz",
-    "cx": "cnot",
-    "csx": "cv",
-    "cp": "cphaseshift",
-    "ccx": "ccnot",
-}
+from qkern.ir.library import BRAKET_NAMES
+
+NAMES = BRAKET_NAMES
 # Other controlled gates are decomposed: Braket's local simulators get some gates under a control modifier wrong.
 LABELS = frozenset(NAMES)

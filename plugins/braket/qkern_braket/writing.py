@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from functools import cache
+from itertools import groupby
 from typing import Any
 
 import sympy
@@ -49,9 +50,13 @@ def write_circuit(circuit: Circuit) -> Any:
         return circuits.FreeParameter(str(angle)) if isinstance(angle, Expr) else angle
 
     written = circuits.Circuit()
-    for gate in decompose(circuit, LABELS).gates():
-        made = BRAKET_GATES[NAMES[gate.label]](*([] if gate.angle is None else [parameter(gate.angle)]))
-        written.add_instruction(circuits.Instruction(made, gate.qubits))
+    for is_directive, gates in groupby(circuit.gates(), lambda gate: gate.is_directive):
+        for gate in gates if is_directive else decompose(Circuit(circuit.num_qubits, gates), LABELS).gates():
+            if is_directive:  # Braket has no delay, so a barrier takes its place
+                written.barrier(gate.targets)
+            else:
+                made = BRAKET_GATES[NAMES[gate.label]](*([] if gate.angle is None else [parameter(gate.angle)]))
+                written.add_instruction(circuits.Instruction(made, gate.qubits))
     for qubit in sorted(set(range(circuit.num_qubits)) - set(written.qubits)):  # Braket drops idle qubits
         written.i(qubit)
     return written

@@ -1,43 +1,49 @@
 """Qiskit circuits as IR circuits."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from functools import partial
 from typing import Any
 
 from qiskit.circuit import (
     AnnotatedOperation,
+    BoxOp,
+    ControlFlowOp,
     ControlledGate,
     ControlModifier,
     ForLoopOp,
+    Instruction,
     InverseModifier,
     Parameter,
     ParameterExpression,
     QuantumCircuit,
 )
+from qiskit.circuit import Gate as QiskitGate
 from qiskit.circuit.library import PermutationGate
 from qiskit.exceptions import QiskitError
 from qiskit.quantum_info import Clifford
 from qiskit.synthesis import synth_permutation_basic
 
-from qkern.ir import GATES, Angle, Circuit, Gate, call, undo
-from qkern.ir.naming import parameter_roles
+from qkern.ir import GATES, Angle, Circuit, Feature, Gate, call
+from qkern.ir.gates import Qubits, global_phase
+from qkern.ir.importing import SECONDS, Control, ImportedCircuit, Modifier, Recorder, modified, require_unrolled
+from qkern.ir.library import QASM_GATES
 from qkern_ibm.native import STANDARD_GATES
 
-_IGNORED = ("barrier", "delay", "id")
 _BINARY = {"ADD": "add", "SUB": "subtract", "MUL": "multiply", "DIV": "divide", "POW": "power"}
 _UNARY = {"ABS": "absolute", "ASIN": "arcsin", "ACOS": "arccos", "ATAN": "arctan"} | {
     name.upper(): name for name in ("sin", "cos", "tan", "exp", "log")
 }
 
-Qubits = tuple[int, ...]
 
-
-def load_qiskit(circuit: Any, features: Any = None) -> Circuit:
-    """The IR of a ``QuantumCircuit``. Parameters outside ``features`` become weights."""
+def load_qiskit(circuit: Any, features: None = None) -> ImportedCircuit:
+    """The IR of a ``QuantumCircuit``, with its layout if it was transpiled."""
     if not isinstance(circuit, QuantumCircuit):
-        raise TypeError(f"from_qiskit needs a QuantumCircuit, not a {type(circuit).__name__}")
-    roles = parameter_roles([parameter.name for parameter in circuit.parameters], features)
-    return Reader({parameter: roles[parameter.name] for parameter in circuit.parameters}).read(circuit)
+        raise TypeError(f"expected a Qiskit QuantumCircuit, not a {type(circuit).__name__}")
+    reader = Reader({parameter: Feature(index) for index, parameter in enumerate(circuit.parameters)})
+    reader.record(circuit, tuple(range(circuit.num_qubits)), range(circuit.num_clbits))
+    layout = tuple(circuit.layout.final_index_layout()) if circuit.layout else ()
+    names = [parameter.name for parameter in circuit.parameters]
+    return reader.recorder.result(circuit.num_qubits, "qiskit", names, physical=bool(layout), layout=layout)
 
 
 class Reader:
@@ -45,63 +51,70 @@ class Reader:
 
     def __init__(self, angles: Mapping[Any, Angle]) -> None:
         self.angles: dict[Any, Angle] = dict(angles)
+        self.recorder = Recorder()
         self.measured: dict[Any, int] = {}
         """The qubit that each classical bit is measured from."""
-        self._used: set[int] = set()
-        self._ended: set[int] = set()
 
     def read(self, circuit: Any) -> Circuit:
         """The same unitary up to a global phase. Final measurements are noted in ``measured`` and left out."""
-        return Circuit(circuit.num_qubits, self._body(circuit, tuple(range(circuit.num_qubits)), ()), "qiskit")
+        self.record(circuit, tuple(range(circuit.num_qubits)), range(circuit.num_clbits))
+        self.measured = {circuit.clbits[bit]: qubit for bit, qubit in self.recorder.measured.items()}
+        return Circuit(circuit.num_qubits, self.recorder.gates, "qiskit")
 
-    def _body(self, circuit: Any, qubits: Qubits, controls: Qubits) -> list[Gate]:
-        wires = dict(zip(circuit.qubits, qubits, strict=True))
-        gates = self._phase(circuit.global_phase, controls)
+    def record(self, circuit: Any, qubits: Qubits, bits: Sequence[int]) -> None:
+        """Record a circuit that is under no modifier, and so may measure and reset."""
+        wires = dict(zip([*circuit.qubits, *circuit.clbits], [*qubits, *bits], strict=True))
         for instruction in circuit.data:
-            own = tuple(wires[qubit] for qubit in instruction.qubits)
-            if instruction.name == "measure":
-                self.measured[instruction.clbits[0]] = own[0]
-                self._ended.update(own)
+            operation, own = instruction.operation, tuple([wires[qubit] for qubit in instruction.qubits])
+            own_bits = [wires[bit] for bit in instruction.clbits]
+            if operation.name == "measure":
+                self.recorder.measure(own[0], own_bits[0])
+            elif operation.name == "reset":
+                self.recorder.reset(own)
+            elif isinstance(operation, BoxOp):
+                self.record(operation.body, own, own_bits)
+            elif isinstance(operation, ForLoopOp):
+                self._loop(operation, own, own_bits)
+            elif _may_measure(operation):
+                self.record(_definition(operation), own, own_bits)
             else:
-                gates += self._operation(instruction.operation, own, controls)
-        return gates
+                self.recorder.add(self._operation(operation, own, ()))
+
+    def _loop(self, loop: Any, qubits: Qubits, bits: Sequence[int]) -> None:
+        values, counter, body = loop.params
+        require_unrolled(len(values))
+        for done, value in enumerate(values):
+            self.angles[counter], before = float(value), len(self.recorder.gates)
+            self.record(body, qubits, bits)
+            require_unrolled(before + (len(self.recorder.gates) - before) * (len(values) - done))
 
     def _operation(self, operation: Any, qubits: Qubits, controls: Qubits) -> list[Gate]:
         name, standard = operation.name, _is_standard(operation)
-        if name in _IGNORED or (name == "reset" and self._used.isdisjoint(qubits)):
-            return []
-        if not self._ended.isdisjoint(qubits):
-            raise ValueError(f"{name} follows a measurement of its qubit; a feature map may only measure at its end")
         if standard and name in GATES:
-            return [self._gate(name, qubits, controls, *operation.params)]
-        if standard and name == "u":
-            theta, phi, lam = operation.params
-            return [self._gate(n, qubits, controls, angle) for n, angle in (("p", lam), ("ry", theta), ("p", phi))]
+            return [Gate(name, qubits, self._angle(operation.params[0]) if operation.params else None, controls)]
+        if standard and name in ("u", "id"):
+            return [part.on(qubits, controls) for part in QASM_GATES[name].build(*map(self._angle, operation.params))]
         if standard and name == "global_phase":
             return self._phase(operation.params[0], controls)
+        if name == "barrier":
+            return [Gate(name, qubits)] if qubits else []
+        if name == "delay":
+            known = operation.unit in SECONDS and isinstance(operation.params[0], int | float)
+            return self.recorder.delays(qubits, operation.params[0] * SECONDS[operation.unit] if known else None)
         if _controls_a_standard_gate(operation):
-            return modified(partial(self._operation, operation.base_gate), [operation], qubits, controls)
+            return modified(partial(self._operation, operation.base_gate), [_modifier(operation)], qubits, controls)
         if isinstance(operation, AnnotatedOperation):
-            return modified(partial(self._operation, operation.base_op), operation.modifiers, qubits, controls)
-        if isinstance(operation, ForLoopOp):
-            return self._loop(operation, qubits, controls)
-        return self._body(_definition(operation), qubits, controls)
-
-    def _loop(self, loop: Any, qubits: Qubits, controls: Qubits) -> list[Gate]:
-        values, counter, body = loop.params
-        gates = []
-        for value in values:
-            self.angles[counter] = float(value)
-            gates += self._body(body, qubits, controls)
+            modifiers = [_modifier(modifier) for modifier in reversed(operation.modifiers)]
+            return modified(partial(self._operation, operation.base_op), modifiers, qubits, controls)
+        body = _definition(operation)
+        wires = dict(zip(body.qubits, qubits, strict=True))
+        gates = self._phase(body.global_phase, controls)
+        for instruction in body.data:
+            gates += self._operation(instruction.operation, tuple(wires[q] for q in instruction.qubits), controls)
         return gates
 
-    def _gate(self, name: str, qubits: Qubits, controls: Qubits, angle: Any = None) -> Gate:
-        self._used.update(qubits)
-        return Gate(name, qubits, None if angle is None else self._angle(angle), controls)
-
     def _phase(self, angle: Any, controls: Qubits) -> list[Gate]:
-        """A global phase matters only under control."""
-        return [self._gate("p", controls[-1:], controls[:-1], angle)] if controls and angle != 0 else []
+        return global_phase(self._angle(angle), controls) if controls else []
 
     def _angle(self, value: Any) -> Angle:
         if isinstance(value, Parameter):
@@ -127,22 +140,16 @@ class Reader:
         return stack.pop()
 
 
-def modified(
-    base: Callable[[Qubits, Qubits], list[Gate]], modifiers: Sequence[Any], qubits: Qubits, controls: Qubits
-) -> list[Gate]:
-    """``base(qubits, controls)`` under Qiskit's control, inverse and power modifiers, the innermost first."""
-    if not modifiers:
-        return base(qubits, controls)
-    *inner, outer = modifiers
-    if isinstance(outer, ControlModifier | ControlledGate):
-        own, rest = qubits[: outer.num_ctrl_qubits], qubits[outer.num_ctrl_qubits :]
-        flips = [Gate("x", (qubit,)) for bit, qubit in enumerate(own) if not outer.ctrl_state >> bit & 1]
-        return [*flips, *modified(base, inner, rest, controls + own), *flips]
-    power = -1 if isinstance(outer, InverseModifier) else outer.power
-    if power != int(power):
-        raise ValueError(f"a gate is raised to the power {power}; only whole powers are supported")
-    gates = modified(base, inner, qubits, controls)
-    return (gates if power > 0 else undo(gates)) * abs(int(power))
+def _modifier(given: Any) -> Modifier:
+    if isinstance(given, ControlModifier | ControlledGate):
+        return Control(given.num_ctrl_qubits, given.ctrl_state)
+    return -1.0 if isinstance(given, InverseModifier) else float(given.power)
+
+
+def _may_measure(operation: Any) -> bool:
+    """Whether it is a composite instruction, which unlike a gate may hold measurements and resets."""
+    is_instruction = isinstance(operation, Instruction) and not isinstance(operation, QiskitGate)
+    return is_instruction and operation.name not in ("barrier", "delay")
 
 
 def _is_standard(operation: Any) -> bool:
@@ -161,6 +168,8 @@ def _controls_a_standard_gate(operation: Any) -> bool:
 
 
 def _definition(operation: Any) -> Any:
+    if isinstance(operation, ControlFlowOp) or operation.name in ("break_loop", "continue_loop"):
+        raise ValueError(f"{operation.name} is control flow, but a circuit must be one fixed sequence of gates")
     if isinstance(operation, PermutationGate):
         return synth_permutation_basic(operation.pattern)
     try:
@@ -168,5 +177,5 @@ def _definition(operation: Any) -> Any:
     except QiskitError as error:
         raise ValueError(f"{operation.name} has no circuit until its parameters are bound: {error.message}") from None
     if definition is None:
-        raise ValueError(f"a feature map must be unitary and made of defined gates, which {operation.name} is not")
+        raise ValueError(f"a circuit must be unitary and made of defined gates, which {operation.name} is not")
     return definition

@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from functools import cache
 from typing import Any
 
-from qiskit.circuit import ParameterVector, QuantumCircuit
+from qiskit.circuit import Barrier, Delay, ParameterVector, QuantumCircuit
 
 from qkern.ir import Angle, Call, Circuit, Feature, Weight
 from qkern.ir.expr import OPERATORS
@@ -39,7 +39,9 @@ def write_circuit(circuit: Circuit, features: Any, weights: Any, measured: Seque
     result = QuantumCircuit(circuit.num_qubits, len(measured), name=circuit.name)
     for gate in circuit.gates():
         angles = () if gate.angle is None else (expression(gate.angle),)
-        if gate.label in STANDARD_GATES:
+        if gate.is_directive:
+            operation = Barrier(len(gate.targets)) if gate.name == "barrier" else Delay(gate.angle, "s")
+        elif gate.label in STANDARD_GATES:
             operation = STANDARD_GATES[gate.label].base_class(*angles)
         else:
             operation = STANDARD_GATES[gate.name].base_class(*angles).control(len(gate.controls), annotated=False)

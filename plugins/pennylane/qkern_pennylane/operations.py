@@ -34,6 +34,8 @@ LABELS = frozenset({*OPERATIONS, *_ADJOINTS, "cx", "cy", "cz", "ch", "crx", "cry
 
 def operation(gate: Gate, angle: Any, wires: Sequence[Hashable]) -> Any:
     """``gate`` with qubit ``q`` on ``wires[q]``. An array of angles makes a broadcast operation."""
+    if gate.is_directive:  # PennyLane has no delay, so a barrier takes its place
+        return qml.Barrier([wires[q] for q in gate.targets])
     name = _ADJOINTS.get(gate.name, gate.name)
     made = OPERATIONS[name](*([angle] if GATES[name].is_rotation else []), wires=[wires[q] for q in gate.targets])
     if name != gate.name:

@@ -1,0 +1,146 @@
+"""PennyLane operations as IR gates. Their parameters may be numbers or symbols."""
+
+from collections.abc import Hashable, Iterator, Mapping, Sequence
+from itertools import combinations, product
+from math import prod
+from numbers import Integral
+from typing import Any
+
+import numpy as np
+import pennylane as qml
+
+from qkern.ir import Angle, Circuit, Gate, undo
+from qkern.ir.gates import Qubits, global_phase, open_controls
+from qkern.ir.importing import ImportedCircuit, Recorder, modified
+from qkern.ir.unitary import evolution_gates, require_small, unitary_gates
+from qkern_pennylane.operations import OPERATIONS
+from qkern_pennylane.symbols import Symbol, as_angle, as_number, parts
+
+_NAMES = {kind: name for name, kind in OPERATIONS.items()}
+_WITHOUT_EFFECT = (qml.Identity, qml.Snapshot, qml.WireCut)
+
+_Numbering = Mapping[Hashable, int]
+
+
+def read_tape(tape: Any) -> ImportedCircuit:
+    """A tape of numbers. Wires that are whole numbers keep them, and others are numbered as they appear."""
+    wires = list(tape.wires)
+    if wires and all(isinstance(wire, Integral) and int(wire) >= 0 for wire in wires):
+        wires = list(range(max(wires) + 1))
+    recorder = Recorder()
+    try:
+        recorder.add(tape_circuit(tape, wires).gates())
+    except TypeError as error:
+        raise ValueError(f"the tape cannot be read: {error}") from error
+    sampling = qml.measurements.SampleMP, qml.measurements.CountsMP, qml.measurements.ProbabilityMP
+    for measurement in tape.measurements:
+        if measurement.obs is not None and isinstance(measurement, sampling):
+            raise ValueError("the tape samples an observable; sample its wires, or use qkern.expectations")
+        for wire in measurement.wires if isinstance(measurement, sampling) else ():
+            recorder.measure(wires.index(wire), len(recorder.measured))
+    return recorder.result(len(wires), "pennylane")
+
+
+def tape_circuit(tape: Any, wires: Sequence[Hashable]) -> Circuit:
+    """The operations of a tape, with ``wires[q]`` as qubit ``q``."""
+    if not wires:
+        raise TypeError("it applies no gates")
+    qubits = {wire: qubit for qubit, wire in enumerate(wires)}
+    with qml.QueuingManager.stop_recording():
+        return Circuit(len(wires), [g for op in tape.operations for g in _gates(op, qubits, ())], "pennylane")
+
+
+def _gates(op: Any, qubits: _Numbering, controls: Qubits) -> Iterator[Gate]:
+    """``op`` under ``controls``. Its global phase is kept wherever a control makes it matter."""
+    if isinstance(op, qml.GlobalPhase):
+        yield from global_phase(-as_angle(op.data[0]), controls) if controls else ()
+        return
+    if isinstance(op, _WITHOUT_EFFECT):
+        return
+    own = tuple(qubits[wire] for wire in op.wires)
+    if name := _NAMES.get(type(op)):
+        yield Gate(name, own, as_angle(op.data[0]) if op.data else None, controls)
+    elif isinstance(op, qml.Barrier):
+        if not op.hyperparameters["only_visual"]:
+            yield Gate("barrier", own or tuple(qubits.values()))
+    elif isinstance(op, qml.ops.Adjoint):
+        yield from undo(list(_gates(op.base, qubits, controls)))
+    elif isinstance(op, qml.ops.Controlled):
+        more = tuple(qubits[wire] for wire in op.control_wires)
+        state = sum(bool(value) << bit for bit, value in enumerate(op.control_values))
+        yield from open_controls(more, state, _gates(op.base, qubits, controls + more))
+    elif isinstance(op, qml.ops.Exp):
+        yield from _exponential(op.base, op.coeff, qubits, controls)
+    elif isinstance(op, qml.ops.Conditional) or op.name.startswith(("MidMeasure", "PauliMeasure")):
+        raise TypeError(f"{op.name} is not made of unitary gates; a circuit may only measure at its end")
+    else:
+        try:
+            steps = op.decomposition()
+        except qml.exceptions.DecompositionUndefinedError:
+            yield from _undecomposed(op, own, qubits, controls)
+        else:
+            yield from (gate for step in steps for gate in _gates(step, qubits, controls))
+
+
+def _undecomposed(op: Any, own: Qubits, qubits: _Numbering, controls: Qubits) -> list[Gate]:
+    if isinstance(op, qml.ops.Pow):
+        return modified(lambda _, under: list(_gates(op.base, qubits, under)), [as_angle(op.z)], own, controls)
+    if not op.has_matrix:
+        raise TypeError(f"{op.name} is not made of unitary gates")
+    require_small(len(own))
+    return unitary_gates(op.matrix(), own, controls)
+
+
+def _exponential(generator: Any, coefficient: Any, qubits: _Numbering, controls: Qubits) -> Iterator[Gate]:
+    """``exp(coefficient generator)``, exactly: term by term where the terms commute, and otherwise by eigenvectors."""
+    while isinstance(generator, qml.ops.SProd):
+        generator, coefficient = generator.base, generator.scalar * coefficient
+    terms = _pauli_terms(generator)
+    if all(a.commutes_with(b) for (_, a), (_, b) in combinations(terms, 2)):
+        for factor, word in terms:
+            time = _evolution_time(factor * coefficient)
+            if not word:
+                yield from global_phase(-time, controls)
+                continue
+            (rotation,) = qml.evolve(word.operation(), 1.0).decomposition()
+            angle = as_number(float(np.real(rotation.data[0])) * time)
+            yield from _gates(qml.ops.functions.bind_new_parameters(rotation, [angle]), qubits, controls)
+        return
+    if any(isinstance(factor, Symbol) for factor, _ in terms):
+        raise TypeError("it evolves under terms that do not commute and depend on the data; use qml.TrotterProduct")
+    require_small(len(generator.wires))
+    matrix = qml.matrix(generator)
+    if np.allclose(matrix, -matrix.conj().T):
+        matrix, coefficient = -1j * matrix, 1j * coefficient
+    if not np.allclose(matrix, matrix.conj().T):
+        raise TypeError("it takes an exponential that is not unitary")
+    levels, vectors = np.linalg.eigh(matrix)
+    own = tuple(qubits[wire] for wire in generator.wires)
+    yield from evolution_gates(vectors, levels, -_evolution_time(coefficient), own, controls)
+
+
+def _evolution_time(coefficient: Any) -> Angle:
+    """``t``, of the coefficient ``-i t``."""
+    real, imaginary = parts(coefficient)
+    if real != 0:
+        raise TypeError("it takes an exponential that is not unitary")
+    return -imaginary
+
+
+def _pauli_terms(operator: Any) -> list[tuple[Any, Any]]:
+    """A factor, perhaps a symbol, for each Pauli word. PennyLane's own form needs the factors' values."""
+    if isinstance(operator, qml.ops.SProd):
+        return [(operator.scalar * factor, word) for factor, word in _pauli_terms(operator.base)]
+    if isinstance(operator, qml.ops.Sum):
+        return [term for operand in operator.operands for term in _pauli_terms(operand)]
+    if isinstance(operator, qml.ops.Prod) and any(isinstance(value, Symbol) for value in operator.data):
+        terms = []
+        for choice in product(*map(_pauli_terms, operator.operands)):
+            factors, words = zip(*choice, strict=True)
+            ((word, phase),) = qml.prod(qml.Identity(), *(word.operation() for word in words)).pauli_rep.items()
+            terms.append((prod(factors, start=phase), word))
+        return terms
+    if (sentence := operator.pauli_rep) is None:
+        require_small(len(operator.wires))
+        sentence = qml.pauli_decompose(qml.matrix(operator), wire_order=operator.wires, pauli=True)
+    return [(factor, word) for word, factor in sentence.items()]
