@@ -1,9 +1,9 @@
 """Decomposition, overlap simplification, placement, routing and packing, for every back end."""
 
-from qkern.compile.decomposition import decompose
 from qkern.compile.device import estimated_error
-from qkern.compile.native import euler_gates
 from qkern.compile.pipeline import Packing, compile_circuit, compile_overlap
+from qkern.compile.synthesis.decomposition import decompose
+from qkern.compile.synthesis.gate_set import euler_gates
 from qkern.compile.timing import Schedule, schedule, two_qubit_depth
 
 __all__ = [

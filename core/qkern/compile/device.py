@@ -44,7 +44,7 @@ costs_of = lru_cache(maxsize=32)(Costs)
 
 
 @lru_cache(maxsize=32)
-def wiring(target: Target, width: int, qubits: frozenset[int] | None = None) -> Graph:
+def coupling_graph(target: Target, width: int, qubits: frozenset[int] | None = None) -> Graph:
     """The usable qubits and pairs. With no edges all pairs are, on ``width`` qubits unless the target says how many."""
     if target.edges is not None:
         wired = {qubit for edge in target.edges for qubit in edge}

@@ -53,7 +53,7 @@ class Graph:
         return sorted(map(sorted, rustworkx.connected_components(self.indexed)), key=lambda part: (-len(part), part))
 
     @property
-    def room(self) -> int:
+    def largest_component(self) -> int:
         """The most nodes that are joined."""
         return max(map(len, self.components), default=0)
 
@@ -68,7 +68,7 @@ class Graph:
         return path
 
     @cached_property
-    def walk(self) -> list[int]:
+    def dfs_order(self) -> list[int]:
         """The nodes depth first from a far end, side branches first: a line in order, a ladder in zigzag."""
         order: dict[int, None] = {}
         for part in self.components:

@@ -7,7 +7,7 @@ from typing import TypeAlias
 
 import numpy as np
 
-from qkern.compile.linear import TOLERANCE
+from qkern.compile.angles import TOLERANCE
 from qkern.ir import GATES
 
 Matrix: TypeAlias = tuple[complex, complex, complex, complex]

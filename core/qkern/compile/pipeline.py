@@ -7,19 +7,19 @@ from itertools import compress, islice
 from typing import Literal, NamedTuple
 
 from qkern.backend import Backend, Placed, Target, TooLargeError
-from qkern.compile.commuting import cancel_gates
-from qkern.compile.controlled import with_clean_qubits
-from qkern.compile.decomposition import decompose
-from qkern.compile.device import costs_of, estimated_error, wiring
-from qkern.compile.emission import emit, native_gates_of
+from qkern.compile.device import costs_of, coupling_graph, estimated_error
 from qkern.compile.graph import Graph
-from qkern.compile.lowering import Lowering
-from qkern.compile.mapping import Mapper, tidied
-from qkern.compile.packing import disjoint_spots, worst_cost
-from qkern.compile.pairs import with_shorter_pairs
-from qkern.compile.peephole import simplified
-from qkern.compile.placement import Pattern, Spot, spots
-from qkern.compile.steps import Program
+from qkern.compile.optimize.commutation import cancel_gates
+from qkern.compile.optimize.peephole import simplified
+from qkern.compile.optimize.two_qubit_runs import resynthesize_pairs
+from qkern.compile.route.candidates import Mapper, optimized_on_edges
+from qkern.compile.route.packing import disjoint_placements, worst_cost
+from qkern.compile.route.placement import Interactions, Placement, placements
+from qkern.compile.steps import StepCircuit
+from qkern.compile.synthesis.decomposition import decompose
+from qkern.compile.synthesis.emission import emit, native_gates_of
+from qkern.compile.synthesis.lowering import Lowering
+from qkern.compile.synthesis.multi_controlled import with_clean_qubits
 from qkern.ir import Circuit, Feature, Gate, Template
 
 Packing = Literal["one", "good", "all"]
@@ -35,7 +35,7 @@ _PLACEMENT_EFFORT = 1500
 _WORTH_ROUTING_TOO = 0.9
 """A second form of a program is routed too if it has under this share of the first one's two-qubit gates."""
 _WORTH_READING = 1.25
-"""A vendor's circuit is tidied if it has at most this many times the two-qubit gates of the best one here."""
+"""A vendor's circuit is optimized_on_edges if it has at most this many times the two-qubit gates of the best one here."""
 
 
 def compile_circuit(
@@ -79,12 +79,12 @@ def compile_overlap(
 class _Choice(NamedTuple):
     """A routed program, and its best place."""
 
-    program: Program
-    pattern: Pattern
-    spot: Spot
+    program: StepCircuit
+    interactions: Interactions
+    placement: Placement
 
-    def at(self, spot: Spot, target: Target) -> Placed:
-        return emit(self.program, dict(zip(self.pattern.graph.walk, spot.nodes, strict=True)), target)
+    def at(self, placement: Placement, target: Target) -> Placed:
+        return emit(self.program, dict(zip(self.interactions.graph.dfs_order, placement.nodes, strict=True)), target)
 
 
 @contextmanager
@@ -144,22 +144,27 @@ def _side_by_side(
     return tuple(sorted(copies, key=lambda placed: estimated_error(placed, target)) if target.noisy else copies)
 
 
-def _lowered(gates: list[Gate], width: int, measured: tuple[int, ...], zero_only: bool) -> Program | None:
+def _lowered(gates: list[Gate], width: int, measured: tuple[int, ...], zero_only: bool) -> StepCircuit | None:
     """The simplified steps on qubits numbered without gaps, or ``None`` if there are too many."""
     lowering = Lowering(width)
     steps = [*islice(lowering.steps(gates), MAX_GATES + 1)]
     if len(steps) > MAX_GATES:
         return None
-    return simplified(Program(steps, tuple(lowering.places[qubit] for qubit in measured), zero_only)).compacted()
+    return simplified(StepCircuit(steps, tuple(lowering.places[qubit] for qubit in measured), zero_only)).compacted()
 
 
-def _logical_program(circuit: Circuit, measured: tuple[int, ...], zero_only: bool, target: Target) -> Program | None:
+def _logical_program(
+    circuit: Circuit, measured: tuple[int, ...], zero_only: bool, target: Target
+) -> StepCircuit | None:
     """The circuit as it is or with its clean qubits put to use, whichever is shorter; ``None`` if both are too long."""
     if circuit.gate_counts().total() > MAX_GATES:
         return None
     forms, width = [cancel_gates(circuit.gates())], circuit.num_qubits
     # Clean qubits are of use only if the device joins them to the others.
-    if len(helped := [*with_clean_qubits(forms[0], width)]) > len(forms[0]) and wiring(target, width).room >= width:
+    if (
+        len(helped := [*with_clean_qubits(forms[0], width)]) > len(forms[0])
+        and coupling_graph(target, width).largest_component >= width
+    ):
         forms.append(helped)
     programs = [program for gates in forms if (program := _lowered(gates, width, measured, zero_only))]
     return min(programs, key=lambda program: program.count_unrouted(has_rzz=False), default=None)
@@ -168,17 +173,17 @@ def _logical_program(circuit: Circuit, measured: tuple[int, ...], zero_only: boo
 def _on_device(
     circuit: Circuit,
     measured: tuple[int, ...],
-    program: Program,
+    program: StepCircuit,
     backend: Backend,
     packing: Packing,
     qubits: frozenset[int] | None,
 ) -> tuple[Placed, ...]:
     target, has_rzz = backend.target, _has_rzz(backend.target)
-    graph = wiring(target, len(program.qubits()), qubits)
+    graph = coupling_graph(target, len(program.qubits()), qubits)
     mappers = _mappers(program, graph, target)
     own = [(mapper, routed) for mapper in mappers for routed in mapper.programs(graph)]
     if not own:
-        width, room = mappers[0].width, graph.room
+        width, room = mappers[0].width, graph.largest_component
         raise TooLargeError(f"the circuit needs {width} qubits, but the device's working edges join at most {room}")
     mapper, shortest = min(own, key=lambda entry: entry[1].count_entangling(has_rzz))
     fewest, candidates = shortest.count_entangling(has_rzz), [routed for _, routed in own]
@@ -191,18 +196,18 @@ def _on_device(
         near = [placed for placed in offers if placed.circuit.count_entangling() <= _WORTH_READING * fewest]
         candidates += [_read_back(placed, shortest.zero_only, has_rzz) for placed in near]
     choice = _choose(candidates, graph, target)
-    if packing == "one" or not choice.spot.nodes:
-        return (choice.at(choice.spot, target),)
+    if packing == "one" or not choice.placement.nodes:
+        return (choice.at(choice.placement, target),)
     return _packed(choice, mapper, graph, target, fill=packing == "all")
 
 
-def _mappers(program: Program, graph: Graph, target: Target) -> list[Mapper]:
+def _mappers(program: StepCircuit, graph: Graph, target: Target) -> list[Mapper]:
     """Shorter stretches on pairs can hide a layer that is cheaper as a whole, so both forms may be routed."""
     costs, has_rzz = costs_of(target), _has_rzz(target)
     first = Mapper(program, costs, has_rzz)
     if first.is_settled(graph):
         return [first]
-    shorter = simplified(with_shorter_pairs(program, has_rzz))
+    shorter = simplified(resynthesize_pairs(program, has_rzz))
     if shorter.count_entangling(has_rzz) >= _WORTH_ROUTING_TOO * program.count_entangling(has_rzz):
         return [first]
     second = Mapper(shorter.compacted(), costs, has_rzz)
@@ -225,36 +230,38 @@ def _vendor_may_win(circuit: Circuit, mappers: list[Mapper], fewest: int, graph:
     return any(mapper.program.count_unrouted(has_rzz) < fewest for mapper in mappers)
 
 
-def _read_back(placed: Placed, zero_only: bool, has_rzz: bool) -> Program:
+def _read_back(placed: Placed, zero_only: bool, has_rzz: bool) -> StepCircuit:
     """A vendor's circuit as steps, so that it too is simplified, placed and packed."""
     steps = [*Lowering(placed.circuit.num_qubits, rename_swaps=False).steps([*placed.circuit.gates()])]
-    return tidied(Program(steps, placed.measured, zero_only), has_rzz)
+    return optimized_on_edges(StepCircuit(steps, placed.measured, zero_only), has_rzz)
 
 
-def _choose(programs: list[Program], graph: Graph, target: Target) -> _Choice:
+def _choose(programs: list[StepCircuit], graph: Graph, target: Target) -> _Choice:
     """The least estimated error, of the programs with the fewest two-qubit gates."""
     costs = costs_of(target)
     counts = [program.count_entangling(_has_rzz(target)) for program in programs]
     choices = []
     for program in compress(programs, [count == min(counts) for count in counts]):
-        pattern = Pattern.of(program)
-        routed = pattern.spot({node: node for node in pattern.graph.nodes}, costs)
-        beam = 20 + _PLACEMENT_EFFORT // (1 + len(pattern.graph))
-        choices.append(_Choice(program, pattern, min([routed, *spots(pattern, graph, costs, beam)[:1]])))
+        interactions = Interactions.of(program)
+        routed = interactions.placement({node: node for node in interactions.graph.nodes}, costs)
+        beam = 20 + _PLACEMENT_EFFORT // (1 + len(interactions.graph))
+        choices.append(_Choice(program, interactions, min([routed, *placements(interactions, graph, costs, beam)[:1]])))
     if len(choices) == 1:
         return choices[0]
-    return min(choices, key=lambda choice: estimated_error(choice.at(choice.spot, target), target))
+    return min(choices, key=lambda choice: estimated_error(choice.at(choice.placement, target), target))
 
 
 def _packed(choice: _Choice, mapper: Mapper, graph: Graph, target: Target, fill: bool) -> tuple[Placed, ...]:
     """Copies on disjoint qubits, the least noisy first. With ``fill``, their number counts for more than quality."""
-    worst = worst_cost(choice.spot.cost, fill)
+    worst = worst_cost(choice.placement.cost, fill)
     copies = []
-    while choice.spot.cost <= worst:
-        chosen = disjoint_spots(choice.pattern, graph, costs_of(target), choice.spot, worst, fill or worst == 0)
-        copies += [choice.at(spot, target) for spot in chosen]
+    while choice.placement.cost <= worst:
+        chosen = disjoint_placements(
+            choice.interactions, graph, costs_of(target), choice.placement, worst, fill or worst == 0
+        )
+        copies += [choice.at(placement, target) for placement in chosen]
         # What is left of the device may hold further copies that are routed another way.
-        graph = graph.subgraph(set(graph.nodes).difference(*(spot.nodes for spot in chosen)))
+        graph = graph.subgraph(set(graph.nodes).difference(*(placement.nodes for placement in chosen)))
         if len(graph) < mapper.width or not (programs := [*mapper.programs(graph)]):
             break
         choice = _choose(programs, graph, target)

@@ -4,7 +4,7 @@ import math
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple, TypeAlias
 
-from qkern.compile.linear import Linear
+from qkern.compile.angles import Linear
 from qkern.compile.matrices import Matrix
 
 
@@ -36,7 +36,7 @@ class Cx(NamedTuple):
 Step: TypeAlias = Local | Phase | Cx
 
 
-class Program(NamedTuple):
+class StepCircuit(NamedTuple):
     """Steps that start from all zeros. With ``zero_only``, nothing matters but the chance of measuring all zeros."""
 
     steps: Sequence[Step]
@@ -46,12 +46,12 @@ class Program(NamedTuple):
     def qubits(self) -> list[int]:
         return sorted({qubit for step in self.steps for qubit in step.qubits}.union(self.measured))
 
-    def compacted(self) -> "Program":
+    def compacted(self) -> "StepCircuit":
         """The same on qubits numbered from 0 without gaps."""
         names = {qubit: number for number, qubit in enumerate(self.qubits())}
         if all(qubit == number for qubit, number in names.items()):
             return self
-        return Program(
+        return StepCircuit(
             [moved(step, names) for step in self.steps], (*map(names.__getitem__, self.measured),), self.zero_only
         )
 

@@ -7,11 +7,11 @@ from collections.abc import Iterable, Iterator, Sequence
 from functools import cached_property
 from itertools import combinations
 
+from qkern.compile.angles import Linear
 from qkern.compile.graph import Graph
-from qkern.compile.linear import Linear
 from qkern.compile.matrices import H
-from qkern.compile.networks import Task, bits
 from qkern.compile.steps import Cx, Local, Phase, Step
+from qkern.compile.synthesis.parity_networks import Task, bits
 
 _WIDEST_WITH_CX = 3
 """The most qubits of a block that takes in CX gates, whose network has to be searched for."""

@@ -1,4 +1,4 @@
-"""Finding where on a device a pattern of interactions fits, and which of those places is least noisy."""
+"""Finding where on a device a interactions of interactions fits, and which of those places is least noisy."""
 
 import random
 from collections import Counter
@@ -10,7 +10,7 @@ import rustworkx
 
 from qkern.compile.device import Costs
 from qkern.compile.graph import Graph
-from qkern.compile.steps import Local, Program
+from qkern.compile.steps import Local, StepCircuit
 
 _FRESH_STARTS = 12
 """How many nodes are tried for a qubit that interacts with none placed so far."""
@@ -22,7 +22,7 @@ _PATH_TAIL = 12
 _MOST_ANNEALING_STEPS = 40_000
 
 
-class Pattern:
+class Interactions:
     """How often a program uses each qubit and each pair."""
 
     def __init__(self, pairs: Counter[tuple[int, ...]], pulses: Counter[int], measured: Iterable[int]) -> None:
@@ -30,50 +30,56 @@ class Pattern:
         self.graph = Graph({*pulses, *self.measured, *(qubit for pair in pairs for qubit in pair)}, pairs)
 
     @staticmethod
-    def of(program: Program) -> "Pattern":
+    def of(program: StepCircuit) -> "Interactions":
         pairs = Counter(step.qubits for step in program.steps if len(step.qubits) > 1)
         pulses = Counter(step.qubits[0] for step in program.steps if isinstance(step, Local) or len(step.qubits) == 1)
-        return Pattern(pairs, pulses, program.measured)
+        return Interactions(pairs, pulses, program.measured)
 
     def own_cost(self, qubit: int, node: int, costs: Costs) -> float:
         return self.pulses[qubit] * costs.pulse(node) + (qubit in self.measured) * costs.readout(node)
 
-    def spot(self, places: dict[int, int], costs: Costs) -> "Spot":
+    def placement(self, places: dict[int, int], costs: Costs) -> "Placement":
         cost = sum(uses * costs.pair(places[a], places[b]) for (a, b), uses in self.pairs.items())
         cost += sum(self.own_cost(qubit, places[qubit], costs) for qubit in self.graph.nodes)
-        return Spot(cost, tuple(places[qubit] for qubit in self.graph.walk))
+        return Placement(cost, tuple(places[qubit] for qubit in self.graph.dfs_order))
 
 
-class Spot(NamedTuple):
-    """A node for each qubit of a pattern, in the order of its graph's walk."""
+class Placement(NamedTuple):
+    """A node for each qubit of a interactions, in the order of its graph's walk."""
 
     cost: float
     nodes: tuple[int, ...]
 
 
-def spots(pattern: Pattern, graph: Graph, costs: Costs, beam: int) -> list[Spot]:
-    """Places where every pair of the pattern is an edge, the cheapest first. There may be more than are found."""
-    shape = pattern.graph
+def placements(interactions: Interactions, graph: Graph, costs: Costs, beam: int) -> list[Placement]:
+    """Places where every pair of the interactions is an edge, the cheapest first. There may be more than are found."""
+    shape = interactions.graph
     degrees = [sorted(map(len, g.neighbours.values()), reverse=True) for g in (shape, graph)]
     if len(shape) > len(graph) or any(need > have for need, have in zip(*degrees, strict=False)):
         return []
-    return _grown(pattern, graph, costs, beam) or sorted(pattern.spot(m, costs) for m in _matches(shape, graph))
+    return _grown(interactions, graph, costs, beam) or sorted(
+        interactions.placement(m, costs) for m in _matches(shape, graph)
+    )
 
 
-def _grown(pattern: Pattern, graph: Graph, costs: Costs, beam: int) -> list[Spot]:
+def _grown(interactions: Interactions, graph: Graph, costs: Costs, beam: int) -> list[Placement]:
     """Place one qubit after another, keeping the ``beam`` cheapest beginnings."""
-    order, neighbours = pattern.graph.walk, graph.neighbours
+    order, neighbours = interactions.graph.dfs_order, graph.neighbours
     rank = {qubit: position for position, qubit in enumerate(order)}
     by_role: dict[tuple[int, ...], dict[int, float]] = {}
     partial: list[tuple[float, tuple[int, ...]]] = [(0.0, ())]
     for position, qubit in enumerate(order):
-        partners = pattern.graph.neighbours[qubit]
-        role = pattern.pulses[qubit], qubit in pattern.measured, len(partners)
+        partners = interactions.graph.neighbours[qubit]
+        role = interactions.pulses[qubit], qubit in interactions.measured, len(partners)
         if role not in by_role:
             roomy = (node for node in graph.nodes if len(neighbours[node]) >= len(partners))
-            by_role[role] = {node: pattern.own_cost(qubit, node, costs) for node in roomy}
+            by_role[role] = {node: interactions.own_cost(qubit, node, costs) for node in roomy}
         own = by_role[role]
-        links = [(rank[p], pattern.pairs[p, qubit] + pattern.pairs[qubit, p]) for p in partners if rank[p] < position]
+        links = [
+            (rank[p], interactions.pairs[p, qubit] + interactions.pairs[qubit, p])
+            for p in partners
+            if rank[p] < position
+        ]
         cheapest = [] if links else sorted(own, key=own.__getitem__)
         longer = []
         for cost, nodes in partial:
@@ -91,14 +97,14 @@ def _grown(pattern: Pattern, graph: Graph, costs: Costs, beam: int) -> list[Spot
                 else:
                     longer.append((total, (*nodes, node)))
         partial = sorted(longer)[:beam]
-    return [Spot(*entry) for entry in partial]
+    return [Placement(*entry) for entry in partial]
 
 
 def _matches(shape: Graph, graph: Graph) -> Iterator[dict[int, int]]:
     """Places found with no regard to cost, for patterns so large or tight that cheap beginnings lead nowhere."""
     if len(shape.edges) == len(shape) - len(shape.components) and all(len(n) < 3 for n in shape.neighbours.values()):
         for path in _long_paths(graph, len(shape)):
-            yield dict(zip(shape.walk, path, strict=True))
+            yield dict(zip(shape.dfs_order, path, strict=True))
     found = rustworkx.vf2_mapping(
         graph.indexed, shape.indexed, subgraph=True, induced=False, id_order=False, call_limit=_VF2_STEPS
     )
@@ -130,14 +136,14 @@ def _long_paths(graph: Graph, length: int) -> list[tuple[int, ...]]:
     return list(paths.values())[:_VF2_MATCHES]
 
 
-def annealed(pattern: Pattern, graph: Graph, layout: tuple[int, ...]) -> tuple[int, ...]:
+def annealed(interactions: Interactions, graph: Graph, layout: tuple[int, ...]) -> tuple[int, ...]:
     """The same nodes, exchanged among qubits ``0, 1, ...`` so that those that interact are close."""
     nodes, distances, rng = list(layout), graph.distances, random.Random(0)
     partners = [
-        [(other, pattern.pairs[qubit, other] + pattern.pairs[other, qubit]) for other in others]
-        for qubit, others in pattern.graph.neighbours.items()
+        [(other, interactions.pairs[qubit, other] + interactions.pairs[other, qubit]) for other in others]
+        for qubit, others in interactions.graph.neighbours.items()
     ]
-    steps, heat = min(len(nodes) ** 3, _MOST_ANNEALING_STEPS), 2 * max(pattern.pairs.values(), default=0)
+    steps, heat = min(len(nodes) ** 3, _MOST_ANNEALING_STEPS), 2 * max(interactions.pairs.values(), default=0)
     for left in range(steps, 0, -1):
         a, b = rng.randrange(len(nodes)), rng.randrange(len(nodes))
         from_a, from_b = distances[nodes[a]], distances[nodes[b]]

@@ -6,15 +6,15 @@ from collections.abc import Iterator, Sequence
 from functools import cache
 from itertools import pairwise
 
-from qkern.compile.blocks import Block, Item, layered, nested, with_single_cx
 from qkern.compile.device import Costs
 from qkern.compile.graph import Graph
-from qkern.compile.networks import all_pairs
-from qkern.compile.pairs import with_shorter_pairs
-from qkern.compile.peephole import simplified
-from qkern.compile.placement import Pattern, annealed, regions, spots
-from qkern.compile.routing import Layout, Route, Router
-from qkern.compile.steps import Phase, Program, transposed
+from qkern.compile.optimize.peephole import simplified
+from qkern.compile.optimize.two_qubit_runs import resynthesize_pairs
+from qkern.compile.route.blocks import Block, Item, layered, nested, with_single_cx
+from qkern.compile.route.placement import Interactions, annealed, placements, regions
+from qkern.compile.route.router import Layout, Route, Router
+from qkern.compile.steps import Phase, StepCircuit, transposed
+from qkern.compile.synthesis.parity_networks import all_pairs
 
 _EFFORT = 2000
 """The beam times the number of blocks."""
@@ -31,7 +31,7 @@ _DIRECT_BEAM = 20
 class Mapper:
     """The ways to run one logical program, whose qubits are numbered from 0 without gaps."""
 
-    def __init__(self, program: Program, costs: Costs, has_rzz: bool) -> None:
+    def __init__(self, program: StepCircuit, costs: Costs, has_rzz: bool) -> None:
         self.program, self.width = program, len(program.qubits())
         self._costs, self._has_rzz = costs, has_rzz
         self._direct = cache(self._direct_starts)
@@ -39,7 +39,7 @@ class Mapper:
         self._layers = [*with_single_cx(layered(self._grouped))]
         blocks = _wide_blocks(self._layers)
         pairs: Counter[tuple[int, ...]] = Counter(pair for block in blocks for pair in block.pairs)
-        self._pattern = Pattern(pairs, Counter(range(self.width)), program.measured)
+        self._pattern = Interactions(pairs, Counter(range(self.width)), program.measured)
         is_ising = any(len(block.qubits) > 2 for block in blocks) and all(
             block.is_diagonal and all(parity.bit_count() == 2 for parity in block.task.parities) for block in blocks
         )
@@ -57,7 +57,7 @@ class Mapper:
         """Whether no search can help: for layers of symbolic ZZ terms on all pairs, or on the graph's own edges."""
         return self._is_symbolic_ising and (self._is_dense or self.fits_directly(graph))
 
-    def programs(self, graph: Graph) -> Iterator[Program]:
+    def programs(self, graph: Graph) -> Iterator[StepCircuit]:
         """Equal programs whose two-qubit steps are on edges. There are none if it does not fit."""
         starts, beam, zero_only = self._direct(graph), 1, self.program.zero_only
         if self._is_dense and not starts:
@@ -75,29 +75,31 @@ class Mapper:
             route, starts = self._refined(router, starts, beam)
         else:
             return
-        yield tidied(router.program(route, self.program.measured), self._has_rzz)
+        yield optimized_on_edges(router.program(route, self.program.measured), self._has_rzz)
         if len(_wide_blocks(self._layers)) < len(router.blocks):  # whole layers may be cheaper than their parts
             few = min(beam, _LAYER_BEAM if self.width <= _NARROW else 1)
-            yield tidied(self._routed(Router(self._layers, graph, zero_only), starts[: 2 * few], few), self._has_rzz)
+            yield optimized_on_edges(
+                self._routed(Router(self._layers, graph, zero_only), starts[: 2 * few], few), self._has_rzz
+            )
 
-    def _routed(self, router: Router, starts: Sequence[Layout], beam: int) -> Program:
+    def _routed(self, router: Router, starts: Sequence[Layout], beam: int) -> StepCircuit:
         return router.program(router.routes(starts, beam)[0], self.program.measured)
 
     def _direct_starts(self, graph: Graph) -> list[Layout]:
         """A layout in which all qubits that interact are neighbours, if one is found."""
-        found = spots(self._pattern, graph, self._costs, _DIRECT_BEAM)[:1]
-        return [self._layout(self._pattern.graph.walk, spot.nodes) for spot in found]
+        found = placements(self._pattern, graph, self._costs, _DIRECT_BEAM)[:1]
+        return [self._layout(self._pattern.graph.dfs_order, placement.nodes) for placement in found]
 
     def _chain(self, graph: Graph) -> list[Layout]:
         """A path through as many nodes as there are qubits, if one is found."""
-        chain = Pattern(Counter(pairwise(range(self.width))), Counter(), ())
-        return [spot.nodes for spot in spots(chain, graph, self._costs, _DIRECT_BEAM)[:1]]
+        chain = Interactions(Counter(pairwise(range(self.width))), Counter(), ())
+        return [placement.nodes for placement in placements(chain, graph, self._costs, _DIRECT_BEAM)[:1]]
 
     def _dense_starts(self, graph: Graph) -> list[Layout]:
         """The regions on which all pairs are cheapest. A path is always among those weighed."""
         found = regions(graph, self.width, self._costs, _REGION_SEEDS)
         found += map(graph.subgraph, self._chain(graph))
-        return [tuple(region.walk) for region in sorted(found, key=lambda region: len(all_pairs(region)))[:1]]
+        return [tuple(region.dfs_order) for region in sorted(found, key=lambda region: len(all_pairs(region)))[:1]]
 
     def _refined(self, router: Router, starts: list[Layout], beam: int) -> tuple[Route, list[Layout]]:
         """The best route, and good starts. Where the way back ends is a good place to start (as in SABRE)."""
@@ -115,10 +117,10 @@ class Mapper:
 
     def _first_starts(self, graph: Graph) -> list[Layout]:
         """Ordered, shuffled and annealed layouts on good regions and on a path."""
-        order, shuffler = self._pattern.graph.walk, random.Random(0)
+        order, shuffler = self._pattern.graph.dfs_order, random.Random(0)
         starts = []
         for region in regions(graph, self.width, self._costs, _REGION_SEEDS)[:_REGIONS]:
-            starts += [self._layout(order, region.walk), self._layout(range(self.width), region.walk)]
+            starts += [self._layout(order, region.dfs_order), self._layout(range(self.width), region.dfs_order)]
             starts += [tuple(shuffler.sample(region.nodes, self.width)) for _ in range(_SHUFFLES_PER_REGION)]
         starts += [annealed(self._pattern, graph, start) for start in starts[:1]]
         for path in self._chain(graph):
@@ -127,7 +129,7 @@ class Mapper:
 
     def _split_start(self, graph: Graph) -> list[Layout]:
         """Where no connected part of the device holds all qubits, give each group that interacts the tightest part."""
-        rooms = [graph.subgraph(part).walk for part in graph.components]
+        rooms = [graph.subgraph(part).dfs_order for part in graph.components]
         qubits, nodes = [], []
         for group in self._pattern.graph.components:
             room = min((room for room in rooms if len(room) >= len(group)), key=len, default=None)
@@ -142,9 +144,9 @@ class Mapper:
         return tuple(node for _, node in sorted(zip(qubits, nodes, strict=True)))
 
 
-def tidied(program: Program, has_rzz: bool) -> Program:
+def optimized_on_edges(program: StepCircuit, has_rzz: bool) -> StepCircuit:
     """Simplify a routed program, keeping it on its edges. Cancelling comes first, as a folded CX can cancel no more."""
-    return simplified(with_shorter_pairs(simplified(program, widest=0), has_rzz), widest=2)
+    return simplified(resynthesize_pairs(simplified(program, widest=0), has_rzz), widest=2)
 
 
 def _wide_blocks(items: Sequence[Item]) -> list[Block]:

@@ -8,7 +8,7 @@ import numpy as np
 
 from qkern.compile.device import Costs
 from qkern.compile.graph import Graph
-from qkern.compile.placement import Pattern, Spot, spots
+from qkern.compile.route.placement import Interactions, Placement, placements
 
 _POOL = 1500
 """The beam of the search for places to choose from."""
@@ -23,43 +23,47 @@ def worst_cost(best: float, fill: bool) -> float:
     return max(best, min(best + margin, _HOPELESS))
 
 
-def disjoint_spots(pattern: Pattern, graph: Graph, costs: Costs, best: Spot, worst: float, fill: bool) -> list[Spot]:
+def disjoint_placements(
+    interactions: Interactions, graph: Graph, costs: Costs, best: Placement, worst: float, fill: bool
+) -> list[Placement]:
     """Disjoint places that cost at most ``worst``. With ``fill``, their number counts for more than their quality."""
-    pools: dict[tuple[int, ...], list[Spot]] = {}
+    pools: dict[tuple[int, ...], list[Placement]] = {}
 
-    def packed(pick: Callable[[Sequence[Spot]], list[Spot]]) -> list[Spot]:
-        chosen: list[Spot] = []
+    def packed(pick: Callable[[Sequence[Placement]], list[Placement]]) -> list[Placement]:
+        chosen: list[Placement] = []
         free = tuple(graph.nodes)
         while True:
             if free not in pools:
-                found = sorted(spots(pattern, graph.subgraph(free), costs, _POOL) + [best] * (not chosen))
-                distinct = {frozenset(spot.nodes): spot for spot in reversed(found) if spot.cost <= worst}
+                found = sorted(placements(interactions, graph.subgraph(free), costs, _POOL) + [best] * (not chosen))
+                distinct = {
+                    frozenset(placement.nodes): placement for placement in reversed(found) if placement.cost <= worst
+                }
                 pools[free] = sorted(distinct.values())
             if not pools[free]:
                 return sorted(chosen)
             chosen += pick(pools[free])
-            used = {node for spot in chosen for node in spot.nodes}
+            used = {node for placement in chosen for node in placement.nodes}
             free = tuple(node for node in free if node not in used)
 
     tries = [packed(_cheapest_first)]
-    for seed in range(_SHUFFLED_TRIES if fill and pattern.pairs else 0):
+    for seed in range(_SHUFFLED_TRIES if fill and interactions.pairs else 0):
         if len(max(tries, key=len)) < len(graph) // len(best.nodes):
             tries.append(packed(partial(_tightest_first, seed=seed)))
-    return max(tries, key=lambda chosen: (len(chosen), -math.fsum(spot.cost for spot in chosen)))
+    return max(tries, key=lambda chosen: (len(chosen), -math.fsum(placement.cost for placement in chosen)))
 
 
-def _cheapest_first(pool: Sequence[Spot]) -> list[Spot]:
+def _cheapest_first(pool: Sequence[Placement]) -> list[Placement]:
     chosen, used = [], set[int]()
-    for spot in pool:
-        if used.isdisjoint(spot.nodes):
-            chosen.append(spot)
-            used.update(spot.nodes)
+    for placement in pool:
+        if used.isdisjoint(placement.nodes):
+            chosen.append(placement)
+            used.update(placement.nodes)
     return chosen
 
 
-def _tightest_first(pool: Sequence[Spot], seed: int) -> list[Spot]:
+def _tightest_first(pool: Sequence[Placement], seed: int) -> list[Placement]:
     """Cover the node that the fewest places cover, by the place that stands in the way of the fewest others."""
-    nodes = np.array([spot.nodes for spot in pool])
+    nodes = np.array([placement.nodes for placement in pool])
     jitter = np.random.default_rng(seed).integers(8, 8 + 1 + seed, size=nodes.max() + 1)
     left = np.arange(len(pool))
     chosen = []

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from qkern.compile.linear import Linear
+from qkern.compile.angles import Linear
 from qkern.compile.matrices import AXES, PAULIS, adjoint, from_array, kron, matrix_of, split_product
 from qkern.compile.steps import Cx, Local, Phase, Step
 

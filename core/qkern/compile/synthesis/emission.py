@@ -5,10 +5,10 @@ from collections.abc import Mapping
 from functools import lru_cache
 
 from qkern.backend import Placed, Target
-from qkern.compile.linear import Linear
+from qkern.compile.angles import Linear
 from qkern.compile.matrices import H, Matrix
-from qkern.compile.native import Entangler, NativeGates, native_gates
-from qkern.compile.steps import Cx, Local, Phase, Program
+from qkern.compile.steps import Cx, Local, Phase, StepCircuit
+from qkern.compile.synthesis.gate_set import Entangler, NativeGates, native_gates
 from qkern.ir import GATES, Circuit, Gate
 
 
@@ -16,7 +16,7 @@ def native_gates_of(target: Target) -> NativeGates:
     return native_gates(frozenset({*GATES, "cx"}) if target.gates is None else target.gates)
 
 
-def emit(program: Program, places: Mapping[int, int], target: Target) -> Placed:
+def emit(program: StepCircuit, places: Mapping[int, int], target: Target) -> Placed:
     """The program with each qubit ``q`` on ``places[q]``, its gates turned to the direction of their edges."""
     emitter = _Emitter(target)
     for step in program.steps:

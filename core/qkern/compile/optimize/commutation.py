@@ -8,7 +8,7 @@ from typing import Generic, NamedTuple, TypeVar
 
 import numpy as np
 
-from qkern.compile.linear import TOLERANCE, Linear
+from qkern.compile.angles import TOLERANCE, Linear
 from qkern.compile.steps import Step
 from qkern.ir import GATES, Gate
 

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from qkern.backend import PermanentError
-from qkern.compile.linear import TOLERANCE, Linear
+from qkern.compile.angles import TOLERANCE, Linear
 from qkern.compile.matrices import (
     AXES,
     IDENTITY,

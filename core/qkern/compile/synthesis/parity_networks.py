@@ -6,7 +6,7 @@ from itertools import combinations, pairwise
 from typing import NamedTuple, TypeAlias
 
 from qkern.compile.graph import Graph
-from qkern.compile.search import MAX_WIRES, search
+from qkern.compile.synthesis.parity_search import MAX_WIRES, search
 
 Pairs: TypeAlias = tuple[tuple[int, int], ...]
 
@@ -92,20 +92,20 @@ def all_pairs(graph: Graph) -> Pairs:
     to leave ``b + x`` on each, and then retires (after arXiv 2408.10907 and 2501.14020). A wire costs two CX gates if
     others are reached through it and one if not, so each round uses a spanning tree with many leaves.
     """
-    restoring = (gate for pair in pairwise(reversed(graph.walk)) for gate in _bridge(graph, *pair))
+    restoring = (gate for pair in pairwise(reversed(graph.dfs_order)) for gate in _bridge(graph, *pair))
     return (*_rounds(graph, 1), *restoring)
 
 
 def _with_searched_tail(graph: Graph) -> list[Pairs]:
     """The rounds of ``all_pairs`` until the wires in play are few enough for a search, with nothing restored."""
-    head, tail = _rounds(graph, _SEARCHED_TAIL), graph.subgraph(graph.walk[:_SEARCHED_TAIL])
+    head, tail = _rounds(graph, _SEARCHED_TAIL), graph.subgraph(graph.dfs_order[:_SEARCHED_TAIL])
     pairs = Task(frozenset(1 << a | 1 << b for a, b in combinations(tail.nodes, 2)), ())
     return [(*head, *gates) for gates in _searched(pairs, tail, (), _SEARCHED_TAIL**2, 0)]
 
 
 def _rounds(graph: Graph, left: int) -> list[tuple[int, int]]:
     """Retire wires from the end of the graph's walk until ``left`` are in play."""
-    order = graph.walk
+    order = graph.dfs_order
     gates: list[tuple[int, int]] = []
     for size in range(len(order), left, -1):
         children = _leafy_tree(graph, order[:size])
@@ -147,7 +147,7 @@ def _term_by_term(task: Task, graph: Graph, free: frozenset[int]) -> Pairs:
     """Compute and uncompute each parity. Those along a tree of free wires come last and are not uncomputed."""
     tree: list[tuple[int, int]] = []
     if not task.gates:
-        reached = [graph.walk[len(graph) // 2]]
+        reached = [graph.dfs_order[len(graph) // 2]]
         for node in reached:
             for other in graph.neighbours[node]:
                 if other in free and other not in reached and 1 << node | 1 << other in task.parities:
@@ -200,7 +200,7 @@ def _searched(task: Task, graph: Graph, outputs: Iterable[int], limit: int, spar
     """Search with the wires renamed in a standard order, so that alike tasks share one search."""
     if len(graph.edges) > _MOST_EDGES_SEARCHED:
         return []
-    order = graph.walk
+    order = graph.dfs_order
     rank = {wire: position for position, wire in enumerate(order)}
 
     def renamed(masks: Iterable[int]) -> tuple[int, ...]:

@@ -16,11 +16,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from qkern.compile.canonical import canonical_steps, fewest_cz, state_steps
+from qkern.compile.angles import Linear
 from qkern.compile.graph import Graph
-from qkern.compile.linear import Linear
 from qkern.compile.matrices import AXES, PAULIS, H, Matrix, adjoint, euler_angles, kron, split_product
-from qkern.compile.steps import Cx, Local, Phase, Program, Step, entangling_gates, moved, transposed
+from qkern.compile.steps import Cx, Local, Phase, Step, StepCircuit, entangling_gates, moved, transposed
+from qkern.compile.synthesis.kak import canonical_steps, fewest_cz, state_steps
 
 _PAULIS = np.array([kron(first, second) for first, second in product(PAULIS, repeat=2)])
 _TRACES = _PAULIS.reshape(16, 16).conj()
@@ -58,7 +58,7 @@ class _Rotation(NamedTuple):
     source: int | None
 
 
-def with_shorter_pairs(program: Program, has_rzz: bool) -> Program:
+def resynthesize_pairs(program: StepCircuit, has_rzz: bool) -> StepCircuit:
     """The same result, with each stretch on two qubits rewritten if that takes fewer entangling gates."""
     steps = _shortened(program.steps, has_rzz)
     if program.zero_only:

@@ -8,7 +8,7 @@ import math
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import islice
 
-from qkern.compile.linear import Linear
+from qkern.compile.angles import Linear
 from qkern.ir import Gate, gate, undo
 from qkern.ir.gates import controlled_label
 

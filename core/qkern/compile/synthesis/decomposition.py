@@ -5,10 +5,10 @@ from collections.abc import Iterator, Sequence
 from functools import cache, lru_cache
 from itertools import islice
 
-from qkern.compile.controlled import constructions
-from qkern.compile.linear import Linear
+from qkern.compile.angles import Linear
 from qkern.compile.matrices import Matrix, adjoint, eigenbasis, is_identity, matrix_of
-from qkern.compile.native import Entangler, native_gates
+from qkern.compile.synthesis.gate_set import Entangler, native_gates
+from qkern.compile.synthesis.multi_controlled import constructions
 from qkern.ir import GATES, Block, Circuit, Expr, Gate, Operation
 from qkern.ir.gates import controlled_label
 

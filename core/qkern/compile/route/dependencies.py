@@ -8,8 +8,8 @@ from collections.abc import Sequence
 from functools import lru_cache
 from typing import NamedTuple
 
-from qkern.compile.blocks import Block, Item
 from qkern.compile.matrices import H
+from qkern.compile.route.blocks import Block, Item
 from qkern.compile.steps import Local, Step
 
 _WINDOW = 48
@@ -36,29 +36,29 @@ class Progress(NamedTuple):
         return Progress(self.first + solid, beyond >> solid)
 
 
-class Turn(NamedTuple):
+class Advance(NamedTuple):
     """What follows from running a block next."""
 
     done: Progress
-    fresh: bool
+    from_plus: bool
     """Whether the block is diagonal and all its qubits are in the plus state."""
-    spent: frozenset[int]
+    projected: frozenset[int]
     """The positions of its qubits for which nothing is then left but H and the test for zero."""
 
 
-class Schedule:
+class Dependencies:
     """The blocks on several qubits, and the one-qubit steps between them. Qubits are numbered from 0 without gaps."""
 
     def __init__(self, items: Sequence[Item], zero_only: bool) -> None:
         self.zero_only = zero_only
         self.blocks: list[Block] = []
         self.singles: defaultdict[int, list[Step]] = defaultdict(list)
-        self.preludes: list[list[int]] = []  # for each qubit of a block, how many of its singles come before
+        self.singles_before: list[list[int]] = []  # for each qubit of a block, how many of its singles come before
         self._needs: list[int] = []  # which of the _WINDOW blocks before each it must follow, as a mask
         self._touching: defaultdict[int, list[int]] = defaultdict(list)
         self.ready = lru_cache(_REMEMBERED)(self._ready)
-        self.pulls = lru_cache(_REMEMBERED)(self._pulls)
-        self.turn = lru_cache(_REMEMBERED)(self._turn)
+        self.lookahead = lru_cache(_REMEMBERED)(self._lookahead)
+        self.advance = lru_cache(_REMEMBERED)(self._advance)
         settled: defaultdict[int, int] = defaultdict(int)  # how many of a qubit's blocks a diagonal one cannot pass
         for item in items:
             if isinstance(item, Local):
@@ -76,7 +76,7 @@ class Schedule:
                     if not item.is_diagonal:
                         settled[qubit] = len(touching)
                 self._needs.append(needs)
-                self.preludes.append([len(self.singles[qubit]) for qubit in item.qubits])
+                self.singles_before.append([len(self.singles[qubit]) for qubit in item.qubits])
                 self.blocks.append(item)
         # A block needs its qubits connected, not every pair of them adjacent.
         self._weights = [_CX_PER_EDGE * min(1, 1.5 * (len(b.qubits) - 1) / max(1, len(b.pairs))) for b in self.blocks]
@@ -89,7 +89,7 @@ class Schedule:
         """The blocks that may run next."""
         return [k for k in self._coming(done) if not self._needs[k] >> _WINDOW - (k - done.first) & ~done.beyond]
 
-    def _pulls(self, done: Progress) -> list[tuple[int, int, float]]:
+    def _lookahead(self, done: Progress) -> list[tuple[int, int, float]]:
         """Pairs of qubits, and about how many CX gates each edge between them will cost."""
         weights: dict[tuple[int, int], float] = {}
         depths: dict[int, int] = {}
@@ -105,20 +105,22 @@ class Schedule:
                 weights[pair] = weights.get(pair, 0.0) + weight
         return [(a, b, weight) for (a, b), weight in weights.items()]
 
-    def _turn(self, done: Progress, index: int) -> Turn:
+    def _advance(self, done: Progress, index: int) -> Advance:
         block, following = self.blocks[index], done.plus(index)
-        own = [*zip(block.qubits, self.preludes[index], strict=True)]
-        fresh = block.is_diagonal and all(self._is_fresh(*entry, done) for entry in own)
-        return Turn(
-            following, fresh, frozenset([k for k, entry in enumerate(own) if self._is_spent(*entry, following)])
+        own = [*zip(block.qubits, self.singles_before[index], strict=True)]
+        from_plus = block.is_diagonal and all(self._starts_in_plus(*entry, done) for entry in own)
+        return Advance(
+            following, from_plus, frozenset([k for k, entry in enumerate(own) if self._is_projected(*entry, following)])
         )
 
-    def _is_fresh(self, qubit: int, prelude: int, done: Progress) -> bool:
-        return prelude == 1 and _is_h(self.singles[qubit][0]) and not any(map(done.includes, self._touching[qubit]))
+    def _starts_in_plus(self, qubit: int, singles_before: int, done: Progress) -> bool:
+        return (
+            singles_before == 1 and _is_h(self.singles[qubit][0]) and not any(map(done.includes, self._touching[qubit]))
+        )
 
-    def _is_spent(self, qubit: int, prelude: int, done: Progress) -> bool:
+    def _is_projected(self, qubit: int, singles_before: int, done: Progress) -> bool:
         singles = self.singles[qubit]
-        last = self.zero_only and len(singles) == prelude + 1 and _is_h(singles[-1])
+        last = self.zero_only and len(singles) == singles_before + 1 and _is_h(singles[-1])
         return last and all(map(done.includes, reversed(self._touching[qubit])))
 
 

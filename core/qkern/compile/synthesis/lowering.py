@@ -5,10 +5,10 @@ from collections.abc import Iterator, Sequence
 from functools import cache
 from itertools import combinations, groupby
 
-from qkern.compile.decomposition import decompose, under_controls
-from qkern.compile.linear import Linear
+from qkern.compile.angles import Linear
 from qkern.compile.matrices import IDENTITY, adjoint, eigenbasis, matrix_of
 from qkern.compile.steps import Cx, Local, Phase, Step
+from qkern.compile.synthesis.decomposition import decompose, under_controls
 from qkern.ir import GATES, Circuit, Expr, Gate
 
 # Up to the first width a controlled gate is a rotation on each parity of its qubits; from the second, it never is.

@@ -8,11 +8,11 @@ from itertools import combinations, pairwise
 from operator import itemgetter
 from typing import NamedTuple, TypeAlias
 
-from qkern.compile.blocks import Block, Item
 from qkern.compile.graph import Graph
-from qkern.compile.networks import Network, Pairs, Task, after, networks
-from qkern.compile.schedule import Progress, Schedule
-from qkern.compile.steps import Cx, Phase, Program, Step, moved
+from qkern.compile.route.blocks import Block, Item
+from qkern.compile.route.dependencies import Dependencies, Progress
+from qkern.compile.steps import Cx, Phase, Step, StepCircuit, moved
+from qkern.compile.synthesis.parity_networks import Network, Pairs, Task, after, networks
 
 Layout: TypeAlias = tuple[int, ...]
 """The node of each qubit."""
@@ -53,11 +53,11 @@ class Router:
 
     def __init__(self, items: Sequence[Item], graph: Graph, zero_only: bool) -> None:
         self.graph = graph
-        self._schedule = Schedule(items, zero_only)
-        self.blocks = self._schedule.blocks
+        self._dependencies = Dependencies(items, zero_only)
+        self.blocks = self._dependencies.blocks
         # The routes of a beam, and of one pass and the next, mostly differ away from the block in hand.
         self._gap = lru_cache(_REMEMBERED)(self._gap_between)
-        self._gatherings = lru_cache(_REMEMBERED)(self._gatherings_of)
+        self._swap_choices = lru_cache(_REMEMBERED)(self._swap_choices_for)
         self._networks = lru_cache(_REMEMBERED)(self._networks_on)
 
     def routes(self, starts: Sequence[Layout], beam: int) -> list[Route]:
@@ -67,13 +67,13 @@ class Router:
             routes = self._most_promising(self._extended(routes), beam)
         return routes
 
-    def program(self, route: Route, measured: Sequence[int]) -> Program:
+    def program(self, route: Route, measured: Sequence[int]) -> StepCircuit:
         """The steps of a route, on the graph's nodes."""
         history = []
         while route.move and route.earlier:
             history.append((route.move, route.layout))
             route = route.earlier
-        layout, singles = route.start, self._schedule.singles
+        layout, singles = route.start, self._dependencies.singles
         emitted = [0] * len(layout)
         steps: list[Step] = []
 
@@ -87,13 +87,13 @@ class Router:
                 steps += [Cx((b, a))] * (b in layout) + [Cx((a, b)), Cx((b, a))]
                 layout = _swapped(layout, ((a, b),))[0]
             block = self.blocks[move.block]
-            for qubit, count in zip(block.qubits, self._schedule.preludes[move.block], strict=True):
+            for qubit, count in zip(block.qubits, self._dependencies.singles_before[move.block], strict=True):
                 catch_up(qubit, count)
             steps += _synthesised(block, move)
             layout = following
         for qubit in range(len(layout)):
             catch_up(qubit, len(singles[qubit]))
-        return Program(steps, tuple(layout[qubit] for qubit in measured), self._schedule.zero_only)
+        return StepCircuit(steps, tuple(layout[qubit] for qubit in measured), self._dependencies.zero_only)
 
     def _extended(self, routes: list[Route]) -> dict[Progress, _Arrivals]:
         """The routes with one more block. This is the compiler's inner loop, so it builds no route yet."""
@@ -102,10 +102,10 @@ class Router:
         for route in routes:
             for cost, approach in self._approaches(route):
                 index, _, layout, wires = approach
-                block, turn = self.blocks[index], self._schedule.turn(route.done, index)
-                backwards = turn.fresh and len(wires) == len(block.qubits)
-                free = frozenset(range(len(wires))) if backwards else turn.spent
-                arrivals = reached.setdefault(turn.done, {})
+                block, advance = self.blocks[index], self._dependencies.advance(route.done, index)
+                backwards = advance.from_plus and len(wires) == len(block.qubits)
+                free = frozenset(range(len(wires))) if backwards else advance.projected
+                arrivals = reached.setdefault(advance.done, {})
                 for length, network, goes_to in self._networks(block.task, wires, free):
                     following = tuple(map(goes_to.get, layout, layout)) if goes_to else layout
                     if (known := arrivals.get(following)) is None:
@@ -118,10 +118,10 @@ class Router:
         """Those with the least cost so far plus that of bringing together the qubits that interact next."""
         distances, ranked = self.graph.distances, []
         for done, arrivals in reached.items():
-            pulls = self._schedule.pulls(done) if len(reached) + len(arrivals) > 2 else []
+            lookahead = self._dependencies.lookahead(done) if len(reached) + len(arrivals) > 2 else []
             for layout, arrival in arrivals.items():
                 ahead = 0.0
-                for a, b, weight in pulls:
+                for a, b, weight in lookahead:
                     ahead += weight * (distances[layout[a]][layout[b]] - 1)
                 ranked.append((arrival[0] + ahead, arrival[1], done, layout, arrival))
         ranked.sort(key=itemgetter(0, 1))
@@ -133,7 +133,7 @@ class Router:
     def _approaches(self, route: Route) -> Iterator[tuple[int, _Approach]]:
         """A block that needs no SWAP or else the two nearest to that, each with the route's cost once it can run."""
         gaps = []
-        for index in self._schedule.ready(route.done):
+        for index in self._dependencies.ready(route.done):
             nodes = itemgetter(*self.blocks[index].qubits)(route.layout)
             if not (gap := self._gap(nodes)):
                 yield route.cost, (index, (), route.layout, nodes)
@@ -141,7 +141,7 @@ class Router:
             gaps.append((gap, index, nodes))
         for gap, index, nodes in sorted(gaps)[:2]:
             seen = set()
-            for swaps, wires in self._gatherings(nodes):
+            for swaps, wires in self._swap_choices(nodes):
                 layout, cost = _swapped(route.layout, swaps)
                 if layout not in seen:
                     seen.add(layout)
@@ -162,7 +162,7 @@ class Router:
             reach = {node: min(distance, distances[nearest][node]) for node, distance in reach.items()}
         return gap
 
-    def _gatherings_of(self, start: tuple[int, ...]) -> list[tuple[Pairs, tuple[int, ...]]]:
+    def _swap_choices_for(self, start: tuple[int, ...]) -> list[tuple[Pairs, tuple[int, ...]]]:
         """SWAPs that connect these nodes' qubits, and where they end: one stays or goes half way, and the rest come."""
         graph, qubits = self.graph, range(len(start))
         found: dict[Pairs, tuple[int, ...]] = {}

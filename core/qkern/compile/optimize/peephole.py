@@ -3,15 +3,15 @@
 import math
 from collections.abc import Iterable, Sequence
 
-from qkern.compile.commuting import Wires
-from qkern.compile.linear import TOLERANCE, Linear
+from qkern.compile.angles import TOLERANCE, Linear
 from qkern.compile.matrices import IDENTITY, H, Matrix, X, Z, euler_angles, is_diagonal, is_flip, is_identity, rz, then
-from qkern.compile.steps import Cx, Local, Phase, Program, Step, transposed
+from qkern.compile.optimize.commutation import Wires
+from qkern.compile.steps import Cx, Local, Phase, Step, StepCircuit, transposed
 
 _MAX_PASSES = 6
 
 
-def simplified(program: Program, widest: float = math.inf) -> Program:
+def simplified(program: StepCircuit, widest: float = math.inf) -> StepCircuit:
     """The same result in fewer steps. CX gates around a rotation become a phase on at most ``widest`` qubits."""
     steps = program.steps
     for _ in range(_MAX_PASSES):

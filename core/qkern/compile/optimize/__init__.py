@@ -1,0 +1,1 @@
+"""Passes that shorten or reorder a circuit without regard to the device's wiring."""

@@ -1,0 +1,1 @@
+"""Fitting a circuit to a device's wiring: routing, placement and packing."""

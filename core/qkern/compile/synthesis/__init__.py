@@ -1,0 +1,1 @@
+"""Writing gates, unitaries and parity rotations in terms of simpler or native gates."""
