@@ -39,8 +39,11 @@ class Simulator(Sampler):
 
     def cost(self, task: Task) -> float:
         """The estimated seconds for a task, or infinity if this simulator cannot do it."""
-        own = {"samples": "sample"}.get(task.kind, task.kind)
-        if task.gradient or all(getattr(type(self), name) is getattr(Simulator, name) for name in (own, "states")):
+        if task.gradient:
+            methods = [{"overlaps": "overlap_gradient", "expectations": "expectation_gradient"}[task.kind]]
+        else:
+            methods = ["sample" if task.kind == "samples" else task.kind, "states"]
+        if all(getattr(type(self), name) is getattr(Simulator, name) for name in methods):
             return math.inf
         passes = task.rows * (task.template.circuit.gate_counts().total() + len(task.paulis)) + task.entries
         return _SECONDS_PER_AMPLITUDE * passes * 2.0 ** min(task.template.num_qubits, 1000)
@@ -72,6 +75,14 @@ class Simulator(Sampler):
         """The gradient of ``sum(weights * overlaps(template, angles))`` in ``angles``, if it has a closed form."""
         return None
 
+    def cross_overlap_gradient(
+        self, template: Template, left: Floats, right: Floats, weights: Floats
+    ) -> tuple[Floats, Floats] | None:
+        """The gradients of ``sum(weights * overlaps(template, left, right))`` in ``left`` and in ``right``."""
+        square = np.pad(weights, ((0, len(right)), (len(left), 0)))
+        gradient = self.overlap_gradient(template, np.concatenate([left, right]), square)
+        return None if gradient is None else (gradient[: len(left)], gradient[len(left) :])
+
     def expectation_gradient(
         self, template: Template, angles: Floats, paulis: tuple[Pauli, ...], weights: Floats
     ) -> Floats | None:
@@ -83,3 +94,9 @@ class Simulator(Sampler):
         rng = np.random.default_rng(seed)
         states = (self.states(template, batch) for batch in numerics.batches(angles, template.num_qubits))
         return Counts.stack([Counts.draw(numerics.probabilities(batch, measured), shots, rng) for batch in states])
+
+
+def check_weights(weights: Floats, rows: int, columns: int) -> None:
+    """Refuse the weights of a gradient if they are not shaped like the values that they weigh."""
+    if np.shape(weights) != (rows, columns):
+        raise ValueError(f"weights must be a {rows} x {columns} matrix, not {np.shape(weights)}")

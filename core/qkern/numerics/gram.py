@@ -11,7 +11,7 @@ import numpy as np
 from qkern.errors import TooLargeError
 from qkern.ir.arrays import Complexes, Floats
 from qkern.numerics.measure import batches
-from qkern.numerics.memory import MEMORY_LIMIT, gibibytes, require_memory
+from qkern.numerics.memory import default_limit, gibibytes, require_memory
 from qkern.numerics.products import DENSITY_AMPLITUDES, densities, inner_products
 from qkern.numerics.threads import run_tasks, threads_for
 from qkern.progress import report_progress
@@ -51,7 +51,7 @@ def overlaps(
     num_qubits: int,
     left: Floats,
     right: Floats | None,
-    memory_limit: int = MEMORY_LIMIT,
+    memory_limit: int | None = None,
 ) -> Floats:
     """Squared overlaps between the ``states`` of the rows of ``left`` and ``right``, or of ``left`` with itself."""
 
@@ -62,6 +62,7 @@ def overlaps(
             done += len(found)
         return result
 
+    memory_limit = memory_limit or default_limit()
     source = StateSource(planes, num_qubits, 16 << num_qubits, max(16 << num_qubits, memory_limit // 8))
     if source.capacity(memory_limit) < 2:
         raise TooLargeError(
@@ -71,6 +72,12 @@ def overlaps(
     return tiled_overlaps(source, left, right, memory_limit)
 
 
+def require_matrix(rows: int, columns: int) -> None:
+    """Refuse a kernel matrix that does not fit in memory."""
+    way_out = "use fewer rows or QNystroem, or write it to a file with kernel.matrix(X, out=...)"
+    require_memory(8 * rows * columns, f"a kernel matrix of {rows:,} x {columns:,}", way_out)
+
+
 def tiled_overlaps(source: StateSource, left: Floats, right: Floats | None, memory_limit: int) -> Floats:
     """The same from a source whose ``capacity`` is at least 2.
 
@@ -78,8 +85,7 @@ def tiled_overlaps(source: StateSource, left: Floats, right: Floats | None, memo
     it is held a panel at a time.
     """
     shape = len(left), len(left if right is None else right)
-    way_out = "use fewer rows, QNystroem, or tiles in a memory-mapped file"
-    require_memory(8 * shape[0] * shape[1], f"a kernel matrix of {shape[0]:,} x {shape[1]:,}", way_out)
+    require_matrix(*shape)
     gram = _Gram(source, shape, right is None, memory_limit)
     held, streamed = (left, left if right is None else right)[:: 1 if shape[0] <= shape[1] else -1]
     capacity = gram.capacity

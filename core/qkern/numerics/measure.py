@@ -1,11 +1,12 @@
 """What measuring dense states gives."""
 
 from collections.abc import Iterator, Sequence
+from typing import Any
 
 import numpy as np
 
 from qkern.ir import Pauli
-from qkern.ir.arrays import Complexes, Floats
+from qkern.ir.arrays import Complexes, Floats, Ints
 
 _BATCH_AMPLITUDES = 1 << 22
 
@@ -21,18 +22,29 @@ def probabilities(states: Complexes, measured: tuple[int, ...]) -> Floats:
     return marginals(states.real**2 + states.imag**2, measured)
 
 
+def pauli_masks(paulis: Sequence[Pauli]) -> Ints:
+    """For each string, the bit masks of the qubits that it flips (X, Y) and of those that give a sign (Y, Z)."""
+    masks = [
+        sum(1 << qubit for qubit, letter in zip(pauli.qubits, pauli.letters, strict=True) if letter != other)
+        for pauli in paulis
+        for other in "ZX"
+    ]
+    return np.array(masks, dtype=np.int64).reshape(-1, 2)
+
+
+def apply_paulis(states: Any, masks: Ints, xp: Any = np) -> Iterator[Any]:
+    """The states after each string of ``pauli_masks`` in turn, as arrays of the array API namespace ``xp``."""
+    index = np.arange(states.shape[1])
+    for flips, signs in masks.tolist():
+        phase = (-1j) ** (flips & signs).bit_count()
+        phases = xp.asarray(np.where(np.bitwise_count(index & signs) & 1, -phase, phase), dtype=states.dtype)
+        yield xp.take(states, xp.asarray(index ^ flips), axis=1) * phases
+
+
 def expectations(states: Complexes, paulis: Sequence[Pauli]) -> Floats:
     """The expectation of each Pauli string, of shape ``(rows, paulis)``."""
-    result, index = np.empty((len(states), len(paulis))), np.arange(states.shape[1])
-    for column, pauli in enumerate(paulis):
-        flips, signs = (
-            sum(1 << qubit for qubit, letter in zip(pauli.qubits, pauli.letters, strict=True) if letter in letters)
-            for letters in ("XY", "YZ")
-        )
-        products = states[:, index ^ flips].conj() * states
-        phases = np.where(np.bitwise_count(index & signs) & 1, -1, 1) * 1j ** pauli.letters.count("Y")
-        result[:, column] = (products @ phases).real
-    return result
+    columns = [np.vecdot(states, applied).real for applied in apply_paulis(states, pauli_masks(paulis))]
+    return np.array(columns).reshape(len(paulis), len(states)).T
 
 
 def bloch_vectors(states: Complexes) -> Floats:

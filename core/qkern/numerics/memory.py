@@ -1,7 +1,11 @@
 """Working memory: its limit, its alignment, and the refusal of what the machine cannot hold."""
 
 import math
+import sys
+from collections.abc import Iterator
+from functools import cache
 from numbers import Real
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -9,11 +13,12 @@ import numpy as np
 from qkern.errors import TooLargeError
 
 MEMORY_LIMIT = 1 << 30
-"""The bytes that a job may use apart from its result, unless its back end is given a ``memory_limit``."""
+"""The bytes that a job may use apart from its result, unless it is given a ``memory_limit`` or less is free."""
 
 CACHE_LINE = 64
 
-_ALWAYS_FITS = 1 << 28
+_ALWAYS_FITS = 1 << 25
+_CGROUPS, _CGROUP_ROOT = Path("/proc/self/cgroup"), Path("/sys/fs/cgroup")
 
 
 def checked_limit(memory_limit: Any) -> int:
@@ -29,16 +34,64 @@ def aligned(*shape: int, dtype: Any = np.float64) -> np.ndarray:
     return np.ndarray(shape, dtype, raw, -raw.ctypes.data % CACHE_LINE)
 
 
-def require_memory(size: int, what: str, way_out: str) -> None:
-    """Refuse ``what`` if its ``size`` in bytes is more than the machine has."""
-    if size > _ALWAYS_FITS:
-        import psutil
+def available_memory() -> int:
+    """The bytes that this process can still take, given the machine, a container's cap and ``ulimit``."""
+    return _tightest_limit()[0]
 
-        if size > (installed := psutil.virtual_memory().total):
-            raise TooLargeError(
-                f"{what} takes {gibibytes(size)}, but this machine has {gibibytes(installed)}; {way_out}"
-            )
+
+def default_limit(preferred: int = MEMORY_LIMIT) -> int:
+    """A default ``memory_limit``: ``preferred``, or half of what is available if that is less."""
+    return max(1, min(preferred, available_memory() // 2))
+
+
+def require_memory(size: int, what: str, way_out: str) -> None:
+    """Refuse ``what`` if its ``size`` in bytes is more than this process can still take."""
+    if size > _ALWAYS_FITS:
+        free, source = _tightest_limit()
+        if size > free:
+            raise TooLargeError(f"{what} takes {gibibytes(size)}, but {source} {gibibytes(free)} left; {way_out}")
 
 
 def gibibytes(size: int) -> str:
     return f"{size / 2**30:,.4g} GiB" if size < 1 << 43 else f"about 2^{size.bit_length() - 1} bytes"
+
+
+def _tightest_limit() -> tuple[int, str]:
+    """The bytes left, and the start of a clause that names what limits them."""
+    import psutil
+
+    used = psutil.Process().memory_info()
+    limits = [(cap - used.rss, source) for cap, source in _physical_limits()]
+    if sys.platform == "linux":
+        import resource
+
+        for kind, flag, taken in (resource.RLIMIT_AS, "-v", used.vms), (resource.RLIMIT_DATA, "-d", used.data):
+            if (cap := resource.getrlimit(kind)[0]) != resource.RLIM_INFINITY:
+                limits.append((cap - taken, f"under `ulimit {flag}` this process has"))
+    free, source = min(limits)
+    return max(0, free), source
+
+
+@cache
+def _physical_limits() -> list[tuple[int, str]]:
+    import psutil
+
+    caps = ((cap, "this container has") for cap in _cgroup_caps())
+    return [(psutil.virtual_memory().total, "this machine has"), *caps]
+
+
+def _cgroup_caps() -> Iterator[int]:
+    """The memory caps of this process's control group and its parents, in versions 1 and 2."""
+    for line in _read(_CGROUPS).splitlines():
+        _, controllers, path = line.split(":", 2)
+        if not controllers or "memory" in controllers.split(","):
+            group, name = Path(path.lstrip("/")), "memory.limit_in_bytes" if controllers else "memory.max"
+            caps = (_read(_CGROUP_ROOT / controllers / level / name) for level in (group, *group.parents))
+            yield from (int(cap) for cap in caps if cap.isdigit())
+
+
+def _read(path: Path) -> str:
+    try:
+        return path.read_text().strip()
+    except OSError:
+        return ""

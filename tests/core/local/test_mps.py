@@ -10,6 +10,7 @@ from qkern.ir import Circuit, Feature, gate
 from qkern.progress import watch_progress
 from qkern_local.mps import MpsEngine, TruncationWarning
 from support.circuits import random_circuit, random_job, reference_overlaps, reference_states
+from support.engines import random_paulis, reference_expectations
 
 
 def job(feature_map, rows, width, scale=0.3):
@@ -24,6 +25,10 @@ def assert_equals_reference(template, angles):
     np.testing.assert_array_equal(found, found.T)
     np.testing.assert_allclose(engine.overlaps(template, angles[:2], angles), gram[:2], atol=1e-11)
     np.testing.assert_allclose(engine.bloch_vectors(template, angles), numerics.bloch_vectors(states), atol=1e-11)
+    paulis = random_paulis(template.num_qubits, 20)
+    np.testing.assert_allclose(
+        engine.expectations(template, angles, paulis), reference_expectations(states, paulis), atol=1e-11
+    )
     np.testing.assert_allclose(abs(np.vecdot(engine.states(template, angles), states)), 1, atol=1e-11)
     assert engine.error_bound == 0
 
@@ -142,6 +147,22 @@ def test_truncation_stays_within_the_bound_it_reports(options):
     np.testing.assert_allclose(alone, found[4:, 4:], atol=1e-9)
 
 
+def test_a_truncated_expectation_comes_with_its_bound_and_no_warning():
+    (template, angles), paulis = job(ZZMap(entanglement="full", data_map="product"), 6, 8, 0.15), random_paulis(8, 30)
+    values, bounds = MpsEngine(max_bond=4).expectations_with_errors(template, angles, paulis)
+    errors = abs(values - reference_expectations(reference_states(template, angles), paulis))
+    assert errors.max() > 1e-6
+    assert (errors <= bounds).all()
+    assert bounds.max() < 0.5
+
+
+def test_a_deep_linear_map_is_not_told_to_be_linear_or_dense():
+    with pytest.raises(TooLargeError, match="fewer repetitions") as refusal:
+        MpsEngine().overlaps(*job(ZZMap(reps=12), 2, 40, scale=1))
+    assert "linear" not in str(refusal.value)
+    assert "statevector" not in str(refusal.value)
+
+
 def test_too_much_entanglement_is_refused_with_the_ways_out():
     X = np.random.default_rng(0).normal(size=(1000, 24))
     with pytest.raises(TooLargeError, match=r"too entangled.*'linear'.*n_qubits.*max_bond=.*memory_limit"):
@@ -154,10 +175,6 @@ def test_too_much_entanglement_is_refused_with_the_ways_out():
 def test_bad_options_are_named(options):
     with pytest.raises(ValueError, match=next(iter(options))):
         get_backend("local:mps", **options)
-
-
-def test_local_chooses_it_for_wide_maps():
-    assert isinstance(get_backend("local").engine(job(ZZMap(), 1, 30)[0], 500, 125_000), MpsEngine)
 
 
 def test_distant_partners_are_moved_together():

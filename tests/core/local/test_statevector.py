@@ -14,6 +14,7 @@ from qkern_local.statevector import StatevectorEngine, compiled, engine, fusion
 from qkern_local.statevector.program import Layer, Permutation, Phases, Repeat
 from qkern_local.statevector.tree import find_tree
 from support.circuits import random_circuit, random_job, reference_overlaps, reference_states
+from support.engines import assert_gradients, random_paulis, reference_expectations
 
 
 @pytest.fixture(params=["numpy", "numba", "array API"])
@@ -65,10 +66,15 @@ def test_overlaps(open_engine, width, names):
 
 
 @pytest.mark.parametrize("width", [1, 3, 7])
-def test_bloch_vectors(open_engine, width):
+def test_expectations(open_engine, width):
     template, angles = random_job(random_circuit(width, 40, 3), 3)
-    expected = numerics.bloch_vectors(reference_states(template, angles))
-    np.testing.assert_allclose(open_engine().bloch_vectors(template, angles), expected, atol=1e-12)
+    states, paulis = reference_states(template, angles), random_paulis(width, 30)
+    np.testing.assert_allclose(
+        open_engine().bloch_vectors(template, angles), numerics.bloch_vectors(states), atol=1e-12
+    )
+    expected = reference_expectations(states, paulis)
+    np.testing.assert_allclose(open_engine().expectations(template, angles, paulis), expected, atol=1e-12)
+    np.testing.assert_allclose(numerics.expectations(states, paulis), expected, atol=1e-12)
 
 
 @pytest.mark.parametrize("shots", [15, 4000])
@@ -81,24 +87,14 @@ def test_samples_follow_the_probabilities(open_engine, shots):
     assert seen == pytest.approx(numerics.probabilities(reference_states(template, angles), measured)[0], abs=0.008)
 
 
-def assert_gradient(simulator, template, angles):
-    rng = np.random.default_rng(0)
-    weights = rng.normal(size=(len(angles), len(angles)))
-    gradient = simulator.overlap_gradient(template, angles, weights)
-    for direction in rng.normal(size=(2, *angles.shape)):
-        up, down = (np.sum(weights * simulator.overlaps(template, angles + h * direction)) for h in (1e-6, -1e-6))
-        assert abs(up - down) > 1e-9
-        assert np.sum(gradient * direction) == pytest.approx((up - down) / 2e-6, rel=1e-5, abs=1e-7)
-
-
 @pytest.mark.parametrize("width", [1, 2, 4, 7])
 def test_gradient_equals_finite_differences(open_engine, width):
-    assert_gradient(open_engine(), *random_job(random_circuit(width, 40, width, max_controls=4), 4))
+    assert_gradients(open_engine(), *random_job(random_circuit(width, 40, width, max_controls=4), 4))
 
 
 def test_gradient_in_blocks_with_shared_slots(open_engine):
     template, angles = random_job(layers(5).then(ZZMap().circuit(5)), 9)
-    assert_gradient(open_engine(memory_limit=24_000), template, 0.2 * angles)
+    assert_gradients(open_engine(memory_limit=24_000), template, 0.2 * angles)
 
 
 def test_a_long_repetition_stays_a_loop(open_engine):
@@ -114,7 +110,7 @@ def test_nested_loops_and_their_gradient(open_engine, monkeypatch):
     inner = layers(4, reps=1).repeat(3).then(gate("cp", 0, 2, angle=Feature(3)))
     template, angles = random_job(Circuit(4, [inner.on(range(4), repeat=2)], "nested loops"), 3)
     assert open_engine().states(template, angles) == pytest.approx(reference_states(template, angles), abs=1e-12)
-    assert_gradient(open_engine(), template, angles)
+    assert_gradients(open_engine(), template, angles)
 
 
 def test_a_new_gate_needs_only_its_row_in_the_table(open_engine, monkeypatch):
@@ -127,7 +123,7 @@ def test_a_new_gate_needs_only_its_row_in_the_table(open_engine, monkeypatch):
     monkeypatch.setitem(GATES, "tilt", GateKind(np.array([[0.3, 1 - 2j], [1 + 2j, -1]])))
     template, angles = random_job(random_circuit(4, 20, 0, names=["xy", "tilt", "h"]), 3)
     assert open_engine().states(template, angles) == pytest.approx(reference_states(template, angles), abs=1e-11)
-    assert_gradient(open_engine(), template, angles)
+    assert_gradients(open_engine(), template, angles)
     fusion.fuse.cache_clear()
 
 

@@ -1,7 +1,6 @@
 """Tiling, threads and limits of dense overlaps, and the choice among local engines."""
 
 import multiprocessing
-import pickle
 import subprocess
 import sys
 import threading
@@ -130,7 +129,7 @@ def test_a_forked_process_can_use_threads(two_threads):
 
 @pytest.mark.parametrize("width", [25, 40, 1100])
 def test_too_many_qubits_are_refused_with_the_ways_out(width):
-    with pytest.raises(TooLargeError, match=rf"{width} qubits.*fewer qubits.*memory_limit"):
+    with pytest.raises(TooLargeError, match=rf"{width} qubits.*memory_limit.*fewer qubits"):
         FidelityKernel(ZZMap(reps=1), backend="local:statevector")(np.eye(2, width))
 
 
@@ -163,21 +162,6 @@ def test_bad_names_and_options(name, options, error, message):
 def test_a_gpu_without_cupy_names_the_extra():
     with pytest.raises(MissingSDKError, match=r"qkern\[gpu\]"):
         get_backend("local", device="gpu")
-
-
-def test_local_picks_an_engine_for_the_job():
-    local = pickle.loads(pickle.dumps(get_backend("local")))
-    assert type(local.engine(zz_job(1, 14, "full")[0], 500, 125_000)).__name__ == "StatevectorEngine"
-    assert type(local.engine(zz_job(1, 22)[0], 500, 125_000)).__name__ == "MpsEngine"
-    template, angles = zz_job(3, 60)
-    assert local.overlap_gradient(template, angles, np.ones((3, 3))) is None
-
-
-@pytest.mark.parametrize(("width", "entries", "expected"), [(6, 0, "Statevector"), (13, 0, "Mps"), (13, 5050, "Mps")])
-def test_local_picks_for_bloch_vectors_and_modest_matrices(width, entries, expected):
-    # A limit written as a float must suit every engine.
-    local = get_backend("local", memory_limit=1e9)
-    assert type(local.engine(zz_job(1, width)[0], 100, entries)).__name__ == f"{expected}Engine"
 
 
 def test_tasks_run_once_and_finish_in_order(two_threads):

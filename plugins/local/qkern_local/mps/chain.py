@@ -36,7 +36,7 @@ class Chain:
         tensors, rows = self.tensors, len(self)
         for site in range(start, stop):
             q, r = np.linalg.qr(tensors[site].reshape(rows, -1, tensors[site].shape[3]))
-            tensors[site], tensors[site + 1] = q.reshape(rows, -1, 2, q.shape[2]), _from_left(r, tensors[site + 1])
+            tensors[site], tensors[site + 1] = q.reshape(rows, -1, 2, q.shape[2]), from_left(r, tensors[site + 1])
         for site in range(start, stop, -1):
             q, r = np.linalg.qr(tensors[site].reshape(rows, tensors[site].shape[1], -1).mT)
             tensors[site], tensors[site - 1] = (
@@ -49,29 +49,10 @@ class Chain:
         rows, middle = len(self), len(self.tensors) // 2
         low = high = np.ones((rows, 1, 1), dtype=complex)
         for tensor in self.tensors[:middle]:
-            low = _from_left(low, tensor).transpose(0, 2, 1, 3).reshape(rows, -1, tensor.shape[3])
+            low = from_left(low, tensor).transpose(0, 2, 1, 3).reshape(rows, -1, tensor.shape[3])
         for tensor in reversed(self.tensors[middle:]):
             high = from_right(tensor, high).transpose(0, 1, 3, 2).reshape(rows, tensor.shape[1], -1)
         return np.asarray(high.mT @ low.mT).reshape(rows, -1)
-
-    def bloch_vectors(self) -> Floats:
-        """The expectations of X, Y and Z on each qubit, from the environments on both sides of it."""
-        rows = len(self)
-        result = np.empty((rows, len(self.tensors), 3))
-        closed, environment = [], np.ones((rows, 1, 1), dtype=complex)
-        for tensor in reversed(self.tensors):
-            closed.append(from_right(tensor, environment))
-            flat = rows, tensor.shape[1], -1
-            environment = closed[-1].reshape(flat) @ tensor.reshape(flat).conj().mT
-        environment = np.ones((rows, 1, 1), dtype=complex)
-        for site, tensor in enumerate(self.tensors):
-            bra, ket = _from_left(environment, tensor.conj()), closed.pop()
-            coherence = np.einsum("rab,rab->r", bra[:, :, 0], ket[:, :, 1])
-            excited = np.einsum("rab,rab->r", bra[:, :, 1], ket[:, :, 1]).real
-            result[:, site] = np.stack([2 * coherence.real, 2 * coherence.imag, 1 - 2 * excited], axis=1)
-            flat = rows, -1, tensor.shape[3]
-            environment = tensor.reshape(flat).mT @ bra.reshape(flat)
-        return result
 
     def overlaps(self, other: "Chain") -> Floats:
         """Squared overlaps by matrix products, which pays for large bonds."""
@@ -104,7 +85,7 @@ class Chain:
         branches = np.ones((len(self), 1, 1), dtype=complex)
         choices = []
         for tensor in self.tensors[:depth]:
-            children = _from_left(branches, tensor)
+            children = from_left(branches, tensor)
             weights = np.maximum(np.vecdot(children, children).real, np.finfo(float).tiny)
             ones = rng.binomial(tally, weights[..., 1] / weights.sum(axis=2))
             tally = np.stack([tally - ones, ones], axis=2).reshape(len(self), -1)
@@ -125,5 +106,6 @@ def from_right(tensor: Complexes, matrix: Complexes) -> Complexes:
     return np.asarray(tensor.reshape(len(tensor), -1, tensor.shape[3]) @ matrix).reshape(*tensor.shape[:3], -1)
 
 
-def _from_left(matrix: Complexes, tensor: Complexes) -> Complexes:
+def from_left(matrix: Complexes, tensor: Complexes) -> Complexes:
+    """Site tensors with a matrix applied to their left bonds."""
     return np.asarray(matrix @ tensor.reshape(*tensor.shape[:2], -1)).reshape(len(tensor), -1, *tensor.shape[2:])

@@ -11,15 +11,16 @@ from typing import Any
 import numpy as np
 
 from qkern.backend import Counts, Simulator, Task, TooLargeError
-from qkern.ir import Template
-from qkern.ir.arrays import Complexes, Floats, Ints
-from qkern.numerics import MEMORY_LIMIT, require_memory
+from qkern.ir import Pauli, Template
+from qkern.ir.arrays import Complexes, Floats
+from qkern.numerics import available_memory, default_limit, require_matrix, require_memory
 from qkern.numerics.memory import checked_limit
 from qkern.numerics.threads import shared
 from qkern.progress import report_progress
 from qkern_local.mps.chain import Chain
-from qkern_local.mps.evolve import Truncation, bond_limit, evolve
+from qkern_local.mps.evolve import Truncation, bond_limit, crossed_cuts, evolve
 from qkern_local.mps.network import Network, elementary, without_fixed_ending
+from qkern_local.mps.observables import observables
 from qkern_local.mps.order import closer_order
 from qkern_local.mps.packed import LANES, Packed, overlap_seconds
 from qkern_local.mps.weave import Weave
@@ -31,6 +32,8 @@ _PACKED_BOND = 12
 
 _BATCH_BYTES = 1 << 26
 _BATCH_ROWS = 1024
+# A longer circuit is not cut into sweeps just to estimate its cost.
+_MOST_GATES_SURVEYED = 20_000
 
 _Batch = Packed | Chain
 
@@ -45,10 +48,11 @@ class MpsEngine(Simulator):
     Args:
         max_bond: Keep at most this many Schmidt values at each cut.
         cutoff: At each cut, drop the smallest Schmidt values while their squares add up to no more than this.
-        memory_limit: The working memory of a job in bytes, apart from its result.
+        memory_limit: The working memory of a job in bytes, apart from its result: by default 1 GiB, or half of the
+            free memory if that is less.
 
     Attributes:
-        error_bound: The most by which truncation can have moved any overlap or Bloch component returned so far. A
+        error_bound: The most by which truncation can have moved any overlap or expectation returned so far. A
             ``TruncationWarning`` reports it whenever it grows.
 
     >>> from qkern import FidelityKernel
@@ -57,9 +61,9 @@ class MpsEngine(Simulator):
            [1., 1.]])
     """
 
-    def __init__(self, *, max_bond: int | None = None, cutoff: float = 0.0, memory_limit: int = MEMORY_LIMIT) -> None:
+    def __init__(self, *, max_bond: int | None = None, cutoff: float = 0.0, memory_limit: int | None = None) -> None:
         _check_options(max_bond, cutoff)
-        self.memory_limit = checked_limit(memory_limit)
+        self.memory_limit = default_limit() if memory_limit is None else checked_limit(memory_limit)
         self.error_bound = 0.0
         self._truncation = Truncation(max_bond, cutoff)
         self._batch_bytes = min(_BATCH_BYTES, self.memory_limit // 8)
@@ -67,38 +71,63 @@ class MpsEngine(Simulator):
 
     def cost(self, task: Task) -> float:
         """Estimated seconds. For a deep circuit it is the worst case, as only running it shows the entanglement."""
-        template, rows, entries = task.template, task.rows, task.entries
-        width, template = template.num_qubits, _arranged(template)[0]
-        if weave := self._weave(template, entries > 0):
-            if not entries:
-                return 5e-5 * width + rows * sum(1e-7 + 3e-8 * bond**2 + 1.5e-9 * bond**3 for bond in weave.bonds)
+        template, sites = _arranged(task.template)
+        rows, width, weave = task.rows, template.num_qubits, self._weave(template, task.kind == "overlaps")
+        if task.gradient or (task.kind == "states" and 32 * rows << width > available_memory()):
+            return math.inf
+        if weave and 4 * _row_bytes(weave, task.kind == "overlaps") > self.memory_limit:
+            return math.inf
+        if weave and task.kind == "overlaps":
             fixed, per_row, per_entry = _woven_seconds(weave)
             # Blocks are filled up, so each row costs some entries more.
-            return fixed + rows * per_row + shared((entries + rows * LANES / 2) * per_entry)
-        limit = self._truncation.max_bond or bond_limit(width)
-        work = sum(float(min(1 << min(cut, width - cut), limit)) ** 3 for cut in range(width))
-        sweeps = 1 + template.circuit.count_entangling()
-        return sweeps * (3e-4 + rows * (1e-5 * width + 2e-8 * work)) + entries * (2e-8 * width + 4e-10 * work)
+            return fixed + rows * per_row + shared((task.entries + rows * LANES / 2) * per_entry)
+        if weave:
+            bonds = np.array(weave.bonds, dtype=float)
+            seconds = 5e-5 * width + rows * 1e-8 * (bonds**2).sum()
+        else:
+            bonds, fixed, per_row = _evolved_seconds(template, self._truncation.max_bond or bond_limit(width))
+            seconds = fixed + rows * per_row
+        per_site = 1e-7 + 2e-8 * bonds[:-1] ** 2 + 1.5e-9 * bonds[:-1] ** 3
+        if task.kind == "expectations":
+            seconds += rows * (per_site @ observables(task.paulis, sites).prefixes + 5e-8 * len(task.paulis))
+        elif task.kind == "samples":
+            outcomes = np.minimum(task.shots, 2.0 ** np.minimum(np.arange(width), 64))
+            seconds += rows * (4 * per_site.sum() + outcomes @ (1.5e-7 + 1e-9 * bonds[:-1] ** 2))
+        elif task.kind == "states":
+            seconds += rows * 2.0**width * (5e-9 + 2e-10 * bonds.max())
+        return float(seconds + task.entries * (2e-8 * width + 4e-10 * (bonds**3).sum()))
 
     def states(self, template: Template, angles: Floats) -> Complexes:
         require_memory(32 * len(angles) << template.num_qubits, "writing out the state vectors", "use fewer qubits")
-        return np.concatenate([chain.vectors() for chain in self._chains(template, angles, "states")])
+        return np.concatenate([chain.vectors() for chain, _ in self._chains(template, angles, "states")])
 
-    def bloch_vectors(self, template: Template, angles: Floats) -> Floats:
+    def expectations(self, template: Template, angles: Floats, paulis: tuple[Pauli, ...]) -> Floats:
+        values, errors = self.expectations_with_errors(template, angles, paulis)
+        self._report(errors)
+        return values
+
+    def expectations_with_errors(
+        self, template: Template, angles: Floats, paulis: tuple[Pauli, ...]
+    ) -> tuple[Floats, Floats]:
+        """The expectations, and for each row the most by which truncation can have moved them."""
         template, sites = _arranged(template)
-        chains = self._chains(template, angles, "Bloch vectors")
-        return np.concatenate([chain.bloch_vectors()[:, sites] for chain in chains])
+        wanted, values, errors = observables(paulis, sites), [np.empty((0, len(paulis)))], [np.empty(0)]
+        for chain, bounds in self._chains(template, angles, "expectations", warn=False):
+            step = max(1, self._batch_bytes // (128 * max(wanted.prefixes) * chain.bond**2))
+            values += [wanted.measure(chain[row : row + step]) for row in range(0, len(chain), step)]
+            errors.append(bounds)
+        return np.concatenate(values), np.concatenate(errors)[:, None]
 
     def sample(self, program: Any, angles: Floats, shots: int, seed: int) -> Counts:
         template, sites = _arranged(program[0])
-        measured, rng = tuple(sites[list(program[1])].tolist()), np.random.default_rng(seed)
-        return Counts.stack([chain.sample(measured, shots, rng) for chain in self._chains(template, angles)])
+        measured, rng = tuple(sites[qubit] for qubit in program[1]), np.random.default_rng(seed)
+        return Counts.stack([chain.sample(measured, shots, rng) for chain, _ in self._chains(template, angles)])
 
     def overlaps(self, template: Template, left: Floats, right: Floats | None = None) -> Floats:
         if right is not None and len(right) > len(left):
             return np.ascontiguousarray(self.overlaps(template, right, left).T)
         shape = len(left), len(left if right is None else right)
-        require_memory(8 * math.prod(shape), "the matrix", "write it to a file with kernel.matrix(X, out=...)")
+        require_matrix(*shape)
         template, result, done = _arranged(template)[0], np.empty(shape), 0
         for panel in self._panels(template, left, keep=right is not None):
             if right is None:
@@ -120,22 +149,26 @@ class MpsEngine(Simulator):
         weave, truncation = _weave(template, for_overlaps), self._truncation
         return None if not weave or truncation.cutoff or max(weave.bonds) > (truncation.max_bond or math.inf) else weave
 
-    def _chains(self, template: Template, angles: Floats, task: str = "") -> Iterator[Chain]:
+    def _chains(
+        self, template: Template, angles: Floats, task: str = "", warn: bool = True
+    ) -> Iterator[tuple[Chain, Floats]]:
+        """The states in batches, with each row's bound on the error of an overlap or expectation."""
         weave = self._weave(template, False)
         done = 0
-        for chain in self._woven(weave, angles) if weave else self._evolved(template, angles):
-            yield chain
+        for chain, bounds in self._woven(weave, angles) if weave else self._evolved(template, angles, warn):
+            yield chain, bounds
             done += len(chain)
             if task:
                 report_progress(task, done, len(angles))
 
-    def _woven(self, weave: Weave, angles: Floats) -> Iterator[Chain]:
-        step = self._rows_per_batch(32 * sum(left * right for left, right in pairwise(weave.bonds)), 1)
+    def _woven(self, weave: Weave, angles: Floats) -> Iterator[tuple[Chain, Floats]]:
+        step = self._rows_per_batch(_row_bytes(weave, False))
         for start in range(0, len(angles), step):
             tensors = weave.tensors(angles[start : start + step])
-            yield Chain([tensors[site][:, :, :, 0] for site in range(len(tensors))])
+            chain = Chain([tensors[site][:, :, :, 0] for site in range(len(tensors))])
+            yield chain, np.zeros(len(chain))
 
-    def _evolved(self, template: Template, angles: Floats) -> Iterator[Chain]:
+    def _evolved(self, template: Template, angles: Floats, warn: bool = True) -> Iterator[tuple[Chain, Floats]]:
         """The first row goes alone: it shows the size of a state, and is refused as quickly as can be."""
         start, step = 0, 1
         while start < len(angles):
@@ -147,8 +180,10 @@ class MpsEngine(Simulator):
                 step = (len(rows) + 1) // 2
                 continue
             chain, turned = found
-            self._report(2 * math.sin(min(turned.max(), math.pi / 2)))
-            yield chain
+            bounds = 2 * np.sin(np.minimum(turned, math.pi / 2))
+            if warn:
+                self._report(bounds)
+            yield chain, bounds
             start += len(rows)
             step = min(_BATCH_ROWS, max(1, self._batch_bytes * len(rows) // (2 * chain.nbytes)))
 
@@ -156,10 +191,10 @@ class MpsEngine(Simulator):
         """The states of the rows from ``start`` on, ready for overlaps."""
         batches: Iterator[_Batch]
         if weave := self._weave(template, True):
-            step = self._rows_per_batch(16 * sum(len(pattern.entries) for pattern in weave.patterns), LANES)
+            step = self._rows_per_batch(_row_bytes(weave, True) // LANES, LANES)
             batches = (Packed.woven(weave, angles[row : row + step]) for row in range(start, len(angles), step))
         else:
-            batches = self._evolved(template, angles[start:])
+            batches = (chain for chain, _ in self._evolved(template, angles[start:]))
         for batch in batches:
             yield slice(start, start + len(batch)), batch
             start += len(batch)
@@ -179,7 +214,7 @@ class MpsEngine(Simulator):
                 yield panel
                 panel, size = [], 0
 
-    def _rows_per_batch(self, row_bytes: int, multiple: int) -> int:
+    def _rows_per_batch(self, row_bytes: int, multiple: int = 1) -> int:
         if 4 * row_bytes * multiple > self.memory_limit:
             raise self._too_large()
         return max(1, min(_BATCH_ROWS, self._batch_bytes // row_bytes) // multiple) * multiple
@@ -190,10 +225,10 @@ class MpsEngine(Simulator):
             "or truncate them with backend=get_backend('local:mps', max_bond=...)"
         )
 
-    def _report(self, bound: float) -> None:
-        if bound > self.error_bound:
+    def _report(self, bounds: Floats) -> None:
+        if (bound := float(bounds.max(initial=0))) > self.error_bound:
             self.error_bound = bound
-            message = f"truncation moves each overlap or Bloch component by at most {bound:.3g}"
+            message = f"truncation moves each overlap or expectation by at most {bound:.3g}"
             warnings.warn(message, TruncationWarning, stacklevel=2)
 
 
@@ -224,13 +259,13 @@ def _overlaps(kets: _Batch, bras: _Batch) -> Floats:
 
 
 @lru_cache(maxsize=32)
-def _arranged(template: Template) -> tuple[Template, Ints]:
+def _arranged(template: Template) -> tuple[Template, tuple[int, ...]]:
     """The template in the order that is cheaper to simulate, and the site of each of its qubits."""
-    given = template, np.arange(template.num_qubits)
+    given = template, tuple(range(template.num_qubits))
     if (closer := closer_order(template)) is None:
         return given
 
-    def per_entry(choice: tuple[Template, Ints]) -> float:
+    def per_entry(choice: tuple[Template, tuple[int, ...]]) -> float:
         weave = _weave(choice[0], True)
         return _woven_seconds(weave)[2] if weave else math.inf
 
@@ -254,3 +289,26 @@ def _woven_seconds(weave: Weave) -> tuple[float, float, float]:
     operations = sum(len(group.recipe.entries) + len(group.recipe.steps) for group in weave.groups)
     entries = sum(len(pattern.entries) for pattern in weave.patterns)
     return 5e-5 + 1e-5 * operations, 6e-9 * entries, 5e-9 + overlap_seconds(weave.patterns, weave.patterns)
+
+
+@lru_cache(maxsize=32)
+def _row_bytes(weave: Weave, for_overlaps: bool) -> int:
+    """The memory of the smallest batch of states: a block of rows for overlaps, and otherwise one row."""
+    if for_overlaps:
+        return 16 * LANES * sum(len(pattern.entries) for pattern in weave.patterns)
+    return 32 * sum(left * right for left, right in pairwise(weave.bonds))
+
+
+@lru_cache(maxsize=32)
+def _evolved_seconds(template: Template, max_bond: int) -> tuple[Floats, float, float]:
+    """The largest bonds that the circuit can reach, and what it then takes for a call and for one row."""
+    cuts = np.arange(template.num_qubits + 1)
+    most = np.minimum(np.minimum(cuts, cuts[::-1]), math.log2(max_bond))
+    if template.circuit.gate_counts().total() > _MOST_GATES_SURVEYED:
+        crossed, repeats = np.ones((1, len(cuts)), dtype=bool), 1 + template.circuit.count_entangling() / len(cuts)
+        bonds = 2.0 ** most[None]
+    else:
+        crossed, repeats = crossed_cuts(template), 1
+        bonds = 2.0 ** np.minimum(crossed.cumsum(axis=0), most)
+    per_row = (crossed * (1e-5 + 4e-7 * bonds**2 + 2e-8 * bonds**3)).sum()
+    return bonds[-1], repeats * (3e-4 * len(crossed) + 1.5e-4 * crossed.sum()), repeats * per_row

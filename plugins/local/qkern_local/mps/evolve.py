@@ -1,15 +1,17 @@
 """States of deeper circuits: apply a run of gates, compress by singular values, repeat."""
 
 from dataclasses import dataclass
+from functools import lru_cache
 
 import numpy as np
 
 from qkern.backend import TooLargeError
 from qkern.ir import Template
-from qkern.ir.arrays import Floats
-from qkern.numerics.memory import gibibytes
+from qkern.ir.arrays import Bools, Floats
+from qkern.numerics.memory import available_memory, gibibytes
 from qkern_local.mps.chain import Chain, from_right
 from qkern_local.mps.network import networks
+from qkern_local.mps.order import joins_only_neighbours
 from qkern_local.mps.weave import Weave
 
 ROUND_OFF = 1e-26
@@ -46,14 +48,35 @@ def evolve(template: Template, angles: Floats, truncation: Truncation, max_bytes
             grown = np.einsum("rasTb,rcTd->racsbd", operator, chain.tensors[site])
             chain.tensors[site] = grown.reshape(rows, grown.shape[1] * grown.shape[2], 2, -1)
         chain.move_centre(first, last)
-        discarded = sum(_compress(chain, site, truncation) for site in range(last, first, -1))
+        discarded = sum(_compress(chain, site, truncation, template) for site in range(last, first, -1))
         centre, turned = first, turned + np.arcsin(np.sqrt(np.minimum(discarded, 1)))
         if chain.nbytes > max_bytes:
             return None
     return chain, turned
 
 
-def _compress(chain: Chain, site: int, truncation: Truncation) -> Floats:
+@lru_cache(maxsize=32)
+def crossed_cuts(template: Template) -> Bools:
+    """Which cuts each sweep of ``evolve`` crosses. It can double the bond at those."""
+    runs = networks(template.gates(), template.num_qubits, limit=1)
+    return np.array([[bool(channels) for channels in network.cuts] for network in runs])
+
+
+def _too_entangled(template: Template) -> TooLargeError:
+    width = template.num_qubits
+    ways = ["Use fewer repetitions" + ("" if joins_only_neighbours(template) else ", or entanglement='linear'")]
+    ways.append("use fewer qubits (n_qubits=..., or PCA first)")
+    ways.append("accept an approximation with a reported error bound, backend=get_backend('local:mps', max_bond=32)")
+    if 64 << width <= available_memory():
+        ways.append(f"use state vectors, backend=get_backend('local:statevector', memory_limit={64 << width:_})")
+    return TooLargeError(
+        f"this circuit of {width} qubits is too entangled for a matrix product state: it needs a bond dimension above "
+        f"{bond_limit(width)}, and its state vectors take {gibibytes(16 << width)} each. {'; '.join(ways)}; "
+        "or run it on a device"
+    )
+
+
+def _compress(chain: Chain, site: int, truncation: Truncation, template: Template) -> Floats:
     """Shrink the bond before ``site``, the centre, and move the centre over it. Gives each row's discarded weight."""
     tensor, rows = chain.tensors[site], len(chain)
     u, values, vh = np.linalg.svd(tensor.reshape(rows, tensor.shape[1], -1), full_matrices=False)
@@ -61,14 +84,8 @@ def _compress(chain: Chain, site: int, truncation: Truncation) -> Floats:
     kept = (weights > ROUND_OFF) & (weights[:, ::-1].cumsum(axis=1)[:, ::-1] > truncation.cutoff)
     kept[:, 0] = True
     bond = min(int(kept.sum(axis=1).max()), truncation.max_bond or kept.shape[1])
-    if truncation.max_bond is None and bond > (limit := bond_limit(len(chain.tensors))):
-        raise TooLargeError(
-            f"this circuit of {len(chain.tensors)} qubits is too entangled for a matrix product state: it needs a bond "
-            f"dimension above {limit}, and its state vectors take {gibibytes(16 << len(chain.tensors))} each. Use "
-            "entanglement='linear' or fewer repetitions; use fewer qubits (n_qubits=..., or PCA first); accept an "
-            "approximation with a reported error bound, backend=get_backend('local:mps', max_bond=32); make room for "
-            "four state vectors, backend=get_backend('local:statevector', memory_limit=...); or run it on a device"
-        )
+    if truncation.max_bond is None and bond > bond_limit(template.num_qubits):
+        raise _too_entangled(template)
     kept[:, bond:] = False
     # Each row keeps what it would keep alone, so that no entry depends on the batch.
     values = (values * kept)[:, None, :bond]

@@ -9,18 +9,22 @@ from qkern.ir import Circuit, Gate, Template
 from qkern.ir.arrays import Ints
 
 
-def closer_order(template: Template) -> tuple[Template, Ints] | None:
+def closer_order(template: Template) -> tuple[Template, tuple[int, ...]] | None:
     """The template in reverse Cuthill-McKee order, and each qubit's site, if fewer links then cross the worst cut."""
-    width = template.num_qubits
-    links = np.array(list(_links(template.circuit))).reshape(-1, 2)
-    if not len(links) or np.ptp(links, axis=1).max() == 1:
+    if joins_only_neighbours(template):
         return None
+    width, links = template.num_qubits, np.array(list(_links(template.circuit)))
     from scipy.sparse.csgraph import reverse_cuthill_mckee
 
     sites = np.argsort(reverse_cuthill_mckee(coo_array((np.ones(len(links)), links.T), (width, width)).tocsr()))
     if _worst_cut(sites[links], width) >= _worst_cut(links, width):
         return None
-    return Template(Circuit(width, [template.circuit.on(sites.tolist())]), template.num_slots), sites
+    return Template(Circuit(width, [template.circuit.on(sites.tolist())]), template.num_slots), tuple(sites.tolist())
+
+
+def joins_only_neighbours(template: Template) -> bool:
+    """Whether every gate acts on consecutive qubits."""
+    return all(second - first == 1 for first, second in _links(template.circuit))
 
 
 def _links(circuit: Circuit) -> set[tuple[int, int]]:

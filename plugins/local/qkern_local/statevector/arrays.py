@@ -9,7 +9,8 @@ from typing import Any
 
 import numpy as np
 
-from qkern.ir.arrays import Complexes
+from qkern.ir.arrays import Complexes, Floats, Ints
+from qkern.numerics.measure import apply_paulis
 from qkern_local.statevector.coefficients import Coefficients
 from qkern_local.statevector.executor import Executor
 from qkern_local.statevector.program import Layer, Permutation, Phases, Program, unrolled
@@ -94,7 +95,18 @@ class ArrayExecutor(Executor):
                 found[qubit] = np.einsum("rhalhbl->rab", joint.reshape(-1, *axes, *axes))
         return np.stack([found[qubit] for qubit in qubits], axis=1)
 
-    def torques(self, bras: Any, kets: Any) -> Any:
+    def expectations(self, states: Any, masks: Ints) -> Floats:
+        xp, bras = self.xp, self.xp.conj(states)
+        columns = [xp.real(xp.sum(bras * applied, axis=1)) for applied in apply_paulis(states, masks, xp)]
+        return np.asarray(self.fetch(xp.stack(columns, axis=1)))
+
+    def apply_pauli_sum(self, states: Any, masks: Ints, weights: Floats) -> Any:
+        total, factors = self.xp.zeros_like(states), self.xp.asarray(weights, dtype=self.real)
+        for column, applied in enumerate(apply_paulis(states, masks, self.xp)):
+            total += factors[:, column : column + 1] * applied
+        return total
+
+    def phase_slopes(self, bras: Any, kets: Any) -> Any:
         return self.xp.imag(bras * self.xp.conj(kets))
 
     def _factors(self, step: Phases, phases: Any) -> Any:

@@ -5,14 +5,21 @@ from typing import Any
 
 import numpy as np
 
-from qkern.ir.arrays import Complexes, Floats
+from qkern.ir.arrays import Complexes, Floats, Ints
 from qkern.numerics.memory import CACHE_LINE, aligned
 from qkern.numerics.threads import run_tasks, threads_for
 from qkern.numerics.trigonometry import turns
 from qkern_local.statevector import kernels
 from qkern_local.statevector.coefficients import Coefficients
 from qkern_local.statevector.executor import Executor
-from qkern_local.statevector.instructions import BLOCK_QUBITS, LANE_QUBITS, PERMUTE, Instructions, split_controls
+from qkern_local.statevector.instructions import (
+    BLOCK_QUBITS,
+    LANE_QUBITS,
+    PERMUTE,
+    Instructions,
+    pauli_instructions,
+    split_controls,
+)
 from qkern_local.statevector.program import Layer, Permutation, Phases, Program, Step
 
 # Rows a power of two apart fight over the same cache sets, so long ones are padded.
@@ -79,10 +86,22 @@ class CompiledExecutor(Executor):
         kernels.couple(bras, kets, self._width, np.array(qubits), *split_controls(controls), found)
         return found
 
-    def torques(self, bras: Floats, kets: Floats) -> Floats:
-        torques = bras[:, 1, : self.size] * kets[:, 0, : self.size]
-        torques -= bras[:, 0, : self.size] * kets[:, 1, : self.size]
-        return torques
+    def expectations(self, states: Floats, masks: Ints) -> Floats:
+        found = np.zeros((len(states), len(masks)), dtype=self.complex)
+        kernels.measure_paulis(states, self._width, pauli_instructions(masks), found)
+        return np.asarray((found * _y_phases(masks)).real)
+
+    def apply_pauli_sum(self, states: Floats, masks: Ints, weights: Floats) -> Floats:
+        total = self.empty_planes(len(states))
+        total[:] = 0
+        factors = (weights * _y_phases(masks)).astype(self.complex, order="C")
+        kernels.add_paulis(states, self._width, pauli_instructions(masks), factors, total)
+        return total
+
+    def phase_slopes(self, bras: Floats, kets: Floats) -> Floats:
+        slopes = bras[:, 1, : self.size] * kets[:, 0, : self.size]
+        slopes -= bras[:, 0, : self.size] * kets[:, 1, : self.size]
+        return slopes
 
     @cached_property
     def _whole(self) -> Instructions:
@@ -113,3 +132,8 @@ class CompiledExecutor(Executor):
         """``count`` buffers that start on a cache line."""
         padding = CACHE_LINE // np.dtype(self.real).itemsize if length >= _PADDED_FROM else 0
         return aligned(count, 2, length + padding, dtype=self.real)
+
+
+def _y_phases(masks: Ints) -> Complexes:
+    """The kernels apply Y as ZX, which leaves out a factor of -i."""
+    return np.asarray(np.array([1, -1j, -1, 1j])[np.bitwise_count(masks[:, 0] & masks[:, 1]) % 4])

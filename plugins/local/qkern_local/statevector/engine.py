@@ -5,13 +5,14 @@ from dataclasses import dataclass, replace
 from functools import lru_cache, partial
 from importlib import import_module
 from importlib.util import find_spec
-from typing import Any
+from typing import Any, NoReturn
 
 import numpy as np
 
 from qkern import numerics
 from qkern.backend import BackendError, Counts, MissingSDKError, Simulator, Task, TooLargeError
-from qkern.ir import Template
+from qkern.backend.simulator import check_weights
+from qkern.ir import Pauli, Template
 from qkern.ir.arrays import Complexes, Floats
 from qkern.numerics.memory import checked_limit, gibibytes
 from qkern.numerics.threads import shared
@@ -20,7 +21,8 @@ from qkern_local.statevector.arrays import ArrayExecutor
 from qkern_local.statevector.batches import Batches
 from qkern_local.statevector.executor import Executor
 from qkern_local.statevector.fusion import fuse
-from qkern_local.statevector.gradient import overlap_gradient
+from qkern_local.statevector.gradient import expectation_gradient, overlap_gradient
+from qkern_local.statevector.observables import observables
 from qkern_local.statevector.program import Program
 from qkern_local.statevector.tree import find_tree
 
@@ -35,6 +37,9 @@ _KEPT_SHARE = 8
 # A longer circuit is not fused just to estimate its cost.
 _MOST_FUSED_UNASKED = 2000
 _SAMPLED_BYTES = 1 << 26
+# What each task takes for an amplitude once the state is prepared.
+_READING_SECONDS = {"states": 3e-9, "overlaps": 2.5e-9, "expectations": 0.0, "samples": 3e-9}
+_GRADIENT_FACTOR = 5
 
 
 @dataclass(frozen=True)
@@ -51,7 +56,7 @@ class StatevectorEngine(Simulator):
 
     Args:
         memory_limit: The working memory of a job in bytes, apart from its result: by default 1 GiB, which is enough
-            for 24 qubits, or half of a GPU's free memory.
+            for 24 qubits, or half of the free memory if that is less or the device is a GPU.
         precision: ``"double"``, or ``"single"`` for half the memory and time at errors of about 1e-6.
         device: ``"cpu"``, or ``"gpu"`` for CuPy's current device.
     """
@@ -63,18 +68,21 @@ class StatevectorEngine(Simulator):
             raise ValueError(f"device must be 'cpu' or 'gpu', not {device!r}")
         self._single = precision == "single"
         self._gpu: Any
-        self._gpu, default_limit = _open_gpu() if device == "gpu" else (None, numerics.MEMORY_LIMIT)
+        self._gpu, default_limit = _open_gpu() if device == "gpu" else (None, numerics.default_limit())
         self.memory_limit = default_limit if memory_limit is None else checked_limit(memory_limit)
         self._kept: _Kept | None = None
 
     def cost(self, task: Task) -> float:
-        """Estimated seconds for ``rows`` states and ``entries`` overlaps; infinite if they do not fit."""
-        template, rows, entries = task.template, task.rows, task.entries
-        if self._needed(template) > self.memory_limit:
+        if not self._fits(task.template, task.gradient):
             return math.inf
-        per_row, per_entry = _seconds(template, entries > 0)
-        seconds = (rows * per_row + entries * per_entry) / (2 if self._single else 1)
-        return 1.2e-4 + (seconds / 40 if self._gpu else shared(seconds))
+        size, (preparing, per_entry) = 1 << task.template.num_qubits, _seconds(task.template, task.kind == "overlaps")
+        per_row = preparing + size * _READING_SECONDS[task.kind]
+        if task.kind == "expectations":
+            per_row += observables(task.paulis).passes * (3e-8 + 3e-10 * size)
+        elif task.kind == "samples":
+            per_row += 6e-8 * min(task.shots, size)
+        seconds = (task.rows * per_row + task.entries * per_entry) / (2 if self._single else 1)
+        return (_GRADIENT_FACTOR if task.gradient else 1) * (1.2e-4 + (seconds / 40 if self._gpu else shared(seconds)))
 
     def states(self, template: Template, angles: Floats) -> Complexes:
         batches = self._batches(template, len(angles))
@@ -98,24 +106,34 @@ class StatevectorEngine(Simulator):
 
         return numerics.tiled_overlaps(replace(source, planes=planes), left, right, self.memory_limit)
 
-    def bloch_vectors(self, template: Template, angles: Floats) -> Floats:
-        batches, qubits = self._batches(template, len(angles)), tuple(range(template.num_qubits))
-
-        def vectors(rows: slice) -> Floats:
-            states = batches.prepare(angles[rows])
-            found = batches.executor.couplings(states, states, qubits)
-            coherence = 2 * found[..., 0, 1]
-            return np.stack([coherence.real, coherence.imag, (found[..., 0, 0] - found[..., 1, 1]).real], axis=2)
-
-        return batches.gather(np.empty((len(angles), len(qubits), 3)), vectors, "Bloch vectors")
+    def expectations(self, template: Template, angles: Floats, paulis: tuple[Pauli, ...]) -> Floats:
+        wanted = observables(paulis) if self._fits(template) else self._refuse(template)
+        batches = self._batches(template, len(angles), reading=max(0, wanted.passes - template.num_qubits))
+        return batches.gather(
+            np.empty((len(angles), len(paulis))),
+            lambda rows: wanted.measure(batches.executor, batches.prepare(angles[rows])),
+            "expectations",
+        )
 
     def overlap_gradient(self, template: Template, angles: Floats, weights: Floats) -> Floats | None:
-        if np.shape(weights) != (len(angles), len(angles)):
-            raise ValueError(f"weights must be a {len(angles)} x {len(angles)} matrix, not {np.shape(weights)}")
-        # Training asks again and again, so loading Numba always pays.
-        batches = self._batches(template, len(angles), for_overlaps=True, compiled=True)
-        # It holds about twice as many states at once as a matrix does.
-        return overlap_gradient(batches, angles, weights) if 2 * self._needed(template) <= self.memory_limit else None
+        check_weights(weights, len(angles), len(angles))
+        batches = self._gradient_batches(template, len(angles), for_overlaps=True)
+        return batches and overlap_gradient(batches, angles, None, weights)
+
+    def cross_overlap_gradient(
+        self, template: Template, left: Floats, right: Floats, weights: Floats
+    ) -> tuple[Floats, Floats] | None:
+        check_weights(weights, len(left), len(right))
+        if not (batches := self._gradient_batches(template, len(left) + len(right), for_overlaps=True)):
+            return None
+        return overlap_gradient(batches, left, right, weights), overlap_gradient(batches, right, left, weights.T)
+
+    def expectation_gradient(
+        self, template: Template, angles: Floats, paulis: tuple[Pauli, ...], weights: Floats
+    ) -> Floats | None:
+        check_weights(weights, len(angles), len(paulis))
+        batches = self._gradient_batches(template, len(angles), for_overlaps=False)
+        return batches and expectation_gradient(batches, angles, observables(paulis).masks, weights)
 
     def sample(self, program: Any, angles: Floats, shots: int, seed: int) -> Counts:
         template, measured = program
@@ -134,18 +152,27 @@ class StatevectorEngine(Simulator):
         copies = 4 * ArrayExecutor.spare_copies if self._gpu else 4
         return copies * (8 if self._single else 16) << template.num_qubits
 
+    def _fits(self, template: Template, gradient: bool = False) -> bool:
+        """A gradient holds about twice as many states at once as the other tasks do."""
+        return (1 + gradient) * self._needed(template) <= self.memory_limit
+
+    def _refuse(self, template: Template) -> NoReturn:
+        needed = self._needed(template)
+        ways = "Use fewer qubits (PCA first), or the back end 'local', which also runs shallow circuits at any width"
+        if needed <= numerics.available_memory():
+            ways += f". There is room for a higher limit: get_backend('local', memory_limit={needed:_})"
+        raise TooLargeError(
+            f"state vectors of {template.num_qubits} qubits need {gibibytes(needed)} of working memory, but "
+            f"memory_limit is {gibibytes(self.memory_limit)}. {ways}"
+        )
+
     def _check_room(self, template: Template, rows: int) -> None:
-        width, needed = template.num_qubits, self._needed(template)
-        if needed > self.memory_limit:
-            raise TooLargeError(
-                f"state vectors of {width} qubits need {gibibytes(needed)} of working memory, but memory_limit is "
-                f"{gibibytes(self.memory_limit)}. Use fewer qubits (fewer features, or PCA first), a map that "
-                "entangles only near neighbours (the back end 'local' then runs it at any width), or a higher limit: "
-                "get_backend('local', memory_limit=...)"
-            )
+        if not self._fits(template):
+            self._refuse(template)
         if not self._gpu:
-            most = min(self.memory_limit, needed * max(1, rows))
-            numerics.require_memory(most, f"simulating {width} qubits", "use fewer qubits or a lower memory_limit")
+            most = min(self.memory_limit, self._needed(template) * max(1, rows))
+            way_out = "use fewer qubits or a lower memory_limit"
+            numerics.require_memory(most, f"simulating {template.num_qubits} qubits", way_out)
 
     def _source(self, template: Template, rows: int) -> numerics.StateSource:
         """What prepares states for overlaps."""
@@ -161,13 +188,20 @@ class StatevectorEngine(Simulator):
             batches.planes, width, executor.state_bytes, batches.scratch_bytes, executor.xp, fetch
         )
 
-    def _batches(self, template: Template, rows: int, *, for_overlaps: bool = False, compiled: bool = False) -> Batches:
+    def _batches(self, template: Template, rows: int, *, for_overlaps: bool = False, reading: float = 0) -> Batches:
+        """What runs a job that makes ``reading`` more passes over each state after preparing it."""
         self._check_room(template, rows)
         program = fuse(template).for_overlaps if for_overlaps else fuse(template)
-        small = not compiled and program.passes * ((rows << template.num_qubits) + _STEP_OVERHEAD) <= _SMALL_JOB
+        small = (program.passes + reading) * ((rows << template.num_qubits) + _STEP_OVERHEAD) <= _SMALL_JOB
         if self._gpu:  # not cached, as its tables belong to the current device
             return Batches(ArrayExecutor(program, self._gpu, self._single), self.memory_limit)
         return Batches(_cpu_executor(program, small, self._single), self.memory_limit)
+
+    def _gradient_batches(self, template: Template, rows: int, *, for_overlaps: bool) -> Batches | None:
+        if not self._fits(template, gradient=True):
+            return None
+        # Training asks again and again, so loading Numba always pays.
+        return self._batches(template, rows, for_overlaps=for_overlaps, reading=math.inf)
 
     def _kept_planes(self, template: Template, source: numerics.StateSource, angles: Floats) -> Any:
         kept = self._kept
@@ -188,7 +222,7 @@ def _cpu_executor(program: Program, small: bool, single: bool) -> Executor:
 
 @lru_cache(maxsize=32)
 def _seconds(template: Template, for_overlaps: bool) -> tuple[float, float]:
-    """What one thread takes to prepare and read one state, and for one overlap."""
+    """What one thread takes to prepare one state, and for one overlap."""
     size, gates = 1 << template.num_qubits, template.circuit.gate_counts().total()
     if for_overlaps and find_tree(template):
         preparing, real = 3e-9 * size, True
@@ -197,8 +231,7 @@ def _seconds(template: Template, for_overlaps: bool) -> tuple[float, float]:
     else:
         program = fuse(template).for_overlaps if for_overlaps else fuse(template)
         preparing, real = program.seconds, program.real
-    reading = 2.5e-9 if for_overlaps else 3e-10 * template.num_qubits
-    return preparing + reading * size, 5e-9 + (5e-11 if real else 1.4e-10) * size
+    return preparing, 5e-9 + (5e-11 if real else 1.4e-10) * size
 
 
 def _open_gpu() -> tuple[Any, int]:

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from qkern.ir.arrays import Complexes, Floats
+from qkern.ir.arrays import Complexes, Floats, Ints
 from qkern_local.statevector.coefficients import Coefficients
 from qkern_local.statevector.program import Layer, Permutation, Phases, Program
 
@@ -64,7 +64,15 @@ class Executor(ABC):
         """``<bra| |a><b| |ket>`` on each qubit where the controls are set, of shape ``(rows, qubits, 2, 2)``."""
 
     @abstractmethod
-    def torques(self, bras: Any, kets: Any) -> Any:
+    def expectations(self, states: Any, masks: Ints) -> Floats:
+        """The expectation of each string of ``numerics.pauli_masks``, of shape ``(rows, strings)``."""
+
+    @abstractmethod
+    def apply_pauli_sum(self, states: Any, masks: Ints, weights: Floats) -> Any:
+        """Each state after the sum of the strings, with its own row of ``weights``."""
+
+    @abstractmethod
+    def phase_slopes(self, bras: Any, kets: Any) -> Any:
         """``Im(bra * conj(ket))`` for each amplitude."""
 
     def fetch(self, array: Any) -> Any:
@@ -81,6 +89,6 @@ class Executor(ABC):
     def phase_gradient(self, phases: Phases, bras: Any, kets: Any) -> Floats:
         """The gradient of ``2 Re <bra|ket>`` in each term of a step."""
         high, low = self.signs(phases)
-        torques = self.xp.reshape(self.torques(bras, kets), (-1, low.shape[0]))
-        halves = self.xp.reshape(torques @ low, (-1, *high.shape))
+        slopes = self.xp.reshape(self.phase_slopes(bras, kets), (-1, low.shape[0]))
+        halves = self.xp.reshape(slopes @ low, (-1, *high.shape))
         return np.asarray(2 * self.fetch(self.xp.sum(halves * high, axis=1)))

@@ -19,7 +19,7 @@ from collections.abc import Iterable, Iterator, Sequence
 
 import numpy as np
 
-from qkern.ir.arrays import Bools
+from qkern.ir.arrays import Bools, Ints
 from qkern_local.statevector.program import Layer, Permutation, Phases, Repeat, Step
 
 SWEEP, PERMUTE, LOOP, PRODUCT, PHASES, HIGH_GATE, LOW_GATES = range(7)
@@ -39,6 +39,11 @@ def split_controls(controls: int) -> tuple[int, int]:
     """The controls that select vectors, and one bit for each lane that the others select."""
     within = controls % _LANES
     return controls - within, sum(1 << lane for lane in range(_LANES) if lane & within == within)
+
+
+def pauli_instructions(masks: Ints) -> Ints:
+    """Rows of ``flips, signs, lanes``, where ``lanes`` has a bit for each lane that the signs negate."""
+    return np.column_stack([masks, np.take(_ODD_LANES, masks[:, 1] % _LANES)])
 
 
 class Instructions:

@@ -205,3 +205,49 @@ def couple(bras: Any, kets: Any, width: int, qubits: Any, controls: int, lanes: 
                 ba, bb, upper, lower = ab, aa, lanes & ~_SET[qubit], lanes & _SET[qubit]
             found[0, 0], found[0, 1] = total(choose(upper, aa, zero)), total(choose(upper, ab, zero))
             found[1, 0], found[1, 1] = total(choose(lower, ba, zero)), total(choose(lower, bb, zero))
+
+
+@_inner
+def _flipped(state: Any, index: int, flips: int) -> Any:
+    """The amplitudes at ``index ^ flips``, for the eight indices from ``index``."""
+    value = load(state, index ^ (flips & -LANES))
+    if flips & 1:
+        value = partner(value, 1)
+    if flips & 2:
+        value = partner(value, 2)
+    return partner(value, 4) if flips & 4 else value
+
+
+@_entry
+def measure_paulis(states: Any, width: int, paulis: Any, out: Any) -> None:
+    """``out[row, k] = <state| Z^signs X^flips |state>`` for ``pauli_instructions``, up to a part that Y cancels."""
+    for row in range(len(states)):
+        state = states[row]
+        for k in range(len(paulis)):
+            flips, signs, lanes = paulis[k, 0], paulis[k, 1], paulis[k, 2]
+            # Amplitudes that the string exchanges give equal terms, so one of each pair is enough.
+            high = flips & -LANES
+            fixed, index = high & -high, 0
+            even = odd = spread(out[row, k])
+            while index < 1 << width:
+                term = conjugate(load(state, index)) * _flipped(state, index, flips)
+                if parity(index & signs):
+                    odd = odd + term
+                else:
+                    even = even + term
+                index = (index + (fixed + LANES)) & ~fixed
+            out[row, k] = (total(choose(lanes, odd, even)) - total(choose(lanes, even, odd))) * (2 if fixed else 1)
+
+
+@_entry
+def add_paulis(states: Any, width: int, paulis: Any, factors: Any, out: Any) -> None:
+    """Add ``factors[row, k] Z^signs X^flips |state>`` to ``out[row]``, for each of ``pauli_instructions``."""
+    for row in range(len(states)):
+        state, target = states[row], out[row]
+        for k in range(len(paulis)):
+            flips, signs, lanes = paulis[k, 0], paulis[k, 1], paulis[k, 2]
+            plus, minus = spread(factors[row, k]), spread(-factors[row, k])
+            even, odd = choose(lanes, minus, plus), choose(lanes, plus, minus)
+            for index in range(0, 1 << width, LANES):
+                factor = odd if parity(index & signs) else even
+                store(target, index, load(target, index) + factor * _flipped(state, index, flips))
