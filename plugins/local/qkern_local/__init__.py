@@ -11,6 +11,7 @@ ENGINES = {
     "statevector": "qkern_local.statevector:StatevectorEngine",
     "mps": "qkern_local.mps:MpsEngine",
     "sparse": "qkern_local.sparse:SparseEngine",
+    "lightcone": "qkern_local.lightcone:LightConeEngine",
 }
 
 

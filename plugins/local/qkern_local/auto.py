@@ -1,72 +1,112 @@
-"""The ``local`` back end, which hands each job to the engine that expects to be quickest."""
+"""The ``local`` back end, which hands each task to the engine that expects to be quickest."""
 
-from functools import cached_property
+import inspect
+import math
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import replace
 from pkgutil import resolve_name
-from typing import Any
+from typing import Any, TypeVar
 
-from qkern.backend import Counts, Simulator, Task
-from qkern.ir import Template
+from qkern.backend import Counts, Simulator, Task, TooLargeError
+from qkern.ir import Pauli, Template
 from qkern.ir.arrays import Complexes, Floats
 from qkern.numerics.memory import checked_limit
 from qkern_local import ENGINES
-from qkern_local.statevector import StatevectorEngine
+from qkern_local.advice import refusal
 
-# Below this many seconds, loading and asking the other engines costs more than they could save.
+# Below this many seconds, loading and asking another engine costs more than it could save.
 _QUICK = 5e-4
+
+_Result = TypeVar("_Result")
 
 
 class LocalSimulator(Simulator):
-    """Exact simulation by state vectors, matrix product states or sparse states, chosen for each job.
+    """Noiseless simulation on this machine, by the engine that suits each task.
+
+    Each option goes to every engine that takes it.
 
     Args:
         memory_limit: The working memory of a job in bytes, apart from its result. Each engine has its own default.
-        precision: As for ``StatevectorEngine``. The other engines always use double precision.
-        device: As for ``StatevectorEngine``. The other engines always run on the CPU.
+        precision: ``"double"``, or ``"single"`` for state vectors of half the size.
+        device: ``"cpu"``, or ``"gpu"`` for CuPy's current device.
     """
 
     def __init__(self, *, memory_limit: int | None = None, precision: str = "double", device: str = "cpu") -> None:
-        self._shared: dict[str, Any] = {} if memory_limit is None else {"memory_limit": checked_limit(memory_limit)}
-        self._dense = StatevectorEngine(precision=precision, device=device, **self._shared)
-
-    def engine(self, template: Template, rows: int, entries: int = 0) -> Simulator:
-        """The engine for ``rows`` states and ``entries`` overlaps. If none can do it, the one chosen says why."""
-        task = Task("overlaps" if entries else "states", template, rows, entries)
-        if self._dense.cost(task) < _QUICK:
-            return self._dense
-        cheapest: Simulator = min(self._engines, key=lambda engine: engine.cost(task))
-        return cheapest
+        self._options: dict[str, Any] = {"precision": precision, "device": device}
+        if memory_limit is not None:
+            self._options["memory_limit"] = checked_limit(memory_limit)
+        self._engines: dict[str, Simulator] = {}
+        self._open(next(iter(ENGINES)))  # reports a bad option or a missing GPU at once
 
     def cost(self, task: Task) -> float:
-        return self.engine(task.template, task.rows, task.entries).cost(task)
+        return self._cheapest(task)[0]
+
+    def engine(self, task: Task) -> Simulator:
+        """The engine with the lowest cost for a task."""
+        return self._cheapest(task)[1]
 
     def states(self, template: Template, angles: Floats) -> Complexes:
-        return self.engine(template, len(angles)).states(template, angles)
+        return self._run(Task("states", template, len(angles)), lambda engine: engine.states(template, angles))
 
     def overlaps(self, template: Template, left: Floats, right: Floats | None = None) -> Floats:
         if right is None:
-            engine = self.engine(template, len(left), len(left) * (len(left) + 1) // 2)
+            task = Task("overlaps", template, len(left), len(left) * (len(left) + 1) // 2)
         else:
-            engine = self.engine(template, len(left) + len(right), len(left) * len(right))
-        return engine.overlaps(template, left, right)
+            task = Task("overlaps", template, len(left) + len(right), len(left) * len(right))
+        return self._run(task, lambda engine: engine.overlaps(template, left, right))
 
-    def bloch_vectors(self, template: Template, angles: Floats) -> Floats:
-        return self.engine(template, len(angles)).bloch_vectors(template, angles)
+    def expectations(self, template: Template, angles: Floats, paulis: tuple[Pauli, ...]) -> Floats:
+        task = Task("expectations", template, len(angles), paulis=paulis)
+        return self._run(task, lambda engine: engine.expectations(template, angles, paulis))
 
-    def overlap_gradient(self, template: Template, angles: Floats, weights: Floats) -> Floats | None:
-        job = template, len(angles), len(angles) ** 2 // 2
-        engine: Any = self.engine(*job)
-        # Without a gradient from here, the caller pays for two matrices per slot.
-        task = Task("overlaps", *job)
-        if self._dense.cost(task) < template.num_slots * engine.cost(task):
-            engine = self._dense
-        gradient: Floats | None = engine.overlap_gradient(template, angles, weights)
-        return gradient
+    def expectations_with_errors(
+        self, template: Template, angles: Floats, paulis: tuple[Pauli, ...]
+    ) -> tuple[Floats, Floats | float]:
+        task = Task("expectations", template, len(angles), paulis=paulis)
+        return self._run(task, lambda engine: engine.expectations_with_errors(template, angles, paulis))
 
     def sample(self, program: Any, angles: Floats, shots: int, seed: int) -> Counts:
-        engine = self.engine(program[0], len(angles))
-        return engine.sample(engine.compile(*program), angles, shots, seed)
+        task = Task("samples", program[0], len(angles), shots=shots)
+        return self._run(task, lambda engine: engine.sample(engine.compile(*program), angles, shots, seed))
 
-    @cached_property
-    def _engines(self) -> list[Any]:
-        others = (resolve_name(path) for name, path in ENGINES.items() if name != "statevector")
-        return [self._dense, *(engine(**self._shared) for engine in others)]
+    def overlap_gradient(self, template: Template, angles: Floats, weights: Floats) -> Floats | None:
+        engine = self._for_gradient(Task("overlaps", template, len(angles), len(angles) ** 2 // 2))
+        return engine and engine.overlap_gradient(template, angles, weights)
+
+    def expectation_gradient(
+        self, template: Template, angles: Floats, paulis: tuple[Pauli, ...], weights: Floats
+    ) -> Floats | None:
+        engine = self._for_gradient(Task("expectations", template, len(angles), paulis=paulis))
+        return engine and engine.expectation_gradient(template, angles, paulis, weights)
+
+    def _for_gradient(self, task: Task) -> Simulator | None:
+        """The engine for a task's gradient, unless the caller does better by running the task twice for each slot."""
+        seconds, engine = self._cheapest(replace(task, gradient=True))
+        return engine if seconds < max(_QUICK, 2 * task.template.num_slots * self.cost(task)) else None
+
+    def _run(self, task: Task, call: Callable[[Simulator], _Result]) -> _Result:
+        seconds, cheapest = self._cheapest(task)
+        if seconds < math.inf:
+            return call(cheapest)
+        for engine in self._engines.values():
+            if getattr(engine, "depends_on_angles", False):
+                with suppress(TooLargeError):
+                    return call(engine)
+        raise TooLargeError(refusal(task))
+
+    def _cheapest(self, task: Task) -> tuple[float, Simulator]:
+        offers = []
+        for name in ENGINES:
+            engine = self._open(name)
+            offers.append((engine.cost(task), engine))
+            if offers[-1][0] < _QUICK:
+                break
+        return min(offers, key=lambda offer: offer[0])
+
+    def _open(self, name: str) -> Simulator:
+        if name not in self._engines:
+            engine = resolve_name(ENGINES[name])
+            taken = inspect.signature(engine).parameters
+            self._engines[name] = engine(**{key: value for key, value in self._options.items() if key in taken})
+        return self._engines[name]

@@ -1,0 +1,90 @@
+"""Runs contractions on the CPU with Numba, eight rows at a time in vector registers."""
+
+from typing import Any
+from weakref import WeakKeyDictionary
+
+import numpy as np
+from numba import njit
+from numba.cpython.unsafe.numbers import trailing_zeros
+
+from qkern.ir.arrays import Complexes, Ints
+from qkern.numerics.memory import aligned
+from qkern_local.lightcone.contraction import Contraction
+from qkern_local.lightcone.schedule import Batch
+from qkern_local.statevector.lanes import LANES, conjugate, load, store
+
+_encoded: WeakKeyDictionary[Contraction, tuple[Ints, Ints, Ints]] = WeakKeyDictionary()
+
+
+def contract(batches: list[Batch], values: Complexes, num_targets: int) -> Complexes:
+    """The sums that the batches add to their targets, for each row of ``values``."""
+    rows, blocks = len(values), -(-len(values) // LANES)
+    padded = np.pad(values, ((0, -rows % LANES), (0, 0))) if rows % LANES else values
+    given, found = aligned(blocks, 2, values.shape[1], LANES), aligned(blocks, 2, num_targets, LANES)
+    given[:] = np.ascontiguousarray(padded).view(float).reshape(blocks, LANES, -1, 2).transpose(0, 3, 2, 1)
+    found[:] = 0
+    buffer = aligned(2, LANES * (1 | max(batch.contraction.layout[1] for batch in batches)))
+    for contraction, sources, targets in batches:
+        if contraction not in _encoded:
+            _encoded[contraction] = _encode(contraction)
+        planes = given.reshape(blocks, 2, -1), found.reshape(blocks, 2, -1)
+        _run(*planes, buffer, sources, targets, *_encoded[contraction])
+    return np.ascontiguousarray(found.transpose(0, 3, 2, 1)).view(complex).reshape(-1, num_targets)[:rows]
+
+
+def _encode(contraction: Contraction) -> tuple[Ints, Ints, Ints]:
+    """The steps, the moves of their operands, and the places of the outputs, all in units of one lane.
+
+    A step counts through its result's entries and, for each, through the summed indices. When a count carries into bit
+    ``b``, each operand's position changes by that bit's move.
+    """
+    axes, (starts, _) = contraction.axes, contraction.layout
+    steps, moves = [], []
+    for result, (left, right) in enumerate(contraction.steps, contraction.num_inputs):
+        kept, first, second = axes[result][::-1], axes[left][::-1], axes[right][::-1]
+        summed = [index for index in first if index not in kept]
+        places = LANES * starts[result], LANES * starts[left], LANES * starts[right]
+        steps.append((*places, len(kept), len(summed), len(moves)))
+        for indices in kept, summed:
+            below_left = below_right = 0
+            for index in indices:
+                left_stride = LANES << first.index(index) if index in first else 0
+                right_stride = LANES << second.index(index) if index in second else 0
+                moves.append((left_stride - below_left, right_stride - below_right))
+                below_left, below_right = below_left + left_stride, below_right + right_stride
+            moves.append((-below_left, -below_right))
+    outputs = [starts[tensor] + entry for tensor in contraction.outputs for entry in range(1 << len(axes[tensor]))]
+    return np.array(steps), np.array(moves), LANES * np.array(outputs)
+
+
+@njit(cache=True, nogil=True, no_cfunc_wrapper=True, error_model="numpy")
+def _run(given: Any, found: Any, buffer: Any, sources: Any, targets: Any, steps: Any, moves: Any, outputs: Any) -> None:
+    for block in range(len(given)):
+        values, sums = given[block], found[block]
+        for cone in range(len(sources)):
+            for place in range(sources.shape[1]):
+                source = sources[cone, place]
+                value = load(values, LANES * source) if source >= 0 else conjugate(load(values, LANES * ~source))
+                store(buffer, LANES * place, value)
+            for step in range(len(steps)):
+                result, left, right = steps[step, 0], steps[step, 1], steps[step, 2]
+                kept, terms, outer = steps[step, 3], 1 << steps[step, 4], np.uint64(steps[step, 5])
+                inner = outer + np.uint64(kept + 1)
+                left_step, right_step = moves[inner, 0], moves[inner, 1]
+                for entry in range(1, (1 << kept) + 1):
+                    total = load(buffer, left) * load(buffer, right)
+                    if terms > 1:
+                        total = total + load(buffer, left + left_step) * load(buffer, right + right_step)
+                    if terms > 2:
+                        a, b = left, right
+                        for pair in range(2, terms, 2):
+                            carry = inner + np.uint64(trailing_zeros(pair))
+                            a, b = a + left_step + moves[carry, 0], b + right_step + moves[carry, 1]
+                            first = load(buffer, a) * load(buffer, b)
+                            total = total + (first + load(buffer, a + left_step) * load(buffer, b + right_step))
+                    store(buffer, result, total)
+                    carry = outer + np.uint64(trailing_zeros(entry))
+                    result, left, right = result + LANES, left + moves[carry, 0], right + moves[carry, 1]
+            for place in range(len(outputs)):
+                target = LANES * targets[cone, place]
+                store(sums, target, load(sums, target) + load(buffer, outputs[place]))

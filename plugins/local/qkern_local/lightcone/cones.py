@@ -1,0 +1,193 @@
+"""The backward light cones of observables.
+
+Each qubit's wire is cut into segments at the one-qubit gates that are not diagonal. Going back from an observable, a
+segment is *active* if the observable no longer commutes with Z there. A diagonal gate matters only if it touches an
+active segment, and it makes the segments before its other ends active. So a layer of diagonal gates widens a cone by
+one ring of neighbours, however many gates it has.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from functools import lru_cache, reduce
+from itertools import combinations
+from operator import or_
+
+import numpy as np
+
+from qkern.ir import Circuit, Expr, Gate, GateKind, Pauli, Template
+from qkern_local.lightcone.diagonal import Diagonal, diagonalised
+
+WIDEST_REDUCED_STATE = 3
+"""Observables on up to this many qubits are read from a reduced density matrix, which they may share."""
+
+
+@dataclass(eq=False, slots=True)
+class Segment:
+    """A stretch of a wire: the one-qubit gates ``entry``, then ``couplings`` to other qubits."""
+
+    number: int
+    qubit: int
+    previous: Segment | None = None
+    entry: list[Gate] = field(default_factory=list)
+    couplings: list[Coupling] = field(default_factory=list)
+    earlier: int = 0
+    """How many segments are active in a cone that reaches this one and no more."""
+
+
+@dataclass(eq=False, slots=True)
+class Coupling:
+    """A diagonal gate on several segments. Couplings are numbered in the order that they run."""
+
+    number: int
+    gate: Diagonal
+    segments: list[Segment]
+
+
+@dataclass(eq=False)
+class Cone:
+    """The light cone of some observables, which are ``paulis[column]`` for each of ``columns``.
+
+    Attributes:
+        ends: The last segment of each qubit that they act on.
+        active: A bit for each active segment, by its number.
+        qubits: A bit for each qubit in the cone.
+    """
+
+    columns: list[int]
+    ends: list[Segment]
+    active: int
+    qubits: int
+
+    def is_active(self, segment: Segment) -> bool:
+        return bool(self.active >> segment.number & 1)
+
+    def contents(self) -> tuple[list[Segment], list[tuple[Segment, Coupling]]]:
+        """The segments, breadth first from the ends, and the couplings with the segment that reached each."""
+        segments, seen = list(self.ends), set(self.ends)
+        couplings: dict[Coupling, Segment] = {}
+        for segment in segments:
+            reached = [segment.previous] if segment.previous else []
+            if self.is_active(segment):
+                for coupling in segment.couplings:
+                    if coupling not in couplings:
+                        couplings[coupling] = segment
+                        reached += coupling.segments
+            for other in reached:
+                if other not in seen:
+                    seen.add(other)
+                    segments.append(other)
+        return segments, [(segment, coupling) for coupling, segment in couplings.items()]
+
+    def circuit(self) -> tuple[Circuit, dict[int, int]]:
+        """The gates of the cone on its own qubits, and the new number of each qubit."""
+        segments, couplings = self.contents()
+        places = {qubit: place for place, qubit in enumerate(sorted({segment.qubit for segment in segments}))}
+        gates: list[Gate] = []
+        entered: set[Segment] = set()
+
+        def enter(segment: Segment | None) -> None:
+            path = []
+            while segment and segment not in entered:
+                entered.add(segment)
+                path.append(segment)
+                segment = segment.previous
+            gates.extend(gate for step in reversed(path) for gate in step.entry)
+
+        for _, coupling in sorted(couplings, key=lambda pair: pair[1].number):
+            for segment in coupling.segments:
+                enter(segment)
+            gates += coupling.gate.gates()
+        for segment in self.ends:
+            enter(segment)
+        moved = [places.get(qubit, -1) for qubit in range(max(places) + 1)]
+        return Circuit(len(places), [gate.on(moved) for gate in gates]), places
+
+
+class Wires:
+    """The segments of a template, with the cone that ends at each qubit."""
+
+    def __init__(self, template: Template) -> None:
+        width = template.num_qubits
+        self._last = [Segment(qubit, qubit) for qubit in range(width)]
+        self.segments = list(self._last)
+        # The active segments and the qubits of each qubit's cone: for Z, and for X or Y.
+        self._diagonal = [(0, 1 << qubit) for qubit in range(width)]
+        self._general = [(1 << qubit, 1 << qubit) for qubit in range(width)]
+        pending: list[list[Gate]] = [[] for _ in range(width)]
+        for number, item in enumerate(diagonalised(template.gates())):
+            if isinstance(item, Gate):
+                pending[item.targets[0]].append(item)
+                continue
+            for qubit in item.qubits:
+                if pending[qubit]:
+                    self._turn(qubit, pending[qubit])
+                    pending[qubit] = []
+            self._couple(Coupling(number, item, [self._last[qubit] for qubit in item.qubits]))
+        for qubit, gates in enumerate(pending):
+            self._turn(qubit, gates)
+        # Cones of one shape are then more often walked in one order, however the gates were listed.
+        for segment in self.segments:
+            segment.couplings.sort(key=lambda coupling: sum(end.earlier for end in coupling.segments))
+
+    def cones(self, paulis: Sequence[Pauli]) -> list[Cone]:
+        """Cones that cover the observables. One on few qubits joins the cone of another that includes its qubits."""
+        groups: list[list[int]] = []
+        hosts: dict[tuple[int, ...], list[int]] = {}
+        for column in sorted(range(len(paulis)), key=lambda column: -len(paulis[column].qubits)):
+            support = paulis[column].qubits
+            if (group := hosts.get(support)) is None:
+                groups.append(group := [])
+                if len(support) <= WIDEST_REDUCED_STATE:
+                    for size in range(1, len(support) + 1):
+                        for subset in combinations(support, size):
+                            hosts.setdefault(subset, group)
+            group.append(column)
+        return [self._cone(columns, paulis) for columns in groups]
+
+    def _cone(self, columns: list[int], paulis: Sequence[Pauli]) -> Cone:
+        support, members = paulis[columns[0]].qubits, [paulis[column] for column in columns]
+        flipped = {
+            q for pauli in members for q, letter in zip(pauli.qubits, pauli.letters, strict=True) if letter != "Z"
+        }
+        parts = [(self._general if qubit in flipped else self._diagonal)[qubit] for qubit in support]
+        active, qubits = (reduce(or_, masks) for masks in zip(*parts, strict=True))
+        return Cone(columns, [self._last[qubit] for qubit in support], active, qubits)
+
+    def _turn(self, qubit: int, gates: list[Gate]) -> None:
+        last = self._last[qubit]
+        if not last.couplings or _is_diagonal(gates):
+            last.entry += gates
+            return
+        active, qubits = self._diagonal[qubit] = self._general[qubit]
+        self._last[qubit] = segment = Segment(len(self.segments), qubit, last, gates, earlier=active.bit_count())
+        self._general[qubit] = active | 1 << segment.number, qubits
+        self.segments.append(segment)
+
+    def _couple(self, coupling: Coupling) -> None:
+        active = qubits = 0
+        for qubit in coupling.gate.qubits:
+            active |= self._diagonal[qubit][0]
+            qubits |= self._diagonal[qubit][1]
+        for segment in coupling.segments:
+            segment.couplings.append(coupling)
+            own = self._general[segment.qubit]
+            self._general[segment.qubit] = own[0] | active, own[1] | qubits
+
+
+def _is_diagonal(gates: list[Gate]) -> bool:
+    """Whether the product of some one-qubit gates is diagonal at all angles, as that of ``h, rx, h`` is."""
+    turning = sum(not gate.kind.is_diagonal for gate in gates)
+    if turning < 2:
+        return not turning
+    return _is_diagonal_product(tuple([(g.kind, ... if isinstance(g.angle, Expr) else g.angle) for g in gates]))
+
+
+@lru_cache(maxsize=256)
+def _is_diagonal_product(chain: tuple[tuple[GateKind, object], ...]) -> bool:
+    # The product is analytic in the angles, so its value at one generic point decides.
+    product, generic = np.eye(2, dtype=complex), np.random.default_rng(0).uniform(1, 2, len(chain))
+    for (kind, angle), value in zip(chain, generic, strict=True):
+        product = kind.matrix(value if angle is ... else angle) @ product  # type: ignore[arg-type]
+    return bool(abs(product[0, 1]) < 1e-15)

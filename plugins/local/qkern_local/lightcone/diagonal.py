@@ -1,0 +1,121 @@
+"""Rewrites a circuit so that every gate on several qubits is diagonal, which shows the gates that commute."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from functools import cache, lru_cache
+
+import numpy as np
+
+from qkern.ir import Gate, GateKind, undo
+
+# CX gates are merged into a diagonal gate while it stays this narrow.
+_WIDEST_MERGED = 6
+
+
+@dataclass(eq=False, slots=True)
+class Diagonal:
+    """The CX gates ``flips``, the diagonal gate ``core``, and the CX gates again in reverse."""
+
+    core: Gate
+    qubits: tuple[int, ...]
+    flips: tuple[Gate, ...] = ()
+
+    def gates(self) -> list[Gate]:
+        return [*self.flips, self.core, *self.flips[::-1]]
+
+    def phases(self, qubits: tuple[int, ...]) -> tuple[float, ...]:
+        """The phase of each basis state per unit of the core's angle. The first of ``qubits`` is the highest bit."""
+        place = qubits.index
+        flips = tuple([(place(flip.controls[0]), place(flip.targets[0])) for flip in self.flips])
+        return _phases(self.core.kind, tuple(map(place, self.core.qubits)), flips, len(qubits))
+
+
+def diagonalised(gates: Iterable[Gate]) -> Iterator[Gate | Diagonal]:
+    """The same circuit, up to a global phase, as one-qubit gates and diagonal gates on several qubits."""
+    for item in _merged_flips(gates):
+        if isinstance(item, Diagonal):
+            yield item if len(item.qubits) > 1 else item.core
+        elif item.controls:
+            yield from _in_eigenbasis(item)
+        else:
+            yield item
+
+
+def _merged_flips(gates: Iterable[Gate]) -> Iterable[Gate | Diagonal]:
+    """Two equal CX gates with only diagonal gates between them become part of those, so ``cx, p, cx`` is one gate."""
+    items: dict[int, Gate | Diagonal] = {}
+    # For each qubit: the position of each gate that is not diagonal, with the diagonal gates that follow it.
+    runs: defaultdict[int, list[tuple[int, list[Diagonal]]]] = defaultdict(lambda: [(-1, [])])
+
+    def closes_pair(flip: Gate) -> bool:
+        (control, target), (opening, inside) = flip.qubits, runs[flip.targets[0]][-1]
+        if runs[control][-1][0] != opening or items.get(opening) != flip:
+            return False
+        if any(len(diagonal.qubits) >= _WIDEST_MERGED for diagonal in inside):
+            return False
+        for diagonal in inside:
+            diagonal.flips = (flip, *diagonal.flips)
+            if control not in diagonal.qubits:
+                diagonal.qubits += (control,)
+                runs[control][-1][1].append(diagonal)
+        for qubit in control, target:
+            _, following = runs[qubit].pop()
+            runs[qubit][-1][1].extend(following)
+        del items[opening]
+        return True
+
+    for position, gate in enumerate(_expanded(gates)):
+        qubits = gate.qubits
+        if gate.kind.is_diagonal:
+            items[position] = diagonal = Diagonal(gate, qubits)
+            for qubit in qubits:
+                runs[qubit][-1][1].append(diagonal)
+        elif not (gate.name == "x" and len(qubits) == 2 and closes_pair(gate)):
+            items[position] = gate
+            for qubit in qubits:
+                runs[qubit].append((position, []))
+    return items.values()
+
+
+def _expanded(gates: Iterable[Gate]) -> Iterator[Gate]:
+    for gate in gates:
+        if len(gate.targets) == 1 or gate.kind.is_diagonal:
+            yield gate
+        else:
+            yield from _expanded(gate.expanded())
+
+
+def _in_eigenbasis(gate: Gate) -> Iterator[Gate | Diagonal]:
+    """A controlled gate as controlled phases between two basis changes on its target."""
+    rotations, common, relative = _eigenbasis(gate.kind)
+    angle, controls = 1.0 if gate.angle is None else gate.angle, gate.controls
+    back = [Gate(name, gate.targets, turn) for name, turn in rotations]
+    yield from undo(back)
+    yield Diagonal(Gate("p", gate.targets, relative * angle, controls), gate.qubits)
+    if common:
+        phase = Gate("p", controls[-1:], common * angle, controls[:-1])
+        yield Diagonal(phase, controls) if len(controls) > 1 else phase
+    yield from back
+
+
+@cache
+def _eigenbasis(kind: GateKind) -> tuple[list[tuple[str, float]], float, float]:
+    """The rotations that take |0> to an eigenvector, its phase per unit of angle, and the other one's excess."""
+    values, vectors = np.linalg.eig(kind.operator)
+    phases = (-values.real / 2 if kind.is_rotation else np.angle(values)).round(15)
+    first = int(np.argmin(abs(phases)))
+    zero, one = vectors[:, first]
+    rotations = [("ry", 2 * float(np.arctan2(abs(one), abs(zero)))), ("rz", float(np.angle(one / zero)))]
+    return [turn for turn in rotations if turn[1]], float(phases[first]), float(phases[1 - first] - phases[first])
+
+
+@lru_cache(maxsize=256)
+def _phases(kind: GateKind, core: tuple[int, ...], flips: tuple[tuple[int, int], ...], width: int) -> tuple[float, ...]:
+    bits = np.indices((2,) * width).reshape(width, -1)
+    for control, target in flips:
+        bits[target] ^= bits[control]
+    levels = np.diag(kind.operator)
+    table = np.zeros(1 << len(core))
+    table[-len(levels) :] = -levels.real / 2 if kind.is_rotation else np.angle(levels)
+    return tuple(table.reshape((2,) * len(core))[tuple(bits[list(core)])].tolist())

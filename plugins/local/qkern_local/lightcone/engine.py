@@ -1,0 +1,156 @@
+"""The back end ``local:lightcone``."""
+
+import math
+from collections.abc import Callable
+from functools import lru_cache, partial
+from itertools import takewhile
+
+import numpy as np
+
+from qkern.backend import Simulator, Task, TooLargeError
+from qkern.ir import Circuit, Pauli, Template
+from qkern.ir.arrays import Complexes, Floats
+from qkern.numerics import require_memory
+from qkern.numerics.memory import gibibytes
+from qkern.numerics.threads import run_tasks, shared, threads_for
+from qkern.progress import report_progress
+from qkern_local.lightcone import arrays
+from qkern_local.lightcone.schedule import ENTRY_BYTES, Batch, Room, Schedule
+from qkern_local.statevector import StatevectorEngine
+
+_MOST_GATES = 200_000
+_LANES = 8
+# Short batches keep their values in the cache and the threads evenly loaded, and let an interrupt through.
+_BATCH_BYTES = 1 << 22
+_BATCH_SECONDS = 0.05
+# What a row needs for each entry of the template, in all the forms that it passes through.
+_VALUE_BYTES = 128
+# A gradient takes this many times as long as the values.
+_ADJOINT = 3.5
+# The analysis is kept, so a call is charged this share of it.
+_ANALYSIS_SHARE = 0.25
+
+_Contract = Callable[[list[Batch], Complexes, int], Complexes]
+
+
+class LightConeEngine(Simulator):
+    """Exact expectation values at any width, each from the gates that can affect its observable.
+
+    Args:
+        memory_limit: The working memory of a job in bytes, apart from its result: by default 1 GiB, or half of a GPU's
+            free memory.
+        device: ``"cpu"``, or ``"gpu"`` for CuPy's current device.
+
+    >>> from qkern.ir import gate
+    >>> chain = [gate("h", q) for q in range(500)] + [gate("cz", q, q + 1) for q in range(499)]
+    >>> stabilizer = Pauli.parse("Z6 X7 Z8")
+    >>> LightConeEngine().expectations(Template(Circuit(500, chain), 0), np.empty((1, 0)), (stabilizer,)).round(9)
+    array([[1.]])
+    """
+
+    def __init__(self, *, memory_limit: int | None = None, device: str = "cpu") -> None:
+        self._dense = StatevectorEngine(memory_limit=memory_limit, device=device)
+        self._gpu = self._dense._gpu
+        self.memory_limit = self._dense.memory_limit
+        self._rooms: dict[bool, Room] = {}
+
+    def cost(self, task: Task) -> float:
+        if task.kind != "expectations" or task.template.circuit.gate_counts().total() > _MOST_GATES:
+            return math.inf
+        if not task.paulis:
+            return 0.0
+        schedule = self._schedule(task.template, task.paulis, task.gradient)
+        seconds = max(task.rows, _LANES) * schedule.row_seconds * (_ADJOINT if task.gradient else 1)
+        running = seconds if seconds == math.inf else seconds / 40 if self._gpu else shared(seconds)
+        return 3e-4 + _ANALYSIS_SHARE * schedule.analysis_seconds + running
+
+    def expectations(self, template: Template, angles: Floats, paulis: tuple[Pauli, ...]) -> Floats:
+        require_memory(8 * len(angles) * len(paulis), "the table of expectation values", "ask for fewer rows at a time")
+        result = np.zeros((len(angles), len(paulis)))
+        if not result.size:
+            return result
+        schedule = self._schedule(template, paulis, False)
+        if cone := schedule.too_large:
+            raise TooLargeError(
+                f"the light cone of {paulis[cone.columns[0]]} has {cone.qubits.bit_count()} qubits, and is too "
+                f"entangled for a memory_limit of {gibibytes(self.memory_limit)}. Use fewer repetitions or fewer "
+                "entangled pairs, raise the limit, or accept an approximation with an error estimate: "
+                "get_backend('local', tolerance=0.01)"
+            )
+
+        def fill(rows: slice, contract: _Contract) -> None:
+            found = contract(schedule.batches, schedule.entries.evaluate(angles[rows]), schedule.readout.shape[1])
+            result[rows] = (schedule.readout @ found.T).real.T
+
+        self._run(fill, schedule, schedule.batches, len(angles), "expectation values")
+        for done, dense in enumerate(schedule.dense, 1):
+            found = self._dense.expectations(dense.template, dense.angles.evaluate(angles), dense.paulis)
+            result[:, dense.columns] = found
+            report_progress("light cones", done, len(schedule.dense))
+        return result
+
+    def expectation_gradient(
+        self, template: Template, angles: Floats, paulis: tuple[Pauli, ...], weights: Floats
+    ) -> Floats | None:
+        if np.shape(weights) != (len(angles), len(paulis)):
+            raise ValueError(f"weights must be a {len(angles)} x {len(paulis)} matrix, not {np.shape(weights)}")
+        gradient = np.zeros(angles.shape)
+        if not gradient.size or not paulis:
+            return gradient
+        if self.cost(Task("expectations", template, len(angles), paulis=paulis, gradient=True)) == math.inf:
+            return None
+        schedule = self._schedule(template, paulis, True)
+        if schedule.too_large:
+            return None
+
+        def fill(rows: slice, contract: _Contract) -> None:
+            values = schedule.entries.evaluate(angles[rows])
+            given = np.hstack([values, weights[rows] @ schedule.readout])
+            slopes = contract(schedule.adjoint_batches, given, values.shape[1])
+            gradient[rows] = schedule.entries.pull_back(angles[rows], values, slopes)
+
+        self._run(fill, schedule, schedule.adjoint_batches, len(angles), "gradient")
+        for dense in schedule.dense:
+            own = dense.angles.evaluate(angles)
+            part = self._dense.expectation_gradient(dense.template, own, dense.paulis, weights[:, dense.columns])
+            if part is None:
+                return None
+            gradient += dense.angles.pull_back(angles, np.empty(0), part)[0]
+        return gradient
+
+    def _schedule(self, template: Template, paulis: tuple[Pauli, ...], gradient: bool) -> Schedule:
+        if (gates := template.circuit.gate_counts().total()) > _MOST_GATES:
+            raise TooLargeError(f"light cones are found for up to {_MOST_GATES:,} gates, not {gates:,}; use 'local'")
+        if gradient not in self._rooms:
+            tasks = (Task("expectations", Template(Circuit(n), 0), 1, gradient=gradient) for n in range(1, 64))
+            widest = sum(1 for _ in takewhile(math.isfinite, map(self._dense.cost, tasks)))
+            self._rooms[gradient] = Room(self.memory_limit * 3 // 4, widest)
+        return _scheduled(template, paulis, self._rooms[gradient], gradient)
+
+    def _run(
+        self, fill: Callable[[slice, _Contract], None], schedule: Schedule, batches: list[Batch], rows: int, task: str
+    ) -> None:
+        """Call ``fill`` on runs of rows, in as many threads as the work and the memory allow."""
+        if not batches:
+            return
+        contractions = [batch.contraction for batch in batches]
+        row_bytes = _VALUE_BYTES * (len(schedule.entries) + schedule.readout.shape[1])
+        contract: _Contract
+        if self._gpu:
+            contract = partial(arrays.contract, xp=self._gpu, memory_limit=self.memory_limit // 2)
+            threads, step = 1, max(1, self.memory_limit // 2 // max(row_bytes, *map(arrays.cone_bytes, contractions)))
+        else:
+            from qkern_local.lightcone.compiled import contract
+
+            buffer = ENTRY_BYTES * max(contraction.layout[1] for contraction in contractions)
+            require_memory(buffer, "the largest light cone", "use fewer repetitions or a lower memory_limit")
+            threads = max(
+                1, min(threads_for(rows * schedule.row_seconds), self.memory_limit // (buffer + _BATCH_BYTES))
+            )
+            step = min(_BATCH_BYTES // row_bytes, int(_BATCH_SECONDS / schedule.row_seconds), -(-rows // threads))
+            step = _LANES * max(1, -(-step // _LANES))
+        runs = [slice(start, min(start + step, rows)) for start in range(0, rows, step)]
+        run_tasks(lambda run: fill(run, contract), runs, threads, lambda run, _: report_progress(task, run.stop, rows))
+
+
+_scheduled = lru_cache(maxsize=8)(Schedule)
