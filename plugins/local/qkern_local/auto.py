@@ -3,7 +3,6 @@
 import inspect
 import math
 from collections.abc import Callable
-from contextlib import suppress
 from dataclasses import replace
 from pkgutil import resolve_name
 from typing import Any, TypeVar
@@ -40,11 +39,11 @@ class LocalSimulator(Simulator):
         self._open(next(iter(ENGINES)))  # reports a bad option or a missing GPU at once
 
     def cost(self, task: Task) -> float:
-        return self._cheapest(task)[0]
+        return self._offers(task)[0][0]
 
     def engine(self, task: Task) -> Simulator:
         """The engine with the lowest cost for a task."""
-        return self._cheapest(task)[1]
+        return self._offers(task)[0][1]
 
     def states(self, template: Template, angles: Floats) -> Complexes:
         return self._run(Task("states", template, len(angles)), lambda engine: engine.states(template, angles))
@@ -72,37 +71,45 @@ class LocalSimulator(Simulator):
 
     def overlap_gradient(self, template: Template, angles: Floats, weights: Floats) -> Floats | None:
         engine = self._for_gradient(Task("overlaps", template, len(angles), len(angles) ** 2 // 2))
-        return engine and engine.overlap_gradient(template, angles, weights)
+        return None if engine is None else engine.overlap_gradient(template, angles, weights)
+
+    def cross_overlap_gradient(
+        self, template: Template, left: Floats, right: Floats, weights: Floats
+    ) -> tuple[Floats, Floats] | None:
+        engine = self._for_gradient(Task("overlaps", template, len(left) + len(right), len(left) * len(right)))
+        return None if engine is None else engine.cross_overlap_gradient(template, left, right, weights)
 
     def expectation_gradient(
         self, template: Template, angles: Floats, paulis: tuple[Pauli, ...], weights: Floats
     ) -> Floats | None:
         engine = self._for_gradient(Task("expectations", template, len(angles), paulis=paulis))
-        return engine and engine.expectation_gradient(template, angles, paulis, weights)
+        return None if engine is None else engine.expectation_gradient(template, angles, paulis, weights)
 
     def _for_gradient(self, task: Task) -> Simulator | None:
         """The engine for a task's gradient, unless the caller does better by running the task twice for each slot."""
-        seconds, engine = self._cheapest(replace(task, gradient=True))
-        return engine if seconds < max(_QUICK, 2 * task.template.num_slots * self.cost(task)) else None
+        seconds, engine = self._offers(replace(task, gradient=True))[0]
+        return engine if seconds < _QUICK or seconds < 2 * task.template.num_slots * self.cost(task) else None
 
     def _run(self, task: Task, call: Callable[[Simulator], _Result]) -> _Result:
-        seconds, cheapest = self._cheapest(task)
-        if seconds < math.inf:
-            return call(cheapest)
-        for engine in self._engines.values():
-            if getattr(engine, "depends_on_angles", False):
-                with suppress(TooLargeError):
+        """Try the engines from the cheapest on. Some find out only by running whether a task is too large."""
+        reason = None
+        for seconds, engine in self._offers(task):
+            if seconds < math.inf or getattr(engine, "depends_on_angles", False):
+                try:
                     return call(engine)
-        raise TooLargeError(refusal(task))
+                except TooLargeError as error:
+                    reason = reason or (str(error) if seconds < math.inf else None)
+        raise TooLargeError(reason or refusal(task))
 
-    def _cheapest(self, task: Task) -> tuple[float, Simulator]:
+    def _offers(self, task: Task) -> list[tuple[float, Simulator]]:
+        """The engines with their costs, the cheapest first."""
         offers = []
         for name in ENGINES:
             engine = self._open(name)
             offers.append((engine.cost(task), engine))
             if offers[-1][0] < _QUICK:
                 break
-        return min(offers, key=lambda offer: offer[0])
+        return sorted(offers, key=lambda offer: offer[0])
 
     def _open(self, name: str) -> Simulator:
         if name not in self._engines:

@@ -5,13 +5,14 @@ from functools import partial
 import numpy as np
 import pytest
 
-from qkern import get_backend, numerics
+from qkern import get_backend
 from qkern.backend import Task, TooLargeError
 from qkern.feature_maps import PauliMap, ZZMap
 from qkern.ir import Circuit, Feature, Pauli, gate, lower, one_qubit_paulis
 from qkern_local.lightcone import LightConeEngine, arrays, engine, schedule
 from qkern_local.lightcone.cones import Wires
 from tests.support.circuits import random_circuit, random_job, reference_states
+from tests.support.engines import random_paulis, reference_expectations
 from tests.support.graphs import grid, heavy_hex, line, pair_paulis
 
 
@@ -22,14 +23,13 @@ def method(request, monkeypatch):
     monkeypatch.setattr(engine, "_scheduled", schedule.Schedule)
 
 
-def random_paulis(width, seed, weights=(1, 1, 1, 2, 2, 2, 3, 4, 6)):
-    rng = np.random.default_rng(seed)
-    supports = [tuple(sorted(rng.permutation(width)[:weight].tolist())) for weight in weights]
-    return tuple(Pauli(support, "".join(rng.choice(list("XYZ"), len(support)))) for support in supports)
+def mixed_paulis(width):
+    """Strings that share reduced states, and longer ones that do not."""
+    return random_paulis(width, 8, longest=2) + random_paulis(width, 5)
 
 
 def reference(template, angles, paulis):
-    return numerics.expectations(reference_states(template, angles), paulis)
+    return reference_expectations(reference_states(template, angles), paulis)
 
 
 def zz_job(edges, reps, rows=2):
@@ -44,7 +44,7 @@ def widest_cone(circuit, paulis):
 @pytest.mark.parametrize("seed", range(5))
 def test_random_circuits_agree_with_state_vectors(method, names, seed):
     template, angles = random_job(random_circuit(7, 24, seed, names=names), 3)
-    paulis = random_paulis(7, seed)
+    paulis = mixed_paulis(7)
     found = LightConeEngine().expectations(template, angles, paulis)
     np.testing.assert_allclose(found, reference(template, angles, paulis), atol=1e-12)
 
@@ -52,7 +52,7 @@ def test_random_circuits_agree_with_state_vectors(method, names, seed):
 @pytest.mark.parametrize("seed", range(6))
 def test_gradients_agree_with_differences(method, seed):
     template, angles = random_job(random_circuit(6, 20, seed), 2)
-    paulis, rng = random_paulis(6, seed), np.random.default_rng(seed)
+    paulis, rng = mixed_paulis(6), np.random.default_rng(seed)
     weights, step = rng.normal(size=(2, len(paulis))), 1e-6 * rng.normal(size=angles.shape)
     change = reference(template, angles + step, paulis) - reference(template, angles - step, paulis)
     gradient = LightConeEngine().expectation_gradient(template, angles, paulis, weights)
@@ -131,7 +131,7 @@ def test_a_gate_with_many_controls_and_a_circuit_without_angles():
 def test_the_array_api_path_agrees(monkeypatch):
     xp = pytest.importorskip("array_api_strict")
     template, angles = zz_job(grid(3), 2, rows=3)
-    paulis = one_qubit_paulis(9) + random_paulis(9, 0)
+    paulis = one_qubit_paulis(9) + mixed_paulis(9)
     weights = np.random.default_rng(0).normal(size=(3, len(paulis)))
     monkeypatch.setattr(schedule, "_PER_MULTIPLICATION", 1e-30)
     monkeypatch.setattr(engine, "_scheduled", schedule.Schedule)

@@ -8,6 +8,7 @@ from itertools import takewhile
 import numpy as np
 
 from qkern.backend import Simulator, Task, TooLargeError
+from qkern.backend.simulator import check_weights
 from qkern.ir import Circuit, Pauli, Template
 from qkern.ir.arrays import Complexes, Floats
 from qkern.numerics import require_memory
@@ -29,6 +30,7 @@ _VALUE_BYTES = 128
 _ADJOINT = 3.5
 # The analysis is kept, so a call is charged this share of it.
 _ANALYSIS_SHARE = 0.25
+_ANALYSIS_PER_GATE = 3e-5
 
 _Contract = Callable[[list[Batch], Complexes, int], Complexes]
 
@@ -55,10 +57,11 @@ class LightConeEngine(Simulator):
         self._rooms: dict[bool, Room] = {}
 
     def cost(self, task: Task) -> float:
-        if task.kind != "expectations" or task.template.circuit.gate_counts().total() > _MOST_GATES:
+        if task.kind != "expectations" or (gates := task.template.circuit.gate_counts().total()) > _MOST_GATES:
             return math.inf
-        if not task.paulis:
-            return 0.0
+        # Finding the cones of a small job would take longer than simulating all its qubits.
+        if not task.paulis or self._dense.cost(task) < _ANALYSIS_PER_GATE * gates:
+            return 2 * _ANALYSIS_PER_GATE * gates
         schedule = self._schedule(task.template, task.paulis, task.gradient)
         seconds = max(task.rows, _LANES) * schedule.row_seconds * (_ADJOINT if task.gradient else 1)
         running = seconds if seconds == math.inf else seconds / 40 if self._gpu else shared(seconds)
@@ -92,8 +95,7 @@ class LightConeEngine(Simulator):
     def expectation_gradient(
         self, template: Template, angles: Floats, paulis: tuple[Pauli, ...], weights: Floats
     ) -> Floats | None:
-        if np.shape(weights) != (len(angles), len(paulis)):
-            raise ValueError(f"weights must be a {len(angles)} x {len(paulis)} matrix, not {np.shape(weights)}")
+        check_weights(weights, len(angles), len(paulis))
         gradient = np.zeros(angles.shape)
         if not gradient.size or not paulis:
             return gradient
