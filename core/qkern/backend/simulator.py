@@ -37,6 +37,9 @@ class Task:
 class Simulator(Sampler):
     """A noiseless back end. It writes ``states``, from which every other task follows, or only the tasks it can do."""
 
+    depends_on_angles: bool = False
+    """Whether a task of infinite cost may still succeed, as the work depends on the angles."""
+
     def cost(self, task: Task) -> float:
         """The estimated seconds for a task, or infinity if this simulator cannot do it."""
         if task.gradient:

@@ -10,7 +10,7 @@ from qkern.ir import Circuit, Feature, gate
 from qkern.progress import watch_progress
 from qkern_local.mps import MpsEngine, TruncationWarning
 from support.circuits import random_circuit, random_job, reference_overlaps, reference_states
-from support.engines import random_paulis, reference_expectations
+from support.engines import assert_gradients, random_paulis, reference_expectations
 
 
 def job(feature_map, rows, width, scale=0.3):
@@ -53,6 +53,43 @@ def test_random_circuits_equal_the_reference(seed):
 )
 def test_maps_equal_the_reference(feature_map):
     assert_equals_reference(*job(feature_map, 19, 6))
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_gradients_of_random_circuits(seed):
+    circuit = Circuit(4, [gate("ry", q, angle=Feature(q % 3)) for q in range(4)])
+    assert_gradients(
+        MpsEngine(), *random_job(circuit.then(random_circuit(4, 5, seed, max_controls=seed % 3, blocks=False)), 4)
+    )
+
+
+@pytest.mark.parametrize(
+    ("feature_map", "rows", "width", "limit"),
+    [
+        (ZZMap(), 11, 60, None),
+        (ZZMap(entanglement="circular"), 4, 50, None),
+        (ZZMap(entanglement=[(q, q + 25) for q in range(25)]), 4, 50, None),
+        (PauliMap(["Y", "XZ"], reps=1), 21, 5, 300_000),
+    ],
+    ids=["linear", "circular", "reordered", "batches"],
+)
+def test_gradients_of_wide_maps_and_in_batches(feature_map, rows, width, limit):
+    template, angles = job(feature_map, rows, width, scale=0.02)
+    assert_gradients(MpsEngine(memory_limit=limit), template, angles, random_paulis(width, 25, longest=2))
+
+
+def test_costs_are_infinite_where_the_engine_would_refuse():
+    engine, (deep, angles), shallow = MpsEngine(), job(ZZMap(reps=6), 2, 40), job(ZZMap(), 2, 40)[0]
+    deeper, paulis = job(ZZMap(reps=7), 2, 40)[0], random_paulis(40, 3)
+    for kind in "overlaps", "expectations":
+        assert engine.cost(Task(kind, shallow, 2, paulis=paulis, gradient=True)) < 1
+        assert engine.cost(Task(kind, deep, 2, paulis=paulis, gradient=True)) == math.inf
+        assert engine.cost(Task(kind, deep, 2, paulis=paulis)) < math.inf
+        assert engine.cost(Task(kind, deeper, 2, paulis=paulis)) == math.inf
+        assert MpsEngine(max_bond=8).cost(Task(kind, deeper, 2, paulis=paulis)) < 1
+    assert engine.overlap_gradient(deep, angles, np.ones((2, 2))) is None
+    assert engine.expectation_gradient(deep, angles, paulis, np.ones((2, 3))) is None
+    assert engine.cost(Task("states", shallow, 1)) == math.inf
 
 
 def test_a_wide_map_equals_its_closed_form():

@@ -10,8 +10,9 @@ from threadpoolctl import threadpool_limits
 from qkern import numerics
 from qkern.feature_maps import AmplitudeMap, ZZMap
 from qkern.ir import GATES, Circuit, Feature, GateKind, gate, lower
+from qkern_local import gpu
 from qkern_local.statevector import StatevectorEngine, compiled, engine, fusion
-from qkern_local.statevector.program import Layer, Permutation, Phases, Repeat
+from qkern_local.statevector.steps import Layer, Permutation, Phases, Repeat
 from qkern_local.statevector.tree import find_tree
 from support.circuits import random_circuit, random_job, reference_overlaps, reference_states
 from support.engines import assert_gradients, random_paulis, reference_expectations
@@ -21,7 +22,7 @@ from support.engines import assert_gradients, random_paulis, reference_expectati
 def open_engine(request, monkeypatch):
     """Opens the engine with every job sent to one executor. The GPU's runs on the strict array API library."""
     monkeypatch.setattr(engine, "_SMALL_JOB", 0 if request.param == "numba" else sys.maxsize)
-    monkeypatch.setattr(engine, "_open_gpu", lambda: (array_api_strict, 1 << 30))
+    monkeypatch.setattr(gpu, "open_gpu", lambda: (array_api_strict, 1 << 30))
     return lambda **options: StatevectorEngine(device="gpu" if request.param == "array API" else "cpu", **options)
 
 

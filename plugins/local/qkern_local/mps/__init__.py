@@ -1,7 +1,8 @@
 """Matrix product states: ``local:mps``.
 
-``network`` spreads gates over sites, ``weave`` multiplies a site's share out, and ``evolve`` compresses where that is
-not enough. ``chain`` measures the states, and ``packed`` with ``lanes`` is the fast way to their overlaps.
+``network`` spreads gates over sites. For a shallow circuit ``tensors`` multiplies out each site's gates directly, and
+for a deep one ``evolve`` compresses as it goes. ``chain`` and ``observables`` measure the states. ``packed`` lays them
+out for overlaps, which ``lanes`` computes on the CPU and ``cuda`` on a GPU.
 """
 
 from qkern_local.mps.engine import MpsEngine, TruncationWarning

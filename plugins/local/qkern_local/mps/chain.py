@@ -6,6 +6,7 @@ import numpy as np
 
 from qkern.backend import Counts
 from qkern.ir.arrays import Complexes, Floats, Ints
+from qkern_local.mps.tensors import SiteTensors
 
 _WORKING_VALUES = 1 << 18
 
@@ -15,6 +16,11 @@ class Chain:
     """``tensors[q]`` has the shape ``(rows, left bond, 2, right bond)``."""
 
     tensors: list[Complexes]
+
+    @classmethod
+    def of(cls, direct: SiteTensors, angles: Floats) -> "Chain":
+        tensors = direct.evaluate(angles)
+        return cls([tensors[site][:, :, :, 0] for site in range(len(tensors))])
 
     def __len__(self) -> int:
         return len(self.tensors[0])

@@ -12,7 +12,7 @@ from qkern.numerics.memory import available_memory, gibibytes
 from qkern_local.mps.chain import Chain, from_right
 from qkern_local.mps.network import networks
 from qkern_local.mps.order import joins_only_neighbours
-from qkern_local.mps.weave import Weave
+from qkern_local.mps.tensors import SiteTensors
 
 ROUND_OFF = 1e-26
 """A Schmidt weight below this is round-off, and dropping it does not count as truncation."""
@@ -44,7 +44,7 @@ def evolve(template: Template, angles: Floats, truncation: Truncation, max_bytes
         crossed = [cut for cut, channels in enumerate(network.cuts) if channels]
         first, last = (crossed[0] - 1, crossed[-1]) if crossed else (centre, centre)
         chain.move_centre(centre, min(max(centre, first), last))
-        for site, operator in Weave(network, operator=True).tensors(angles).items():
+        for site, operator in SiteTensors(network, operator=True).evaluate(angles).items():
             grown = np.einsum("rasTb,rcTd->racsbd", operator, chain.tensors[site])
             chain.tensors[site] = grown.reshape(rows, grown.shape[1] * grown.shape[2], 2, -1)
         chain.move_centre(first, last)

@@ -13,7 +13,7 @@ from numba.core import cgutils
 from numba.extending import intrinsic
 
 from qkern.ir.arrays import Floats, Ints
-from qkern_local.mps.packed import KETS, LANES, STRIDE
+from qkern_local.mps.contraction import KETS, LANES, STRIDE
 
 # Sums of these lengths, those of the usual maps, get a loop of their own with the terms written out.
 _UNROLLED = (2, 4)

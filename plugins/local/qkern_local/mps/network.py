@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from qkern.ir import GATES, Gate
+from qkern.ir import GATES, Gate, expand
 from qkern.ir.arrays import Complexes
 
 Series = tuple[tuple[float, complex], ...]
@@ -125,11 +125,7 @@ def networks(gates: Iterable[Gate], width: int, limit: int) -> Iterator[Network]
 
 def elementary(gates: Iterable[Gate]) -> Iterator[Gate]:
     """The gates, with those that one channel cannot serve replaced by their definitions."""
-    for gate in gates:
-        if len(gate.targets) == 1 or _actions_of(gate) or gate.kind.definition is None:
-            yield gate
-        else:
-            yield from elementary(gate.expanded())
+    return expand(gates, _actions_of)
 
 
 def without_fixed_ending(gates: Iterable[Gate]) -> list[Gate]:

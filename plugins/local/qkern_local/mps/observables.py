@@ -13,7 +13,7 @@ import numpy as np
 
 from qkern.ir import GATES, Pauli
 from qkern.ir.arrays import Complexes, Floats, Ints
-from qkern_local.mps.chain import Chain, from_right
+from qkern_local.mps.chain import Chain, from_left, from_right
 
 _LETTERS = "IXYZ"
 _MATRICES = np.array([np.eye(2), *(GATES[name].operator for name in "xyz")], dtype=complex)
@@ -72,23 +72,27 @@ class Observables:
 
     def gradient(self, chain: Chain, weights: Floats) -> list[Complexes]:
         """For each site, ``G`` such that ``sum(weights * measure(chain))`` changes by ``2 Re sum(G * d tensor)``."""
-        rows, gradients = len(chain), []
-        # The weighted sum of all that can follow each prefix, and the environment of the identity.
-        following, identity = np.zeros((rows, 1, 1, 1), dtype=complex), np.ones((rows, 1, 1, 1), dtype=complex)
-        for site, tensor, bras in reversed(list(zip(self._sites, chain.tensors, self._bras(chain), strict=True))):
-            count, left, _, right = bras.shape[1:]
-            # What follows each prefix from this site on, with the axes (ket value, ket bond, bra value, bra bond).
-            operators = np.zeros((rows, count, 2, 2), dtype=complex)
-            np.add.at(
-                operators, (slice(None), site.ending), weights[:, site.columns, None, None] * _MATRICES[site.last]
-            )
-            joint = _outer(operators, identity)
+        rows, all_bras, gradients = len(chain), list(self._bras(chain)), []
+        # From the left, the strings that end at or before each site.
+        ended = np.zeros((rows, 1, 1), dtype=complex)
+        endings = []
+        for site, tensor, bras in zip(self._sites, chain.tensors, all_bras, strict=True):
+            operators = np.zeros((rows, bras.shape[1], 2, 2), dtype=complex)
+            terms = weights[:, site.columns, None, None] * _MATRICES[site.last]
+            np.add.at(operators, (slice(None), site.ending), terms)
+            half = from_left(ended, tensor.conj()) + np.einsum("rpst,rpasb->ratb", operators, bras)
+            ended = tensor.reshape(rows, -1, tensor.shape[3]).mT @ half.reshape(rows, -1, tensor.shape[3])
+            endings.append((operators, half))
+        # From the right, the strings that go on past each site: for each prefix, the sum of all that can follow it.
+        following, identity = np.zeros((rows, 1, 1, 1), dtype=complex), np.ones((rows, 1, 1), dtype=complex)
+        for site, tensor in zip(self._sites[::-1], chain.tensors[::-1], strict=True):
+            bras, (operators, half), flat = all_bras.pop(), endings.pop(), tensor.reshape(rows, 1, tensor.shape[1], -1)
+            joint = np.zeros((*bras.shape[:2], flat.shape[3], flat.shape[3]), dtype=complex)
             np.add.at(joint, (slice(None), site.parents), _outer(_MATRICES[None, site.letters], following))
-            flat = tensor.reshape(rows, 1, left, 2 * right)
-            gradient = (bras.reshape(rows, count, left, -1) @ joint.mT).sum(axis=1)
-            gradients.append(gradient.reshape(tensor.shape))
-            following = flat @ joint @ flat.conj().mT
-            identity = from_right(tensor, identity[:, 0]).reshape(flat.shape) @ flat.conj().mT
+            passing = (bras.reshape(*bras.shape[:3], -1) @ joint.mT).sum(axis=1)
+            gradients.append(from_right(half, identity.mT) + passing.reshape(tensor.shape))
+            following = flat @ (joint + _outer(operators, identity[:, None])) @ flat.conj().mT
+            identity = (from_right(tensor, identity).reshape(flat.shape) @ flat.conj().mT)[:, 0]
         return gradients[::-1]
 
     def _bras(self, chain: Chain) -> Iterator[Complexes]:

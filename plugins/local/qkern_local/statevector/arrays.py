@@ -13,7 +13,7 @@ from qkern.ir.arrays import Complexes, Floats, Ints
 from qkern.numerics.measure import apply_paulis
 from qkern_local.statevector.coefficients import Coefficients
 from qkern_local.statevector.executor import Executor
-from qkern_local.statevector.program import Layer, Permutation, Phases, Program, unrolled
+from qkern_local.statevector.steps import FusedCircuit, Layer, Permutation, Phases, unrolled
 
 # A layer takes one pass for each group of this many qubits, at 2**_GROUP multiplications per amplitude.
 _GROUP = 4
@@ -26,10 +26,10 @@ class ArrayExecutor(Executor):
     spare_copies = 5
     threaded = False
 
-    def __init__(self, program: Program, xp: Any, single: bool) -> None:
-        super().__init__(program, xp, single)
+    def __init__(self, fused: FusedCircuit, xp: Any, single: bool) -> None:
+        super().__init__(fused, xp, single)
         self._tables: dict[Hashable, Any] = {}
-        self.table_bytes += 8 * len(program.table.varying_phases) << program.num_qubits // 2
+        self.table_bytes += 8 * len(fused.table.varying_phases) << fused.num_qubits // 2
 
     def empty_planes(self, rows: int) -> Any:
         return self.xp.empty((rows, 2, self.size), dtype=self.real)
@@ -40,13 +40,13 @@ class ArrayExecutor(Executor):
 
     def prepare(self, coefficients: Coefficients) -> Any:
         bound = self.bind(coefficients)
-        columns = [bound[0][:, index, :, :1] for index in self.program.start]
+        columns = [bound[0][:, index, :, :1] for index in self.fused.start]
         # Two halves first, so that only the last product is as large as the states.
         halves = [columns[: len(columns) // 2], columns[len(columns) // 2 :]]
         product = self._kron([self._kron(half) for half in halves if half])
         # One qubit's state is still a view of its matrix, which steps must not overwrite.
         states = self.xp.reshape(self.from_complex(product) if len(columns) == 1 else product, (-1, self.size))
-        for step in unrolled(self.program.steps):
+        for step in unrolled(self.fused.steps):
             states = self.apply(step, states, bound)
         return states
 
@@ -64,7 +64,7 @@ class ArrayExecutor(Executor):
     def apply(self, step: Layer | Phases | Permutation, states: Any, bound: Any) -> Any:
         xp, (matrices, phases, last_factors) = self.xp, bound
         if isinstance(step, Permutation):
-            high, low = self._table(step, lambda: [*map(xp.asarray, step.tables(self.program.num_qubits))])
+            high, low = self._table(step, lambda: [*map(xp.asarray, step.tables(self.fused.num_qubits))])
             return xp.take(states, xp.reshape(high[:, None] ^ low, (-1,)), axis=1)
         if isinstance(step, Phases):
             if step not in last_factors:
@@ -75,7 +75,7 @@ class ArrayExecutor(Executor):
         turned, chosen = states, dict(zip(step.qubits, step.matrices, strict=True))
         identity = self._table("identity", lambda: xp.eye(2, dtype=self.complex)[None, ...])
         # Where all rows take the same matrices, they are one long row to the products.
-        matrices = matrices if self.program.varies(step) else matrices[:1, ...]
+        matrices = matrices if self.fused.varies(step) else matrices[:1, ...]
         for group in _groups(step.qubits):
             matrix = self._kron([matrices[:, chosen[q], ...] if q in chosen else identity for q in group])
             split = self._split(xp.reshape(turned, (matrix.shape[0], -1)), group)

@@ -30,14 +30,14 @@ class Batches:
 
     def planes(self, angles: Floats) -> Any:
         """The states as ``qkern.numerics`` takes them."""
-        executor, program = self.executor, self.executor.program
+        executor, fused = self.executor, self.executor.fused
         planes = executor.empty_planes(len(angles))
 
         def fill(rows: slice, alone: bool) -> None:
-            executor.fill(planes[rows, ...], program.table.evaluate(angles[rows]), alone)
+            executor.fill(planes[rows, ...], fused.table.evaluate(angles[rows]), alone)
 
-        self._run(len(angles), fill, "states" if len(angles) * program.seconds > _NOTICEABLE_SECONDS else "", 0)
-        return planes[:, : 1 if program.real else 2, : executor.size]
+        self._run(len(angles), fill, "states" if len(angles) * fused.seconds > _NOTICEABLE_SECONDS else "", 0)
+        return planes[:, : 1 if fused.real else 2, : executor.size]
 
     def amplitudes(self, angles: Floats) -> Any:
         """The states as a complex matrix on the executor's device."""
@@ -47,7 +47,7 @@ class Batches:
 
     def prepare(self, angles: Floats) -> Any:
         """One batch of states in the executor's own form."""
-        return self.executor.prepare(self.executor.program.table.evaluate(angles))
+        return self.executor.prepare(self.executor.fused.table.evaluate(angles))
 
     def gather(self, out: _Array, work: Callable[[slice], Any], task: str = "") -> _Array:
         """``out``, filled with what ``work`` returns for each batch of its rows."""
@@ -63,13 +63,13 @@ class Batches:
 
         It holds ``copies`` states for each row.
         """
-        executor, program = self.executor, self.executor.program
+        executor, fused = self.executor, self.executor.fused
         row_bytes = (copies + executor.spare_copies) * executor.state_bytes + executor.table_bytes
-        threads = threads_for(count * program.seconds) if executor.threaded else 1
+        threads = threads_for(count * fused.seconds) if executor.threaded else 1
         threads = max(1, min(threads, self.scratch_bytes // row_bytes, count))
         step = min(executor.batch_bytes, self.scratch_bytes // threads) // row_bytes
         if executor.threaded:
-            step = min(step, -(-count // threads), int(_BATCH_SECONDS / program.seconds))
+            step = min(step, -(-count // threads), int(_BATCH_SECONDS / fused.seconds))
         step = max(1, step)
         batches = [slice(start, min(start + step, count)) for start in range(0, count, step)]
         run_tasks(

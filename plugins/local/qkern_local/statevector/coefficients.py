@@ -1,4 +1,4 @@
-"""From an angle matrix to the numbers that a fused program reads, and from their gradients back."""
+"""From an angle matrix to the numbers that a fused circuit reads, and from their gradients back."""
 
 from collections.abc import Sequence
 from typing import Any, NamedTuple, TypeAlias
@@ -19,7 +19,7 @@ _IDENTITY = np.eye(2, dtype=complex)
 
 
 class Coefficients(NamedTuple):
-    """A program's numbers for a batch of rows."""
+    """A fused circuit's numbers for a batch of rows."""
 
     matrices: Complexes
     """Of shape ``(rows, chains, 2, 2)``."""

@@ -20,7 +20,7 @@ from qkern_local.statevector.instructions import (
     pauli_instructions,
     split_controls,
 )
-from qkern_local.statevector.program import Layer, Permutation, Phases, Program, Step
+from qkern_local.statevector.steps import FusedCircuit, Layer, Permutation, Phases, Step
 
 # Rows a power of two apart fight over the same cache sets, so long ones are padded.
 _PADDED_FROM = 512
@@ -29,14 +29,14 @@ _SHARED_QUBITS = 21
 
 
 class CompiledExecutor(Executor):
-    """Takes each row through the whole program in one call, a cache-sized block at a time."""
+    """Takes each row through the whole circuit in one call, a cache-sized block at a time."""
 
     batch_bytes = 4 << 20
     threaded = True
 
-    def __init__(self, program: Program, single: bool) -> None:
-        super().__init__(program, np, single)
-        self._width = max(program.num_qubits, LANE_QUBITS)
+    def __init__(self, fused: FusedCircuit, single: bool) -> None:
+        super().__init__(fused, np, single)
+        self._width = max(fused.num_qubits, LANE_QUBITS)
         self._steps: dict[Step, Instructions] = {}
         self.spare_copies = int(self._whole.permutes)
 
@@ -45,7 +45,7 @@ class CompiledExecutor(Executor):
 
     def fill(self, planes: Any, coefficients: Coefficients, alone: bool = False) -> None:
         matrices, factors = self.bind(coefficients)
-        threads = threads_for(self.program.seconds) if alone and self._width >= _SHARED_QUBITS else 1
+        threads = threads_for(self.fused.seconds) if alone and self._width >= _SHARED_QUBITS else 1
         if threads == 1:
             self._run(self._whole, planes, (matrices, factors))
             return
@@ -77,7 +77,7 @@ class CompiledExecutor(Executor):
 
     def apply(self, step: Layer | Phases | Permutation, states: Floats, bound: Any) -> Floats:
         if step not in self._steps:
-            self._steps[step] = Instructions(self._width, (), [step], self.program.table.real_matrices)
+            self._steps[step] = Instructions(self._width, (), [step], self.fused.table.real_matrices)
         self._run(self._steps[step], states, bound)
         return states
 
@@ -105,7 +105,7 @@ class CompiledExecutor(Executor):
 
     @cached_property
     def _whole(self) -> Instructions:
-        return Instructions(self._width, self.program.start, self.program.steps, self.program.table.real_matrices)
+        return Instructions(self._width, self.fused.start, self.fused.steps, self.fused.table.real_matrices)
 
     def _run(self, instructions: Instructions, planes: Floats, bound: Any) -> None:
         spare = self.empty_planes(1) if instructions.permutes else planes

@@ -3,27 +3,26 @@
 import math
 from dataclasses import dataclass, replace
 from functools import lru_cache, partial
-from importlib import import_module
-from importlib.util import find_spec
 from typing import Any, NoReturn
 
 import numpy as np
 
 from qkern import numerics
-from qkern.backend import BackendError, Counts, MissingSDKError, Simulator, Task, TooLargeError
+from qkern.backend import Counts, Simulator, Task, TooLargeError
 from qkern.backend.simulator import check_weights
 from qkern.ir import Pauli, Template
 from qkern.ir.arrays import Complexes, Floats
 from qkern.numerics.memory import checked_limit, gibibytes
 from qkern.numerics.threads import shared
 from qkern.progress import report_progress
+from qkern_local import gpu
 from qkern_local.statevector.arrays import ArrayExecutor
 from qkern_local.statevector.batches import Batches
 from qkern_local.statevector.executor import Executor
 from qkern_local.statevector.fusion import fuse
 from qkern_local.statevector.gradient import expectation_gradient, overlap_gradient
 from qkern_local.statevector.observables import observables
-from qkern_local.statevector.program import Program
+from qkern_local.statevector.steps import FusedCircuit
 from qkern_local.statevector.tree import find_tree
 
 # NumPy runs a job of up to this many amplitudes times steps in under a millisecond, and Numba need not be loaded.
@@ -64,11 +63,9 @@ class StatevectorEngine(Simulator):
     def __init__(self, *, memory_limit: int | None = None, precision: str = "double", device: str = "cpu") -> None:
         if precision not in ("double", "single"):
             raise ValueError(f"precision must be 'double' or 'single', not {precision!r}")
-        if device not in ("cpu", "gpu"):
-            raise ValueError(f"device must be 'cpu' or 'gpu', not {device!r}")
         self._single = precision == "single"
         self._gpu: Any
-        self._gpu, default_limit = _open_gpu() if device == "gpu" else (None, numerics.default_limit())
+        self._gpu, default_limit = gpu.open_gpu() if gpu.wanted(device) else (None, numerics.default_limit())
         self.memory_limit = default_limit if memory_limit is None else checked_limit(memory_limit)
         self._kept: _Kept | None = None
 
@@ -191,11 +188,11 @@ class StatevectorEngine(Simulator):
     def _batches(self, template: Template, rows: int, *, for_overlaps: bool = False, reading: float = 0) -> Batches:
         """What runs a job that makes ``reading`` more passes over each state after preparing it."""
         self._check_room(template, rows)
-        program = fuse(template).for_overlaps if for_overlaps else fuse(template)
-        small = (program.passes + reading) * ((rows << template.num_qubits) + _STEP_OVERHEAD) <= _SMALL_JOB
+        fused = fuse(template).for_overlaps if for_overlaps else fuse(template)
+        small = (fused.passes + reading) * ((rows << template.num_qubits) + _STEP_OVERHEAD) <= _SMALL_JOB
         if self._gpu:  # not cached, as its tables belong to the current device
-            return Batches(ArrayExecutor(program, self._gpu, self._single), self.memory_limit)
-        return Batches(_cpu_executor(program, small, self._single), self.memory_limit)
+            return Batches(ArrayExecutor(fused, self._gpu, self._single), self.memory_limit)
+        return Batches(_cpu_executor(fused, small, self._single), self.memory_limit)
 
     def _gradient_batches(self, template: Template, rows: int, *, for_overlaps: bool) -> Batches | None:
         if not self._fits(template, gradient=True):
@@ -212,12 +209,12 @@ class StatevectorEngine(Simulator):
 
 
 @lru_cache(maxsize=32)
-def _cpu_executor(program: Program, small: bool, single: bool) -> Executor:
+def _cpu_executor(fused: FusedCircuit, small: bool, single: bool) -> Executor:
     if small:
-        return ArrayExecutor(program, np, single)
+        return ArrayExecutor(fused, np, single)
     from qkern_local.statevector.compiled import CompiledExecutor
 
-    return CompiledExecutor(program, single)
+    return CompiledExecutor(fused, single)
 
 
 @lru_cache(maxsize=32)
@@ -229,17 +226,6 @@ def _seconds(template: Template, for_overlaps: bool) -> tuple[float, float]:
     elif gates > _MOST_FUSED_UNASKED:
         preparing, real = gates * (2e-8 + 4e-11 * size), False
     else:
-        program = fuse(template).for_overlaps if for_overlaps else fuse(template)
-        preparing, real = program.seconds, program.real
+        fused = fuse(template).for_overlaps if for_overlaps else fuse(template)
+        preparing, real = fused.seconds, fused.real
     return preparing, 5e-9 + (5e-11 if real else 1.4e-10) * size
-
-
-def _open_gpu() -> tuple[Any, int]:
-    """CuPy's array API namespace, and half of the free memory of its current device."""
-    if find_spec("cupy") is None:
-        raise MissingSDKError('device="gpu" needs cupy: pip install "qkern[gpu]"')
-    try:
-        free, _ = import_module("cupy").cuda.runtime.memGetInfo()
-    except (ImportError, RuntimeError) as error:
-        raise BackendError(f'device="gpu" found no working CUDA device: {error}') from error
-    return import_module("array_api_compat.cupy"), free // 2

@@ -1,4 +1,4 @@
-"""What runs a fused program."""
+"""What runs a fused circuit."""
 
 from abc import ABC, abstractmethod
 from typing import Any
@@ -7,11 +7,11 @@ import numpy as np
 
 from qkern.ir.arrays import Complexes, Floats, Ints
 from qkern_local.statevector.coefficients import Coefficients
-from qkern_local.statevector.program import Layer, Permutation, Phases, Program
+from qkern_local.statevector.steps import FusedCircuit, Layer, Permutation, Phases
 
 
 class Executor(ABC):
-    """Runs one program on batches of rows, with arrays of the array API namespace ``xp``.
+    """Runs one fused circuit on batches of rows, with arrays of the array API namespace ``xp``.
 
     Attributes:
         batch_bytes: The size of a batch that runs well.
@@ -24,12 +24,12 @@ class Executor(ABC):
     spare_copies: int
     threaded: bool
 
-    def __init__(self, program: Program, xp: Any, single: bool) -> None:
-        self.program, self.xp = program, xp
+    def __init__(self, fused: FusedCircuit, xp: Any, single: bool) -> None:
+        self.fused, self.xp = fused, xp
         self.real, self.complex = (xp.float32, xp.complex64) if single else (xp.float64, xp.complex128)
-        self.size = 1 << program.num_qubits
+        self.size = 1 << fused.num_qubits
         self.state_bytes = self.size * (8 if single else 16)
-        self.table_bytes = 1 + program.table.row_bytes
+        self.table_bytes = 1 + fused.table.row_bytes
 
     @abstractmethod
     def empty_planes(self, rows: int) -> Any:
@@ -81,7 +81,7 @@ class Executor(ABC):
 
     def signs(self, phases: Phases) -> tuple[Any, Any]:
         """Two small matrices: term ``t`` has the sign ``high[h, t] * low[l, t]`` at amplitude ``h * len(low) + l``."""
-        width = self.program.num_qubits
+        width = self.fused.num_qubits
         split = min(width, max(6, (width + 1) // 2))
         high, low = phases.signs(split, width - split), phases.signs(0, split)
         return self.xp.asarray(high, dtype=self.real), self.xp.asarray(low, dtype=self.real)

@@ -15,9 +15,9 @@ from typing import TypeVar
 
 import numpy as np
 
-from qkern.ir import Angle, Block, Circuit, Gate, GateKind, Template
+from qkern.ir import Angle, Block, Circuit, Gate, GateKind, Template, expand
 from qkern_local.statevector.coefficients import Chain, CoefficientTable, Sum
-from qkern_local.statevector.program import Layer, Permutation, Phases, Program, Repeat, Step
+from qkern_local.statevector.steps import FusedCircuit, Layer, Permutation, Phases, Repeat, Step
 
 # A diagonal gate on k qubits adds up to 2**k phases, and alone touches 2**(1-k) of the state.
 _WIDEST_PHASE_GATE = 3
@@ -29,8 +29,8 @@ _SHORTEST_MULTIPLEXOR = 8
 
 
 @lru_cache(maxsize=32)
-def fuse(template: Template) -> Program:
-    """The program that prepares the template's states, global phase included."""
+def fuse(template: Template) -> FusedCircuit:
+    """The fused circuit that prepares the template's states, global phase included."""
     width, numbering = template.num_qubits, _Numbering()
     steps = numbering.steps(template.circuit, tuple(range(width)), (), width)
     start = dict.fromkeys(range(width), numbering.chain([]))
@@ -38,7 +38,7 @@ def fuse(template: Template) -> Program:
         start.update(zip(first.qubits, first.matrices, strict=True))
         del steps[0]
     table = CoefficientTable(list(numbering.chains), list(numbering.sums), template.num_slots)
-    return Program(tuple(start.values()), tuple(steps), table, all(map(_is_real, numbering.kinds)))
+    return FusedCircuit(tuple(start.values()), tuple(steps), table, all(map(_is_real, numbering.kinds)))
 
 
 @dataclass
@@ -147,7 +147,7 @@ class _Numbering:
         for operation in _stretches(circuit):
             if not isinstance(operation, Block):
                 placed = operation if in_place else [gate.on(qubits, controls) for gate in operation]
-                gates = [part for gate in placed for part in _simple_gates(gate)]
+                gates = list(expand(placed, _fits_run))
                 self.kinds.update(gate.kind for gate in gates)
                 for gate in _diagonalised(gates):
                     schedule.add(gate)
@@ -204,15 +204,6 @@ def _diagonalised(gates: list[Gate]) -> list[Gate]:
         return gates
     into = Gate("sx", gates[0].targets)
     return [into, *(Gate("rz", g.targets, g.angle) if g.name == "ry" else g for g in gates), into.inverse()]
-
-
-def _simple_gates(gate: Gate) -> Iterator[Gate]:
-    """The gate as gates that have one target or fit in a run."""
-    if len(gate.targets) == 1 or _fits_run(gate):
-        yield gate
-        return
-    for part in gate.expanded():
-        yield from _simple_gates(part)
 
 
 def _fits_run(gate: Gate) -> bool:

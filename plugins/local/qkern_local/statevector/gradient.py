@@ -14,7 +14,7 @@ from qkern.ir.arrays import Floats, Ints
 from qkern.progress import report_progress
 from qkern_local.statevector.batches import Batches
 from qkern_local.statevector.executor import Executor
-from qkern_local.statevector.program import Layer, Permutation, Phases, unrolled
+from qkern_local.statevector.steps import Layer, Permutation, Phases, unrolled
 
 # The states of two blocks, the bras of one, and the temporaries of their products.
 _COPIES = 6
@@ -55,21 +55,21 @@ def _walker(executor: Executor, angles: Floats, bras: Any, kets: Any) -> Callabl
 
 def _walk_back(executor: Executor, angles: Floats, bras: Any, kets: Any) -> Floats:
     """The gradient of ``2 Re <bra|state>`` for each row. It overwrites ``bras`` and ``kets``, the final states."""
-    program = executor.program
-    coefficients = program.table.evaluate(angles)
+    fused = executor.fused
+    coefficients = fused.table.evaluate(angles)
     undoing = executor.bind(coefficients.inverse())
     couplings, phases = np.zeros_like(coefficients.matrices), np.zeros_like(coefficients.phases)
 
     def note(step: Layer | Phases | Permutation) -> None:
-        if isinstance(step, Layer) and program.varies(step):
+        if isinstance(step, Layer) and fused.varies(step):
             found = executor.couplings(bras, kets, step.qubits, step.controls)
             np.add.at(couplings.swapaxes(0, 1), list(step.matrices), found.swapaxes(0, 1))
-        elif isinstance(step, Phases) and program.varies(step):
+        elif isinstance(step, Phases) and fused.varies(step):
             np.add.at(phases.T, list(step.terms), executor.phase_gradient(step, bras, kets).T)
 
-    for step in unrolled(program.steps, -1):
+    for step in unrolled(fused.steps, -1):
         note(step)
         undone = step.inverse() if isinstance(step, Permutation) else step
         bras, kets = executor.apply(undone, bras, undoing), executor.apply(undone, kets, undoing)
-    note(Layer(tuple(range(program.num_qubits)), program.start))
-    return program.table.pull_back(angles, couplings, phases)
+    note(Layer(tuple(range(fused.num_qubits)), fused.start))
+    return fused.table.pull_back(angles, couplings, phases)

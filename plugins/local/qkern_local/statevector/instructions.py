@@ -20,7 +20,7 @@ from collections.abc import Iterable, Iterator, Sequence
 import numpy as np
 
 from qkern.ir.arrays import Bools, Ints
-from qkern_local.statevector.program import Layer, Permutation, Phases, Repeat, Step
+from qkern_local.statevector.steps import Layer, Permutation, Phases, Repeat, Step
 
 SWEEP, PERMUTE, LOOP, PRODUCT, PHASES, HIGH_GATE, LOW_GATES = range(7)
 LANE_QUBITS = 3

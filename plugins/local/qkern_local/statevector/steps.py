@@ -1,4 +1,4 @@
-"""The fused program that every executor runs: a few kinds of step, each one pass or so over a state."""
+"""The fused circuit that every executor runs: a few kinds of step, each one pass or so over a state."""
 
 from __future__ import annotations
 
@@ -73,7 +73,7 @@ Step: TypeAlias = Layer | Phases | Permutation | Repeat
 
 
 @dataclass(frozen=True, eq=False)
-class Program:
+class FusedCircuit:
     """The product state of the first columns of the matrices in ``start``, one per qubit, followed by ``steps``."""
 
     start: tuple[int, ...]
@@ -88,7 +88,7 @@ class Program:
 
     @cached_property
     def passes(self) -> float:
-        """About how often the program passes over a state, if a pass can turn four qubits."""
+        """About how often the circuit passes over a state, if a pass can turn four qubits."""
         return 1 + _passes(self.steps)
 
     @cached_property
@@ -97,7 +97,7 @@ class Program:
         return self.passes * (5e-8 + 4e-10 * (1 << self.num_qubits)) + 3e-10 * self.table.row_bytes
 
     @cached_property
-    def for_overlaps(self) -> Program:
+    def for_overlaps(self) -> FusedCircuit:
         """Without the last steps that read no angle: a unitary that all rows share changes no overlap."""
         steps = list(self.steps)
         while steps and not self.varies(steps[-1]):

@@ -3,8 +3,8 @@
 Only entries that can be nonzero are computed, and sites that differ only in their angle columns are computed together.
 """
 
-from collections import defaultdict
-from collections.abc import Callable
+from collections import defaultdict, deque
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cache, cached_property
 from itertools import product
@@ -17,7 +17,9 @@ from qkern.numerics.trigonometry import turns
 from qkern_local.mps.network import Action, Network, Series
 
 _Entry = tuple[int, int, int, int]  # left bond, output, input, right bond
+_Key = tuple[int, int, int]  # the channels that are 1 as a mask, output, input
 _Factor = Callable[[Series, int], Any]
+_ONE: Series = ((0, 1),)
 
 
 @dataclass(frozen=True, eq=False)
@@ -40,30 +42,62 @@ class _Recipe:
 
     @cached_property
     def entries(self) -> list[_Entry]:
-        return list(self.multiply_out(lambda series, angle: 1))
+        return list(self._products[1])
 
     @cached_property
     def pattern(self) -> Pattern:
         return Pattern(1 << len(self.left), 1 << len(self.right), tuple((a, s, b) for a, s, _, b in self.entries))
 
-    def multiply_out(self, factor: _Factor) -> dict[_Entry, Any]:
-        # The keys are the channels that are 1, as a mask, then the output and the input.
-        values: dict[tuple[int, int, int], Any] = {(0, bit, bit): 1 for bit in range(self.inputs)}
-        opened = 0
+    def multiply_out(self, factor: _Factor) -> list[Any]:
+        """The value of each entry."""
+        values = deque(self._partial_products(factor), maxlen=1)[0]
+        return [values[key] for key in self._products[1].values()]
+
+    def pull_back(self, factor: _Factor, weights: Sequence[Any]) -> Iterator[tuple[int, Any]]:
+        """Terms of the derivative of ``sum(weights * entries)``, each with the angle that it belongs to."""
+        steps, keys = self._products
+        adjoints: defaultdict[_Key, Any] = defaultdict(int)
+        for key, weight in zip(keys.values(), weights, strict=True):
+            adjoints[key] += weight
+        for (angle, products), values in reversed(list(zip(steps, self._partial_products(factor), strict=False))):
+            after, adjoints = adjoints, defaultdict(int)
+            by_series: defaultdict[Series, Any] = defaultdict(int)
+            for series, old, new in products:
+                adjoints[old] += after[new] if series == _ONE else factor(series, angle) * after[new]
+                if any(level for level, _ in series):
+                    by_series[series] += after[new] * values[old]
+            for series, adjoint in by_series.items():
+                yield angle, adjoint * factor(tuple((level, -0.5j * level * a) for level, a in series if level), angle)
+
+    def _partial_products(self, factor: _Factor) -> Iterator[dict[_Key, Any]]:
+        """The values before each step, and after the last."""
+        values: dict[_Key, Any] = {(0, bit, bit): 1 for bit in range(self.inputs)}
+        yield values
+        for angle, products in self._products[0]:
+            before, values = values, {}
+            for series, old, new in products:
+                term = before[old] if series == _ONE else factor(series, angle) * before[old]
+                values[new] = values[new] + term if new in values else term
+            yield values
+
+    @cached_property
+    def _products(self) -> tuple[list[tuple[int, list[tuple[Series, _Key, _Key]]]], dict[_Entry, _Key]]:
+        """Each step's angle and its products ``new += series * old``, and the key that each entry ends up under."""
+        keys, opened, steps = [(0, bit, bit) for bit in range(self.inputs)], 0, []
         for action, angle, channel in self.steps:
             bit = 0 if channel is None else 1 << channel
-            before, values = values, {}
-            for (value, row, column), series in action.entries.items():
-                scale = factor(series, angle)
-                for (mask, output, source), old in before.items():
-                    if output == column and (not opened & bit or mask & bit == value * bit):
-                        key, term = (mask | value * bit, row, source), old if series == ((0, 1),) else scale * old
-                        values[key] = values[key] + term if key in values else term
-            opened |= bit
+            products = [
+                (series, (mask, output, source), (mask | value * bit, row, source))
+                for (value, row, column), series in action.entries.items()
+                for mask, output, source in keys
+                if output == column and (not opened & bit or mask & bit == value * bit)
+            ]
+            steps.append((angle, products))
+            keys, opened = list(dict.fromkeys(new for _, _, new in products)), opened | bit
         passing = [sum(bits) for bits in product(*[(0, 1 << c) for c in self.left if not opened >> c & 1])]
-        return {
-            (_index(mask | more, self.left), output, source, _index(mask | more, self.right)): value
-            for (mask, output, source), value in values.items()
+        return steps, {
+            (_index(mask | more, self.left), output, source, _index(mask | more, self.right)): (mask, output, source)
+            for mask, output, source in keys
             for more in passing
         }
 
@@ -78,7 +112,16 @@ class Group:
 
     def values(self, columns: Floats) -> list[Any]:
         """Each entry as a number or an array ``(..., sites, rows)``, from angles of shape ``(..., slots, rows)``."""
+        return self.recipe.multiply_out(self._factors(columns))
 
+    def pull_back(self, columns: Floats, weights: Sequence[Complexes], gradient: Floats) -> None:
+        """Add the gradient of ``2 Re sum(weights * values(columns))`` to ``gradient``, of shape ``(slots, rows)``."""
+        by_angle = np.zeros((*self.slots.shape, columns.shape[1]))
+        for angle, term in self.recipe.pull_back(self._factors(columns), weights):
+            by_angle[angle] += np.real(term)
+        np.add.at(gradient, self.slots, 2 * by_angle)
+
+    def _factors(self, columns: Floats) -> _Factor:
         @cache
         def phase(level: float, angle: int) -> Any:
             if level < 0:
@@ -90,10 +133,10 @@ class Group:
             first, *rest = (scale * phase(level, angle) if level else scale for level, scale in series)
             return sum(rest, first)
 
-        return list(self.recipe.multiply_out(factor).values())
+        return factor
 
 
-class Weave:
+class SiteTensors:
     """A network as a state made from ``|0...0>``, or with ``operator`` as a matrix product operator."""
 
     def __init__(self, network: Network, *, operator: bool = False) -> None:
@@ -124,7 +167,7 @@ class Weave:
         found = {site: group.recipe.pattern for group in self.groups for site in group.sites.tolist()}
         return tuple(found[site] for site in range(len(found)))
 
-    def tensors(self, angles: Floats) -> dict[int, Complexes]:
+    def evaluate(self, angles: Floats) -> dict[int, Complexes]:
         """By site, the dense tensors of shape ``(rows, left bond, output, input, right bond)``."""
         tensors: dict[int, Complexes] = {}
         for group in self.groups:
@@ -135,6 +178,24 @@ class Weave:
                 stack[:, :, *entry] = value
             tensors.update(zip(group.sites.tolist(), stack, strict=True))
         return tensors
+
+    @cached_property
+    def offsets(self) -> Ints:
+        """Where each site starts, and the last ends, when a state's entries are listed in the order of ``patterns``."""
+        return offsets_of(self.patterns)
+
+    def pull_back(self, angles: Floats, weights: Complexes) -> Floats:
+        """The gradient in ``angles`` of ``2 Re sum(weights * entries)``, with ``weights`` shaped (entries, rows)."""
+        columns, gradient = np.ascontiguousarray(angles.T), np.zeros(angles.shape[::-1])
+        for group in self.groups:
+            starts = self.offsets[group.sites]
+            group.pull_back(columns, [weights[starts + n] for n in range(len(group.recipe.entries))], gradient)
+        return gradient.T
+
+
+def offsets_of(patterns: tuple[Pattern, ...]) -> Ints:
+    """The running total of the entries of some sites, from 0."""
+    return np.cumsum([0, *(len(pattern.entries) for pattern in patterns)])
 
 
 def _index(mask: int, channels: tuple[int, ...]) -> int:

@@ -1,0 +1,112 @@
+"""How the engine runs a template: the order of its qubits, the way to its states, and the time that takes."""
+
+import math
+from functools import lru_cache
+from itertools import pairwise
+
+import numpy as np
+
+from qkern.backend import Task
+from qkern.ir import Template
+from qkern.ir.arrays import Floats
+from qkern.numerics.threads import shared
+from qkern_local.mps.contraction import GRADIENT_FACTOR, LANES, overlap_seconds
+from qkern_local.mps.evolve import bond_limit, crossed_cuts
+from qkern_local.mps.network import Network, elementary, without_fixed_ending
+from qkern_local.mps.observables import observables
+from qkern_local.mps.order import closer_order
+from qkern_local.mps.tensors import SiteTensors
+
+# Past these, compressing as the circuit goes is the better way.
+_DIRECT_CHANNELS = 5
+_DIRECT_GATES_PER_QUBIT = 500
+# A longer circuit is not cut into sweeps just to estimate its cost.
+_MOST_GATES_SURVEYED = 20_000
+_GPU_SPEEDUP = 100
+
+
+@lru_cache(maxsize=32)
+def arranged(template: Template) -> tuple[Template, tuple[int, ...]]:
+    """The template in the order that is cheaper to simulate, and the site of each of its qubits."""
+    given = template, tuple(range(template.num_qubits))
+    if (closer := closer_order(template)) is None:
+        return given
+
+    def per_entry(choice: tuple[Template, tuple[int, ...]]) -> float:
+        direct = site_tensors(choice[0], True)
+        return _direct_seconds(direct)[2] if direct else math.inf
+
+    # Links that share a channel count once in the site tensors, so fewer links need not be cheaper.
+    return min(closer, given, key=per_entry)
+
+
+@lru_cache(maxsize=32)
+def site_tensors(template: Template, for_overlaps: bool) -> SiteTensors | None:
+    """The site tensors, if the circuit is shallow enough to multiply them out directly."""
+    width = template.num_qubits
+    if template.circuit.gate_counts().total() > _DIRECT_GATES_PER_QUBIT * width:
+        return None
+    gates = elementary(template.gates())
+    network = Network(width, _DIRECT_CHANNELS)
+    return (
+        SiteTensors(network) if all(map(network.add, without_fixed_ending(gates) if for_overlaps else gates)) else None
+    )
+
+
+@lru_cache(maxsize=32)
+def _direct_seconds(direct: SiteTensors) -> tuple[float, float, float]:
+    """What one thread takes for a call, for one row, and for one overlap."""
+    operations = sum(len(group.recipe.entries) + len(group.recipe.steps) for group in direct.groups)
+    entries = sum(len(pattern.entries) for pattern in direct.patterns)
+    return 5e-5 + 1e-5 * operations, 6e-9 * entries, 5e-9 + overlap_seconds(direct.patterns, direct.patterns)
+
+
+@lru_cache(maxsize=32)
+def row_bytes(direct: SiteTensors, for_overlaps: bool) -> int:
+    """The memory of the smallest batch of states: a block of rows for overlaps, and otherwise one row."""
+    if for_overlaps:
+        return 16 * LANES * sum(len(pattern.entries) for pattern in direct.patterns)
+    return 32 * sum(left * right for left, right in pairwise(direct.bonds))
+
+
+def seconds(task: Task, direct: SiteTensors | None, max_bond: int | None, on_gpu: bool) -> float:
+    """The estimated time of a task. Without ``direct`` it is the worst case, and infinite if that would be refused."""
+    (template, sites), rows, width = arranged(task.template), task.rows, task.template.num_qubits
+    if direct and task.kind == "overlaps":
+        fixed, per_row, per_entry = _direct_seconds(direct)
+        # Blocks are filled up, so each row costs some entries more.
+        contracting = (task.entries + rows * LANES / 2) * per_entry
+        total = fixed + rows * per_row + (contracting / _GPU_SPEEDUP if on_gpu else shared(contracting))
+        return total * (GRADIENT_FACTOR if task.gradient else 1)
+    if direct:
+        bonds: Floats = np.array(direct.bonds, dtype=float)
+        total = 5e-5 * width + rows * 1e-8 * (bonds**2).sum()
+    else:
+        bonds, fixed, per_row = _evolved_seconds(template, max_bond or 2 * bond_limit(width))
+        if max_bond is None and bonds.max() > bond_limit(width):
+            return math.inf
+        total = fixed + rows * per_row
+    per_site = 1e-7 + 2e-8 * bonds[:-1] ** 2 + 1.5e-9 * bonds[:-1] ** 3
+    if task.kind == "expectations":
+        total += rows * (per_site @ observables(task.paulis, sites).prefixes + 5e-8 * len(task.paulis))
+    elif task.kind == "samples":
+        outcomes = np.minimum(task.shots, 2.0 ** np.minimum(np.arange(width), 64))
+        total += rows * (4 * per_site.sum() + outcomes @ (1.2e-7 + 5e-10 * bonds[:-1] ** 2))
+    elif task.kind == "states":
+        total += rows * 2.0**width * (5e-9 + 2e-10 * bonds.max())
+    return float(total + task.entries * (2e-8 * width + 4e-10 * (bonds**3).sum())) * (4 if task.gradient else 1)
+
+
+@lru_cache(maxsize=32)
+def _evolved_seconds(template: Template, max_bond: int) -> tuple[Floats, float, float]:
+    """The largest bonds that the circuit can reach, and what it then takes for a call and for one row."""
+    cuts = np.arange(template.num_qubits + 1)
+    most = np.minimum(np.minimum(cuts, cuts[::-1]), math.log2(max_bond))
+    if template.circuit.gate_counts().total() > _MOST_GATES_SURVEYED:
+        crossed, repeats = np.ones((1, len(cuts)), dtype=bool), 1 + template.circuit.count_entangling() / len(cuts)
+        bonds = 2.0 ** most[None]
+    else:
+        crossed, repeats = crossed_cuts(template), 1
+        bonds = 2.0 ** np.minimum(crossed.cumsum(axis=0), most)
+    per_row = (crossed * (5e-6 + 2e-7 * bonds**2 + 8e-9 * bonds**3)).sum()
+    return bonds[-1], repeats * (3e-4 * len(crossed) + 1e-4 * crossed.sum()), repeats * per_row
