@@ -57,6 +57,12 @@ class Graph:
         """The most nodes that are joined."""
         return max(map(len, self.components), default=0)
 
+    def holds(self, nodes: Iterable[int], pairs: Iterable[tuple[int, ...]]) -> bool:
+        """Whether it has all these nodes, and an edge for each of these pairs."""
+        return all(node in self.neighbours for node in nodes) and all(
+            len(pair) == 2 and pair[1] in self.neighbours[pair[0]] for pair in pairs
+        )
+
     def subgraph(self, nodes: Collection[int]) -> "Graph":
         return Graph(nodes, ((node, other) for node in nodes for other in self.neighbours[node]))
 

@@ -1,4 +1,4 @@
-"""The three kinds of step that the optimiser and the router work on."""
+"""The form of a circuit that the optimiser and the router work on."""
 
 import math
 from collections.abc import Mapping, Sequence
@@ -6,6 +6,7 @@ from typing import NamedTuple, TypeAlias
 
 from qkern.compile.angles import Linear
 from qkern.compile.matrices import Matrix
+from qkern.ir import Gate
 
 
 class Local(NamedTuple):
@@ -33,7 +34,18 @@ class Cx(NamedTuple):
     qubits: tuple[int, ...]
 
 
-Step: TypeAlias = Local | Phase | Cx
+class Opaque(NamedTuple):
+    """A step that the optimiser takes for an unknown unitary, so that nothing merges with it or moves across it.
+
+    ``gate`` is sent as it is, on ``qubits``. With no gate the step is a fence on one qubit: nothing is sent, and the
+    one-qubit gates on its two sides are still written as one.
+    """
+
+    qubits: tuple[int, ...]
+    gate: Gate | None = None
+
+
+Step: TypeAlias = Local | Phase | Cx | Opaque
 
 
 class StepCircuit(NamedTuple):
@@ -46,21 +58,30 @@ class StepCircuit(NamedTuple):
     def qubits(self) -> list[int]:
         return sorted({qubit for step in self.steps for qubit in step.qubits}.union(self.measured))
 
+    def on(self, places: Mapping[int, int] | Sequence[int]) -> "StepCircuit":
+        """The same with each qubit ``q`` moved to ``places[q]``."""
+        steps = [moved(step, places) for step in self.steps]
+        return StepCircuit(steps, tuple(places[qubit] for qubit in self.measured), self.zero_only)
+
     def compacted(self) -> "StepCircuit":
         """The same on qubits numbered from 0 without gaps."""
         names = {qubit: number for number, qubit in enumerate(self.qubits())}
-        if all(qubit == number for qubit, number in names.items()):
-            return self
-        return StepCircuit(
-            [moved(step, names) for step in self.steps], (*map(names.__getitem__, self.measured),), self.zero_only
-        )
+        return self if all(qubit == number for qubit, number in names.items()) else self.on(names)
+
+    def entangling_steps(self) -> list[Step]:
+        return [step for step in self.steps if len(step.qubits) > 1 and not is_directive(step)]
 
     def count_entangling(self, has_rzz: bool) -> int:
-        return sum(entangling_gates(step, has_rzz) for step in self.steps if len(step.qubits) > 1)
+        return sum(entangling_gates(step, has_rzz) for step in self.entangling_steps())
 
     def count_unrouted(self, has_rzz: bool) -> int:
         """Two-qubit gates if all pairs were wired, and each rotation on a wide parity shared all but two of its own."""
-        return sum(min(2, entangling_gates(step, has_rzz)) for step in self.steps if len(step.qubits) > 1)
+        return sum(min(2, entangling_gates(step, has_rzz)) for step in self.entangling_steps())
+
+
+def is_directive(step: Step) -> bool:
+    """Whether it is a barrier or a delay, whose qubits need not be neighbours."""
+    return isinstance(step, Opaque) and step.gate is not None and step.gate.is_directive
 
 
 def entangling_gates(step: Step, has_rzz: bool) -> int:
@@ -81,7 +102,9 @@ def transposed(steps: Sequence[Step]) -> list[Step]:
 
 
 def moved(step: Step, places: Mapping[int, int] | Sequence[int]) -> Step:
-    qubits = [places[qubit] for qubit in step.qubits]
+    qubits = tuple([places[qubit] for qubit in step.qubits])
+    if isinstance(step, Local):
+        return Local(qubits, step.matrix)
     if isinstance(step, Phase):
         return Phase(tuple(sorted(qubits)), step.angle)
-    return Local(tuple(qubits), step.matrix) if isinstance(step, Local) else Cx(tuple(qubits))
+    return Cx(qubits) if isinstance(step, Cx) else Opaque(qubits, step.gate)

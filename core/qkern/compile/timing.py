@@ -1,5 +1,6 @@
 """When each gate of a compiled circuit runs."""
 
+from collections import defaultdict
 from collections.abc import Iterable
 from typing import NamedTuple
 
@@ -19,7 +20,7 @@ def schedule(circuit: Circuit, target: Target) -> Schedule:
     """Run each gate as late as possible, which keeps a qubit in its ground state until it is needed."""
     gates = list(circuit.gates())
     lengths = [gate_length(gate, target) for gate in gates]
-    before_end = _finishes(reversed(gates), reversed(lengths))[::-1]
+    before_end = finish_times([gate.qubits for gate in reversed(gates)], reversed(lengths))[::-1]
     duration = max(before_end, default=0.0)
     return Schedule([duration - time for time in before_end], lengths, duration)
 
@@ -38,15 +39,17 @@ def gate_length(gate: Gate, target: Target) -> float:
 
 def two_qubit_depth(circuit: Circuit) -> int:
     """The number of layers of gates on two or more qubits."""
-    gates = list(circuit.gates())
-    return int(max(_finishes(gates, (len(g.qubits) > 1 and not g.is_directive for g in gates)), default=0))
+    gates = [gate for gate in circuit.gates() if len(gate.qubits) > 1]
+    return int(max(finish_times([gate.qubits for gate in gates], [not g.is_directive for g in gates]), default=0))
 
 
-def _finishes(gates: Iterable[Gate], lengths: Iterable[float]) -> list[float]:
-    """When each gate ends if it starts as soon as its qubits are free."""
-    free: dict[int, float] = {}
+def finish_times(supports: Iterable[tuple[int, ...]], lengths: Iterable[float]) -> list[float]:
+    """When each operation, given by its qubits and its length, ends if it starts as soon as they are free."""
+    free: defaultdict[int, float] = defaultdict(float)
     ends = []
-    for gate, length in zip(gates, lengths, strict=True):
-        ends.append(max(free.get(qubit, 0.0) for qubit in gate.qubits) + length)
-        free.update(dict.fromkeys(gate.qubits, ends[-1]))
+    for qubits, length in zip(supports, lengths, strict=True):
+        end = length + (free[qubits[0]] if len(qubits) == 1 else max(map(free.__getitem__, qubits)))
+        ends.append(end)
+        for qubit in qubits:
+            free[qubit] = end
     return ends

@@ -5,7 +5,7 @@ from matplotlib.patches import Rectangle
 
 from qkern.ir import Circuit, Feature, Gate
 from qkern.ir.circuit import Operation
-from qkern.ir.drawing import caption, columns
+from qkern.ir.drawing import columns
 from qkern.ir.expr import leaves
 from qkern.plots.style import INK, axis, shortened
 
@@ -50,7 +50,7 @@ def _draw(ax: Axes, operation: Operation, x: float, qubits: int, points_per_wire
         lines = [operation.name, " ".join(read[:2]) + "…" * (len(read) > 2)] if read else [operation.name]
         fill = _FIXED if not read else _DATA if read[-1][0] == "x" else _WEIGHTS
     else:
-        lines, fill = [shortened(caption(operation))], _DATA if operation.circuit.parameters else _FIXED
+        lines, fill = [shortened(operation.caption)], _DATA if operation.circuit.parameters else _FIXED
     low, high = min(operation.targets), max(operation.targets)
     spans = [(low, high)] if high - low < len(operation.targets) else [(qubit, qubit) for qubit in operation.targets]
     for top, bottom in spans:

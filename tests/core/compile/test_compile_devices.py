@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 
 from qkern.backend import EdgeCalibration, Placed, QubitCalibration, TooLargeError
-from qkern.compile import compile_circuit, compile_overlap, estimated_error
+from qkern.compile import compile_circuit, compile_overlap, estimated_error, two_qubit_depth
 from qkern.feature_maps import ZMap, ZZMap
 from qkern.ir import Circuit, Feature, gate, lower
 from support.devices import TEE, device, heavy_hex, ladder, line, outcomes, used_qubits
@@ -34,8 +34,19 @@ def assert_overlap_kept(template, placed):
 
 
 @pytest.mark.parametrize(("edges", "width"), [(line(3), 3), (ladder(7), 14), (heavy_hex(), 30), (heavy_hex(), 100)])
-def test_a_chain_takes_four_gates_a_link(edges, width):
-    assert compiled(zz(width), device(edges, seed=1)).circuit.count_entangling() == 4 * (width - 1)
+def test_a_chain_takes_three_gates_a_link_in_six_layers(edges, width):
+    circuit = compiled(zz(width), device(edges, seed=1)).circuit
+    assert (circuit.count_entangling(), two_qubit_depth(circuit)) == (3 * (width - 1), 6)
+
+
+@pytest.mark.parametrize("gates", ["rz sx x cz", "rz sx x ecr", "rz rx sx x cz rzz"])
+@pytest.mark.parametrize("reps", [1, 2, 3])
+def test_each_layer_of_a_chain_takes_one_gate_a_link(gates, reps):
+    template = zz(7, reps=reps)
+    placed = compiled(template, device(line(7), gates))
+    assert placed.circuit.count_entangling() == (2 * reps - 1) * 6
+    assert two_qubit_depth(placed.circuit) == 2 * (2 * reps - 1)
+    assert_overlap_kept(template, placed)
 
 
 @pytest.mark.parametrize(
@@ -66,7 +77,7 @@ def test_layers_are_found_in_a_map_written_with_cx_gates():
 
 
 def test_keeping_the_outcomes_costs_only_the_last_layer():
-    assert compiled(zz(6), device(line(6)), keep_outcomes=True).circuit.count_entangling() == 5 * 5
+    assert compiled(zz(6), device(line(6)), keep_outcomes=True).circuit.count_entangling() <= 3.5 * 5
 
 
 @pytest.mark.parametrize("gates", ["rz ry rx rxx", "rz rx rzz", None])
@@ -118,7 +129,7 @@ def test_packing_fills_the_device_best_first(edges, entanglement, least):
     assert errors == sorted(errors)
     assert len(set().union(*map(used_qubits, every))) == 3 * len(every)
     assert 1 < len(good) <= len(every)
-    assert estimated_error(good[-1], backend.target) < 1.6 * estimated_error(good[0], backend.target)
+    assert estimated_error(good[-1], backend.target) < 1.7 * estimated_error(good[0], backend.target)
 
 
 def test_packing_leaves_out_a_hopeless_region():

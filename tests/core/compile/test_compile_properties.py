@@ -8,15 +8,16 @@ import pytest
 from qkern.backend import Placed
 from qkern.compile import compile_circuit, compile_overlap
 from qkern.feature_maps import PauliMap
-from qkern.ir import Circuit, lower
+from qkern.ir import Circuit, gate, lower
 from support.circuits import random_circuit
+from support.compiled import assert_same_outcomes
 from support.devices import device, outcomes, used_qubits
 
 GATE_SETS = [
     "rz sx x cx",
-    "rz sx x cz",
+    "rz sx x cz barrier",
     "rz sx x ecr",
-    "rz rx cz",
+    "rz rx cz barrier",
     "rz ry rx rxx",
     "rz rx rzz",
     "h p cx swap ccx",
@@ -27,17 +28,17 @@ GATE_NAMES = [None, ["x", "h", "rz"], ["x", "z", "s", "t", "h"], ["x", "rzz", "p
 PAULIS = [["Z", "ZZ"], ["ZZ"], ["Y", "XX"], ["Z", "ZZ", "ZZZ"], ["X", "YZ"], ["XX", "YY", "ZZ"], ["XZY"]]
 
 
-def random_device(rng, width):
+def random_device(rng, width, **fields):
     """A tree with some more edges, of random directions, on scattered labels, beside an island; or all-to-all."""
     gates, seed = GATE_SETS[rng.integers(len(GATE_SETS))], [None, 1][rng.integers(2)]
     size = max(2, width + int(rng.integers(4)))
     if rng.random() < 0.15:
-        return device(None, gates, seed=seed, num_qubits=size)
+        return device(None, gates, seed=seed, num_qubits=size, **fields)
     labels = (1 + rng.permutation(30)).tolist()
     pairs = {(int(rng.integers(max(0, k - 2), k)), k) for k in range(1, size)}
     pairs |= {pair for pair in combinations(range(size), 2) if rng.random() < 0.1}
     edges = [(labels[a], labels[b])[:: rng.choice([1, -1])] for a, b in sorted(pairs)] + [tuple(labels[-2:])]
-    return device(edges, gates, seed=seed, directed=rng.random() < 0.6)
+    return device(edges, gates, seed=seed, directed=rng.random() < 0.6, **fields)
 
 
 def random_map(rng):
@@ -73,19 +74,25 @@ def check_overlap(seed):
         assert outcomes(placed, x + y)[kept] == pytest.approx(expected[kept], abs=1e-9)
 
 
-def check_circuit(seed, length):
+def check_circuit(seed, length, preserve=False, **fields):
     rng = np.random.default_rng(seed)
     width = int(rng.integers(1, 8))
     names = GATE_NAMES[seed % len(GATE_NAMES)]
     body = random_circuit(width, length, rng, names=names, max_controls=int(rng.choice([1, 1, 2, 5])))
     turns = random_circuit(width, width, rng, names=["h", "ry"], max_controls=0, blocks=False)
     circuit = Circuit(width).then(turns, body, turns)
+    if seed % 2:
+        gates = list(circuit.gates())
+        for _ in range(3):
+            qubits = rng.permutation(width)[: rng.integers(1, width + 1)].tolist()
+            gates.insert(rng.integers(len(gates) + 1), gate("barrier", *qubits))
+        circuit = Circuit(width, gates)
     measured = tuple(rng.permutation(width)[: rng.integers(1, width + 1)].tolist())
-    backend, inputs = random_device(rng, width), rng.uniform(-3, 3, 3).tolist()
-    copies = compile_circuit(circuit, measured, backend, "all")
+    backend, inputs = random_device(rng, width, **fields), rng.uniform(-3, 3, 3).tolist()
+    copies = compile_circuit(circuit, measured, backend, "all", preserve=preserve)
     assert_legal_and_disjoint(copies, backend)
     for placed in copies:
-        assert outcomes(placed, inputs) == pytest.approx(outcomes(Placed(circuit, measured), inputs), abs=1e-9)
+        assert_same_outcomes(placed, circuit, measured, inputs)
 
 
 @pytest.mark.parametrize("seed", range(40))
@@ -98,8 +105,14 @@ def test_circuits_keep_their_distribution(seed):
     check_circuit(seed, 9)
 
 
+@pytest.mark.parametrize("seed", range(30, 42))
+def test_circuits_that_are_only_translated_and_routed_keep_their_distribution(seed):
+    check_circuit(seed, 9, preserve=True)
+    check_circuit(seed, 6, noise_by_gate=True)
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize("seed", range(100, 300))
 def test_many_more(seed):
     check_overlap(seed)
-    check_circuit(seed, 25)
+    check_circuit(seed, 25, preserve=seed % 3 == 1, noise_by_gate=seed % 7 == 2)

@@ -73,6 +73,9 @@ def cancel_gates(gates: Iterable[Gate]) -> list[Gate]:
     wires: Wires[Gate] = Wires()
     totals: dict[int, Linear] = {}
     for gate in gates:
+        if gate.is_directive:
+            wires.add(gate, ("",) * len(gate.qubits))
+            continue
         axes, symmetric = _traits(gate.name)
         place = frozenset(gate.targets) if symmetric else gate.targets, frozenset(gate.controls)
         index = wires.find((gate.kind.inverse or gate.name, place))

@@ -6,21 +6,21 @@ from collections.abc import Iterable, Sequence
 from qkern.compile.angles import TOLERANCE, Linear
 from qkern.compile.matrices import IDENTITY, H, Matrix, X, Z, euler_angles, is_diagonal, is_flip, is_identity, rz, then
 from qkern.compile.optimize.commutation import Wires
-from qkern.compile.steps import Cx, Local, Phase, Step, StepCircuit, transposed
+from qkern.compile.steps import Cx, Local, Opaque, Phase, Step, StepCircuit, transposed
 
 _MAX_PASSES = 6
 
 
-def simplified(program: StepCircuit, widest: float = math.inf) -> StepCircuit:
+def simplified(circuit: StepCircuit, widest: float = math.inf) -> StepCircuit:
     """The same result in fewer steps. CX gates around a rotation become a phase on at most ``widest`` qubits."""
-    steps = program.steps
+    steps = circuit.steps
     for _ in range(_MAX_PASSES):
         before = _weight(steps)
         steps = _from_zero(_Merger(widest).merged(steps))
-        steps = transposed(_from_zero(transposed(steps))) if program.zero_only else _measurable(steps, program.measured)
+        steps = transposed(_from_zero(transposed(steps))) if circuit.zero_only else _measurable(steps, circuit.measured)
         if _weight(steps) == before:
             break
-    return program._replace(steps=steps)
+    return circuit._replace(steps=steps)
 
 
 def _weight(steps: Iterable[Step]) -> int:
@@ -42,8 +42,12 @@ class _Merger:
                 self._hold(step.qubits[0], step.matrix)
             elif isinstance(step, Phase):
                 self._phase(step)
-            else:
+            elif isinstance(step, Cx):
                 self._cx(step)
+            else:
+                for qubit in self._held.keys() & step.qubits:
+                    self._release(qubit)
+                self._wires.add(step, ("",) * len(step.qubits))
         for qubit in list(self._held):
             self._release(qubit)
         return list(self._wires.ops.values())
@@ -93,7 +97,8 @@ class _Merger:
         """Hold again the unitaries that have come to be last."""
         for qubit in qubits:
             runs = self._wires.runs[qubit]
-            if runs and not runs[-1].axis and isinstance(last := self._wires.remove(*runs[-1].members), Local):
+            if runs and not runs[-1].axis and isinstance(last := self._wires.ops[min(runs[-1].members)], Local):
+                self._wires.remove(*runs[-1].members)
                 self._hold_earlier(qubit, last.matrix)
 
     def _cx(self, step: Cx) -> None:
@@ -176,6 +181,9 @@ def _measurable(steps: Sequence[Step], measured: Iterable[int]) -> list[Step]:
             keep = step.qubits[0] in needed
             if keep and not is_diagonal(step.matrix) and not is_flip(step.matrix):
                 turned.add(step.qubits[0])
+        elif isinstance(step, Opaque):
+            keep = True
+            turned.update(step.qubits)
         else:
             keep = not turned.isdisjoint(step.qubits) or (isinstance(step, Cx) and step.qubits[1] in needed)
             if not turned.isdisjoint(step.qubits) and isinstance(step, Cx):

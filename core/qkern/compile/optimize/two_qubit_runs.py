@@ -1,9 +1,9 @@
-"""Rewriting each stretch of steps on one pair of qubits with the fewest CZ gates, whatever its angles.
+"""Rewriting each run of steps on one pair of qubits with the fewest CZ gates, whatever its angles.
 
-A stretch is a row of Pauli rotations and then a Clifford gate. A Clifford gate ``F`` is a *frame* in which the Paulis
+A run is a row of Pauli rotations and then a Clifford gate. A Clifford gate ``F`` is a *frame* in which the Paulis
 ``F^-1 (P x I) F`` and ``F^-1 (I x P) F`` act on one qubit. Up to one-qubit gates there are 20 frames, and a CZ leads
 from each to nine others. The best circuit is the shortest walk that passes a fitting frame for each rotation in turn.
-Rows of fixed rotations are first put in their canonical form, where that is shorter.
+Sequences of fixed rotations are first put in their canonical form, where that is shorter.
 """
 
 import math
@@ -19,7 +19,7 @@ import numpy as np
 from qkern.compile.angles import Linear
 from qkern.compile.graph import Graph
 from qkern.compile.matrices import AXES, PAULIS, H, Matrix, adjoint, euler_angles, kron, split_product
-from qkern.compile.steps import Cx, Local, Phase, Step, StepCircuit, entangling_gates, moved, transposed
+from qkern.compile.steps import Cx, Local, Opaque, Phase, Step, StepCircuit, entangling_gates, moved, transposed
 from qkern.compile.synthesis.kak import canonical_steps, fewest_cz, state_steps
 
 _PAULIS = np.array([kron(first, second) for first, second in product(PAULIS, repeat=2)])
@@ -58,43 +58,47 @@ class _Rotation(NamedTuple):
     source: int | None
 
 
-def resynthesize_pairs(program: StepCircuit, has_rzz: bool) -> StepCircuit:
-    """The same result, with each stretch on two qubits rewritten if that takes fewer entangling gates."""
-    steps = _shortened(program.steps, has_rzz)
-    if program.zero_only:
+def resynthesize_pairs(circuit: StepCircuit, has_rzz: bool) -> StepCircuit:
+    """The same result, with each run on two qubits rewritten if that takes fewer entangling gates."""
+    steps = _shortened(circuit.steps, has_rzz)
+    if circuit.zero_only:
         steps = transposed(_shortened(transposed(steps), has_rzz))
-    return program._replace(steps=steps)
+    return circuit._replace(steps=steps)
 
 
 def _shortened(steps: Sequence[Step], has_rzz: bool) -> list[Step]:
-    stretches: list[tuple[list[Step], bool]] = []
+    runs: list[tuple[list[Step], bool]] = []
     current: dict[int, list[Step]] = {}
     waiting: defaultdict[int, list[Step]] = defaultdict(list)
     for step in steps:
+        if isinstance(step, Opaque):
+            runs.append(([*(single for qubit in step.qubits for single in waiting.pop(qubit, ())), step], False))
+            current.update((qubit, []) for qubit in step.qubits)
+            continue
         if len(step.qubits) == 1:
             waiting[step.qubits[0]].append(step)
             continue
-        stretch = current.get(step.qubits[0])
-        if not stretch or stretch is not current.get(step.qubits[1]) or len(stretch[-1].qubits + step.qubits) > 4:
-            stretch = []
-            stretches.append((stretch, current.keys().isdisjoint(step.qubits)))
-            current.update(dict.fromkeys(step.qubits, stretch))
-        stretch += [*(single for qubit in step.qubits for single in waiting.pop(qubit, ())), step]
-    rewritten = [step for stretch, fresh in stretches for step in _rewritten(stretch, fresh, has_rzz)]
+        run = current.get(step.qubits[0])
+        if not run or run is not current.get(step.qubits[1]) or len(run[-1].qubits + step.qubits) > 4:
+            run = []
+            runs.append((run, current.keys().isdisjoint(step.qubits)))
+            current.update(dict.fromkeys(step.qubits, run))
+        run += [*(single for qubit in step.qubits for single in waiting.pop(qubit, ())), step]
+    rewritten = [step for run, fresh in runs for step in _rewritten(run, fresh, has_rzz)]
     return rewritten + [step for singles in waiting.values() for step in singles]
 
 
-def _rewritten(stretch: list[Step], fresh: bool, has_rzz: bool) -> Iterator[Step]:
+def _rewritten(run: list[Step], fresh: bool, has_rzz: bool) -> Iterator[Step]:
     """``fresh`` says that both qubits start as zeros."""
-    pair, plan = stretch[-1].qubits, None
-    if len(pair) == 2 and (fresh or sum(len(step.qubits) == 2 for step in stretch) > 1):
-        parts = tuple([(tuple(map(pair.index, step.qubits)), _content(step, k)) for k, step in enumerate(stretch)])
-        plan = _plan(parts, fresh, sum(entangling_gates(step, has_rzz) for step in stretch))
+    pair, plan = run[-1].qubits, None
+    if len(pair) == 2 and (fresh or sum(len(step.qubits) == 2 for step in run) > 1):
+        parts = tuple([(tuple(map(pair.index, step.qubits)), _content(step, k)) for k, step in enumerate(run)])
+        plan = _plan(parts, fresh, sum(entangling_gates(step, has_rzz) for step in run))
     if plan is None:
-        yield from stretch
+        yield from run
         return
     for step, source in plan:
-        if source is not None and isinstance(original := stretch[source], Phase) and isinstance(step, Phase):
+        if source is not None and isinstance(original := run[source], Phase) and isinstance(step, Phase):
             step = Phase(step.qubits, original.angle.times(step.angle.constant))
         yield moved(step, pair)
 
@@ -129,7 +133,7 @@ def _with_canonical_rows(parts: tuple[_Part, ...], fresh: bool) -> tuple[_Part, 
 
 
 class _Walk:
-    """The shortest walk through the frames that runs a stretch. ``length`` counts its CZ gates."""
+    """The shortest walk through the frames that runs a run. ``length`` counts its CZ gates."""
 
     def __init__(self, parts: Sequence[_Part], fresh: bool) -> None:
         self.rotations, self._clifford = _rotations(parts)
@@ -141,7 +145,7 @@ class _Walk:
         self.length, self._stops = _shortest_walk([[*self._starts], *fits, [frames.number(self._clifford)]])
 
     def unitary(self) -> np.ndarray:
-        """The matrix of a stretch with no symbolic angle."""
+        """The matrix of a run with no symbolic angle."""
         product = _ONE
         for rotation in self.rotations:
             product = _turn(rotation.pauli, rotation.factor) @ product
@@ -171,7 +175,7 @@ _walk = lru_cache(maxsize=1024)(_Walk)
 
 
 def _rotations(parts: Sequence[_Part]) -> tuple[list[_Rotation], np.ndarray]:
-    """The stretch with all its Clifford gates moved to the end."""
+    """The run with all its Clifford gates moved to the end."""
     rotations = []
     clifford = _ONE
     for qubits, content in parts:

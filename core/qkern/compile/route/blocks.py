@@ -10,7 +10,7 @@ from itertools import combinations
 from qkern.compile.angles import Linear
 from qkern.compile.graph import Graph
 from qkern.compile.matrices import H
-from qkern.compile.steps import Cx, Local, Phase, Step
+from qkern.compile.steps import Cx, Local, Opaque, Phase, Step, is_directive
 from qkern.compile.synthesis.parity_networks import Task, bits
 
 _WIDEST_WITH_CX = 3
@@ -24,6 +24,8 @@ class Block:
 
     The derived figures are cached, so they are read only once the block is complete.
     """
+
+    is_directive = False
 
     def __init__(self, steps: Iterable[Phase | Cx]) -> None:
         self.steps = list(steps)
@@ -59,7 +61,18 @@ class Block:
         return [(self.qubits[a], self.qubits[b]) for a, b in sorted(pairs)]
 
 
-Item = Block | Local
+class OpaqueBlock:
+    """An opaque step on several qubits, as the router sees it."""
+
+    is_diagonal = False
+    task = None
+
+    def __init__(self, step: Opaque) -> None:
+        self.step, self.qubits, self.is_directive = step, step.qubits, is_directive(step)
+        self.pairs = [] if self.is_directive else [(step.qubits[0], step.qubits[1])]
+
+
+Item = Block | Local | Opaque
 
 
 def nested(steps: Sequence[Step]) -> list[Item]:
@@ -68,9 +81,10 @@ def nested(steps: Sequence[Step]) -> list[Item]:
     runs: defaultdict[int, list[Block]] = defaultdict(list)  # after the first, all are diagonal on that qubit
     for index, step in enumerate(steps):
         qubits = step.qubits
-        if isinstance(step, Local):
+        if isinstance(step, Local | Opaque):
             items[index] = step
-            runs[qubits[0]] = []
+            for qubit in qubits:
+                runs[qubit] = []
             continue
         if isinstance(step, Phase):
             hosts = [b for b in runs[qubits[0]] if all(q in b.qubits and b in runs[q] for q in qubits[1:])]
@@ -130,7 +144,7 @@ def layered(items: Sequence[Item]) -> list[Item]:
     joined: list[Item] = []
     for _, members in sorted(stages.items()):
         blocks = [item for item in members if isinstance(item, Block)]
-        joined += [item for item in members if isinstance(item, Local)]
+        joined += [item for item in members if not isinstance(item, Block)]
         links = [(block.qubits[0], qubit) for block in blocks for qubit in block.qubits[1:]]
         for part in map(set, Graph({qubit for block in blocks for qubit in block.qubits}, links).components):
             own = [block for block in blocks if block.qubits[0] in part]

@@ -1,4 +1,4 @@
-"""Putting a logical program on a graph in several ways, for the best to be chosen."""
+"""Putting a logical circuit on a graph in several ways, for the best to be chosen."""
 
 import random
 from collections import Counter
@@ -6,14 +6,15 @@ from collections.abc import Iterator, Sequence
 from functools import cache
 from itertools import pairwise
 
-from qkern.compile.device import Costs
+from qkern.compile.device import Costs, Usage
 from qkern.compile.graph import Graph
+from qkern.compile.optimize.brickwork import brickwork
 from qkern.compile.optimize.peephole import simplified
 from qkern.compile.optimize.two_qubit_runs import resynthesize_pairs
 from qkern.compile.route.blocks import Block, Item, layered, nested, with_single_cx
-from qkern.compile.route.placement import Interactions, annealed, placements, regions
+from qkern.compile.route.placement import annealed, placements, regions
 from qkern.compile.route.router import Layout, Route, Router
-from qkern.compile.steps import Phase, StepCircuit, transposed
+from qkern.compile.steps import Opaque, Phase, StepCircuit, transposed
 from qkern.compile.synthesis.parity_networks import all_pairs
 
 _EFFORT = 2000
@@ -29,41 +30,46 @@ _DIRECT_BEAM = 20
 
 
 class Mapper:
-    """The ways to run one logical program, whose qubits are numbered from 0 without gaps."""
+    """The ways to run one logical circuit, whose qubits are numbered from 0 without gaps."""
 
-    def __init__(self, program: StepCircuit, costs: Costs, has_rzz: bool) -> None:
-        self.program, self.width = program, len(program.qubits())
+    def __init__(self, logical: StepCircuit, costs: Costs, has_rzz: bool) -> None:
+        self.logical, self.width = logical, len(logical.qubits())
         self._costs, self._has_rzz = costs, has_rzz
         self._direct = cache(self._direct_starts)
-        self._grouped = nested(program.steps)
+        self._grouped = nested(logical.steps)
         self._layers = [*with_single_cx(layered(self._grouped))]
         blocks = _wide_blocks(self._layers)
         pairs: Counter[tuple[int, ...]] = Counter(pair for block in blocks for pair in block.pairs)
-        self._pattern = Interactions(pairs, Counter(range(self.width)), program.measured)
+        pairs.update(step.qubits for step in logical.entangling_steps() if isinstance(step, Opaque))
+        self._usage = Usage(pairs, Counter(range(self.width)), logical.measured)
         is_ising = any(len(block.qubits) > 2 for block in blocks) and all(
             block.is_diagonal and all(parity.bit_count() == 2 for parity in block.task.parities) for block in blocks
         )
         self._is_dense = is_ising and all(2 * len(block.pairs) == self.width * (self.width - 1) for block in blocks)
         # A fixed coupling may be a CZ, or merge with its neighbours, and then costs less than a term of a layer.
         self._is_symbolic_ising = is_ising and all(
-            isinstance(step, Phase) and step.angle.terms for step in program.steps if len(step.qubits) > 1
+            isinstance(step, Phase) and step.angle.terms for step in logical.entangling_steps()
         )
 
     def fits_directly(self, graph: Graph) -> bool:
         """Whether all qubits that interact can be neighbours."""
         return bool(self._direct(graph))
 
-    def is_settled(self, graph: Graph) -> bool:
+    def needs_no_search(self, graph: Graph) -> bool:
         """Whether no search can help: for layers of symbolic ZZ terms on all pairs, or on the graph's own edges."""
         return self._is_symbolic_ising and (self._is_dense or self.fits_directly(graph))
 
-    def programs(self, graph: Graph) -> Iterator[StepCircuit]:
-        """Equal programs whose two-qubit steps are on edges. There are none if it does not fit."""
-        starts, beam, zero_only = self._direct(graph), 1, self.program.zero_only
+    def candidates(self, graph: Graph) -> Iterator[StepCircuit]:
+        """Equal circuits whose two-qubit steps are on edges. There are none if it does not fit."""
+        starts, beam, zero_only = self._direct(graph), 1, self.logical.zero_only
+        for start in starts:
+            direct = self.logical._replace(steps=brickwork(self.logical.steps)).on(start)
+            if graph.holds(start, (step.qubits for step in direct.entangling_steps())):
+                yield simplified(resynthesize_pairs(direct, self._has_rzz), widest=2)
         if self._is_dense and not starts:
             for start in self._dense_starts(graph):
                 yield simplified(self._routed(Router(self._layers, graph, zero_only), [start], beam), widest=0)
-        if self.is_settled(graph) and not (self._has_rzz and starts):
+        if self.needs_no_search(graph) and not (self._has_rzz and starts):
             if starts:
                 yield self._routed(Router(self._layers, graph, zero_only), starts, beam)
             return
@@ -75,7 +81,7 @@ class Mapper:
             route, starts = self._refined(router, starts, beam)
         else:
             return
-        yield optimized_on_edges(router.program(route, self.program.measured), self._has_rzz)
+        yield optimized_on_edges(router.circuit(route, self.logical.measured), self._has_rzz)
         if len(_wide_blocks(self._layers)) < len(router.blocks):  # whole layers may be cheaper than their parts
             few = min(beam, _LAYER_BEAM if self.width <= _NARROW else 1)
             yield optimized_on_edges(
@@ -83,16 +89,16 @@ class Mapper:
             )
 
     def _routed(self, router: Router, starts: Sequence[Layout], beam: int) -> StepCircuit:
-        return router.program(router.routes(starts, beam)[0], self.program.measured)
+        return router.circuit(router.routes(starts, beam)[0], self.logical.measured)
 
     def _direct_starts(self, graph: Graph) -> list[Layout]:
         """A layout in which all qubits that interact are neighbours, if one is found."""
-        found = placements(self._pattern, graph, self._costs, _DIRECT_BEAM)[:1]
-        return [self._layout(self._pattern.graph.dfs_order, placement.nodes) for placement in found]
+        found = placements(self._usage, graph, self._costs, _DIRECT_BEAM)[:1]
+        return [self._layout(self._usage.graph.dfs_order, placement.nodes) for placement in found]
 
     def _chain(self, graph: Graph) -> list[Layout]:
         """A path through as many nodes as there are qubits, if one is found."""
-        chain = Interactions(Counter(pairwise(range(self.width))), Counter(), ())
+        chain = Usage(Counter(pairwise(range(self.width))), Counter(), ())
         return [placement.nodes for placement in placements(chain, graph, self._costs, _DIRECT_BEAM)[:1]]
 
     def _dense_starts(self, graph: Graph) -> list[Layout]:
@@ -103,7 +109,7 @@ class Mapper:
 
     def _refined(self, router: Router, starts: list[Layout], beam: int) -> tuple[Route, list[Layout]]:
         """The best route, and good starts. Where the way back ends is a good place to start (as in SABRE)."""
-        back = Router([*with_single_cx(nested(transposed(self.program.steps)))], router.graph, zero_only=True)
+        back = Router([*with_single_cx(nested(transposed(self.logical.steps)))], router.graph, zero_only=True)
         tried: list[Route] = []
         for _ in range(2 if beam > 1 else 1):
             there = router.routes(starts, beam)
@@ -117,12 +123,12 @@ class Mapper:
 
     def _first_starts(self, graph: Graph) -> list[Layout]:
         """Ordered, shuffled and annealed layouts on good regions and on a path."""
-        order, shuffler = self._pattern.graph.dfs_order, random.Random(0)
+        order, shuffler = self._usage.graph.dfs_order, random.Random(0)
         starts = []
         for region in regions(graph, self.width, self._costs, _REGION_SEEDS)[:_REGIONS]:
             starts += [self._layout(order, region.dfs_order), self._layout(range(self.width), region.dfs_order)]
             starts += [tuple(shuffler.sample(region.nodes, self.width)) for _ in range(_SHUFFLES_PER_REGION)]
-        starts += [annealed(self._pattern, graph, start) for start in starts[:1]]
+        starts += [annealed(self._usage, graph, start) for start in starts[:1]]
         for path in self._chain(graph):
             starts += [path, self._layout(order, path)]
         return starts or self._split_start(graph)
@@ -131,7 +137,7 @@ class Mapper:
         """Where no connected part of the device holds all qubits, give each group that interacts the tightest part."""
         rooms = [graph.subgraph(part).dfs_order for part in graph.components]
         qubits, nodes = [], []
-        for group in self._pattern.graph.components:
+        for group in self._usage.graph.components:
             room = min((room for room in rooms if len(room) >= len(group)), key=len, default=None)
             if room is None:
                 return []
@@ -144,9 +150,9 @@ class Mapper:
         return tuple(node for _, node in sorted(zip(qubits, nodes, strict=True)))
 
 
-def optimized_on_edges(program: StepCircuit, has_rzz: bool) -> StepCircuit:
-    """Simplify a routed program, keeping it on its edges. Cancelling comes first, as a folded CX can cancel no more."""
-    return simplified(resynthesize_pairs(simplified(program, widest=0), has_rzz), widest=2)
+def optimized_on_edges(routed: StepCircuit, has_rzz: bool) -> StepCircuit:
+    """Simplify a routed circuit, keeping it on its edges. Cancelling comes first, as a folded CX can cancel no more."""
+    return simplified(resynthesize_pairs(simplified(routed, widest=0), has_rzz), widest=2)
 
 
 def _wide_blocks(items: Sequence[Item]) -> list[Block]:

@@ -9,8 +9,8 @@ from functools import lru_cache
 from typing import NamedTuple
 
 from qkern.compile.matrices import H
-from qkern.compile.route.blocks import Block, Item
-from qkern.compile.steps import Local, Step
+from qkern.compile.route.blocks import Block, Item, OpaqueBlock
+from qkern.compile.steps import Local, Opaque, Step
 
 _WINDOW = 48
 """A block runs only after all that are more than this far ahead of it."""
@@ -51,7 +51,7 @@ class Dependencies:
 
     def __init__(self, items: Sequence[Item], zero_only: bool) -> None:
         self.zero_only = zero_only
-        self.blocks: list[Block] = []
+        self.blocks: list[Block | OpaqueBlock] = []
         self.singles: defaultdict[int, list[Step]] = defaultdict(list)
         self.singles_before: list[list[int]] = []  # for each qubit of a block, how many of its singles come before
         self._needs: list[int] = []  # which of the _WINDOW blocks before each it must follow, as a mask
@@ -59,27 +59,31 @@ class Dependencies:
         self.ready = lru_cache(_REMEMBERED)(self._ready)
         self.lookahead = lru_cache(_REMEMBERED)(self._lookahead)
         self.advance = lru_cache(_REMEMBERED)(self._advance)
-        settled: defaultdict[int, int] = defaultdict(int)  # how many of a qubit's blocks a diagonal one cannot pass
+        self._fixed: defaultdict[int, int] = defaultdict(int)  # how many of a qubit's blocks no later one may pass
         for item in items:
-            if isinstance(item, Local):
-                self.singles[item.qubits[0]].append(item)
-                settled[item.qubits[0]] = len(self._touching[item.qubits[0]])
-            elif len(item.qubits) == 1:
+            if len(item.qubits) > 1:
+                assert not isinstance(item, Local)
+                self._add(OpaqueBlock(item) if isinstance(item, Opaque) else item)
+            elif isinstance(item, Block):
                 self.singles[item.qubits[0]] += item.steps
             else:
-                needs, oldest = 0, len(self.blocks) - _WINDOW
-                for qubit in item.qubits:
-                    touching = self._touching[qubit]
-                    for index in touching[bisect_left(touching, oldest) : settled[qubit] if item.is_diagonal else None]:
-                        needs |= 1 << index - oldest
-                    touching.append(len(self.blocks))
-                    if not item.is_diagonal:
-                        settled[qubit] = len(touching)
-                self._needs.append(needs)
-                self.singles_before.append([len(self.singles[qubit]) for qubit in item.qubits])
-                self.blocks.append(item)
+                self.singles[item.qubits[0]].append(item)
+                self._fixed[item.qubits[0]] = len(self._touching[item.qubits[0]])
         # A block needs its qubits connected, not every pair of them adjacent.
         self._weights = [_CX_PER_EDGE * min(1, 1.5 * (len(b.qubits) - 1) / max(1, len(b.pairs))) for b in self.blocks]
+
+    def _add(self, block: Block | OpaqueBlock) -> None:
+        needs, oldest = 0, len(self.blocks) - _WINDOW
+        for qubit in block.qubits:
+            touching = self._touching[qubit]
+            for index in touching[bisect_left(touching, oldest) : self._fixed[qubit] if block.is_diagonal else None]:
+                needs |= 1 << index - oldest
+            touching.append(len(self.blocks))
+            if not block.is_diagonal:
+                self._fixed[qubit] = len(touching)
+        self._needs.append(needs)
+        self.singles_before.append([len(self.singles[qubit]) for qubit in block.qubits])
+        self.blocks.append(block)
 
     def _coming(self, done: Progress) -> list[int]:
         first, beyond = done

@@ -1,4 +1,4 @@
-"""Choosing disjoint places for copies of a program."""
+"""Choosing disjoint places for copies of a circuit."""
 
 import math
 from collections.abc import Callable, Sequence
@@ -6,9 +6,9 @@ from functools import partial
 
 import numpy as np
 
-from qkern.compile.device import Costs
+from qkern.compile.device import Costs, Usage
 from qkern.compile.graph import Graph
-from qkern.compile.route.placement import Interactions, Placement, placements
+from qkern.compile.route.placement import Placement, placements
 
 _POOL = 1500
 """The beam of the search for places to choose from."""
@@ -24,7 +24,7 @@ def worst_cost(best: float, fill: bool) -> float:
 
 
 def disjoint_placements(
-    interactions: Interactions, graph: Graph, costs: Costs, best: Placement, worst: float, fill: bool
+    usage: Usage, graph: Graph, costs: Costs, best: Placement, worst: float, fill: bool
 ) -> list[Placement]:
     """Disjoint places that cost at most ``worst``. With ``fill``, their number counts for more than their quality."""
     pools: dict[tuple[int, ...], list[Placement]] = {}
@@ -34,7 +34,7 @@ def disjoint_placements(
         free = tuple(graph.nodes)
         while True:
             if free not in pools:
-                found = sorted(placements(interactions, graph.subgraph(free), costs, _POOL) + [best] * (not chosen))
+                found = sorted(placements(usage, graph.subgraph(free), costs, _POOL) + [best] * (not chosen))
                 distinct = {
                     frozenset(placement.nodes): placement for placement in reversed(found) if placement.cost <= worst
                 }
@@ -46,7 +46,7 @@ def disjoint_placements(
             free = tuple(node for node in free if node not in used)
 
     tries = [packed(_cheapest_first)]
-    for seed in range(_SHUFFLED_TRIES if fill and interactions.pairs else 0):
+    for seed in range(_SHUFFLED_TRIES if fill and usage.pairs else 0):
         if len(max(tries, key=len)) < len(graph) // len(best.nodes):
             tries.append(packed(partial(_tightest_first, seed=seed)))
     return max(tries, key=lambda chosen: (len(chosen), -math.fsum(placement.cost for placement in chosen)))

@@ -1,16 +1,14 @@
-"""Finding where on a device a interactions of interactions fits, and which of those places is least noisy."""
+"""Finding where on a device a circuit fits without SWAPs, and which of those places is least noisy."""
 
 import random
-from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator, Mapping
 from itertools import islice
 from typing import NamedTuple
 
 import rustworkx
 
-from qkern.compile.device import Costs
+from qkern.compile.device import Costs, Usage
 from qkern.compile.graph import Graph
-from qkern.compile.steps import Local, StepCircuit
 
 _FRESH_STARTS = 12
 """How many nodes are tried for a qubit that interacts with none placed so far."""
@@ -22,64 +20,42 @@ _PATH_TAIL = 12
 _MOST_ANNEALING_STEPS = 40_000
 
 
-class Interactions:
-    """How often a program uses each qubit and each pair."""
-
-    def __init__(self, pairs: Counter[tuple[int, ...]], pulses: Counter[int], measured: Iterable[int]) -> None:
-        self.pairs, self.pulses, self.measured = pairs, pulses, frozenset(measured)
-        self.graph = Graph({*pulses, *self.measured, *(qubit for pair in pairs for qubit in pair)}, pairs)
-
-    @staticmethod
-    def of(program: StepCircuit) -> "Interactions":
-        pairs = Counter(step.qubits for step in program.steps if len(step.qubits) > 1)
-        pulses = Counter(step.qubits[0] for step in program.steps if isinstance(step, Local) or len(step.qubits) == 1)
-        return Interactions(pairs, pulses, program.measured)
-
-    def own_cost(self, qubit: int, node: int, costs: Costs) -> float:
-        return self.pulses[qubit] * costs.pulse(node) + (qubit in self.measured) * costs.readout(node)
-
-    def placement(self, places: dict[int, int], costs: Costs) -> "Placement":
-        cost = sum(uses * costs.pair(places[a], places[b]) for (a, b), uses in self.pairs.items())
-        cost += sum(self.own_cost(qubit, places[qubit], costs) for qubit in self.graph.nodes)
-        return Placement(cost, tuple(places[qubit] for qubit in self.graph.dfs_order))
-
-
 class Placement(NamedTuple):
-    """A node for each qubit of a interactions, in the order of its graph's walk."""
+    """A fault rate, and a node for each qubit in the depth-first order of the circuit's own graph."""
 
     cost: float
     nodes: tuple[int, ...]
 
 
-def placements(interactions: Interactions, graph: Graph, costs: Costs, beam: int) -> list[Placement]:
-    """Places where every pair of the interactions is an edge, the cheapest first. There may be more than are found."""
-    shape = interactions.graph
+def placement_at(usage: Usage, places: Mapping[int, int], costs: Costs) -> Placement:
+    return Placement(usage.cost(places, costs), tuple(places[qubit] for qubit in usage.graph.dfs_order))
+
+
+def placements(usage: Usage, graph: Graph, costs: Costs, beam: int) -> list[Placement]:
+    """Places where every pair that interacts is an edge, the cheapest first. There may be more than are found."""
+    shape = usage.graph
     degrees = [sorted(map(len, g.neighbours.values()), reverse=True) for g in (shape, graph)]
     if len(shape) > len(graph) or any(need > have for need, have in zip(*degrees, strict=False)):
         return []
-    return _grown(interactions, graph, costs, beam) or sorted(
-        interactions.placement(m, costs) for m in _matches(shape, graph)
+    return _grown(usage, graph, costs, beam) or sorted(
+        placement_at(usage, match, costs) for match in _matches(shape, graph)
     )
 
 
-def _grown(interactions: Interactions, graph: Graph, costs: Costs, beam: int) -> list[Placement]:
+def _grown(usage: Usage, graph: Graph, costs: Costs, beam: int) -> list[Placement]:
     """Place one qubit after another, keeping the ``beam`` cheapest beginnings."""
-    order, neighbours = interactions.graph.dfs_order, graph.neighbours
+    order, neighbours = usage.graph.dfs_order, graph.neighbours
     rank = {qubit: position for position, qubit in enumerate(order)}
-    by_role: dict[tuple[int, ...], dict[int, float]] = {}
+    by_role: dict[object, dict[int, float]] = {}
     partial: list[tuple[float, tuple[int, ...]]] = [(0.0, ())]
     for position, qubit in enumerate(order):
-        partners = interactions.graph.neighbours[qubit]
-        role = interactions.pulses[qubit], qubit in interactions.measured, len(partners)
+        partners = usage.graph.neighbours[qubit]
+        role = usage.pulses[qubit], round(usage.idle.get(qubit, 0), 12), qubit in usage.measured, len(partners)
         if role not in by_role:
             roomy = (node for node in graph.nodes if len(neighbours[node]) >= len(partners))
-            by_role[role] = {node: interactions.own_cost(qubit, node, costs) for node in roomy}
+            by_role[role] = {node: usage.own_cost(qubit, node, costs) for node in roomy}
         own = by_role[role]
-        links = [
-            (rank[p], interactions.pairs[p, qubit] + interactions.pairs[qubit, p])
-            for p in partners
-            if rank[p] < position
-        ]
+        links = [(rank[p], usage.pairs[p, qubit] + usage.pairs[qubit, p]) for p in partners if rank[p] < position]
         cheapest = [] if links else sorted(own, key=own.__getitem__)
         longer = []
         for cost, nodes in partial:
@@ -93,7 +69,7 @@ def _grown(interactions: Interactions, graph: Graph, costs: Costs, beam: int) ->
                 for earlier, uses in links:
                     if nodes[earlier] not in neighbours[node]:
                         break
-                    total += uses * costs.pair(nodes[earlier], node)
+                    total += uses * costs.pair[nodes[earlier], node]
                 else:
                     longer.append((total, (*nodes, node)))
         partial = sorted(longer)[:beam]
@@ -101,7 +77,9 @@ def _grown(interactions: Interactions, graph: Graph, costs: Costs, beam: int) ->
 
 
 def _matches(shape: Graph, graph: Graph) -> Iterator[dict[int, int]]:
-    """Places found with no regard to cost, for patterns so large or tight that cheap beginnings lead nowhere."""
+    """Places found with no regard to cost, for circuits so large or tight that cheap beginnings lead nowhere."""
+    if graph.holds(shape.nodes, shape.edges):
+        yield {qubit: qubit for qubit in shape.nodes}
     if len(shape.edges) == len(shape) - len(shape.components) and all(len(n) < 3 for n in shape.neighbours.values()):
         for path in _long_paths(graph, len(shape)):
             yield dict(zip(shape.dfs_order, path, strict=True))
@@ -136,14 +114,14 @@ def _long_paths(graph: Graph, length: int) -> list[tuple[int, ...]]:
     return list(paths.values())[:_VF2_MATCHES]
 
 
-def annealed(interactions: Interactions, graph: Graph, layout: tuple[int, ...]) -> tuple[int, ...]:
+def annealed(usage: Usage, graph: Graph, layout: tuple[int, ...]) -> tuple[int, ...]:
     """The same nodes, exchanged among qubits ``0, 1, ...`` so that those that interact are close."""
     nodes, distances, rng = list(layout), graph.distances, random.Random(0)
     partners = [
-        [(other, interactions.pairs[qubit, other] + interactions.pairs[other, qubit]) for other in others]
-        for qubit, others in interactions.graph.neighbours.items()
+        [(other, usage.pairs[qubit, other] + usage.pairs[other, qubit]) for other in others]
+        for qubit, others in usage.graph.neighbours.items()
     ]
-    steps, heat = min(len(nodes) ** 3, _MOST_ANNEALING_STEPS), 2 * max(interactions.pairs.values(), default=0)
+    steps, heat = min(len(nodes) ** 3, _MOST_ANNEALING_STEPS), 2 * max(usage.pairs.values(), default=0)
     for left in range(steps, 0, -1):
         a, b = rng.randrange(len(nodes)), rng.randrange(len(nodes))
         from_a, from_b = distances[nodes[a]], distances[nodes[b]]
@@ -158,7 +136,7 @@ def regions(graph: Graph, size: int, costs: Costs, seeds: int) -> list[Graph]:
     """Connected groups of ``size`` nodes, compact ones and bushy ones, each shape once and in its least noisy place."""
     roomy = [node for part in graph.components if len(part) >= size for node in part]
     noise = {
-        n: costs.readout(n) + size * min((costs.pair(n, m) for m in graph.neighbours[n]), default=0) for n in roomy
+        n: costs.readout[n] + size * min((costs.pair[n, m] for m in graph.neighbours[n]), default=0) for n in roomy
     }
     ranked = sorted(roomy, key=lambda n: (-len(graph.neighbours[n]), sum(noise[m] for m in graph.neighbours[n])))
     grown = {_region(graph, seed, size, noise, bushy) for seed in ranked[:seeds] for bushy in (False, True)}

@@ -67,7 +67,7 @@ class Router:
             routes = self._most_promising(self._extended(routes), beam)
         return routes
 
-    def program(self, route: Route, measured: Sequence[int]) -> StepCircuit:
+    def circuit(self, route: Route, measured: Sequence[int]) -> StepCircuit:
         """The steps of a route, on the graph's nodes."""
         history = []
         while route.move and route.earlier:
@@ -89,7 +89,7 @@ class Router:
             block = self.blocks[move.block]
             for qubit, count in zip(block.qubits, self._dependencies.singles_before[move.block], strict=True):
                 catch_up(qubit, count)
-            steps += _synthesised(block, move)
+            steps += _synthesised(block, move) if isinstance(block, Block) else [moved(block.step, layout)]
             layout = following
         for qubit in range(len(layout)):
             catch_up(qubit, len(singles[qubit]))
@@ -135,7 +135,7 @@ class Router:
         gaps = []
         for index in self._dependencies.ready(route.done):
             nodes = itemgetter(*self.blocks[index].qubits)(route.layout)
-            if not (gap := self._gap(nodes)):
+            if self.blocks[index].is_directive or not (gap := self._gap(nodes)):
                 yield route.cost, (index, (), route.layout, nodes)
                 return
             gaps.append((gap, index, nodes))
@@ -146,7 +146,7 @@ class Router:
                 if layout not in seen:
                     seen.add(layout)
                     yield route.cost + cost, (index, swaps, layout, wires)
-            if gap == 1 and len(nodes) == 2:
+            if gap == 1 and len(nodes) == 2 and self.blocks[index].task:
                 yield route.cost, (index, (), route.layout, (*nodes, self.graph.path(*nodes)[1]))
 
     def _gap_between(self, nodes: tuple[int, ...]) -> int:
@@ -183,9 +183,11 @@ class Router:
         return [*found.items()]
 
     def _networks_on(
-        self, task: Task, wires: tuple[int, ...], free: frozenset[int]
+        self, task: Task | None, wires: tuple[int, ...], free: frozenset[int]
     ) -> list[tuple[int, Network, dict[int, int]]]:
         """Each network with its length, and the node that each qubit goes to if it does not stay."""
+        if task is None:
+            return [(0, Network((), ()), {})]
         distances = self.graph.distances
         edges = tuple([(i, j) for i, j in combinations(range(len(wires)), 2) if distances[wires[i]][wires[j]] == 1])
         return [

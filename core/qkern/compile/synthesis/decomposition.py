@@ -17,7 +17,8 @@ from qkern.ir.gates import controlled_label
 def decompose(circuit: Circuit, gates: frozenset[str]) -> Circuit:
     """The same unitary up to a global phase, on the same qubits, using only gates with these labels.
 
-    Gates that the set has are kept, and so are sub-circuits and their repetitions.
+    Gates that the set has are kept, and so are sub-circuits and their repetitions. Barriers and delays are dropped
+    unless the set lists them.
 
     >>> decompose(Circuit(3).add("ccx", 0, 1, 2), frozenset({"rz", "sx", "cz"})).count_entangling()
     6
@@ -41,7 +42,7 @@ def under_controls(operations: Sequence[Operation], controls: tuple[int, ...]) -
     while 2 * outer + 1 < len(operations) and operations[outer].inverse() == operations[-1 - outer]:
         outer += 1
     inner = [
-        Gate(op.name, op.targets, op.angle, controls + op.controls)
+        Gate(op.name, op.targets, op.angle, () if op.is_directive else controls + op.controls)
         if isinstance(op, Gate)
         else Block(op.circuit, op.targets, controls + op.controls, op.repeat)
         for op in operations[outer : len(operations) - outer]
@@ -75,6 +76,8 @@ class _Rewriter:
         """Native gates for one gate, which may borrow any of ``qubits``."""
         if gate.label in self._labels:
             yield gate
+            return
+        if gate.is_directive:
             return
         spare = _spare(gate.qubits, qubits)
         for part in next(islice(self._ways(gate, spare), self._choice(gate, spare)[1], None)):

@@ -1,41 +1,37 @@
 """From steps on the device's edges to its native gates."""
 
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Iterable
 from functools import lru_cache
 
 from qkern.backend import Placed, Target
 from qkern.compile.angles import Linear
 from qkern.compile.matrices import H, Matrix
-from qkern.compile.steps import Cx, Local, Phase, StepCircuit
-from qkern.compile.synthesis.gate_set import Entangler, NativeGates, native_gates
+from qkern.compile.steps import Cx, Local, Opaque, Phase, Step, StepCircuit
+from qkern.compile.synthesis.gate_set import Entangler, native_gates
+from qkern.compile.synthesis.lowering import Lowering
 from qkern.ir import GATES, Circuit, Gate
 
+_ANY_GATE = frozenset({*GATES, "cx"})
+_moved = lru_cache(maxsize=1024)(Gate.on)
 
-def native_gates_of(target: Target) -> NativeGates:
-    return native_gates(frozenset({*GATES, "cx"}) if target.gates is None else target.gates)
+
+def gate_labels(target: Target) -> frozenset[str]:
+    return _ANY_GATE if target.gates is None else target.gates
 
 
-def emit(program: StepCircuit, places: Mapping[int, int], target: Target) -> Placed:
-    """The program with each qubit ``q`` on ``places[q]``, its gates turned to the direction of their edges."""
+def has_rzz_gate(target: Target) -> bool:
+    """Whether one native gate makes a ZZ rotation of any angle."""
+    return native_gates(gate_labels(target)).zz is not None
+
+
+def emit(routed: StepCircuit, target: Target) -> Placed:
+    """The circuit in native gates, each turned to the direction of its edge."""
     emitter = _Emitter(target)
-    for step in program.steps:
-        qubits = [places[qubit] for qubit in step.qubits]
-        if isinstance(step, Cx):
-            emitter.cx(*qubits)
-        elif isinstance(step, Local):
-            emitter.runs[qubits[0]].append(step.matrix)
-        elif len(qubits) == 1:
-            emitter.runs[qubits[0]].append(step.angle)
-        else:
-            emitter.zz(step, *qubits)
+    emitter.add(routed.steps)
     for qubit in sorted(emitter.runs):
         emitter.flush(qubit, last=True)
-    measured = tuple(places[qubit] for qubit in program.measured)
-    return Placed(Circuit(max(places.values(), default=0) + 1, emitter.gates, "compiled"), measured)
-
-
-_moved = lru_cache(maxsize=1024)(Gate.on)
+    return Placed(Circuit(max(routed.qubits(), default=0) + 1, emitter.gates, "compiled"), routed.measured)
 
 
 class _Emitter:
@@ -43,27 +39,58 @@ class _Emitter:
 
     def __init__(self, target: Target) -> None:
         self._edges = target.edges
-        self._native = native_gates_of(target)
+        self._native = native_gates(gate_labels(target))
         self._started: set[int] = set()
+        self._fenced: set[int] = set()
         self.runs: defaultdict[int, list[Matrix | Linear]] = defaultdict(list)
         self.gates: list[Gate] = []
 
+    def add(self, steps: Iterable[Step]) -> None:
+        for step in steps:
+            qubits = step.qubits
+            if isinstance(step, Local):
+                self.runs[qubits[0]].append(step.matrix)
+            elif isinstance(step, Cx):
+                self._cx(*qubits)
+            elif isinstance(step, Opaque):
+                self._opaque(step)
+            elif len(qubits) == 1:
+                self.runs[qubits[0]].append(step.angle)
+            else:
+                self._zz(step, *qubits)
+
     def flush(self, qubit: int, last: bool = False) -> None:
         """Write a qubit's run, without a Z rotation on the initial zero or just before the measurement."""
-        gates = self._native.run(qubit, self.runs.pop(qubit, []))
-        if gates and qubit not in self._started and gates[0].kind.is_diagonal:
-            del gates[0]
-        if gates and last and gates[-1].kind.is_diagonal:
-            del gates[-1]
+        run = self.runs.pop(qubit, None)
+        gates = self._native.run(qubit, run) if run else []
+        if gates and qubit not in self._fenced:
+            if qubit not in self._started and gates[0].kind.is_diagonal:
+                del gates[0]
+            if gates and last and gates[-1].kind.is_diagonal:
+                del gates[-1]
         self._started.add(qubit)
         self.gates += gates
 
-    def cx(self, control: int, target: int) -> None:
+    def _opaque(self, step: Opaque) -> None:
+        qubits = step.qubits
+        if step.gate is None:
+            self._fenced.update(qubits)
+            return
+        controls = len(step.gate.controls)
+        gate = Gate(step.gate.name, qubits[controls:], step.gate.angle, qubits[:controls])
+        for qubit in qubits:
+            self.flush(qubit)
+        if len(qubits) == 2 and not gate.is_directive and self._directed(*qubits) != qubits:
+            self.add(Lowering(max(qubits) + 1, rename_swaps=False).steps([gate]))
+        elif gate.label in self._native.labels:
+            self.gates.append(gate)
+
+    def _cx(self, control: int, target: int) -> None:
         self.runs[target].append(H)
         self._entangle(self._native.cz, self._native.cz.gate, control, target)
         self.runs[target].append(H)
 
-    def zz(self, step: Phase, a: int, b: int) -> None:
+    def _zz(self, step: Phase, a: int, b: int) -> None:
         if step.is_cz:
             self._entangle(self._native.cz, self._native.cz.gate, a, b)
             self.runs[a].append(step.angle)
@@ -72,9 +99,9 @@ class _Emitter:
             self._entangle(native, Gate(native.gate.name, (0, 1), step.angle.angle()), a, b)
         else:
             a, b = self._directed(a, b)
-            self.cx(a, b)
+            self._cx(a, b)
             self.runs[b].append(step.angle)
-            self.cx(a, b)
+            self._cx(a, b)
 
     def _directed(self, a: int, b: int) -> tuple[int, int]:
         return (a, b) if self._edges is None or (a, b) in self._edges else (b, a)

@@ -1,13 +1,13 @@
 """From gates to steps."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from functools import cache
 from itertools import combinations, groupby
 
 from qkern.compile.angles import Linear
 from qkern.compile.matrices import IDENTITY, adjoint, eigenbasis, matrix_of
-from qkern.compile.steps import Cx, Local, Phase, Step
+from qkern.compile.steps import Cx, Local, Opaque, Phase, Step
 from qkern.compile.synthesis.decomposition import decompose, under_controls
 from qkern.ir import GATES, Circuit, Expr, Gate
 
@@ -31,11 +31,31 @@ class Lowering:
         for whole in gates:
             yield from self._lowered(whole, next(streaks) if len(whole.qubits) > 1 else 1)
 
+    def fenced_steps(self, gates: Sequence[Gate]) -> Iterator[Step]:
+        """Steps with fences that keep each entangling gate apart from the start, the end and the other gates.
+
+        Diagonal gates on different pairs cannot cancel, so they stay together and are routed as one layer.
+        """
+        used = sorted({qubit for gate in gates for qubit in gate.qubits})
+        partners: defaultdict[int, set[int]] = defaultdict(set)  # since each qubit's last fence
+        yield from (Opaque((qubit,)) for qubit in used)
+        for whole in (part for gate in gates for part in (gate.expanded() if gate.label == "swap" else [gate])):
+            qubits = whole.qubits
+            repeats = len(qubits) == 2 and qubits[0] in partners[qubits[1]] and qubits[1] in partners[qubits[0]]
+            if whole.is_directive or not whole.kind.is_diagonal or len(qubits) > 2 or repeats:
+                yield from (Opaque((qubit,)) for qubit in qubits if partners.pop(qubit, None))
+            yield from self._lowered(whole, 1)
+            for qubit in qubits if len(qubits) > 1 and not whole.is_directive else ():
+                partners[qubit].update(qubits)
+        yield from (Opaque((qubit,)) for qubit in used)
+
     def _lowered(self, whole: Gate, streak: int) -> Iterator[Step]:
         """``streak`` gates in a row are on these qubits, and would share the cost of going through all parities."""
         qubits = tuple([self.places[qubit] for qubit in whole.qubits])
         width, label = len(qubits), whole.label
-        if width == 1 and not isinstance(whole.angle, Expr):
+        if whole.is_directive:
+            yield Opaque(qubits, whole)
+        elif width == 1 and not isinstance(whole.angle, Expr):
             yield Local(qubits, matrix_of(whole.name, whole.angle))
         elif label == "cx":
             yield Cx(qubits)

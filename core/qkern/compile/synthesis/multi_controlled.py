@@ -43,7 +43,7 @@ def with_clean_qubits(gates: Iterable[Gate], width: int) -> Iterator[Gate]:
     """The same from all zeros, with qubits that no gate has touched yet holding the AND of many controls."""
     clean = dict.fromkeys(range(width))
     for whole in gates:
-        for qubit in whole.qubits:
+        for qubit in () if whole.is_directive else whole.qubits:
             clean.pop(qubit, None)
         if clean and len(whole.controls) > 2:
             gathering, controls = _gathered(whole.controls, [*islice(clean, len(whole.controls))])
