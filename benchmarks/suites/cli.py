@@ -19,9 +19,9 @@ from pyarrow import csv as arrow_csv
 from sklearn.datasets import load_breast_cancer
 
 from benchmarks.harness import Row, best_time
-from qkern.cli.data.dataset import Dataset, training_set
-from qkern.cli.data.files import open_table
-from qkern.cli.options import Job, Reading
+from qkern.io.tables import Reading
+from qkern.io.tables.dataset import Dataset, training_set
+from qkern.io.tables.sources import open_table
 
 QKERN = str(Path(sys.executable).with_name("qkern"))
 PEER = "a Qiskit ML script"
@@ -55,9 +55,8 @@ def process_time(folder: str, *words: str, seconds: float = 1.5) -> float:
 
 
 def read(path: str) -> Dataset:
-    return training_set(
-        open_table(path, Reading()), Job(path, Reading(), target="target", task="classification"), needs_target=True
-    )
+    options = Reading(target="target", task="classification")
+    return training_set(open_table(path, options), options, needs_target=True)
 
 
 def reading(folder: str) -> Iterator[Row]:

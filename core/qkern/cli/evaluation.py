@@ -1,7 +1,6 @@
-"""Scoring a quantum SVM beside its RBF twin on the same splits."""
+"""Scoring a quantum SVM beside an RBF SVM on the same splits."""
 
 import time
-from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -10,64 +9,83 @@ import numpy as np
 from sklearn.model_selection import KFold, StratifiedKFold
 from sklearn.pipeline import Pipeline
 
-from qkern.cli import models
-from qkern.cli.data.dataset import Dataset
+from qkern.cli import models, scoring
 from qkern.cli.options import Job
 from qkern.cli.output import note, print_table, write_text
+from qkern.cli.preparation import preparation
+from qkern.io.tables.dataset import Dataset
 from qkern.progress import report_progress
 
+_CAPTIONS = {"quantum": "quantum SVM", "rbf": "RBF SVM"}
+_MOST_CLASSES_SHOWN = 12
 
-def evaluate(job: Job, data: Dataset, kernel: Any, folds: int | None) -> dict[str, Any]:
-    """Held-out scores of both learners, with what the quantum one ran."""
-    if folds is None:
-        folds = 5 if kernel.is_exact else 1
-    splits = _splits(job, data, folds)
-    learners: dict[str, Any] = {"quantum": partial(models.quantum_steps, kernel=kernel), "rbf": models.baseline_steps}
-    scores: dict[str, list[float]] = {name: [] for name in learners}
-    seconds = dict.fromkeys(learners, 0.0)
-    kernels = []
+
+def evaluate(job: Job, data: Dataset, quantum: Any, folds: int | None, metric: str | None) -> dict[str, Any]:
+    """Held-out scores of both learners, with what the quantum one ran. The first metric is the headline."""
+    splits = _splits(job, data, folds or (5 if models.is_exact(quantum) else 1))
+    y, sizes = (data.y, None) if data.regression else np.unique(data.y, return_inverse=True, return_counts=True)[1:]
+    usual = scoring.REGRESSION_METRICS if data.regression else scoring.CLASSIFICATION_METRICS
+    metrics = list(dict.fromkeys([scoring.checked_metric(metric, y, sizes) if metric else usual[0], *usual]))
+    outputs: dict[str, list[Any]] = {name: [] for name in _CAPTIONS}
+    seconds, clients = dict.fromkeys(_CAPTIONS, 0.0), []
     for done, (train, test) in enumerate(splits):
         report_progress("folds", done, len(splits))
-        for name, steps in learners.items():
+        part = Dataset(data.X.iloc[train], data.y[train])
+        for name, steps in ("quantum", models.quantum_steps(job, part, quantum)), ("rbf", models.rbf_steps(job, part)):
             start = time.perf_counter()
-            model = Pipeline(models.preparation(job, data, len(train)) + steps(job, data, data.y[train]))
-            scores[name].append(model.fit(data.X[train], data.y[train]).score(data.X[test], data.y[test]))
+            model = Pipeline(preparation(job, part.X) + steps).fit(*part)
+            outputs[name].append((model.predict if data.regression else model.decision_function)(data.X.iloc[test]))
             seconds[name] += time.perf_counter() - start
-            kernels += models.kernels_in(model)
+            clients += models.clients_in(model)
     report_progress("folds", len(splits), len(splits))
+    truths = [y[test] for _, test in splits]
     return {
-        **models.describe(job, data, kernels[0]),
-        "metric": "r2" if data.regression else "accuracy",
+        **models.describe(job, data, clients[0]),
+        "metric": metrics[0],
         "folds": len(splits),
-        **{
-            name: {"mean": np.mean(values), "std": np.std(values), "scores": values, "seconds": seconds[name]}
-            for name, values in scores.items()
-        },
-        "usage": models.report_usage(kernels),
+        **{name: {**_summary(metrics, outputs[name], truths, sizes), "seconds": seconds[name]} for name in _CAPTIONS},
+        **models.report_usage(job, clients),
     }
+
+
+def _summary(metrics: list[str], outputs: list[Any], truths: list[Any], sizes: Any) -> dict[str, Any]:
+    scores = {m: [scoring.score(m, *fold, sizes) for fold in zip(outputs, truths, strict=True)] for m in metrics}
+    each = {m: {"mean": np.mean(values), "std": np.std(values), "scores": values} for m, values in scores.items()}
+    confusion = None
+    if sizes is not None:
+        confusion = np.zeros((len(sizes), len(sizes)), dtype=int)
+        np.add.at(confusion, (np.concatenate(truths), scoring.winners(np.concatenate(outputs))), 1)
+    return {**each[metrics[0]], "metrics": each, "confusion": confusion}
 
 
 def print_evaluation(result: dict[str, Any]) -> None:
     """The result of ``evaluate`` for a reader."""
+    folds, classes = result["folds"], result["classes"] or ()
     click.echo(models.headline(result) + "\n")
-    several = result["folds"] > 1
-    metric = {"r2": "R2", "accuracy": "accuracy"}[result["metric"]]
-    rows = [["", f"{metric} ({result['folds']}-fold)" if several else f"{metric} (held out)", "seconds"]]
-    for caption, name in ("quantum SVM", "quantum"), ("RBF SVM", "rbf"):
-        spread = f" +- {result[name]['std']:.3f}" if several else ""
-        rows.append([caption, f"{result[name]['mean']:.3f}{spread}", f"{result[name]['seconds']:.2f}"])
+    titles = [{"r2": "R2", "roc_auc": "ROC AUC"}.get(m, m.replace("_", " ")) for m in result["rbf"]["metrics"]]
+    rows = [[f"{folds}-fold" if folds > 1 else "held out", *titles, "seconds"]]
+    for name, caption in _CAPTIONS.items():
+        cells = [f"{m['mean']:.3f}" + f" +- {m['std']:.3f}" * (folds > 1) for m in result[name]["metrics"].values()]
+        rows.append([caption, *cells, f"{result[name]['seconds']:.2f}"])
     print_table(rows)
+    if 0 < len(classes) <= _MOST_CLASSES_SHOWN:
+        rows = []
+        for name, caption in _CAPTIONS.items():
+            counts = zip(classes, result[name]["confusion"], strict=True)
+            rows += [[""] * (len(classes) + 1), [f"{caption} predicts", *classes]]
+            rows += [[f"  true {label}", *row] for label, row in counts]
+        print_table(rows)
 
 
-def write_report(job: Job, data: Dataset, kernel: Any, path: Path) -> dict[str, Any]:
+def write_report(job: Job, data: Dataset, kernel: Any, metric: str | None, path: Path) -> dict[str, Any]:
     """Write the page of ``diagnose``, and return its findings."""
-    import pandas as pd
-
     from qkern import diagnose
+    from qkern.cli.preparation import prepared
 
-    X, task = models.prepared(job, data), "regression" if data.regression else "classification"
-    named = pd.DataFrame(X, columns=data.names) if X.shape == data.X.shape else X
-    diagnosis = diagnose(kernel, named, data.y, title=Path(job.data).name, task=task, random_state=job.seed)
+    task = "regression" if data.regression else "classification"
+    diagnosis = diagnose(
+        kernel, prepared(job, data.X), data.y, title=Path(job.data).name, task=task, random_state=job.seed
+    )
     write_text(diagnosis.to_html(), path)
     note(f"wrote {path}")
     return diagnosis.to_dict()

@@ -1,7 +1,6 @@
 """The commands that take DATA. Each imports what it needs when it runs, so that help and errors come at once."""
 
 from pathlib import Path
-from typing import Any
 
 import click
 
@@ -12,19 +11,24 @@ from qkern.cli.output import note, print_json, write_csv, write_matrix
 @click.command()
 @takes_job(*READING, *KERNEL, *LEARNER, *LANDMARKS, *RUNNING)
 @click.option("--folds", type=click.IntRange(1), help="5 when exact. Otherwise 1, which holds out a quarter.")
+@click.option(
+    "--metric", metavar="NAME", help="A scikit-learn scorer to lead with.  [default: balanced_accuracy or r2]"
+)
 @click.option("--report", type=OutputFile(), help="Also diagnose the kernel, and write the findings as an HTML page.")
 @as_json
-def evaluate(job: Job, folds: int | None, report: Path | None, as_json: bool) -> None:
+def evaluate(job: Job, folds: int | None, metric: str | None, report: Path | None, as_json: bool) -> None:
     """Score a quantum SVM beside an RBF baseline."""
     from qkern.cli import evaluation, models
 
+    if report and job.searches:
+        raise click.UsageError("--report compares kernels of numbers, so it does not take --map grover or pattern")
     job, data = models.load_job(job, needs_target=True)
-    kernel = models.make_kernel(job, data)
-    result = evaluation.evaluate(job, data, kernel, folds)
+    quantum = models.make_quantum(job, data)
+    result = evaluation.evaluate(job, data, quantum, folds, metric)
     if not as_json:
         evaluation.print_evaluation(result)
     if report:
-        result["diagnosis"] = evaluation.write_report(job, data, kernel, report)
+        result["diagnosis"] = evaluation.write_report(job, data, quantum, metric and result["metric"], report)
     if as_json:
         print_json(result)
     elif report:
@@ -33,22 +37,24 @@ def evaluate(job: Job, folds: int | None, report: Path | None, as_json: bool) ->
 
 @click.command()
 @takes_job(*READING, *KERNEL, *LEARNER, *LANDMARKS, *RUNNING)
+@click.option("--probabilities", "probability", is_flag=True, help="Also calibrate the probabilities of the classes.")
 @click.option("-o", "--output", type=OutputFile(), required=True, metavar="MODEL", help="The model file to write.")
 @as_json
 def fit(job: Job, output: Path, as_json: bool) -> None:
     """Train on all of DATA and save the model."""
-    import pandas as pd
     from sklearn.pipeline import Pipeline
 
     from qkern import save
     from qkern.cli import models
+    from qkern.cli.preparation import preparation
 
     job, data = models.load_job(job, needs_target=True)
-    learner = models.quantum_steps(job, data, data.y, models.make_kernel(job, data))
-    model = Pipeline(models.preparation(job, data, len(data.X)) + learner)
-    save(model.fit(pd.DataFrame(data.X, columns=data.names), data.y), output)
-    kernels = models.kernels_in(model)
-    result = {**models.describe(job, data, kernels[0]), "model": str(output), "usage": models.report_usage(kernels)}
+    if job.probability and (job.landmarks or data.regression):
+        raise click.UsageError("--probabilities needs a classification task and no --landmarks")
+    model = Pipeline(preparation(job, data.X) + models.quantum_steps(job, data, models.make_quantum(job, data)))
+    save(model.fit(*data), output)
+    clients = models.clients_in(model)
+    result = {**models.describe(job, data, clients[0]), "model": str(output), **models.report_usage(job, clients)}
     if as_json:
         print_json(result)
     else:
@@ -59,34 +65,33 @@ def fit(job: Job, output: Path, as_json: bool) -> None:
 @click.argument("model", type=click.Path(exists=True, dir_okay=False, path_type=Path))
 @takes_job(*READING, *RUNNING)
 @click.option("--keep", metavar="COLUMN", multiple=True, help="Copy a column, such as an ID. May be repeated.")
+@click.option("--scores", is_flag=True, help="Add the SVM's decision values, which rank the rows.")
+@click.option("--probabilities", is_flag=True, help="Add each class's probability. Needs `fit --probabilities`.")
 @click.option("-o", "--output", type=OutputFile(), help="Write the CSV here instead of to standard output.")
 @as_json
-def predict(job: Job, model: Path, keep: tuple[str, ...], output: Path | None, as_json: bool) -> None:
+def predict(
+    job: Job, model: Path, keep: tuple[str, ...], scores: bool, probabilities: bool, output: Path | None, as_json: bool
+) -> None:
     """Predict each row of DATA with a saved model, as CSV."""
     from qkern import load
-    from qkern.cli import models
-    from qkern.cli.data.dataset import features_for
-    from qkern.cli.data.files import open_table
+    from qkern.cli import models, prediction
+    from qkern.io.tables.sources import open_table
 
-    fitted = load(model, backend=job.backend, max_shots=job.max_shots, journal=job.journal)
-    if not hasattr(fitted, "n_features_in_") or not hasattr(fitted, "predict"):
+    fitted = load(model, **job.running)
+    if not hasattr(fitted, "predict"):
         raise ValueError(f"{model} holds a {type(fitted).__name__}, not a fitted model that predicts from a table")
     table = open_table(job.data, job.reading)
-    columns = [(table.names[index], table.columns[index].text.to_pylist()) for index in map(table.require, keep)]
-    names = list(getattr(fitted, "feature_names_in_", ())) or None
-    X: Any = features_for(table, job, names, fitted.n_features_in_)
-    if names:
-        import pandas as pd
-
-        X = pd.DataFrame(X, columns=names)
-    predictions = fitted.predict(X)
-    usage = models.report_usage(models.kernels_in(fitted))
+    kept = [(table.names[index], table.columns[index].text.to_pylist()) for index in map(table.require, keep)]
+    predictions, extras = prediction.outputs(fitted, prediction.model_input(fitted, table, job), scores, probabilities)
+    usage = models.report_usage(job, models.clients_in(fitted))
     if output or not as_json:
-        targets = predictions.reshape(len(X), -1).T.tolist()
-        results = [(f"prediction{index + 1 if len(targets) > 1 else ''}", cells) for index, cells in enumerate(targets)]
-        write_csv(zip(*([name, *cells] for name, cells in columns + results), strict=True), output)
+        targets = predictions.reshape(len(predictions), -1).T.tolist()
+        columns = [(f"prediction{index + 1 if len(targets) > 1 else ''}", cells) for index, cells in enumerate(targets)]
+        for key, title in ("scores", "score"), ("probabilities", "probability"):
+            columns += [(f"{title} {label}", values.tolist()) for label, values in extras.get(key, {}).items()]
+        write_csv(zip(*([name, *cells] for name, cells in kept + columns), strict=True), output)
     if as_json:
-        print_json({"predictions": predictions, "kept": dict(columns), "usage": usage})
+        print_json({"predictions": predictions, **extras, "kept": dict(kept), **usage})
 
 
 @click.command()
@@ -96,13 +101,14 @@ def predict(job: Job, model: Path, keep: tuple[str, ...], output: Path | None, a
 def kernel(job: Job, output: Path | None, as_json: bool) -> None:
     """Write the Gram matrix of the rows of DATA, as CSV."""
     from qkern.cli import models
+    from qkern.cli.preparation import prepared
     from qkern.learn.base import fitted_kernel
 
     job, data = models.load_job(job, needs_target=False)
-    X = models.prepared(job, data)
-    fitted = fitted_kernel(models.make_kernel(job, data), X)
+    X = prepared(job, data.X)
+    fitted = fitted_kernel(models.make_quantum(job, data), X)
     matrix = fitted(X)
-    result = {**models.describe(job, data, fitted), "usage": models.report_usage([fitted])}
+    result = {**models.describe(job, data, fitted), **models.report_usage(job, [fitted])}
     note(models.headline(result).replace("\n", "; "))
     if output or not as_json:
         write_matrix(matrix, output)

@@ -3,14 +3,13 @@
 import gc
 import os
 import signal
-import warnings
 from typing import Any
 
 import click
 
 from qkern.cli import devices, learning, reproduce
-from qkern.cli.data.builtin import BUILT_IN
-from qkern.cli.output import Progress, note
+from qkern.cli.output import Progress, library_notes
+from qkern.io.tables.builtin import BUILT_IN
 
 
 class _Interrupted(click.ClickException):
@@ -33,8 +32,7 @@ class _Commands(click.Group):
 
         progress = Progress()
         try:
-            with warnings.catch_warnings(), watch_progress(progress):
-                warnings.showwarning = lambda message, *_, **__: note(str(message))
+            with library_notes(), watch_progress(progress):
                 return super().invoke(ctx)
         except (click.ClickException, click.exceptions.Exit, click.Abort, BrokenPipeError):
             raise
@@ -64,7 +62,8 @@ def _message(error: BaseException) -> str:
         *(devices.backends, devices.jobs, reproduce.reproduce),
     ],
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
-    epilog=f"DATA is a CSV, TSV, .xlsx, Parquet or .npy file, - for standard input, or one of {', '.join(BUILT_IN)}.",
+    epilog=f"DATA is a CSV, TSV, .xlsx, Parquet, ARFF, libsvm or .npy file, - for standard input, "
+    f"or one of {', '.join(BUILT_IN)}.",
 )
 @click.version_option(package_name="qkern")
 def main() -> None:

@@ -1,166 +1,211 @@
-"""From a job's options to its data, kernel and pipeline."""
+"""From a job's options to its data, kernel and learner."""
 
 import math
 from dataclasses import asdict, replace
 from typing import Any
 
 import numpy as np
-from sklearn.pipeline import Pipeline
-from sklearn.preprocessing import MinMaxScaler, StandardScaler
 from sklearn.svm import SVC, SVR, LinearSVC, LinearSVR
 
 import qkern
-from qkern.cli.data.dataset import Dataset, training_set
-from qkern.cli.data.files import open_table
 from qkern.cli.options import Job
 from qkern.cli.output import note
-from qkern.ir.arrays import Floats
+from qkern.cli.preparation import (
+    Steps,
+    categories_in,
+    encoded_width,
+    note_preparation,
+    parts_of,
+    prepared,
+    reduced_width,
+)
+from qkern.io.tables.dataset import Dataset, training_set
+from qkern.io.tables.sources import open_table
 from qkern.learn.auto_map import AutoMap
-from qkern.runtime import Usage
+from qkern.runtime import BackendClient, Usage
 
-_NEED_OTHER_SAMPLES = ("CircuitMap", "FeatureMap", "GroverMap", "PatternMap")
+_MAP_OPTIONS = ("reps", "entanglement", "bandwidth", "pattern", "interval")
 
 
 def load_job(job: Job, *, needs_target: bool) -> tuple[Job, Dataset]:
     """The job's data, and the job with the defaults that depend on it filled in."""
-    data = training_set(open_table(job.data, job.reading), job, needs_target=needs_target)
+    data = training_set(
+        open_table(job.data, job.reading), job.reading, needs_target=needs_target, verbatim=job.searches
+    )
     if job.rows is not None and job.rows < len(data.X):
-        rows = np.sort(np.random.default_rng(job.seed).permutation(len(data.X))[: job.rows])
-        data = Dataset(data.X[rows], data.names, None if data.y is None else data.y[rows])
+        data = _sample(data, job.rows, job.seed)
+    if job.searches:
+        job = _with_search_defaults(job, data.X)
+    else:
+        note_preparation(data.X)
     if job.data == "ad-hoc" and job.feature_map is None:
         note("ad-hoc is labelled by the ZZ map of its raw features, so --map zz --no-scale is the default")
         job = replace(job, feature_map="zz", scale=job.scale or False)
-    elif job.feature_map not in (None, "auto", "amplitude") and job.bandwidth is None and needs_target:
+    elif job.feature_map not in (None, "auto", "amplitude") and not (job.bandwidth or job.searches) and needs_target:
         note("a named map is not tuned: if it scores badly, try --bandwidth 0.1 or less")
     return job, data
 
 
-def preparation(job: Job, data: Dataset, rows: int) -> list[tuple[str, Any]]:
-    """The steps that scale the features and reduce them to the qubits, to be fitted on this many rows."""
-    steps: list[tuple[str, Any]] = [] if job.scale is False else [("scale", StandardScaler())]
-    if width := _reduced_width(job, data):
-        if width > rows:
-            raise ValueError(f"{rows} training rows cannot be reduced to {width} features; lower --qubits")
-        from sklearn.decomposition import PCA
-
-        steps.append(("reduce", PCA(width, random_state=0)))
-    if job.feature_map == "chebyshev" and job.scale is not False:
-        # The map takes the arccosine of each feature, and new rows may lie beyond the training range.
-        steps.append(("bound", MinMaxScaler((-1, 1), clip=True)))
-    return steps
+def _sample(data: Dataset, count: int, seed: int) -> Dataset:
+    # The same rows with or without targets, so that `plan` and `kernel` see what `fit` does.
+    rows = np.sort(np.random.default_rng(seed).permutation(len(data.X))[:count])
+    return Dataset(data.X.iloc[rows], None if data.y is None else data.y[rows])
 
 
-def prepared(job: Job, data: Dataset) -> Floats:
-    """All rows after ``preparation``."""
-    X = data.X
-    for _, step in preparation(job, data, len(X)):
-        X = step.fit(X).transform(X)
-    return X
+def _with_search_defaults(job: Job, X: Any) -> Job:
+    if job.qubits or job.scale:
+        raise ValueError(f"the {job.feature_map} map reads samples as they are, so it takes no --qubits or --scale")
+    if job.feature_map == "pattern" and not job.pattern:
+        raise ValueError("--map pattern needs the pattern to look for, such as --pattern GATTACA")
+    if job.interval is None:
+        job = replace(job, interval=1 << max(0, int(_lengths(X).min()).bit_length() - 3))
+        note(f"positions less than {job.interval} apart count as similar (--interval changes this)")
+    return job
 
 
-def make_kernel(job: Job, data: Dataset) -> Any:
-    """The unfitted kernel."""
-    kind = getattr(qkern, f"{job.kernel.title()}Kernel")
-    running = {name: getattr(job, name) for name in ("shots", "max_shots", "journal", "trial")}
-    return kind(_make_map(job, data), backend=job.backend or "local", random_state=job.seed, **running)
+def _lengths(X: Any) -> Any:
+    """The length of each text or row of indicators."""
+    return X.iloc[:, 0].map(len) if categories_in(X) else np.array([X.shape[1]])
 
 
-def quantum_steps(job: Job, data: Dataset, y: Any, kernel: Any) -> list[tuple[str, Any]]:
-    """The learner for the training targets ``y``. All learners made from one kernel share its budget."""
-    penalties = _penalties(job, data, y)
+def make_quantum(job: Job, data: Dataset) -> Any:
+    """The unfitted part of the model that runs circuits: a kernel, features or a search. Its clones share a budget."""
+    running = {**job.running, "random_state": job.seed}
+    feature_map = _make_map(job, data)
+    if job.kernel != "interval":
+        return getattr(qkern, f"{job.kernel.title()}Kernel")(feature_map, **running)
+    if not job.searches:
+        raise ValueError("--kernel interval compares the results of a search, so it needs --map grover or pattern")
+    if running.pop("shots", None):
+        raise ValueError("a search takes the shots that it needs, so --kernel interval takes no --shots")
+    return qkern.PatternSearch(job.pattern, **running) if job.pattern else qkern.GroverSearch(**running)
+
+
+def is_exact(quantum: Any) -> bool:
+    """Whether results are computed without shots."""
+    return bool(getattr(quantum, "is_exact", False))
+
+
+def quantum_steps(job: Job, data: Dataset, quantum: Any) -> Steps:
+    """The learner for these training rows."""
+    from sklearn.base import clone
+
+    steps: Steps = []
+    if job.kernel == "interval":
+        lengths = set(_lengths(data.X))
+        steps = [("search", clone(quantum))]
+        quantum = qkern.IntervalKernel(job.interval, int(lengths.pop()) if len(lengths) == 1 else None)
+    if job.landmarks:
+        landmarks = qkern.QNystroem(quantum, n_components=job.landmarks, random_state=job.seed)
+        return [*steps, ("landmarks", landmarks), ("svm", _linear_svm(job, data))]
+    if data.regression:
+        return [*steps, ("svm", qkern.QSVR(quantum, **_penalties(job, data)))]
+    calibration = {"probability": job.probability, "random_state": job.seed}
+    return [*steps, ("svm", qkern.QSVC(quantum, break_ties=True, **calibration, **_penalties(job, data)))]
+
+
+def rbf_steps(job: Job, data: Dataset) -> Steps:
+    """The same learner with scikit-learn's default RBF kernel. It sees a text as its symbol at each position."""
+    steps: Steps = []
+    if job.searches and categories_in(data.X):
+        from sklearn.feature_extraction.text import CountVectorizer
+        from sklearn.preprocessing import FunctionTransformer
+
+        steps = [
+            ("texts", FunctionTransformer(np.ravel)),
+            ("symbols", CountVectorizer(analyzer=enumerate, dtype=float)),
+        ]
     if job.landmarks is None:
-        return [("svm", (qkern.QSVR if data.regression else qkern.QSVC)(kernel, **penalties))]
-    # The linear solver penalises its intercept, unless the constant feature is as large as the targets' offset.
-    offset = {"intercept_scaling": 1 + abs(y.mean()) / (y.std() or 1)} if data.regression else {}
-    linear = (LinearSVR if data.regression else LinearSVC)(random_state=0, max_iter=10_000, **penalties, **offset)
-    return [("landmarks", qkern.QNystroem(kernel, n_components=job.landmarks, random_state=job.seed)), ("svm", linear)]
-
-
-def baseline_steps(job: Job, data: Dataset, y: Any) -> list[tuple[str, Any]]:
-    """The same learner with scikit-learn's default RBF kernel."""
-    if job.landmarks is None:
-        return [("svm", (SVR if data.regression else SVC)(**_penalties(job, data, y)))]
+        return [*steps, ("svm", (SVR if data.regression else SVC)(**_penalties(job, data)))]
     from sklearn.kernel_approximation import Nystroem
 
-    gamma = 1 / (prepared(job, data).var(axis=0).sum() or 1)
-    landmarks = Nystroem(gamma=gamma, n_components=min(job.landmarks, len(y)), random_state=job.seed)
-    return [("landmarks", landmarks), quantum_steps(job, data, y, None)[-1]]
+    spread = _lengths(data.X).mean() if steps else prepared(job, data.X).var(axis=0).sum()
+    landmarks = Nystroem(gamma=1 / (spread or 1), n_components=min(job.landmarks, len(data.y)), random_state=job.seed)
+    return [*steps, ("landmarks", landmarks), ("svm", _linear_svm(job, data))]
 
 
-def kernels_in(model: Any) -> list[Any]:
-    """The fitted kernels of an estimator or pipeline."""
-    steps = [step for _, step in model.steps] if isinstance(model, Pipeline) else [model]
-    return [step.kernel_ for step in steps if hasattr(step, "kernel_")]
+def _linear_svm(job: Job, data: Dataset) -> Any:
+    if not data.regression:
+        return LinearSVC(random_state=0, max_iter=10_000, **_penalties(job, data))
+    # The linear solver penalises its intercept, unless the constant feature is as large as the targets' offset.
+    offset = 1 + abs(data.y.mean()) / (data.y.std() or 1)
+    return LinearSVR(random_state=0, max_iter=10_000, intercept_scaling=offset, **_penalties(job, data))
 
 
-def describe(job: Job, data: Dataset, kernel: Any) -> dict[str, Any]:
+def _penalties(job: Job, data: Dataset) -> dict[str, Any]:
+    """For regression, these give the fit that standardised targets would, in the targets' own units."""
+    if not data.regression:
+        return {"C": job.penalty, "class_weight": "balanced" if job.balance else None}
+    unit = float(data.y.std()) or 1.0
+    return {"C": job.penalty * unit, "epsilon": 0.1 * unit}
+
+
+def clients_in(model: Any) -> list[Any]:
+    """The parts of a fitted model that run circuits."""
+    parts = [getattr(part, "kernel_", part) for part in parts_of(model)]
+    return [part for part in parts if isinstance(part, BackendClient) or hasattr(part, "usage")]
+
+
+def describe(job: Job, data: Dataset, client: Any) -> dict[str, Any]:
     """The data and the fitted kernel, as every JSON result starts."""
-    feature_map = kernel.resolved_map()
-    encoded = feature_map.encode(np.ones((1, _reduced_width(job, data) or len(data.names))))
     task = None if data.y is None else "regression" if data.regression else "classification"
+    bandwidth = qubits = None
+    if job.kernel != "interval":
+        feature_map = client.resolved_map()
+        width = getattr(client, "n_features_in_", None) or reduced_width(job, data.X) or encoded_width(data.X)
+        template, _ = feature_map.angles(feature_map.encode(data.X if job.searches else np.ones((1, width))))
+        bandwidth, qubits = feature_map.get_params().get("bandwidth"), template.num_qubits
     return {
         "data": job.data,
         "rows": len(data.X),
-        "features": data.names,
+        "features": list(data.X),
         "task": task,
         "classes": np.unique(data.y).tolist() if task == "classification" else None,
         "kernel": job.kernel,
         "map": job.feature_map or "auto",
-        "bandwidth": feature_map.get_params().get("bandwidth"),
-        "qubits": feature_map.lowered(encoded.shape[1]).template.num_qubits,
-        "backend": kernel.backend,
-        "exact": kernel.is_exact,
+        "bandwidth": bandwidth,
+        "qubits": qubits,
+        "backend": client.backend,
+        "exact": is_exact(client),
     }
 
 
 def headline(result: dict[str, Any]) -> str:
     """``describe`` in two lines."""
     task = f", {len(result['classes'])} classes" if result["classes"] else ", regression" if result["task"] else ""
+    circuit = f"map on {result['qubits']} qubits" if result["qubits"] else "search"
     return (
         f"{result['data']}: {result['rows']:,} rows, {len(result['features']):,} features{task}\n"
-        f"{result['kernel']} kernel, {result['map']} map on {result['qubits']} qubits, "
+        f"{result['kernel']} kernel, {result['map']} {circuit}, "
         f"{'exact' if result['exact'] else 'sampled'} on {result['backend']}"
     )
 
 
-def report_usage(kernels: list[Any]) -> dict[str, int]:
-    """What the kernels ran together. Shots and reuse are also noted."""
-    usages = [asdict(getattr(kernel, "usage", Usage())) for kernel in kernels]
+def report_usage(job: Job, clients: list[Any]) -> dict[str, Any]:
+    """What the clients ran together, as the end of a JSON result. Shots and reuse are also noted."""
+    usages = [asdict(client.usage) for client in clients]
     total = {name: sum(usage[name] for usage in usages) for name in asdict(Usage())}
     if total["shots"] or total["reused_entries"]:
         text = "ran {circuits:,} circuits with {shots:,} shots in {jobs:,} job(s); reused {reused_entries:,} entries"
         note(text.format(**total) + (" (a new --trial measures afresh)" if total["reused_entries"] else ""))
-    return total
-
-
-def _penalties(job: Job, data: Dataset, y: Any) -> dict[str, Any]:
-    """For regression, these give the fit that standardised targets would, in the targets' own units."""
-    unit = (float(y.std()) or 1.0) if data.regression else 1.0
-    return {"C": job.penalty * unit} | ({"epsilon": 0.1 * unit} if data.regression else {})
-
-
-def _reduced_width(job: Job, data: Dataset) -> int | None:
-    if job.qubits is None:
-        return None
-    room = 2 ** min(job.qubits, 32) if job.feature_map == "amplitude" else job.qubits
-    return room if room < len(data.names) else None
+    return {"usage": total}
 
 
 def _make_map(job: Job, data: Dataset) -> Any:
-    names = [name for name in qkern.feature_maps.__all__ if name.endswith("Map") and name not in _NEED_OTHER_SAMPLES]  # type: ignore[attr-defined]
-    known = {name.removesuffix("Map").lower(): name for name in names}
+    names = [name for name in qkern.feature_maps.__all__ if name.endswith("Map")]  # type: ignore[attr-defined]
+    known = {name.removesuffix("Map").lower(): name for name in names if name not in ("CircuitMap", "FeatureMap")}
     if job.feature_map in (None, "auto"):
-        feature_map, reduced = AutoMap(), _reduced_width(job, data)
+        feature_map, reduced = AutoMap(), reduced_width(job, data.X)
         if job.qubits is not None:
-            feature_map.copies = max(1, job.qubits // len(data.names))
-        if reduced and job.scale is not False:
-            # One scale for all principal components, so that the weak ones are not blown up.
-            feature_map.scale = math.sqrt(len(data.names) / reduced)
+            feature_map.copies = max(1, job.qubits // encoded_width(data.X))
+        if (reduced or categories_in(data.X)) and job.scale is not False:
+            # One scale for all features, so that weak principal components and rare categories are not blown up.
+            feature_map.scale = math.sqrt(data.X.shape[1] / (reduced or encoded_width(data.X)))
     elif job.feature_map in known:
         feature_map = getattr(qkern.feature_maps, known[job.feature_map])()
     else:
         raise ValueError(f"unknown map {job.feature_map!r}; the known ones are auto, {', '.join(sorted(known))}")
-    given = {name: value for name in ("reps", "entanglement", "bandwidth") if (value := getattr(job, name)) is not None}
+    given = {name: value for name in _MAP_OPTIONS if (value := getattr(job, name)) is not None}
     if foreign := given.keys() - feature_map.get_params().keys():
-        raise ValueError(f"the {job.feature_map} map has no --{min(foreign)}")
+        raise ValueError(f"the {job.feature_map or 'auto'} map has no --{min(foreign)}")
     return feature_map.set_params(**given)

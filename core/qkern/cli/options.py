@@ -1,6 +1,6 @@
 """The options that several commands share, gathered into one value."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, fields
 from functools import wraps
 from pathlib import Path
@@ -9,20 +9,11 @@ from typing import Any
 import click
 
 from qkern.io.files import check_writable
+from qkern.io.tables import Reading
 
 Command = Callable[..., None]
 _POSITIVE = click.FloatRange(0, min_open=True)
 _COUNT = click.IntRange(1)
-
-
-@dataclass(frozen=True)
-class Reading:
-    """The options that settle what a file leaves open."""
-
-    encoding: str = "utf-8"
-    decimal: str | None = None
-    header_line: int | None = None
-    sheet: str | None = None
 
 
 @dataclass(frozen=True)
@@ -31,10 +22,8 @@ class Job:
 
     data: str
     reading: Reading
-    drop: tuple[str, ...] = ()
-    target: str | None = None
-    features: tuple[str, ...] = ()
-    task: str | None = None
+    running: dict[str, Any]
+    """The run options that were given, under their names in Python."""
     rows: int | None = None
     qubits: int | None = None
     scale: bool | None = None
@@ -42,15 +31,19 @@ class Job:
     reps: int | None = None
     entanglement: str | None = None
     bandwidth: float | None = None
+    pattern: str | None = None
+    interval: int | None = None
     kernel: str = "fidelity"
     penalty: float = 1.0
+    balance: bool = True
+    probability: bool = False
     landmarks: int | None = None
-    backend: str | None = None
-    shots: int | None = None
-    max_shots: int | None = None
-    journal: Path | None = None
-    trial: str | None = None
     seed: int = 0
+
+    @property
+    def searches(self) -> bool:
+        """Whether samples are texts or indicator rows, in which a circuit searches for a position."""
+        return self.feature_map in ("grover", "pattern")
 
 
 class OutputFile(click.Path):
@@ -83,6 +76,7 @@ READING = [
 KERNEL = [
     click.option("--target", metavar="COLUMN", help="The column to predict; it is never a feature."),
     click.option("--feature", "features", metavar="COLUMN", multiple=True, help="Use only these. May be repeated."),
+    click.option("--category", metavar="COLUMN", multiple=True, help="Read as categories. May be repeated."),
     click.option("--rows", type=click.IntRange(2), help="Use a random sample of this many rows."),
     click.option("--qubits", type=_COUNT, help="Reduce the features to this many by PCA. By default all are used."),
     click.option("--scale/--no-scale", default=None, help="Standardise the features first.  [default: scale]"),
@@ -90,7 +84,13 @@ KERNEL = [
     click.option("--reps", type=_COUNT, help="The repetitions of the map."),
     click.option("--entanglement", type=click.Choice(["linear", "circular", "full"]), help="The map's pairs."),
     click.option("--bandwidth", type=_POSITIVE, help="The factor on the features."),
-    click.option("--kernel", type=click.Choice(["fidelity", "projected", "randomized"]), default="fidelity"),
+    click.option("--pattern", metavar="TEXT", help="What --map pattern looks for in each text."),
+    click.option(
+        "--interval", type=_COUNT, help="For --map grover or pattern: the distance at which positions differ."
+    ),
+    click.option(
+        "--kernel", type=click.Choice(["fidelity", "projected", "randomized", "interval"]), default="fidelity"
+    ),
     click.option("--shots", type=_COUNT, help="Per entry. By default exact where possible, else 1,024."),
     click.option("--trial", metavar="LABEL", help="A new label asks for a fresh measurement."),
     click.option("--seed", type=click.IntRange(0, 2**32 - 1), default=0, help="Fixes splits and simulated shots."),
@@ -98,6 +98,9 @@ KERNEL = [
 LEARNER = [
     click.option("--task", type=click.Choice(["classification", "regression"]), help="By default, from the target."),
     click.option("-C", "--C", "penalty", type=_POSITIVE, default=1.0, show_default=True, help="The SVM's penalty."),
+    click.option(
+        "--balance/--no-balance", default=True, help="Weigh each class equally, however rare.  [default: balance]"
+    ),
 ]
 LANDMARKS = [click.option("--landmarks", type=_COUNT, help="Approximate the kernel from this many rows (Nystroem).")]
 RUNNING = [
@@ -105,6 +108,7 @@ RUNNING = [
     click.option("--max-shots", type=click.IntRange(0), help="A hard budget, which paid devices require."),
     click.option("--journal", type=OutputFile(), help="A file that keeps measured counts between runs."),
 ]
+_RUN_OPTIONS = ("backend", "shots", "trial", "max_shots", "journal")
 
 
 def takes_job(*options: Callable[[Command], Command]) -> Callable[[Command], Command]:
@@ -114,8 +118,12 @@ def takes_job(*options: Callable[[Command], Command]) -> Callable[[Command], Com
         @wraps(command)
         def gathered(**given: Any) -> None:
             _refuse_overwriting_input(given)
-            reading = Reading(**{field.name: given.pop(field.name) for field in fields(Reading)})
-            job = Job(reading=reading, **{f.name: given.pop(f.name) for f in fields(Job) if f.name in given})
+
+            def taken(names: Iterable[str]) -> dict[str, Any]:
+                return {name: given.pop(name) for name in names if name in given}
+
+            running = {name: value for name, value in taken(_RUN_OPTIONS).items() if value is not None}
+            job = Job(reading=Reading(**taken(Reading._fields)), running=running, **taken(f.name for f in fields(Job)))
             command(job, **given)
 
         result: Command = gathered

@@ -1,28 +1,49 @@
 """What the commands write: results on standard output, notes and progress on standard error."""
 
 import csv
-import io
 import json
+import logging
 import math
 import re
 import sys
 import time
+import warnings
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, nullcontext
 from pathlib import Path
+from types import SimpleNamespace
 from typing import Any, BinaryIO
 
 import click
 
 from qkern.io.files import atomic_write
 
-_FORMULA = re.compile(r"[=+\-@\t\r]")
+_FORMULA = re.compile(r"\s*[=+\-@]|[\t\r]")
 _HARMLESS = re.compile(r"[-+]+|[-+][\d.,]+([eE][-+]?\d+)?")
 
 
 def note(message: str) -> None:
     """Tell the user something that is not part of the result."""
     click.echo(f"note: {message}", err=True)
+
+
+class _Notes(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        note(record.getMessage())
+
+
+@contextmanager
+def library_notes() -> Iterator[None]:
+    """Show warnings, and what the table readers log, as notes."""
+    logger, handler = logging.getLogger("qkern.io.tables"), _Notes()
+    logger.setLevel(logging.INFO)
+    logger.addHandler(handler)
+    try:
+        with warnings.catch_warnings():
+            warnings.showwarning = lambda message, *_, **__: note(str(message))
+            yield
+    finally:
+        logger.removeHandler(handler)
 
 
 def print_json(data: Any) -> None:
@@ -50,9 +71,10 @@ def print_table(rows: Sequence[Sequence[object]]) -> None:
 
 def write_csv(rows: Iterable[Iterable[object]], path: Path | None) -> None:
     """Write CSV to a file or standard output. Text that a spreadsheet would run as a formula gets an apostrophe."""
-    text = io.StringIO()
-    csv.writer(text, lineterminator="\n").writerows(map(_as_text, row) for row in rows)
-    write_text(text.getvalue(), path)
+    lines: list[str] = []
+    # The writer quotes a cell that holds a character of its line ending, so that must have both CR and LF.
+    csv.writer(SimpleNamespace(write=lines.append)).writerows(map(_as_text, row) for row in rows)
+    write_text("".join(line.removesuffix("\r\n") + "\n" for line in lines), path)
 
 
 def _as_text(cell: object) -> object:

@@ -7,9 +7,10 @@ import click
 
 from qkern.backend import BackendError
 from qkern.cli import models
-from qkern.cli.data.dataset import Dataset
 from qkern.cli.options import Job
 from qkern.cli.output import print_table
+from qkern.cli.preparation import prepared
+from qkern.io.tables.dataset import Dataset
 from qkern.learn.base import adapted_kernel
 from qkern.learn.nystroem import QNystroem
 from qkern.runtime import Plan
@@ -19,12 +20,12 @@ _METHODS = ("fidelity", "projected", "randomized", "nystroem")
 
 def plan(job: Job, data: Dataset) -> dict[str, Any]:
     """The plan of the job's training matrix, and of each other method that can do it."""
-    X = models.prepared(job, data)
+    X = prepared(job, data.X)
     asked = "nystroem" if job.landmarks else job.kernel
     plans: dict[str, Plan] = {}
     refusals = {}
     for method in asked, *(other for other in _METHODS if other != asked):
-        kernel = models.make_kernel(job if method == "nystroem" else replace(job, kernel=method), data)
+        kernel = models.make_quantum(job if method == "nystroem" else replace(job, kernel=method), data)
         try:
             if method == "nystroem":
                 plans[method] = QNystroem(kernel, n_components=job.landmarks or 100, random_state=job.seed).plan(X)
@@ -35,7 +36,7 @@ def plan(job: Job, data: Dataset) -> dict[str, Any]:
                 raise
             refusals[method] = str(error)
     return {
-        **models.describe(job, data, adapted_kernel(models.make_kernel(job, data), X)),
+        **models.describe(job, data, adapted_kernel(models.make_quantum(job, data), X)),
         **asdict(plans[asked]),
         "method": asked,
         "methods": {method: asdict(found) for method, found in plans.items()},

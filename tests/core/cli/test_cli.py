@@ -1,7 +1,4 @@
-import csv
-import io
 import json
-import shlex
 import subprocess
 import sys
 from pathlib import Path
@@ -11,7 +8,6 @@ from unittest import mock
 import numpy as np
 import pandas as pd
 import pytest
-from click.testing import CliRunner
 from sklearn.datasets import load_iris
 from sklearn.model_selection import StratifiedKFold, cross_val_score
 from sklearn.pipeline import make_pipeline
@@ -21,32 +17,17 @@ from sklearn.svm import SVC
 from qkern import FidelityKernel
 from qkern.backend import Plugin, registry
 from qkern.cli import output
-from qkern.cli.main import main
 from qkern.feature_maps import ZZMap
 from support.backends import MemoryDevice
+from support.commands import answer, rows, run
 
 X, Y = (part[::5] for part in load_iris(return_X_y=True))
 FRAME = pd.DataFrame(X, columns=list("abcd")).assign(kind=np.array(["rosé", "007", "NA"])[Y])
 
 
 @pytest.fixture(autouse=True)
-def folder(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
+def data_file(working_folder):
     FRAME.to_csv("data.csv", index=False)
-
-
-def run(command, code=0, **options):
-    result = CliRunner().invoke(main, shlex.split(command), catch_exceptions=False, **options)
-    assert result.exit_code == code, result.output
-    return result
-
-
-def answer(command):
-    return json.loads(run(f"{command} --json").stdout)
-
-
-def rows(result):
-    return list(csv.reader(io.StringIO(result.stdout)))
 
 
 def test_evaluate_scores_both_learners_on_the_same_folds():

@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
-from sklearn import decomposition, feature_selection, linear_model, preprocessing, svm
+from sklearn import compose, decomposition, feature_selection, impute, linear_model, preprocessing, svm
 from sklearn.datasets import load_iris
 from sklearn.model_selection import GridSearchCV
 from sklearn.pipeline import make_pipeline
@@ -17,8 +17,9 @@ import qkern
 from qkern import QSVC, QSVR, FidelityKernel, QKernelRidge, QNystroem, QOneClassSVM, get_backend, load, save
 from qkern.backend import Target
 from qkern.datasets import make_indicators, make_pattern_texts
-from qkern.feature_maps import GroverMap, PatternMap, ReuploadingMap, ZZMap
+from qkern.feature_maps import FeatureMap, GroverMap, PatternMap, ReuploadingMap, ZZMap
 from qkern.io.saving import ModelFileError, archive, decoder
+from qkern.ir import Circuit, Feature, gate
 from support.backends import MemoryDevice
 
 X, Y = (part[::3] for part in load_iris(return_X_y=True))
@@ -71,6 +72,86 @@ def test_a_loaded_model_gives_the_same_outputs(model, path):
     frame = pd.DataFrame(X, columns=list("abcd"))
     save(model.fit(frame, Y), path)
     np.testing.assert_equal(outputs(load(path), frame + 0.1), outputs(model, frame + 0.1))
+
+
+MIXED = pd.DataFrame(
+    {
+        "a": np.where(np.arange(50) % 7, X[:, 0], np.nan),
+        "b": X[:, 1],
+        "colour": pd.Series(["red"] * 30 + ["blue"] * 12 + [np.nan] * 5 + ["teal", "pink", "teal"], dtype=object),
+        "size": [1, 2, 2, 3, 3] * 10,
+    }
+)
+NEW = MIXED.assign(colour=MIXED.colour.replace("blue", "unseen"), size=MIXED["size"].replace(3, 9))[::-1]
+
+
+@pytest.mark.filterwarnings("ignore:Found unknown categories")
+@pytest.mark.parametrize(
+    "numbers",
+    [impute.SimpleImputer(add_indicator=True), impute.KNNImputer(add_indicator=True), impute.MissingIndicator()],
+)
+@pytest.mark.parametrize(
+    "categories",
+    [
+        preprocessing.OneHotEncoder(handle_unknown="ignore", dtype=np.float32),
+        preprocessing.OneHotEncoder(handle_unknown="infrequent_if_exist", max_categories=3, drop="first"),
+        preprocessing.OrdinalEncoder(
+            handle_unknown="use_encoded_value", unknown_value=-1, encoded_missing_value=-2, min_frequency=0.05
+        ),
+        preprocessing.TargetEncoder(cv=2),
+        make_pipeline(
+            impute.SimpleImputer(strategy="most_frequent"), preprocessing.OneHotEncoder(handle_unknown="ignore")
+        ),
+        make_pipeline(
+            impute.SimpleImputer(strategy="constant", fill_value="none"),
+            preprocessing.OneHotEncoder(handle_unknown="ignore"),
+        ),
+    ],
+)
+def test_imputers_and_encoders(numbers, categories, path):
+    parts = [("numbers", numbers, slice(0, 1)), ("categories", categories, ["size", "colour"])]
+    model = compose.ColumnTransformer(parts, remainder="passthrough", sparse_threshold=0).fit(MIXED, Y)
+    save(model, path)
+    save(load(path), path)
+    np.testing.assert_equal(load(path).transform(NEW), model.transform(NEW))
+    assert load(path).get_feature_names_out().tolist() == model.get_feature_names_out().tolist()
+
+
+def test_a_column_selector_is_saved_as_its_columns(path):
+    encoder = preprocessing.OneHotEncoder(handle_unknown="ignore", sparse_output=False)
+    columns = compose.make_column_transformer(
+        (encoder, compose.make_column_selector("col")), ("passthrough", [1]), n_jobs=1
+    ).set_output(transform="pandas")
+    model = make_pipeline(columns, QSVC()).fit(MIXED, Y)
+    save(model, path)
+    np.testing.assert_equal(outputs(load(path), NEW), outputs(model, NEW))
+    assert load(path)[0].n_jobs is None
+
+
+def test_a_function_is_not_saved(path):
+    with pytest.raises(ModelFileError, match="would run code"):
+        save(preprocessing.FunctionTransformer(np.log).fit(X), path)
+
+
+class RankMap(FeatureMap):
+    def __init__(self, step=1.0):
+        self.step = step
+
+    def encode(self, X):
+        return self.step * super().encode(X).argsort(axis=1)[:, :2]
+
+    def build(self, n_features):
+        return Circuit(n_features, [gate("ry", qubit, angle=Feature(qubit)) for qubit in range(n_features)])
+
+
+def test_a_map_with_its_own_encoding_needs_its_class_and_imports_nothing(path):
+    model = QSVC(FidelityKernel(RankMap(0.7))).fit(X, Y)
+    save(model, path)
+    np.testing.assert_equal(outputs(load(path), X), outputs(model, X))
+    rewrite(path, lambda text: text.replace(RankMap.__module__.encode(), b"this"))
+    with pytest.raises(ModelFileError, match="define or import that class"):
+        load(path)
+    assert "this" not in sys.modules
 
 
 def test_the_best_of_a_search(path):

@@ -4,11 +4,11 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from qkern.cli.data import delimited, files
-from qkern.cli.data.dataset import features_for, training_set
-from qkern.cli.data.files import open_table
-from qkern.cli.data.table import DataError
-from qkern.cli.options import Job, Reading
+from qkern.errors import TooLargeError
+from qkern.io.tables import Reading, delimited, sources
+from qkern.io.tables.dataset import features_for, training_set
+from qkern.io.tables.sources import open_table
+from qkern.io.tables.table import DataError
 
 CLEAN = "length,mass,kind\n5.1,1200.5,rosé\n-4.9,980,007\n0.25,15,NA\n6,2,rosé\n"
 X = [[5.1, 1200.5], [-4.9, 980], [0.25, 15], [6, 2]]
@@ -18,7 +18,9 @@ GERMAN = CLEAN.replace(",", ";").replace(".", ",")
 
 
 @pytest.fixture
-def table(tmp_path):
+def table(tmp_path, caplog):
+    caplog.set_level("INFO", "qkern")
+
     def opened(content, name="data.csv", **reading):
         path = tmp_path / name
         content(path) if callable(content) else path.write_bytes(
@@ -29,8 +31,8 @@ def table(tmp_path):
     return opened
 
 
-def read(table, target="kind", decimal=None, **options):
-    return training_set(table, Job("", Reading(decimal=decimal), target=target, **options), needs_target=True)
+def read(table, target="kind", verbatim=False, **options):
+    return training_set(table, Reading(target=target, **options), needs_target=True, verbatim=verbatim)
 
 
 @pytest.mark.parametrize(
@@ -55,9 +57,9 @@ def read(table, target="kind", decimal=None, **options):
         (CLEAN.replace("0.25", "length,mass,kind\n0.25"), "repeat"),
         (FRAME.to_csv(), "ID or index"),
         (FRAME.assign(patient_id=[7, 3, 9, 4]).to_csv(index=False), "'patient_id': it is an ID"),
-        (FRAME.assign(site=list("abab")).to_csv(index=False), "'site': it holds text"),
-        (FRAME.assign(day=["5.1.24", "15.01.2024"] * 2).to_csv(index=False), "'day': it holds text or dates"),
-        (FRAME.assign(remark=["two\nlines", "one"] * 2).to_csv(index=False), "'remark': it holds text"),
+        (FRAME.assign(site=list("abcd")).to_csv(index=False), "'site': it holds free text"),
+        (FRAME.assign(day=["5.1.24", "15.01.2024"] * 2).to_csv(index=False), "'day': it holds free text, IDs or dates"),
+        (FRAME.assign(remark=["two\nlines", *"abc"]).to_csv(index=False), "'remark': it holds free"),
         (FRAME.set_index([[1, 1, 2, 2], [1, 2, 1, 2]]).to_csv(), "ID or index"),
         (FRAME.to_csv(index=False, quoting=csv.QUOTE_ALL).replace(",", ", "), ""),
         (CLEAN.replace("\n", "\r"), ""),
@@ -65,10 +67,10 @@ def read(table, target="kind", decimal=None, **options):
         (FRAME.assign(spare=None).to_csv(index=False), "'spare': it is empty"),
     ],
 )
-def test_text_as_people_save_it(table, content, said, capsys):
+def test_text_as_people_save_it(table, content, said, caplog):
     data = read(table(content))
-    assert (data.X.tolist(), data.y.tolist(), data.names) == (X, LABELS, ["length", "mass"])
-    assert said in capsys.readouterr().err
+    assert (data.X.to_numpy().tolist(), data.y.tolist(), list(data.X)) == (X, LABELS, ["length", "mass"])
+    assert said in caplog.text
 
 
 @pytest.mark.parametrize(
@@ -87,7 +89,7 @@ def test_text_as_people_save_it(table, content, said, capsys):
 )
 def test_other_formats(table, name, write):
     data = read(table(write, name))
-    assert (data.X.tolist(), data.y.tolist()) == (X, LABELS)
+    assert (data.X.to_numpy().tolist(), data.y.tolist()) == (X, LABELS)
 
 
 @pytest.mark.parametrize(
@@ -100,18 +102,20 @@ def test_other_formats(table, name, write):
 )
 def test_without_names_the_last_column_is_the_target(table, name, write):
     data = read(table(lambda path: write(path, np.column_stack([X, [0, 1, 1, 0]])), name), target=None)
-    assert (data.X.tolist(), data.y.tolist()) == (X, ["0", "1", "1", "0"])
+    assert (data.X.to_numpy().tolist(), data.y.tolist()) == (X, ["0", "1", "1", "0"])
 
 
 @pytest.mark.parametrize(
     ("content", "message"),
     [
-        (CLEAN.replace("980", ""), "line 3, column 'mass': the cell is empty"),
-        (CLEAN.replace("980", "NaN"), "line 3, column 'mass': 'NaN' is not"),
+        (CLEAN.replace("980", "inf"), "line 3, column 'mass': 'inf' is not"),
+        ("".join(f'"{line}"\n' for line in CLEAN.split()), "each whole line in quotes"),
+        ("".join(f'"{line}"\r\n' for line in GERMAN.replace("NA", '""NA""').split()), "each whole line in quotes"),
+        (FRAME.to_json(orient="records"), "is JSON"),
+        ("@relation r\n@attribute a string\n@data\nx\n", "ARFF.*String attributes"),
+        ("1 1:0.5\n0 2:x\n", "cannot be read as a libsvm file"),
         (CLEAN.replace("980", "9_80"), "'9_80' is not"),
-        (CLEAN.replace("5.1,1200.5", "NA,NA"), "line 2, column 'length'"),
         ("a,b,kind\n1,5%,x\n2,6%,y\n", "'5%' is not"),
-        (CLEAN.replace("007", ""), "line 3, column 'kind': the target is empty"),
         (CLEAN.replace("980", "9,80"), "line 3 has 4 cells"),
         (CLEAN.replace("980", '"980'), "unclosed quote"),
         (CLEAN.replace("007", '"007'), "line 3 has a stray or unclosed quote"),
@@ -161,27 +165,30 @@ def test_arrow_and_the_csv_module_read_the_same(table, seed, monkeypatch):
 
 def test_a_regular_file_is_not_read_row_by_row(table, monkeypatch):
     monkeypatch.delattr(delimited, "body_of")
-    assert read(table("\ufeffTitle\r\n" + GERMAN.replace("\n", "\r\n;;\r\n").replace("NA", '"NA"'))).X.tolist() == X
+    assert (
+        read(table("\ufeffTitle\r\n" + GERMAN.replace("\n", "\r\n;;\r\n").replace("NA", '"NA"'))).X.to_numpy().tolist()
+        == X
+    )
 
 
-def test_columns_of_numbers_that_are_no_features(table, capsys):
+def test_columns_of_numbers_that_are_no_features(table, caplog):
     rows = np.arange(12)
     frame = pd.DataFrame({"year": 2024, "probe": rows * 5 % 12, "code": rows**2, "a": np.sin(rows), "kind": rows % 2})
-    assert read(table(frame.to_csv(index=False))).names == ["code", "a"]
-    said = capsys.readouterr().err
+    assert read(table(frame.to_csv(index=False))).X.columns.tolist() == ["code", "a"]
+    said = caplog.text
     assert all(text in said for text in ("'year': it is the same", "'probe': it numbers", "used 'code': like an ID"))
-    assert read(table(frame.to_csv(index=False)), features=["year", "probe"]).names == ["year", "probe"]
-    assert read(table(frame.to_csv(index=False, header=False)), target="5").names == ["1", "2", "3", "4"]
-    assert "used '2': it numbers the rows" in capsys.readouterr().err
+    assert read(table(frame.to_csv(index=False)), features=["year", "probe"]).X.columns.tolist() == ["year", "probe"]
+    assert read(table(frame.to_csv(index=False, header=False)), target="5").X.columns.tolist() == ["1", "2", "3", "4"]
+    assert "used '2': it numbers the rows" in caplog.text
 
 
 def test_options_settle_what_is_ambiguous(table):
-    assert read(table("a;kind\n1.234;x\n2.500;y\n"), decimal=",").X.tolist() == [[1234], [2500]]
+    assert read(table("a;kind\n1.234;x\n2.500;y\n"), decimal=",").X.to_numpy().tolist() == [[1234], [2500]]
     assert read(table(CLEAN.encode("cp1252"), encoding="cp1252")).y.tolist() == LABELS
     assert read(table(CLEAN.replace(",", "\t").encode("utf-16"), encoding="utf-16")).y.tolist() == LABELS
-    assert read(table("a,b,c\n" + CLEAN, header_line=2)).X.tolist() == X
-    assert read(table(CLEAN.replace("980", "")), drop=["MASS"]).names == ["length"]
-    assert read(table(CLEAN.replace("mass", "id")), features=["id", "length"]).names == ["id", "length"]
+    assert read(table("a,b,c\n" + CLEAN, header_line=2)).X.to_numpy().tolist() == X
+    assert read(table(CLEAN.replace("980", "")), drop=["MASS"]).X.columns.tolist() == ["length"]
+    assert read(table(CLEAN.replace("mass", "id")), features=["id", "length"]).X.columns.tolist() == ["id", "length"]
 
 
 def test_two_sheets_of_data_need_a_choice(table):
@@ -192,7 +199,7 @@ def test_two_sheets_of_data_need_a_choice(table):
 
     with pytest.raises(DataError, match="'old', 'new'; choose one with --sheet"):
         table(write, "data.xlsx")
-    assert read(table(write, "data.xlsx", sheet="new")).X.tolist() == X
+    assert read(table(write, "data.xlsx", sheet="new")).X.to_numpy().tolist() == X
 
 
 @pytest.mark.parametrize("name", ["data.xlsx", "data.parquet", "data.npy"])
@@ -202,8 +209,8 @@ def test_damaged_files_are_refused(table, name):
 
 
 def test_an_oversized_file_is_refused(table, monkeypatch):
-    monkeypatch.setattr(files, "MAX_TEXT_BYTES", 10)
-    with pytest.raises(DataError, match="too large"):
+    monkeypatch.setattr(sources, "MAX_TEXT_BYTES", 10)
+    with pytest.raises(TooLargeError, match="too large"):
         table(CLEAN)
 
 
@@ -224,7 +231,7 @@ def test_a_target_that_could_be_either_column_must_be_named(table):
 
 def test_a_model_finds_its_columns(table):
     def found(content, names, name="data.csv"):
-        return features_for(table(content, name), Job("", Reading()), names, 2).tolist()
+        return np.asarray(features_for(table(content, name), Reading(), names or 2, (), False)).tolist()
 
     assert found(FRAME[["kind", "mass", "length"]].rename(columns=str.upper).to_csv(), ["length", "mass"]) == X
     assert found(lambda path: np.save(path, X), ["length", "mass"], "data.npy") == X
@@ -234,3 +241,97 @@ def test_a_model_finds_its_columns(table):
         found(CLEAN, ["length", "width"])
     with pytest.raises(DataError, match="needs 2 features"):
         found("1,2,5\n3,4,6\n", ["length", "mass"])
+    with pytest.raises(DataError, match="line 3, column 'mass': the cell is empty"):
+        found(CLEAN.replace("980", ""), ["length", "mass"])
+
+
+@pytest.mark.parametrize("mark", ["", "NA", "NaN", "?", "n/a", "#N/A", "NULL", " "])
+@pytest.mark.parametrize("content", [CLEAN, GERMAN, FRAME.to_csv(), CLEAN.partition("\n")[2]])
+def test_missing_cells_become_nan_even_in_the_first_row(table, content, mark):
+    content = content.replace("5,1" if ";" in content else "5.1", mark, 1)
+    data = read(table(content), target=None)
+    np.testing.assert_array_equal(data.X, [[np.nan, 1200.5], *X[1:]])
+    assert data.y.tolist() == LABELS
+
+
+def test_rows_with_no_target_are_left_out(table, caplog):
+    data = read(table(CLEAN.replace("007", "")))
+    assert (data.X.to_numpy().tolist(), data.y.tolist()) == ([X[0], *X[2:]], ["rosé", "NA", "rosé"])
+    assert "1 row(s) with no target, the first at" in caplog.text
+    assert read(table(CLEAN.replace("980", "NA")), "mass", task="regression").y.tolist() == [1200.5, 15, 2]
+
+
+PASSENGERS = pd.DataFrame(
+    {
+        "name": [f"Smith, Mr. {letter * 3}" for letter in "abcdefghijklmnopqrstuvwx"],
+        "ticket": [f"PC {row}x7" if row % 3 == 0 else str(3000 + 7 * row) for row in range(24)],
+        "sailed": ["1912-04-10", "1912-04-11"] * 12,
+        "remark": ["was seen on the deck at night", "has not been heard of since then"] * 12,
+        "port": ["S", "C", "Q", None] * 6,
+        "doors": ["2", "4", "5more"] * 8,
+        "deck": [1, 2, 3] * 8,
+        "age": [np.nan, *np.arange(23) / 2],
+        "kind": ["no", "yes"] * 12,
+    }
+)
+
+
+@pytest.mark.parametrize("writer", ["to_csv", "to_excel", "to_parquet"])
+def test_categories_are_kept_and_ids_dates_and_free_text_are_not(table, writer):
+    name = {"to_csv": "data.csv", "to_excel": "data.xlsx", "to_parquet": "data.parquet"}[writer]
+    opened = table(lambda path: getattr(PASSENGERS, writer)(path, index=False), name)
+    found = read(opened, target=None).X
+    assert list(found) == ["port", "doors", "deck", "age"]
+    assert found.iloc[2:4].fillna("gap").to_numpy().tolist() == [["Q", "5more", 3, 0.5], ["gap", "2", 1, 1]]
+    assert read(opened, category=["DECK"]).X.deck.tolist()[:2] == ["1", "2"]
+
+
+@pytest.mark.parametrize("header", [True, False])
+@pytest.mark.parametrize("separator", ",;\t")
+def test_a_table_with_no_numbers(table, header, separator):
+    frame = pd.DataFrame({"cap": ["flat", "bell", "on Route 66"] * 4, "smell": list("ab") * 6, "kind": list("pe") * 6})
+    data = read(table(frame.to_csv(index=False, header=header, sep=separator)), target=None)
+    assert np.column_stack(data).tolist() == frame.to_numpy().tolist()
+
+
+ARFF = """% 1. length runs from 0.1 to 6
+@RELATION plants
+@ATTRIBUTE 'petal length' REAL
+@ATTRIBUTE site {1,2}
+@ATTRIBUTE kind {'tall one',short}
+
+@DATA
+5.1,1,'tall one'
+% a comment
+?,2,short
+0.25,?,short
+6,1,?
+"""
+
+
+@pytest.mark.parametrize(("name", "end"), [("data.arff", "\n"), ("data.txt", "\r\n")])
+def test_arff(table, name, end):
+    data = read(table(ARFF.replace("\n", end), name))
+    assert data.X.fillna(-1).to_dict("list") == {"petal length": [5.1, -1, 0.25], "site": ["1", "2", -1]}
+    assert data.y.tolist() == ["tall one", "short", "short"]
+
+
+@pytest.mark.parametrize("name", ["heart_scale", "data.txt", "data.libsvm"])
+def test_libsvm_columns_keep_their_numbers_between_files(table, name):
+    data = read(table("# two classes\n-1\n+1 1:0.5 3:-2 \n-1 2:1e-1\n", name), target=None)
+    assert (data.X.to_numpy().tolist(), data.y.tolist()) == ([[0, 0, 0], [0.5, 0, -2], [0, 0.1, 0]], ["-1", "1", "-1"])
+    new = features_for(table("0 2:7\n", name), Reading(), list(data.X), (), True)
+    assert new.to_numpy().tolist() == [[0, 7, 0]]
+
+
+def test_a_libsvm_file_too_wide_to_hold_is_refused(table):
+    with pytest.raises(TooLargeError):
+        table("1 1:1 2000000000:1\n")
+
+
+def test_samples_for_a_search_stay_as_they_are(table):
+    texts = read(table("id,text,kind\n1,0010,a\n2,0100,b\n"), verbatim=True)
+    assert texts.X.to_dict("list") == {"text": ["0010", "0100"]}
+    rows = np.eye(4)[[0, 1] * 6]
+    indicators = read(table(pd.DataFrame(rows).assign(kind=list("ab") * 6).to_csv(index=False)), verbatim=True)
+    np.testing.assert_array_equal(indicators.X, rows)

@@ -43,24 +43,37 @@ def load(
     *,
     backend: str | Backend | None = None,
     max_shots: int | None = None,
+    max_cost: float | None = None,
+    max_seconds: float | None = None,
     journal: str | os.PathLike[str] | bool | None = None,
+    **run_options: Any,
 ) -> Any:
     """Read what ``save`` wrote. No code from the file runs, and the file is never changed.
 
     Args:
         path: The file.
         backend: Run here instead of on the saved back end.
-        max_shots: The budget, without which a model on a paid device refuses to run.
+        max_shots: A budget in shots. Without a budget, a model on a paid device refuses to run.
+        max_cost: A budget in dollars.
+        max_seconds: A budget in seconds of device time.
         journal: As in ``FidelityKernel``.
+        **run_options: Other run options, such as ``pack`` or ``qubits``, in place of the saved ones.
 
     Raises:
         ModelFileError: The file is damaged, too large, from a newer version, or not a model.
     """
-    given = {"backend": backend, "max_shots": max_shots, "journal": journal}
+    given = {
+        "backend": backend,
+        "max_shots": max_shots,
+        "max_cost": max_cost,
+        "max_seconds": max_seconds,
+        "journal": journal,
+    }
+    settings = {name: value for name, value in given.items() if value is not None} | run_options
     with open(path, "rb") as stream:
         try:
             with zipfile.ZipFile(stream) as archive:
-                return _read(archive, {name: value for name, value in given.items() if value is not None})
+                return _read(archive, settings)
         except ModelFileError as error:
             raise ModelFileError(f"{path} cannot be loaded: {error}") from None
         except BackendError:

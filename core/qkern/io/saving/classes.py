@@ -5,17 +5,29 @@ from typing import Any
 
 from sklearn.base import BaseEstimator
 
+from qkern.feature_maps.base import FeatureMap
+
 _OWN_NAMESPACES = ("qkern", "qkern.feature_maps", "qkern.kernels")
 
-# These keep all that transform and predict need in public attributes, which are stable across versions.
+# Their public attributes, which are stable across versions, determine what transform and predict do.
 _SKLEARN = {
+    "compose": ("ColumnTransformer",),
     "decomposition": ("PCA", "TruncatedSVD"),
     "feature_selection": ("SelectKBest", "VarianceThreshold"),
+    "impute": ("KNNImputer", "MissingIndicator", "SimpleImputer"),
     "linear_model": ("LinearRegression", "LogisticRegression", "Ridge"),
     "pipeline": ("Pipeline",),
-    "preprocessing": ("MaxAbsScaler", "MinMaxScaler", "Normalizer", "RobustScaler", "StandardScaler"),
+    "preprocessing": (
+        *("MaxAbsScaler", "MinMaxScaler", "Normalizer", "RobustScaler", "StandardScaler"),
+        *("FunctionTransformer", "OneHotEncoder", "OrdinalEncoder", "TargetEncoder"),
+    ),
     "svm": ("LinearSVC", "LinearSVR"),
 }
+
+LOCAL_SETTINGS = ("journal", "max_shots", "max_cost", "max_seconds")
+"""Parameters that name a file or allow spending. They belong to whoever runs a model, and never travel with it."""
+
+UNSAVED_SKLEARN_PARAMETERS = ("memory", "n_jobs")
 
 
 class ModelFileError(ValueError):
@@ -45,6 +57,23 @@ def saved_name(kind: type) -> str:
             f"scikit-learn's {known}. Of a search, save best_estimator_; for anything else, use pickle"
         )
     return name
+
+
+def own_map_class(module: str, name: str) -> Any:
+    """The user's latest ``FeatureMap`` subclass of this name. Nothing is imported: it must be defined already."""
+    kinds = [FeatureMap]
+    for kind in kinds:
+        kinds += kind.__subclasses__()
+    # A class may be defined in the script that saves a model, and imported by the script that loads it.
+    found = [
+        k for k in kinds if k.__qualname__ == name and (k.__module__ == module or "__main__" in (k.__module__, module))
+    ]
+    if not found:
+        raise ModelFileError(
+            f"it needs the feature map {name} from {module}, whose code the file does not hold. "
+            "In Python, define or import that class before load"
+        )
+    return found[-1]
 
 
 def is_fitted_name(name: str) -> bool:

@@ -9,8 +9,15 @@ import numpy as np
 from scipy import sparse
 
 from qkern.backend import BackendError, MissingSDKError, QueuedDevice, get_backend
-from qkern.io.saving.classes import ModelFileError, allowed_class, is_fitted_name
-from qkern.io.saving.encoder import LOCAL_SETTINGS
+from qkern.io.saving.classes import (
+    LOCAL_SETTINGS,
+    UNSAVED_SKLEARN_PARAMETERS,
+    ModelFileError,
+    allowed_class,
+    is_fitted_name,
+    own_map_class,
+)
+from qkern.io.saving.refit import restore_private_state
 from qkern.ir import circuit_from_data
 
 
@@ -30,6 +37,10 @@ class Decoder:
                 return float(text)
             case {"tuple": list(items)}:
                 return tuple(self.decode(items))
+            case {"slice": list(bounds)}:
+                return slice(*self.decode(bounds))
+            case {"dtype": str(name)}:
+                return np.dtype(name).type
             case {"dict": list(pairs)}:
                 return dict(self.decode(pairs))
             case {"objects": [shape, list(items)]}:
@@ -46,25 +57,29 @@ class Decoder:
             case {"backend": [str(name), options]}:
                 return _backend(name, self.decode(options))
             case {"estimator": [str(name), dict(params), dict(fitted)]}:
-                return self._estimator(name, params, fitted)
+                if (kind := allowed_class(name)) is None:
+                    raise ModelFileError(f"it holds a {name!r}, which this version of qkern does not load")
+                return self._estimator(kind, params, fitted)
+            case {"own_map": [str(module), str(name), dict(params), dict(fitted)]}:
+                return self._estimator(own_map_class(module, name), params, fitted)
             case dict():
                 raise ValueError(f"unknown entry {list(data)[:3]}")
         return data
 
-    def _estimator(self, name: str, params: dict[str, Any], fitted: dict[str, Any]) -> Any:
-        kind = allowed_class(name)
-        if kind is None:
-            raise ModelFileError(f"it holds a {name!r}, which this version of qkern does not load")
-        accepted = inspect.signature(kind).parameters
-        if name.startswith("qkern."):
-            if unknown := params.keys() - accepted.keys():
-                raise ModelFileError(f"its {name} has the unknown parameter {min(unknown)!r}; upgrade qkern")
-            settings = {key: value for key, value in self.settings.items() if key in accepted}
+    def _estimator(self, kind: Any, params: dict[str, Any], fitted: dict[str, Any]) -> Any:
+        accepted, settings = inspect.signature(kind).parameters, {}
+        if from_sklearn := kind.__module__.startswith("sklearn."):
+            wanted = params.keys() & accepted.keys() - {*UNSAVED_SKLEARN_PARAMETERS}
+        elif unknown := params.keys() - accepted.keys():
+            raise ModelFileError(f"its {kind.__name__} has the unknown parameter {min(unknown)!r}; upgrade qkern")
         else:
-            settings = {}
-        wanted = params.keys() & accepted.keys() - {"memory", *LOCAL_SETTINGS, *settings}
+            settings = {key: value for key, value in self.settings.items() if key in accepted}
+            wanted = params.keys() - {*LOCAL_SETTINGS, *settings}
         estimator = kind(**{key: self.decode(params[key]) for key in wanted}, **settings)
-        vars(estimator).update({key: self.decode(value) for key, value in fitted.items() if is_fitted_name(key)})
+        state = {key: self.decode(value) for key, value in fitted.items() if is_fitted_name(key)}
+        if from_sklearn:
+            restore_private_state(estimator, state)
+        vars(estimator).update(state)
         return estimator.set_output(transform=fitted["output"]) if "output" in fitted else estimator
 
 

@@ -1,60 +1,48 @@
 """A table of named columns, whatever it was read from."""
 
+import logging
 import unicodedata
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from difflib import get_close_matches
-from functools import cached_property
-from typing import Any, Self
+from typing import Any
 
-from qkern.cli.data.column import Column
+from qkern.io.tables.column import Column
+
+note = logging.getLogger(__package__).info
 
 
 class DataError(ValueError):
     """The data cannot be read without guessing."""
 
 
-@dataclass(frozen=True)
+@dataclass
 class Table:
-    """Named columns. ``lines`` has the place of each row in the source."""
+    """Columns with their names, or with positions from 1 if there is no header. ``lines`` locates each row."""
 
     source: str
-    names: list[str]
+    header: Sequence[str]
     columns: list[Column]
-    lines: Any
-    named: bool
-    """Whether the names come from a header. Otherwise they are positions, from 1."""
-    delimiter: str | None
+    lines: Any = None
+    delimiter: str | None = None
+    categorical: Collection[str] = ()  # the columns that the file itself declares to be categories
+    sparse: bool = False  # whether a column that the file does not mention is all zeros
 
-    @classmethod
-    def of(
-        cls,
-        source: str,
-        names: list[str] | None,
-        columns: list[Column],
-        lines: Any = None,
-        delimiter: str | None = None,
-    ) -> Self:
-        """A table in which columns with no names and rows with no lines are counted from 1."""
-        if not columns or not len(columns[0]):
-            raise DataError(f"{source} is empty")
-        positions = [str(position + 1) for position in range(len(columns))]
-        lines = range(1, len(columns[0]) + 1) if lines is None else lines
-        return cls(source, names or positions, columns, lines, bool(names), delimiter)
+    def __post_init__(self) -> None:
+        if not self.columns or not len(self.columns[0]):
+            raise DataError(f"{self.source} is empty")
+        self.names = list(map(tidy, self.header)) or [str(index + 1) for index in range(len(self.columns))]
+        self._by_key: dict[str, list[int]] = {}
+        for index, name in enumerate(self.names):
+            self._by_key.setdefault(name_key(name), []).append(index)
 
     def find(self, name: str) -> int | None:
         """The column of this name; letter case and spacing matter only where they tell two columns apart."""
         matches = self._by_key.get(name_key(name), [])
         matches = [index for index in matches if self.names[index] == name] or matches
         if len(matches) > 1:
-            raise DataError(f"{name!r} could mean any of {listed([self.names[index] for index in matches])}")
+            raise DataError(f"{name!r} could mean any of {self.listed(matches)}")
         return matches[0] if matches else None
-
-    @cached_property
-    def _by_key(self) -> dict[str, list[int]]:
-        positions: dict[str, list[int]] = {}
-        for index, name in enumerate(self.names):
-            positions.setdefault(name_key(name), []).append(index)
-        return positions
 
     def require(self, name: str) -> int:
         """Like ``find``, with an error for a column that is not there."""
@@ -63,9 +51,14 @@ class Table:
             raise DataError(f"{self.source} has no column {name!r}. Its columns are {listed(self.names, 12)}{hint}")
         return index
 
+    def listed(self, columns: Sequence[int]) -> str:
+        """The names of some columns, for a message."""
+        return listed([self.names[index] or "(no name)" for index in columns])
+
     def place(self, row: int, column: int) -> str:
         """Where a cell is, for a message."""
-        return f"{self.source}, {'line' if self.delimiter else 'row'} {self.lines[row]}, column {self.names[column]!r}"
+        line = row + 1 if self.lines is None else self.lines[row]
+        return f"{self.source}, {'line' if self.delimiter else 'row'} {line}, column {self.names[column]!r}"
 
 
 def tidy(text: str) -> str:
@@ -78,6 +71,6 @@ def name_key(name: str) -> str:
     return tidy(name).casefold().replace(" ", "").replace("_", "").replace("-", "")
 
 
-def listed(names: list[str], most: int = 6) -> str:
+def listed(names: Sequence[str], most: int = 6) -> str:
     """The first few names, quoted."""
     return ", ".join(map(repr, names[:most])) + (f" and {len(names) - most:,} more" if len(names) > most else "")

@@ -9,16 +9,15 @@ from typing import Any, NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from qkern.cli.data.column import SAMPLE_ROWS, Column
-from qkern.cli.data.numbers import is_number
-from qkern.cli.data.table import DataError, Table, listed, tidy
-from qkern.cli.output import note
+from qkern.io.tables.column import MISSING, Column
+from qkern.io.tables.numbers import is_number
+from qkern.io.tables.table import DataError, Table, listed, note, tidy
 from qkern.ir.arrays import Ints
 
-Row = tuple[int, list[str]]
-"""A line number and its cells."""
+Row = tuple[int, list[str]]  # a line number and its cells
+Body = tuple[list[Column], Ints]  # the columns below the header, and the line of each row
 
-_SAMPLE_COLUMNS = 200
+SAMPLE_ROWS, _SAMPLE_COLUMNS = 100, 200
 _SUMMARY = re.compile(r"(grand |sub)?(totals?|sum|mean|average):?", re.IGNORECASE)
 
 
@@ -41,13 +40,6 @@ class Layout(NamedTuple):
             )
 
 
-class Body(NamedTuple):
-    """All that is below the header, with the line of each row."""
-
-    columns: list[Column]
-    lines: Ints
-
-
 def first_rows(rows: Iterable[Row]) -> list[Row]:
     """A sample of the rows that are not blank, without spaces around cells or empty cells at the end."""
     return list(islice(filter(lambda row: row[1], map(_trimmed, rows)), SAMPLE_ROWS))
@@ -64,10 +56,7 @@ def find_layout(source: str, rows: Iterator[Row], header_line: int | None) -> La
         raise DataError(f"line {header_line} of {source} is blank or past its end")
     if not sample:
         raise DataError(f"{source} is empty")
-    if header_line is None:
-        header, start = _header(source, sample)
-    else:
-        header, start = (sample[0][1], 1) if header_line else ([], 0)
+    header, start = (sample[0][1], 1) if header_line else ([], 0) if header_line == 0 else _header(source, sample)
     if above := sample[: start - bool(header)]:
         note(f"skipped {len(above)} line(s) above the table, from {' '.join(above[0][1]).strip()[:60]!r}")
     width = len(header) or max(len(cells) for _, cells in sample[start:])
@@ -77,11 +66,10 @@ def find_layout(source: str, rows: Iterator[Row], header_line: int | None) -> La
 def body_of(rows: Iterable[Row], layout: Layout) -> Body:
     """The body among rows of any widths."""
     below = [row for row in rows if row[0] > layout.lines_above]
-    for row in below:
-        if len(row[1]) > layout.width:
-            layout.check_width(row)
+    for row in filter(lambda row: len(row[1]) > layout.width, below):
+        layout.check_width(row)
     columns = islice(zip_longest(*(cells for _, cells in below), fillvalue=""), layout.width)
-    return Body([Column(pa.array(cells, pa.string())) for cells in columns], np.array([line for line, _ in below]))
+    return [Column(pa.array(cells, pa.string())) for cells in columns], np.array([line for line, _ in below])
 
 
 def arrange(layout: Layout, body: Body, delimiter: str | None) -> Table:
@@ -94,17 +82,15 @@ def arrange(layout: Layout, body: Body, delimiter: str | None) -> Table:
     if header and (repeats := _rows_like(header, columns, len(lines))).any():
         note(f"skipped {repeats.sum()} repeat(s) of the header, the first on line {lines[repeats][0]}")
         wanted &= ~repeats
-    rows = _without_footer(Body(columns, lines), np.flatnonzero(wanted))
-    if not len(rows):
+    if not len(rows := _without_footer((columns, lines), np.flatnonzero(wanted))):
         raise DataError(f"{source} has a header but no rows")
     if len(rows) < len(lines):
-        columns, lines = [column.take(rows) for column in columns], lines[rows]
-    named = zip(header or [""] * layout.width, columns, strict=True)
-    used = [(tidy(name), column) for name, column in named if name or any(column.examples())]
-    names = [name for name, _ in used] if header else None
+        columns, lines = [Column(column.cells.take(rows)) for column in columns], lines[rows]
+    used = [(tidy(name), c) for name, c in zip_longest(header, columns, fillvalue="") if name or c[0] or c.examples]
+    names = [name for name, _ in used] if header else []
     if twice := [name for name, times in Counter(names).items() if name and times > 1]:
         raise DataError(f"the header of {source}, on line {layout.lines_above}, has {listed(twice)} more than once")
-    return Table.of(source, names, [column for _, column in used], lines, delimiter)
+    return Table(source, names, [column for _, column in used], lines, delimiter)
 
 
 def _rows_like(cells: list[str], columns: list[Column], count: int) -> Any:
@@ -117,31 +103,36 @@ def _rows_like(cells: list[str], columns: list[Column], count: int) -> Any:
 
 
 def _row(body: Body, row: int) -> Row:
-    return _trimmed((body.lines[row], [column[row] for column in body.columns]))
+    return _trimmed((body[1][row], [column[row] for column in body[0]]))
 
 
 def _header(source: str, rows: list[Row]) -> tuple[list[str], int]:
     """The header, if there is one, and the position of the first row of data."""
     sample = [cells for _, cells in rows]
     numbers = [{index for index, cell in enumerate(cells[:_SAMPLE_COLUMNS]) if is_number(cell)} for cells in sample]
-    with_numbers = [position for position, found in enumerate(numbers) if found]
-    if not with_numbers:
-        return sample[0], 1
-    later = with_numbers[len(with_numbers) // 2 :]
-    numeric = {
-        index for index, times in Counter(i for p in later for i in numbers[p]).items() if 2 * times >= len(later)
-    }
-    width = max(_filled(sample[position]) for position in later)
+    words = [_words(cells) for cells in sample]
+    filled = [len(cells) - cells.count("") for cells in sample]
+    later = range(len(sample) // 2, len(sample))
+    votes = Counter(index for position in later for index in numbers[position])
+    numeric = {index for index, times in votes.items() if times >= sum(index in words[p] for p in later)}
+    width = max(filled[position] for position in later)
     # A header may lack only the name of a leading index, where a title fills a cell or two.
-    wide = [p for p, cells in enumerate(sample) if 2 * _filled(cells) > width or len(cells) >= width]
-    first = next((p for p in wide if 2 * len(numbers[p] & numeric) > len(numeric)), later[0])
+    wide = [p for p, cells in enumerate(sample) if 2 * filled[p] > width or len(cells) >= width]
+    # Data starts where numbers outweigh words in the columns of numbers or, with none of those, where cells recur.
+    if numeric:
+        first = next((p for p in wide if len(numbers[p] & numeric) > len(words[p] & numeric)), later[0])
+    else:
+        top, below = sample[wide[0]], [cells for cells in sample[wide[0] + 1 :] if cells != sample[wide[0]]]
+        if 2 * len({i for cells in below for i, cell in enumerate(cells) if top[i : i + 1] == [cell]}) <= len(top):
+            return top, wide[0] + 1
+        first = wide[0]
     candidates = [position for position in wide if position < first]
     if _names_columns(sample[first], sample[first + 1 :], numeric, bool(candidates)):
         note(f"took line {rows[first][0]} as the header, though it holds numbers (--header-line 0 if there is none)")
         return sample[first], first + 1
     if candidates:
         # Of equally full lines, the first after the last gap: a line of units then fails as data, loudly.
-        best = max(candidates, key=lambda p: (_filled(sample[p]), p if rows[p][0] > rows[p - 1][0] + 1 else -p))
+        best = max(candidates, key=lambda p: (filled[p], p if rows[p][0] > rows[p - 1][0] + 1 else -p))
         return sample[best], best + 1
     note(f"{source} has no header, so its columns are called 1, 2, ... (--header-line names one)")
     return [], first
@@ -154,12 +145,10 @@ def _names_columns(cells: list[str], below: list[list[str]], numeric: set[int], 
     counted = [cell for cell in cells if is_number(cell)]
     if len(counted) > 2 and counted == [str(number) for number in range(len(counted))]:
         return True
-    words = [(index, cell) for index, cell in enumerate(cells) if cell and not is_number(cell)]
-    columns = [[row[index] for row in below if index < len(row)] for index, _ in words]
-    return any(
-        index in numeric or (cell not in column and 2 * len(set(column)) <= len(column))
-        for (index, cell), column in zip(words, columns, strict=True)
-    )
+    # A word is a name if the cells below it are numbers, or classes of which it is none.
+    columns = {index: [row[index] for row in below if index < len(row)] for index in _words(cells)}
+    foreign = [cells[i] not in column and 2 * len(set(column)) <= len(column) for i, column in columns.items()]
+    return bool(numeric & columns.keys() or (foreign and all(foreign)))
 
 
 def _without_footer(body: Body, rows: Ints) -> Ints:
@@ -167,12 +156,12 @@ def _without_footer(body: Body, rows: Ints) -> Ints:
         line, cells = _row(body, rows[-1])
         position, lead = next((position, cell) for position, cell in enumerate(cells) if cell)
         footnote = len(cells) == 1 and len(_row(body, rows[0])[1]) > 1 and not is_number(lead)
-        if not footnote and not (_SUMMARY.fullmatch(lead) and body.columns[position].equals(lead).sum() == 1):
+        if not footnote and not (_SUMMARY.fullmatch(lead) and body[0][position].equals(lead).sum() == 1):
             break
         note(f"skipped line {line} below the table: {lead[:60]!r}")
         rows = rows[:-1]
     return rows
 
 
-def _filled(cells: list[str]) -> int:
-    return len(cells) - cells.count("")
+def _words(cells: list[str]) -> set[int]:
+    return {index for index, cell in enumerate(cells) if cell.lower() not in MISSING and not is_number(cell)}
