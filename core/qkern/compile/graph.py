@@ -57,6 +57,12 @@ class Graph:
         """The most nodes that are joined."""
         return max(map(len, self.components), default=0)
 
+    @property
+    def is_chains(self) -> bool:
+        """Whether it has no branch and no cycle."""
+        is_forest = len(self.edges) == len(self) - len(self.components)
+        return is_forest and all(len(others) < 3 for others in self.neighbours.values())
+
     def holds(self, nodes: Iterable[int], pairs: Iterable[tuple[int, ...]]) -> bool:
         """Whether it has all these nodes, and an edge for each of these pairs."""
         return all(node in self.neighbours for node in nodes) and all(

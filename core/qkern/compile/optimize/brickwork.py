@@ -1,7 +1,7 @@
 """Ordering the commuting gates of each layer so that the circuit is shallow and neighbouring layers share gates."""
 
 from collections import Counter, defaultdict
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import rustworkx
 
@@ -9,21 +9,26 @@ from qkern.compile.graph import Graph
 from qkern.compile.steps import Phase, Step
 
 
-def brickwork(steps: Sequence[Step]) -> list[Step]:
+def brickwork(steps: Sequence[Step], colours: Mapping[tuple[int, ...], int] | None = None) -> list[Step]:
     """The same unitary, with each layer of phases in rounds that an edge colouring gives.
 
-    Layers go through the colours forwards and backwards in turn, and their one-qubit phases come after the first
-    round. A pair's ZZ rotations in two layers then have nothing between them but the change of basis. If that is H,
-    they are a ZZ and an XX rotation, which take two CZ gates together. A chain so needs one CZ a link in each layer.
+    Layers go through the colours forwards and backwards in turn, with their one-qubit phases between the first round
+    and the last. A pair's ZZ rotations in two layers then have nothing between them but the change of basis. If that
+    is H, they are a ZZ and an XX rotation, which take two CZ gates together. A chain so needs one CZ a link and layer.
     """
-    colours = _edge_colours({step.qubits for step in steps if isinstance(step, Phase) and len(step.qubits) == 2})
+    if colours is None:
+        colours = _edge_colours({step.qubits for step in steps if isinstance(step, Phase) and len(step.qubits) == 2})
     last = max(colours.values(), default=0)
+    backwards = {pair: last - colour for pair, colour in colours.items()}
     ordered: list[Step] = []
-    backwards = False
+    layers = 0
     for stage in _stages(steps):
         if any(step.qubits in colours for step in stage if isinstance(step, Phase)):
-            stage.sort(key=lambda step: abs(backwards * last - colours[step.qubits]) if step.qubits in colours else 0.5)
-            backwards = not backwards
+            rounds = backwards if layers % 2 else colours
+            # The first layer leaves its qubits in the plus state for as long as it can.
+            singles = 0.5 if layers else max(0.5, last - 0.5)
+            stage = [stage[k] for _, k in sorted((rounds.get(step.qubits, singles), k) for k, step in enumerate(stage))]
+            layers += 1
         ordered += stage
     return ordered
 

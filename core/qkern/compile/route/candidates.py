@@ -12,6 +12,7 @@ from qkern.compile.optimize.brickwork import brickwork
 from qkern.compile.optimize.peephole import simplified
 from qkern.compile.optimize.two_qubit_runs import resynthesize_pairs
 from qkern.compile.route.blocks import Block, Item, layered, nested, with_single_cx
+from qkern.compile.route.chains import on_caterpillar
 from qkern.compile.route.placement import annealed, placements, regions
 from qkern.compile.route.router import Layout, Route, Router
 from qkern.compile.steps import Opaque, Phase, StepCircuit, transposed
@@ -42,7 +43,7 @@ class Mapper:
         pairs: Counter[tuple[int, ...]] = Counter(pair for block in blocks for pair in block.pairs)
         pairs.update(step.qubits for step in logical.entangling_steps() if isinstance(step, Opaque))
         self._usage = Usage(pairs, Counter(range(self.width)), logical.measured)
-        is_ising = any(len(block.qubits) > 2 for block in blocks) and all(
+        self._is_ising = is_ising = any(len(block.qubits) > 2 for block in blocks) and all(
             block.is_diagonal and all(parity.bit_count() == 2 for parity in block.task.parities) for block in blocks
         )
         self._is_dense = is_ising and all(2 * len(block.pairs) == self.width * (self.width - 1) for block in blocks)
@@ -66,6 +67,11 @@ class Mapper:
             direct = self.logical._replace(steps=brickwork(self.logical.steps)).on(start)
             if graph.holds(start, (step.qubits for step in direct.entangling_steps())):
                 yield simplified(resynthesize_pairs(direct, self._has_rzz), widest=2)
+        if self._is_ising and not starts and self._usage.graph.is_chains:
+            for routed in on_caterpillar(self.logical, self._usage.graph.dfs_order, graph, self._costs):
+                yield optimized_on_edges(routed, self._has_rzz)
+                if self.width > _NARROW:
+                    return
         if self._is_dense and not starts:
             for start in self._dense_starts(graph):
                 yield simplified(self._routed(Router(self._layers, graph, zero_only), [start], beam), widest=0)

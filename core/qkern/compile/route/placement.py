@@ -9,14 +9,12 @@ import rustworkx
 
 from qkern.compile.device import Costs, Usage
 from qkern.compile.graph import Graph
+from qkern.compile.route.chains import long_paths
 
 _FRESH_STARTS = 12
 """How many nodes are tried for a qubit that interacts with none placed so far."""
 _VF2_STEPS = 30_000
 _VF2_MATCHES = 50
-_PATH_BEAM = 400
-_PATH_TAIL = 12
-"""This close to its end, a path may enter a dead end."""
 _MOST_ANNEALING_STEPS = 40_000
 
 
@@ -38,7 +36,7 @@ def placements(usage: Usage, graph: Graph, costs: Costs, beam: int) -> list[Plac
     if len(shape) > len(graph) or any(need > have for need, have in zip(*degrees, strict=False)):
         return []
     return _grown(usage, graph, costs, beam) or sorted(
-        placement_at(usage, match, costs) for match in _matches(shape, graph)
+        placement_at(usage, match, costs) for match in _matches(shape, graph, costs)
     )
 
 
@@ -76,42 +74,21 @@ def _grown(usage: Usage, graph: Graph, costs: Costs, beam: int) -> list[Placemen
     return [Placement(*entry) for entry in partial]
 
 
-def _matches(shape: Graph, graph: Graph) -> Iterator[dict[int, int]]:
-    """Places found with no regard to cost, for circuits so large or tight that cheap beginnings lead nowhere."""
-    if graph.holds(shape.nodes, shape.edges):
-        yield {qubit: qubit for qubit in shape.nodes}
-    if len(shape.edges) == len(shape) - len(shape.components) and all(len(n) < 3 for n in shape.neighbours.values()):
-        for path in _long_paths(graph, len(shape)):
-            yield dict(zip(shape.dfs_order, path, strict=True))
+def _matches(shape: Graph, graph: Graph, costs: Costs) -> Iterator[dict[int, int]]:
+    """Places for circuits so large or tight that cheap beginnings lead nowhere."""
+    for nodes in shape.nodes, graph.nodes[: len(shape)]:  # a circuit may be written for this very graph
+        places = dict(zip(shape.nodes, nodes, strict=True))
+        if graph.holds(nodes, [(places[a], places[b]) for a, b in shape.edges]):
+            yield places
+    if shape.is_chains:
+        for path in long_paths(graph, len(shape), costs):
+            if len(path) == len(shape):
+                yield dict(zip(shape.dfs_order, path, strict=True))
     found = rustworkx.vf2_mapping(
         graph.indexed, shape.indexed, subgraph=True, induced=False, id_order=False, call_limit=_VF2_STEPS
     )
     for match in islice(found, _VF2_MATCHES):
         yield {qubit: node for node, qubit in match.items()}
-
-
-def _long_paths(graph: Graph, length: int) -> list[tuple[int, ...]]:
-    """Paths of ``length`` nodes, by a beam search that favours those that leave most nodes within reach."""
-    masks = {node: sum(1 << other for other in others) for node, others in graph.neighbours.items()}
-    everywhere = sum(1 << node for node in graph.nodes)
-    paths: dict[tuple[int, int], tuple[int, ...]] = {(everywhere ^ 1 << node, node): (node,) for node in graph.nodes}
-    for size in range(2, length + 1):
-        longer: dict[tuple[int, int], tuple[int, ...]] = {}
-        for (free, end), path in paths.items():
-            for node in graph.neighbours[end]:
-                if free >> node & 1:
-                    rest = free & ~(1 << node)
-                    # Only a dead end beside the node just left can have become useless, unless the path ends there.
-                    stack = [other for other in graph.neighbours[end] if rest >> other & 1]
-                    while stack and size < length - _PATH_TAIL:
-                        other = stack.pop()
-                        if rest >> other & 1 and (masks[other] & (rest | 1 << node)).bit_count() < 2:
-                            rest &= ~(1 << other)
-                            stack += graph.neighbours[other]
-                    if masks[node] & rest or size == length:
-                        longer.setdefault((rest, node), (*path, node))
-        paths = dict(sorted(longer.items(), key=lambda entry: -entry[0][0].bit_count())[:_PATH_BEAM])
-    return list(paths.values())[:_VF2_MATCHES]
 
 
 def annealed(usage: Usage, graph: Graph, layout: tuple[int, ...]) -> tuple[int, ...]:
