@@ -1,4 +1,8 @@
-"""``emulator:<device>``: batched density-matrix simulation under a device's calibration or a stated noise model."""
+"""``emulator:<device>``: samples circuits under a device's calibration or a stated noise model.
+
+``model`` turns a circuit into noisy ``operations``, ``groups`` splits them into independent parts, and each part runs
+on whichever of the ``density`` and ``trajectories`` engines is quicker.
+"""
 
 from qkern_local.emulator.backend import open_emulator
 

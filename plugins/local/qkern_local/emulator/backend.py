@@ -1,73 +1,89 @@
 """The emulator as a back end."""
 
 import hashlib
-from collections.abc import Sequence
-from functools import cached_property
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from functools import cache, cached_property, partial
 from typing import Any
 
 import numpy as np
 
-from qkern.backend import Backend, Counts, Placed, Sampler, UnknownBackendError
+from qkern.backend import Backend, Counts, Placed, Sampler, Target, UnknownBackendError
 from qkern.backend.registry import resolve_backend
 from qkern.ir import Circuit, Template
 from qkern.ir.arrays import Floats
-from qkern_local.emulator.evolve import evolve
+from qkern.ir.gates import DIRECTIVES
+from qkern_local.emulator.groups import split_groups
+from qkern_local.emulator.model import noisy_operations
 from qkern_local.emulator.noise import Noise, emulated_target, generic_target
-from qkern_local.emulator.program import Group, compile_groups
+from qkern_local.emulator.sampling import GroupSampler
 
-_CACHE_BYTES = 1 << 19
-_STATE_BYTES = 1 << 28
+_DRIFT_STEPS = 4
+"""Drift moves the noise in steps, this many on either side of the calibration."""
+_SECONDS_PER_SHOT = 250e-6
+"""The clock of drift on a device that states none."""
+_HASHED_GENERIC_QUBITS = 32
+"""The generic device is uniform, so journals know it by this many of its qubits, however many it has."""
+_UNCALIBRATED = ("over_rotation", "detuning", "crosstalk", "drift")
 
 
 class Emulator(Sampler):
-    """Samples the circuit that ``device`` would run, under its gate, relaxation and readout errors."""
+    """Samples the circuit that ``device`` would run, under its calibration and ``noise``."""
 
     def __init__(self, device: Backend | None, noise: Noise) -> None:
-        self.device = device
-        self.target = emulated_target(device.target if device else generic_target(), noise)
+        self.device, self.noise = device, noise
+        self._source = replace(device.target, snapshot=True) if device else generic_target()
+        self.target = emulated_target(self._source, noise)
 
     def route(self, circuit: Circuit, measured: tuple[int, ...]) -> Sequence[Placed]:
         return self.device.route(circuit, measured) if self.device else ()
 
     def identity(self) -> object:
-        return ["emulator", self._figures]
+        return self._identity
 
     @cached_property
-    def _figures(self) -> str:
-        """A hash of the target, as neither a name nor a device object's repr tells one calibration from another."""
-        target = self.target
-        parts = target.gates, target.edges, target.qubit_calibration.items(), target.edge_calibration.items()
-        return hashlib.sha256(repr([sorted(part or ()) for part in parts]).encode()).hexdigest()
+    def _identity(self) -> list[object]:
+        """A hash of the calibration, which a device's name does not fix, then the other options that have an effect."""
+        noise = self.noise
+        target = self.target if self.device else emulated_target(generic_target(_HASHED_GENERIC_QUBITS), noise)
+        effects: dict[str, object] = {
+            name: float(getattr(noise, name)) for name in _UNCALIBRATED if getattr(noise, name)
+        }
+        if effects:
+            effects["scale"] = float(noise.scale)
+        if noise.drift:
+            effects["drift_period"] = float(noise.drift_period) / (target.seconds_per_shot or _SECONDS_PER_SHOT)
+        if noise.idle_decay and any(qubit.t1 or qubit.t2 for qubit in target.qubit_calibration.values()):
+            effects["idle_decay"] = True
+        if noise.pauli_approximation is not None:
+            effects["pauli_approximation"] = bool(noise.pauli_approximation)
+        return ["emulator", _calibration_hash(target), *([effects] if effects else [])]
 
-    def compile(self, template: Template, measured: tuple[int, ...]) -> list[Group]:
-        return compile_groups(template, measured, self.target)
+    def compile(self, template: Template, measured: tuple[int, ...]) -> Callable[[int], GroupSampler]:
+        """The circuit's sampler at each step of the drift."""
+        return cache(partial(self._sampler, template, measured))
 
-    def sample(self, program: list[Group], angles: Floats, shots: int, seed: int) -> Counts:
+    def _sampler(self, template: Template, measured: tuple[int, ...], step: int) -> GroupSampler:
+        noise = replace(self.noise, scale=self.noise.scale * (1 + self.noise.drift * step / _DRIFT_STEPS))
+        target = emulated_target(self._source, noise) if step else self.target
+        groups = split_groups(noisy_operations(template.circuit, target, noise), measured, target)
+        return GroupSampler(groups, may_approximate=noise.pauli_approximation is None)
+
+    def sample(self, program: Callable[[int], GroupSampler], angles: Floats, shots: int, seed: int) -> Counts:
         rng = np.random.default_rng(seed)
-        parts = [Counts.draw(probabilities(group, angles), shots, rng) for group in program]
-        return Counts.side_by_side(parts, rng).marginal(
-            np.argsort([b for group in program for b in group.bits]).tolist()
-        )
+        if not self.noise.drift:
+            return program(0).sample(angles, shots, rng)
+        # A job starts at a random time, as if it had waited in a queue, and runs its circuits in order.
+        seconds = (np.arange(len(angles)) + 0.5) * shots * (self.target.seconds_per_shot or _SECONDS_PER_SHOT)
+        steps = np.rint(_DRIFT_STEPS * np.sin(2 * np.pi * (rng.random() + seconds / self.noise.drift_period)))
+        parts = [program(int(step)).sample(angles[steps == step], shots, rng) for step in np.unique(steps)]
+        return Counts.stack(parts).regroup(np.argsort(steps, kind="stable"), len(angles))
 
 
-def probabilities(group: Group, angles: Floats) -> Floats:
-    """The chance of each outcome of a group's measured qubits, for each row of ``angles``."""
-    size = 8 * 4**group.width
-    lanes = min(len(angles), 128, max(16, _CACHE_BYTES // size), _STATE_BYTES // size)
-    result = np.empty((len(angles), len(group.read)))
-    half_tangents = np.tan(angles.T[group.slots] / 2)
-    evolve(
-        group.steps,
-        np.ascontiguousarray(half_tangents),
-        group.start,
-        group.read,
-        np.empty((4**group.width, lanes)),
-        result,
-    )
-    table = result.T
-    for bit, readout in enumerate(group.readouts):
-        table = readout @ table.reshape(-1, 2, len(angles) << bit)
-    return table.reshape(-1, len(angles)).T
+def _calibration_hash(target: Target) -> str:
+    gates = (target.gates or frozenset()).difference(DIRECTIVES)
+    parts = gates, target.edges, target.qubit_calibration.items(), target.edge_calibration.items()
+    return hashlib.sha256(repr([sorted(part or ()) for part in parts]).encode()).hexdigest()
 
 
 def open_emulator(name: str, /, *, device: str | Backend | None = None, **figures: Any) -> Emulator:

@@ -1,25 +1,27 @@
-"""The emulated target: a device's calibration, with whatever the user states or scales."""
+"""The emulator's options, and its target: a device's calibration, with whatever the user states or scales."""
 
 import math
 from dataclasses import dataclass, fields, replace
+from functools import cache
 from itertools import permutations
 from numbers import Real
 
 import numpy as np
 
 from qkern.backend import EdgeCalibration, Limits, QubitCalibration, Target
-from qkern.ir import GATES, gate
-from qkern_local.emulator.channels import harmonics
+from qkern.ir import GATES
+from qkern.ir.gates import DIRECTIVES, controlled_label
+from qkern_local.emulator.operations import pauli_terms
 
-_GENERIC_QUBITS = 32
-_GENERIC_GATES = frozenset({"rz", "sx", "x", "cx"})
+_GENERIC_GATES = frozenset({"rz", "sx", "x", "cx", *DIRECTIVES})
+_SIGNED = {"over_rotation": 1.0, "detuning": math.inf, "crosstalk": math.inf}
 
 
 @dataclass(frozen=True)
 class Noise:
-    """Figures that replace a device's own on every qubit or edge; times are in seconds.
+    """Figures that replace a device's own on every qubit or edge, and errors that no calibration states.
 
-    ``scale`` then multiplies every error and divides T1 and T2.
+    Times are in seconds and frequencies in hertz. ``scale`` multiplies every error and divides T1 and T2.
     """
 
     scale: float = 1.0
@@ -30,15 +32,37 @@ class Noise:
     t2: float | None = None
     gate_time: float | None = None
     two_qubit_time: float | None = None
+    idle_decay: bool = True
+    """Whether qubits relax while they wait for other qubits. They always do during a ``delay``."""
+    over_rotation: float = 0.0
+    """The fraction by which every gate but a one-qubit Z rotation turns too far."""
+    detuning: float = 0.0
+    """The frequency at which an idle qubit turns about Z."""
+    crosstalk: float = 0.0
+    """The frequency at which two coupled qubits gain phase in the state 11, while no pulse drives either alone."""
+    drift: float = 0.0
+    """The amplitude, as a fraction of ``scale``, of a sine wave that ``scale`` follows over ``drift_period``."""
+    drift_period: float = 300.0
+    pauli_approximation: bool | None = None
+    """``True`` replaces every error by its Pauli twirl and ``False`` none. By default only relaxation is replaced,
+    and only in circuits that are otherwise out of reach."""
 
     def __post_init__(self) -> None:
         for field in fields(self):
-            value, most = getattr(self, field.name), 1 if field.name.endswith("error") else math.inf
-            parts = value if field.name == "readout_error" and np.shape(value) == (2,) else [value]
-            if value is not None and not all(isinstance(part, Real) and 0 <= float(part) < most for part in parts):
-                raise ValueError(f"{field.name} must be a number from 0 up to {most}, not {value!r}")
-        if 0 in (self.t1, self.t2):
-            raise ValueError("t1 and t2 must be above 0")
+            name, value = field.name, getattr(self, field.name)
+            if value is field.default:
+                continue
+            if name in ("idle_decay", "pauli_approximation"):
+                if not isinstance(value, bool | np.bool_):
+                    raise ValueError(f"{name} must be True or False, not {value!r}")
+                continue
+            most = 1 if name.endswith("error") or name == "drift" else _SIGNED.get(name, math.inf)
+            least = -most if name in _SIGNED else 0
+            parts = value if name == "readout_error" and np.shape(value) == (2,) else [value]
+            if not all(isinstance(part, Real) and least <= float(part) and abs(float(part)) < most for part in parts):
+                raise ValueError(f"{name} must be a number from {least} up to {most}, not {value!r}")
+        if 0 in (self.t1, self.t2, self.drift_period):
+            raise ValueError("t1, t2 and drift_period must be above 0")
 
     def of_qubit(self, own: QubitCalibration) -> QubitCalibration:
         misread = np.broadcast_to(own.readout if self.readout_error is None else self.readout_error, 2)
@@ -61,32 +85,29 @@ def _stated(value: float | None, own: float) -> float:
     return own if value is None else value
 
 
-def generic_target() -> Target:
+@cache
+def generic_target(num_qubits: int = 156) -> Target:
     """A noiseless device with every pair of qubits coupled, and gate times typical of superconducting qubits."""
-    qubits = range(_GENERIC_QUBITS)
+    qubits = range(num_qubits)
     return Target(
-        _GENERIC_QUBITS,
+        num_qubits,
         _GENERIC_GATES,
         qubit_calibration=dict.fromkeys(qubits, QubitCalibration(gate_time=35e-9)),
         edge_calibration=dict.fromkeys(permutations(qubits, 2), EdgeCalibration(gate_time=300e-9)),
+        limits=Limits(circuits_per_job=50_000),
     )
 
 
 def emulated_target(device: Target, noise: Noise) -> Target:
-    """The device's qubits and wiring under ``noise``, free of charge and of its job limits."""
-    offered = [
-        gate("c" * controls + name, *range(controls + kind.arity), angle=0.0 if kind.is_rotation else None)
-        for name, kind in GATES.items()
-        for controls in range(3 - kind.arity)
-    ]
-    known = {g.label for g in offered if not g.kind.is_rotation or harmonics(g.name, len(g.controls)) is not None}
+    """The device under ``noise``. It keeps its limits, price and times, so plans match, but needs no budget."""
+    known = {controlled_label(name, controls) for name in GATES for controls in (0, 1) if pauli_terms(name, controls)}
+    of_edge = cache(noise.of_edge)
     return replace(
         device,
-        gates=(device.gates or _GENERIC_GATES) & known,
+        gates=(device.gates or _GENERIC_GATES) & known.union(DIRECTIVES),
         qubit_calibration={qubit: noise.of_qubit(own) for qubit, own in device.qubit_calibration.items()},
-        edge_calibration={edge: noise.of_edge(own) for edge, own in device.edge_calibration.items()},
+        edge_calibration={edge: of_edge(own) for edge, own in device.edge_calibration.items()},
         noisy=True,
-        limits=Limits(circuits_per_job=50_000),
         paid=False,
-        price=None,
+        noise_by_gate=False,
     )

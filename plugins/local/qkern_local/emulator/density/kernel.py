@@ -1,10 +1,10 @@
-"""The inner loop: many circuits at once, one in each SIMD lane."""
+"""Evolves density matrices: many circuits at once, one in each SIMD lane."""
 
 import numpy as np
 from numba import njit
 
 from qkern.ir.arrays import Floats, Ints
-from qkern_local.emulator.program import Steps
+from qkern_local.emulator.density.steps import Steps
 
 
 @njit(cache=True, nogil=True, fastmath=True)

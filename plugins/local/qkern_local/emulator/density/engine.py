@@ -1,0 +1,67 @@
+"""Runs a group on the density-matrix kernel, and says how long that would take."""
+
+import math
+from functools import cached_property
+
+import numpy as np
+
+from qkern.ir.arrays import Floats
+from qkern.numerics import require_memory
+from qkern.numerics.threads import run_tasks, threads_for
+from qkern_local.emulator.density.kernel import evolve
+from qkern_local.emulator.density.steps import Step, Steps, flattened, fused_steps, z_strings
+from qkern_local.emulator.groups import Group
+
+MAX_QUBITS = 12
+
+_CACHE_BYTES = 1 << 19
+_STATE_BYTES = 1 << 28
+_SECONDS_PER_COMPONENT = 4e-10
+_ROWS_PER_COMPILATION = 40
+"""Finding the components that each step needs takes as long as running this many rows."""
+
+
+class DensityEngine:
+    """The density-matrix simulation of one group."""
+
+    def __init__(self, group: Group) -> None:
+        self.group = group
+
+    def seconds(self, rows: int) -> float:
+        if self.group.width > MAX_QUBITS:
+            return math.inf
+        # Fusion leaves about one step for every four operations.
+        components = len(self.group.operations) / 4 * 4.0**self.group.width
+        return _SECONDS_PER_COMPONENT * components * (rows + _ROWS_PER_COMPILATION)
+
+    def probabilities(self, angles: Floats) -> Floats:
+        """The chance of each outcome for each row of ``angles``, with the first measured qubit as the lowest bit."""
+        width, steps, slotted = self.group.width, self._steps, [s for s in self._fused if s.slot is not None]
+        size = 8 * 4**width
+        lanes = min(len(angles), 128, max(16, _CACHE_BYTES // size), _STATE_BYTES // size)
+        threads = threads_for(self.seconds(len(angles))) if size * lanes <= _STATE_BYTES // 16 else 1
+        require_memory(
+            size * lanes + (32 * len(angles) << len(self.group.bits)), "the density matrix", "use fewer qubits"
+        )
+        start, read = z_strings(range(width)), z_strings(self.group.measured)
+        slots, factors = np.array([s.slot for s in slotted], np.intp), np.array([s.factor / 2 for s in slotted])
+        result = np.empty((len(angles), len(read)))
+
+        def run(rows: slice) -> None:
+            half_tangents = np.tan(np.ascontiguousarray(angles[rows].T[slots] * factors[:, None]))
+            evolve(steps, half_tangents, start, read, np.empty((4**width, lanes)), result[rows])
+
+        run_tasks(run, [slice(row, row + 4 * lanes) for row in range(0, len(angles), 4 * lanes)], threads)
+        table = result.T
+        for bit, (false_one, false_zero) in enumerate(self.group.readout):
+            confusion = np.array([[1 - false_one, false_zero], [false_one, 1 - false_zero]])
+            table = confusion @ np.array([[0.5, 0.5], [0.5, -0.5]]) @ table.reshape(-1, 2, len(angles) << bit)
+        return table.reshape(-1, len(angles)).T
+
+    @cached_property
+    def _fused(self) -> list[Step]:
+        return fused_steps(self.group.operations)
+
+    @cached_property
+    def _steps(self) -> Steps:
+        return flattened(self._fused, self.group.width, self.group.measured)

@@ -1,0 +1,50 @@
+"""Splits noisy operations into groups of qubits that can be simulated apart."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import rustworkx
+
+from qkern.backend import QubitCalibration, Target
+from qkern.ir.arrays import Floats
+from qkern_local.emulator.operations import Operation
+
+
+@dataclass(frozen=True, eq=False)
+class Group:
+    """Qubits that interact only with each other, numbered from 0."""
+
+    width: int
+    operations: Sequence[Operation]
+    measured: tuple[int, ...]
+    bits: tuple[int, ...]
+    """The bit of the whole outcome that each measured qubit gives."""
+    readout: Floats
+    """For each measured qubit, the chances of reading 1 from a 0, and of reading 0 from a 1."""
+
+
+def split_groups(operations: Sequence[Operation], measured: tuple[int, ...], target: Target) -> list[Group]:
+    """The connected parts of the backward light cone of the measured qubits."""
+    needed, cone = set(measured), []
+    for operation in reversed(operations):
+        if not needed.isdisjoint(operation.qubits):
+            needed.update(operation.qubits)
+            cone.append(operation)
+    graph: rustworkx.PyGraph[None, None] = rustworkx.PyGraph(multigraph=False)
+    graph.add_nodes_from([None] * (max(needed) + 1))
+    graph.add_edges_from_no_data([(operation.qubits[0], operation.qubits[-1]) for operation in cone])
+    components = sorted(sorted(members) for members in rustworkx.connected_components(graph) if members <= needed)
+    first = {qubit: members[0] for members in components for qubit in members}
+    local = {qubit: number for members in components for number, qubit in enumerate(members)}
+    own: defaultdict[int, list[Operation]] = defaultdict(list)
+    for operation in reversed(cone):
+        own[first[operation.qubits[0]]].append(operation._replace(qubits=tuple(local[q] for q in operation.qubits)))
+    groups = []
+    for members in components:
+        bits = tuple(bit for bit, qubit in enumerate(measured) if first[qubit] == members[0])
+        qubits = [measured[bit] for bit in bits]
+        readout = np.array([target.qubit_calibration.get(qubit, QubitCalibration()).readout for qubit in qubits], float)
+        groups.append(Group(len(members), own[members[0]], tuple(local[qubit] for qubit in qubits), bits, readout))
+    return groups

@@ -1,0 +1,126 @@
+"""The noise model: a scheduled circuit as operations, with the errors of its gates and of the time between them."""
+
+import math
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+
+from qkern.backend import EdgeCalibration, QubitCalibration, Target
+from qkern.compile import schedule
+from qkern.ir import Circuit, Gate
+from qkern_local.emulator.noise import Noise
+from qkern_local.emulator.operations import Operation, PauliError, Relaxation, Rotation, pauli_twirled, rotations
+
+_DEPOLARIZING = {1: ("X", "Z"), 2: ("XI", "ZI", "IX", "IZ")}
+_ROUNDING = 1e-15
+"""Shorter waits, in seconds, are rounding errors of the schedule."""
+
+
+def noisy_operations(circuit: Circuit, target: Target, noise: Noise) -> list[Operation]:
+    """The operations of a circuit that uses only the gates of ``target``, an emulated one, in order of time."""
+    timed, duration = _timed_gates(circuit, target)
+    model = _Model(target, noise, {qubit for gate, _, _ in timed for qubit in gate.qubits})
+    operations = [operation for entry in timed for operation in model.run(*entry)]
+    return operations + list(model.wait(sorted(model.idle_since), duration))
+
+
+def _timed_gates(circuit: Circuit, target: Target) -> tuple[list[tuple[Gate, float, float]], float]:
+    """Each gate with its start and end, sorted by start, and the time of measurement."""
+    starts, lengths, duration = schedule(circuit, target)
+    timed, latest = [], defaultdict[int, float](float)
+    for gate, start, length in zip(circuit.gates(), starts, lengths, strict=True):
+        # Rounding must not put a gate before the one that it follows.
+        start = max(start, *(latest[qubit] for qubit in gate.qubits))
+        latest.update(dict.fromkeys(gate.qubits, start))
+        if gate.name != "barrier":
+            timed.append((gate, start, start + length))
+    return sorted(timed, key=lambda entry: entry[1]), duration
+
+
+class _Model:
+    """Gives the operations of each gate in turn. A qubit has no idle errors until a gate moves it from 0."""
+
+    def __init__(self, target: Target, noise: Noise, used: set[int]) -> None:
+        self.target, self.noise = target, noise
+        self.idle_since: dict[int, float] = {}
+        self.delayed: defaultdict[int, float] = defaultdict(float)
+        self.coupled_since: defaultdict[frozenset[int], float] = defaultdict(float)
+        self.neighbours: defaultdict[int, set[int]] = defaultdict(set)
+        for a, b in (target.edges or target.edge_calibration) if noise.crosstalk * noise.scale else ():
+            if a in used and b in used:
+                self.neighbours[a].add(b)
+                self.neighbours[b].add(a)
+
+    def run(self, gate: Gate, start: float, end: float) -> Iterator[Operation]:
+        qubits = gate.qubits
+        if gate.name == "delay":
+            self.delayed[qubits[0]] += end - start
+        elif len(qubits) == 1 and gate.kind.is_diagonal:
+            # A change of frame takes no time, has no error and commutes with every idle error.
+            yield from rotations(gate)
+        else:
+            yield from self.wait(qubits, start)
+            yield from self._over_rotated(gate)
+            yield from self._gate_errors(qubits, end - start)
+            for qubit in qubits:
+                self.idle_since[qubit] = end
+                for other in self.neighbours[qubit]:
+                    pair = frozenset((qubit, other))
+                    resumes = end if len(qubits) == 1 or other in qubits else start
+                    self.coupled_since[pair] = max(self.coupled_since[pair], resumes)
+
+    def wait(self, qubits: Iterable[int], until: float) -> Iterator[Operation]:
+        """The errors that have built up on ``qubits`` since their last gates."""
+        for qubit in qubits:
+            delayed = self.delayed.pop(qubit, 0.0)
+            if qubit not in self.idle_since:
+                continue
+            for other in sorted(self.neighbours[qubit] & self.idle_since.keys()):
+                pair = frozenset((qubit, other))
+                if (seconds := until - self.coupled_since[pair]) > _ROUNDING:
+                    self.coupled_since[pair] = until
+                    yield from self._precession(self.noise.crosstalk, seconds, qubit, other)
+            if (seconds := until - self.idle_since[qubit]) > _ROUNDING:
+                yield from self._precession(self.noise.detuning, seconds, qubit)
+                yield from self._decay(self._relaxation(qubit, seconds if self.noise.idle_decay else delayed))
+
+    def _precession(self, hertz: float, seconds: float, qubit: int, *controls: int) -> Iterator[Operation]:
+        if phase := 2 * math.pi * hertz * self.noise.scale * seconds:
+            for rotation in rotations(Gate("p", (qubit,), phase, controls)):
+                yield from self._approximated(rotation)
+
+    def _over_rotated(self, gate: Gate) -> Iterator[Operation]:
+        excess = self.noise.over_rotation * self.noise.scale
+        for ideal in rotations(gate):
+            if not excess or ideal.pauli == "Z":
+                yield ideal
+            elif ideal.slot is None and self.noise.pauli_approximation:
+                yield from (ideal, *pauli_twirled(ideal._replace(angle=ideal.angle * excess)))
+            else:
+                yield ideal._replace(angle=ideal.angle * (1 + excess))
+
+    def _gate_errors(self, qubits: tuple[int, ...], seconds: float) -> Iterator[Operation]:
+        """Depolarising, then relaxation. The first makes up whatever part of the gate's error the second leaves."""
+        edges = self.target.edge_calibration
+        a, b = qubits[0], qubits[-1]
+        figures = self._qubit(a) if a == b else edges.get((a, b)) or edges.get((b, a)) or EdgeCalibration()
+        relaxations = [self._relaxation(qubit, seconds) for qubit in qubits]
+        size = 2 ** len(qubits)
+        fidelity = (math.prod(1 + 2 * r.coherence + r.population for r in relaxations) / size + 1) / (size + 1)
+        if (unexplained := min(figures.gate_error, size / (size + 1)) - (1 - fidelity)) > 0:
+            probability = (size**2 - 1) * unexplained / (size * (size * fidelity - 1))
+            yield PauliError(qubits, _DEPOLARIZING[len(qubits)], min(probability, 1.0))
+        for relaxation in relaxations:
+            yield from self._decay(relaxation)
+
+    def _relaxation(self, qubit: int, seconds: float) -> Relaxation:
+        t1, t2 = self._qubit(qubit).t1 or math.inf, self._qubit(qubit).t2 or math.inf
+        return Relaxation((qubit,), math.exp(-seconds / t1), math.exp(-seconds / min(t2, 2 * t1)))
+
+    def _decay(self, relaxation: Relaxation) -> list[Operation]:
+        return self._approximated(relaxation) if relaxation.coherence < 1 else []
+
+    def _approximated(self, error: Rotation | Relaxation) -> list[Operation]:
+        return pauli_twirled(error) if self.noise.pauli_approximation else [error]
+
+    def _qubit(self, qubit: int) -> QubitCalibration:
+        return self.target.qubit_calibration.get(qubit) or QubitCalibration()

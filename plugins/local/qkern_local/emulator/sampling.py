@@ -1,0 +1,62 @@
+"""Samples independent groups, each on its quicker engine, and joins their bits."""
+
+import numpy as np
+from numba import njit
+
+from qkern.backend import Counts
+from qkern.ir.arrays import Floats
+from qkern.numerics import require_memory
+from qkern_local.emulator.density import DensityEngine
+from qkern_local.emulator.groups import Group
+from qkern_local.emulator.trajectories import TrajectoryEngine
+
+
+class GroupSampler:
+    """The groups of one noisy circuit."""
+
+    def __init__(self, groups: list[Group], may_approximate: bool) -> None:
+        self.groups = groups
+        self._engines = [(DensityEngine(group), TrajectoryEngine(group, may_approximate)) for group in groups]
+
+    def sample(self, angles: Floats, shots: int, rng: np.random.Generator) -> Counts:
+        rows, columns = len(angles), [bit for group in self.groups for bit in group.bits]
+        engines = [_quicker(*pair, rows, shots) for pair in self._engines]
+        dense = [engine for engine in engines if isinstance(engine, DensityEngine)]
+        if len(dense) == len(engines) and 1 << len(columns) <= shots:
+            joint = dense[0].probabilities(angles)
+            for other in dense[1:]:
+                joint = (other.probabilities(angles)[:, :, None] * joint[:, None]).reshape(rows, -1)
+            return Counts.draw(joint, shots, rng).marginal(np.argsort(columns).tolist())
+        require_memory(rows * shots * (3 * len(columns) + 48), "a job's list of shots", "use fewer shots")
+        bits = np.empty((rows, shots, len(columns)), np.uint8)
+        for group, engine in zip(self.groups, engines, strict=True):
+            if isinstance(engine, DensityEngine):
+                totals = np.cumsum(np.maximum(engine.probabilities(angles), 0), axis=1)
+                _draw_shots(np.ascontiguousarray(totals / totals[:, -1:]), np.array(group.bits), rng, bits)
+            else:
+                bits[:, :, group.bits] = engine.sample(angles, shots, rng)
+        return Counts.from_samples(bits)
+
+
+def _quicker(
+    density: DensityEngine, trajectories: TrajectoryEngine, rows: int, shots: int
+) -> DensityEngine | TrajectoryEngine:
+    # Trajectories are not even planned where that would take longer than the density matrix.
+    seconds = density.seconds(rows)
+    return (
+        density
+        if seconds < trajectories.planning_seconds or seconds < trajectories.seconds(rows, shots)
+        else trajectories
+    )
+
+
+@njit(cache=True, nogil=True)
+def _draw_shots(totals: Floats, columns: np.ndarray, rng: np.random.Generator, bits: np.ndarray) -> None:
+    """Fill some ``columns`` of ``bits`` by bisection of cumulative probabilities, each step of which gives one bit."""
+    for circuit in range(len(bits)):
+        for shot in range(bits.shape[1]):
+            draw, outcome = rng.random(), 0
+            for bit in range(len(columns) - 1, -1, -1):
+                one = draw >= totals[circuit, np.uintp(outcome + (1 << bit) - 1)]
+                outcome += one << bit
+                bits[circuit, shot, np.uintp(columns[bit])] = one

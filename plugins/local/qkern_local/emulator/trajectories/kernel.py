@@ -1,0 +1,215 @@
+"""Runs trajectories: many shots of one circuit at once, one in each SIMD lane.
+
+A state is real, ``state[2 * basis_state + imaginary, lane]``, so every Pauli string is a signed permutation of rows.
+"""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+from numba import njit
+
+from qkern.ir.arrays import Floats, Ints
+
+ROTATE, DAMP, MEASURE = range(3)
+QUARTER = math.pi / 2
+
+STEP = np.dtype(
+    [
+        ("kind", np.intp),
+        ("string", np.intp),
+        ("rows", np.intp),  # of the state, at this step
+        ("x", np.intp),  # the string is ``sign`` times X on these bits of a row's index, times Z on those of ``z``
+        ("z", np.intp),
+        ("sign", np.intp),
+        ("leaving", np.intp),  # the bit that a measurement removes from the index, or -1
+        ("mask", np.intp),  # the strings that a decay or the eigenvalue -1 negates
+        ("slot", np.intp),
+        ("value", np.float64),
+    ]
+)
+ERROR = np.dtype([("masks", np.intp, 4), ("generators", np.intp), ("damping", np.intp)])
+HALF_TURN = np.dtype([("slot", np.intp), ("factor", np.float64), ("mask", np.intp)])
+
+_compiled = njit(cache=True, nogil=True, fastmath=True, error_model="numpy")
+_inlined = njit(inline="always", fastmath=True, error_model="numpy")
+
+
+class Tables(NamedTuple):
+    """A plan as arrays. Masks are rows of ``masks``, with one bit for each string."""
+
+    steps: np.ndarray
+    errors: np.ndarray
+    hazards: Floats
+    """The running sum of ``-log(1 - chance)`` over the errors."""
+    half_turns: np.ndarray
+    masks: np.ndarray
+    columns: Ints
+    """For each qubit, its bit of the result, or -1 if it is measured only to be discarded."""
+    readout: Floats
+
+
+@_compiled
+def run_shots(tables: Tables, angles: Floats, rng: np.random.Generator, state: np.ndarray, bits: np.ndarray) -> None:
+    """Fill ``bits[circuit, shot]`` for each row of ``angles``. ``state`` is scratch space."""
+    steps, masks, lanes = tables.steps, tables.masks, state.shape[1]
+    cos, sin = np.empty(len(steps), np.float32), np.empty(len(steps), np.float32)
+    twirl, negated = np.empty(masks.shape[1], np.uint32), np.empty((masks.shape[1], lanes), np.uint32)
+    damped, any_damped = np.zeros((32 * masks.shape[1], lanes), np.bool_), np.zeros(32 * masks.shape[1], np.bool_)
+    # A step multiplies the state by ``plain + weight * string``; the second row of ``weights`` is minus the first.
+    plain, weights = np.empty(lanes, np.float32), np.empty((2, lanes), np.float32)
+    norms, means = np.empty(lanes, np.float32), np.empty(lanes, np.float32)
+    for circuit in range(len(bits)):
+        _bind(tables, angles[circuit], cos, sin, twirl)
+        for first in range(0, bits.shape[1], lanes):
+            count = min(lanes, bits.shape[1] - first)
+            _draw_errors(tables, rng, count, twirl, negated, damped, any_damped)
+            state[0], state[1], rows = 1, 0, 2
+            for number in range(len(steps)):
+                step = steps[number]
+                if step.rows > rows:
+                    state[rows : step.rows], rows = 0, step.rows
+                string, word, shift = np.uintp(step.string), np.uintp(step.string >> 5), np.uint32(step.string & 31)
+                bit = np.uint32(np.uint32(1) << shift)
+                if step.kind == ROTATE:
+                    diagonal, off = cos[number], sin[number]
+                    for lane in range(lanes):
+                        plain[lane] = diagonal
+                        weights[0, lane] = -off if np.uint32(negated[word, lane] & bit) else off
+                    _apply(state, rows, step.x, step.z, plain, weights)
+                    continue
+                if step.kind == DAMP and not any_damped[string]:
+                    continue
+                any_damped[string] = False
+                _expect(state, rows, step.x, step.z, norms, means)
+                plain[:], weights[0] = 1, 0
+                for lane in range(count):
+                    if step.kind == DAMP and not damped[string, lane]:
+                        continue
+                    damped[string, lane] = False
+                    flipped = negated[word, lane] & bit != 0
+                    sign = -step.sign if flipped else step.sign
+                    # A measurement is damping of strength 1 whose decay is the outcome 1.
+                    strength = step.value if step.kind == DAMP else 1.0
+                    excited = min(1.0, max(0.0, (1 - sign * means[lane] / norms[lane]) / 2))
+                    chance, draw = strength * excited, rng.random()
+                    one = draw < chance
+                    if one != (flipped and step.kind == MEASURE):
+                        for k in range(len(twirl)):
+                            negated[k, lane] ^= masks[step.mask, k]
+                    if one:
+                        zero_part, one_part = 0.0, 1 / math.sqrt(excited * norms[lane])
+                    else:
+                        zero_part = 1 / math.sqrt((1 - chance) * norms[lane])
+                        one_part = zero_part * math.sqrt(1 - strength)
+                    plain[lane], weights[0, lane] = (zero_part + one_part) / 2, sign * (zero_part - one_part) / 2
+                    if step.kind == MEASURE and tables.columns[string] >= 0:
+                        # Given the outcome, the draw is still uniform in its interval, and decides the readout error.
+                        false_one, false_zero = tables.readout[string, 0], tables.readout[string, 1]
+                        read = draw >= chance * false_zero if one else 1 - draw <= (1 - chance) * false_one
+                        bits[circuit, first + lane, tables.columns[string]] = read
+                _apply(state, rows, step.x, step.z, plain, weights)
+                if step.leaving >= 0:
+                    rows >>= 1
+                    _remove(state, rows, 1 << step.leaving, step.x == 0)
+
+
+@_compiled
+def _bind(tables: Tables, angles: Floats, cos: np.ndarray, sin: np.ndarray, twirl: np.ndarray) -> None:
+    """One circuit's rotations, and the strings that its half turns negate."""
+    for number, step in enumerate(tables.steps):
+        if step.kind == ROTATE:
+            half = step.value / 2 * (angles[step.slot] if step.slot >= 0 else 1.0)
+            cos[number], sin[number] = math.cos(half), step.sign * math.sin(half)
+    twirl[:] = 0
+    for turn in tables.half_turns:
+        if round(turn.factor * angles[turn.slot] / QUARTER) & 2:
+            for word in range(len(twirl)):
+                twirl[word] ^= tables.masks[turn.mask, word]
+
+
+@_compiled
+def _draw_errors(
+    tables: Tables,
+    rng: np.random.Generator,
+    count: int,
+    twirl: np.ndarray,
+    negated: np.ndarray,
+    damped: np.ndarray,
+    any_damped: np.ndarray,
+) -> None:
+    """Skip from one error of a shot to the next, so that the work grows with those that happen."""
+    hazards, masks = tables.hazards, tables.masks
+    for word in range(len(twirl)):
+        negated[word] = twirl[word]
+    for lane in range(count):
+        passed = 0.0
+        while True:
+            index = np.searchsorted(hazards, passed - math.log(1 - rng.random()), side="right")
+            if index == len(hazards):
+                break
+            error, passed = tables.errors[index], hazards[index]
+            if error.damping >= 0:
+                damped[error.damping, lane] = any_damped[error.damping] = True
+                continue
+            chosen = 1 + int(rng.random() * ((1 << error.generators) - 1))
+            for generator in range(error.generators):
+                if chosen >> generator & 1:
+                    mask = error.masks[generator]
+                    for word in range(len(twirl)):
+                        negated[word, lane] ^= masks[mask, word]
+
+
+@_inlined
+def _parity(bits: int) -> np.uintp:
+    bits ^= bits >> 16
+    bits ^= bits >> 8
+    return np.uintp(0x6996 >> ((bits ^ bits >> 4) & 15) & 1)
+
+
+@_inlined
+def _with_zero(index: int, bit: int) -> int:
+    """``index`` with a 0 inserted at ``bit``, a power of two."""
+    return index + (index & -bit)
+
+
+@_inlined
+def _apply(state: np.ndarray, rows: int, x: int, z: int, plain: np.ndarray, weights: np.ndarray) -> None:
+    lanes = state.shape[1]
+    for lane in range(lanes):
+        weights[1, lane] = -weights[0, lane]
+    if x == 0:
+        for row in range(rows):
+            own, sign = np.uintp(row), _parity(row & z)
+            for lane in range(lanes):
+                state[own, lane] *= plain[lane] + weights[sign, lane]
+        return
+    for pair in range(rows >> 1):
+        row = _with_zero(pair, x & -x)
+        low, high, to_high, to_low = np.uintp(row), np.uintp(row ^ x), _parity(row & z), _parity((row ^ x) & z)
+        for lane in range(lanes):
+            a, b, own_weight = state[low, lane], state[high, lane], plain[lane]
+            into_low, into_high = weights[to_low, lane], weights[to_high, lane]
+            state[low, lane], state[high, lane] = own_weight * a + into_low * b, own_weight * b + into_high * a
+
+
+@_inlined
+def _expect(state: np.ndarray, rows: int, x: int, z: int, norms: np.ndarray, means: np.ndarray) -> None:
+    norms[:], means[:] = 0, 0
+    for row in range(rows):
+        own, other, sign = np.uintp(row), np.uintp(row ^ x), np.float32(-1 if _parity(row & z) else 1)
+        for lane in range(state.shape[1]):
+            a, b = state[own, lane], state[other, lane]
+            norms[lane] += a * a
+            means[lane] += sign * a * b
+
+
+@_inlined
+def _remove(state: np.ndarray, rows: int, bit: int, diagonal: bool) -> None:
+    """Drop a bit of the index after a projection, which leaves both halves alike or one of each pair of rows zero."""
+    first, second = (np.float32(1), np.float32(1)) if diagonal else (np.float32(math.sqrt(2)), np.float32(0))
+    for row in range(rows):
+        own, low = np.uintp(row), np.uintp(_with_zero(row, bit))
+        high = low + np.uintp(bit)
+        for lane in range(state.shape[1]):
+            state[own, lane] = first * state[low, lane] + second * state[high, lane]

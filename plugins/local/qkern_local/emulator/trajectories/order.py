@@ -1,0 +1,43 @@
+"""Orders in which to measure the qubits, of which one should keep the window small."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from qkern_local.emulator.groups import Group
+from qkern_local.emulator.trajectories.frame import CliffordFrame
+from qkern_local.emulator.trajectories.table import members
+
+
+def sweeps(group: Group) -> list[list[int]]:
+    """The qubits by number, and both ways along the longest axis of their graph, which its Fiedler vector gives."""
+    coupled = np.zeros((group.width, group.width))
+    for pair in {operation.qubits for operation in group.operations if len(operation.qubits) == 2}:
+        coupled[pair] = coupled[pair[::-1]] = 1
+    fiedler = np.linalg.eigh(np.diag(coupled.sum(axis=0)) - coupled)[1][:, min(1, group.width - 1)]
+    # Rounding and a fixed sign make the order, and so the counts for a seed, the same with every LAPACK.
+    along = np.argsort((fiedler * np.copysign(1, fiedler[np.argmax(abs(fiedler) > 1e-6)])).round(9), kind="stable")
+    return [list(range(group.width)), along.tolist(), along[::-1].tolist()]
+
+
+def candidate_orders(frame: CliffordFrame, bases: Sequence[list[int]]) -> list[list[int]]:
+    """Each of ``bases``, and the same changed to take next the measurement that brings in the fewest qubits."""
+    cones = [0] * frame.group.width
+    by_feeds: dict[int, int] = {}
+    for index, feeds in enumerate(frame.feeds):
+        by_feeds[feeds] = by_feeds.get(feeds, 0) | 1 << index
+    for feeds, strings in by_feeds.items():
+        moved = sum(1 << qubit for qubit, column in enumerate(frame.table.x) if column & strings)
+        for measurement in members(feeds):
+            cones[measurement] |= moved
+    orders = [_greedy(cones, base) for base in bases] + list(bases)
+    return [order for number, order in enumerate(orders) if order not in orders[:number]]
+
+
+def _greedy(cones: list[int], base: list[int]) -> list[int]:
+    order, waiting, held = base[:1], base[1:], 0
+    while waiting:
+        held |= cones[order[-1]]
+        sizes = [(cones[qubit] | held).bit_count() for qubit in waiting]
+        order.append(waiting.pop(sizes.index(min(sizes))))
+    return order

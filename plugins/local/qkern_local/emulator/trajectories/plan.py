@@ -1,0 +1,124 @@
+"""Turns a Clifford frame into the steps that the kernel takes on a window of qubits."""
+
+import math
+from collections import defaultdict
+from collections.abc import Sequence
+from functools import cached_property, reduce
+from operator import or_
+
+import numpy as np
+
+from qkern.numerics import require_memory
+from qkern_local.emulator.trajectories.frame import CliffordFrame
+from qkern_local.emulator.trajectories.kernel import DAMP, ERROR, HALF_TURN, MEASURE, ROTATE, STEP, Tables
+from qkern_local.emulator.trajectories.order import candidate_orders
+from qkern_local.emulator.trajectories.table import PauliString, members
+
+MAX_WINDOW = 16
+
+_SECONDS_PER_AMPLITUDE = 2e-10
+_AMPLITUDES_PER_PASS = 3
+"""What a pass over the state costs apart from its amplitudes."""
+_SECONDS_PER_QUBIT = 1e-8
+
+
+class Plan:
+    """The steps of a frame under one order of measurements.
+
+    ``seconds`` is the estimated time of a shot. It is infinite, and the plan unfinished, if it would exceed ``budget``
+    or the ``window``, the most qubits held at once, would exceed ``MAX_WINDOW``.
+    """
+
+    def __init__(self, frame: CliffordFrame, order: Sequence[int], budget: float) -> None:
+        self.frame, self.window, self.seconds = frame, 0, _SECONDS_PER_QUBIT * len(order)
+        self._table = frame.table.copy()
+        self._held: list[int] = []  # by their position in an amplitude's index
+        self._unmoved = list(range(frame.group.width))
+        self._moving = reduce(or_, self._table.x)  # the strings that would move one of them from 0
+        self._steps: list[tuple[int, ...]] = []
+        self._negated: list[int] = []
+        chances = {index: chance for chance, _, index in frame.errors}
+        for index in _scheduled(frame.feeds, order):
+            kind = self._add_step(index)
+            # Damping runs for a whole batch of shots if it acts in any one of them.
+            passes = 2 * min(1.0, 64 * chances[index]) if kind == DAMP else 1 if kind == ROTATE else 4
+            self.seconds += _SECONDS_PER_AMPLITUDE * passes * (2 ** len(self._held) + _AMPLITUDES_PER_PASS)
+            if self.seconds > budget or self.window > MAX_WINDOW:
+                self.seconds = math.inf
+                return
+
+    def _add_step(self, index: int) -> int:
+        table, held = self._table, self._held
+        kind, _, _, negated = self.frame.actions[index]
+        if self._moving >> index & 1:
+            # A CX from a qubit in 0 changes no state, so one qubit can stand for all that the string moves.
+            entering, *others = table.row(index, self._unmoved).x
+            for other in others:
+                table.conjugate_cx(entering, other)
+            self._unmoved.remove(entering)
+            self._moving = reduce(or_, (table.x[qubit] for qubit in self._unmoved), 0)
+            held.append(entering)
+            self.window = max(self.window, len(held))
+        string, width, leaving = table.row(index, held), len(held), -1
+        # The lowest bit of an index tells real from imaginary parts, and multiplying by i is XZ on that bit.
+        phase = string.phase + (3 if kind == ROTATE else 0)
+        x, z = (sum(2 << held.index(qubit) for qubit in qubits) | phase & 1 for qubits in (string.x, string.z))
+        if kind == MEASURE and (string.x or string.z):
+            # Later strings commute with this one, whose value is now known. Multiplying by it frees them of one qubit.
+            qubit = (string.x or string.z)[-1]
+            negated = (table.x if string.x else table.z)[qubit]
+            table.multiply(PauliString(string.x, table.row(index, held + self._unmoved).z, string.phase), negated)
+            leaving = held.index(qubit) + 1
+            held.remove(qubit)
+        self._steps.append((kind, index, 2 << width, x, z, 1 - (phase & 2), leaving))
+        self._negated.append(negated)
+        return kind
+
+    @cached_property
+    def tables(self) -> Tables:
+        frame, group = self.frame, self.frame.group
+        rows: dict[int, int] = {0: 0}
+
+        def row(mask: int) -> int:
+            return rows.setdefault(mask, len(rows))
+
+        steps = [
+            (*step, row(negated), *frame.actions[step[1]][1:3])
+            for step, negated in zip(self._steps, self._negated, strict=True)
+        ]
+        errors = [([*map(row, masks), 0, 0, 0, 0][:4], len(masks), damping) for _, masks, damping in frame.errors]
+        half_turns = [(slot, factor, row(mask)) for slot, factor, mask in frame.half_turns if mask]
+        words = -(-frame.table.size // 32)
+        require_memory(8 * words * len(rows), "the table of errors", "use a shallower circuit")
+        masks = np.frombuffer(b"".join(mask.to_bytes(4 * words, "little") for mask in rows), "<u4").reshape(-1, words)
+        chances = np.minimum([chance for chance, _, _ in frame.errors], 1 - 1e-15)
+        columns, readout = np.full(group.width, -1), np.zeros((group.width, 2))
+        columns[list(group.measured)], readout[list(group.measured)] = range(len(group.measured)), group.readout
+        return Tables(
+            np.array(steps, STEP),
+            np.array(errors, ERROR),
+            np.cumsum(-np.log1p(-chances)),
+            np.array(half_turns, HALF_TURN),
+            masks,
+            columns,
+            readout,
+        )
+
+
+def best_plan(frame: CliffordFrame, sweeps: Sequence[list[int]]) -> Plan:
+    first, *others = candidate_orders(frame, sweeps)
+    best = Plan(frame, first, math.inf)
+    for order in others:
+        best = min(best, Plan(frame, order, best.seconds), key=lambda plan: plan.seconds)
+    return best
+
+
+def _scheduled(feeds: Sequence[int], order: Sequence[int]) -> list[int]:
+    """Each string just before the first measurement that needs it, and otherwise in order of time."""
+    rank = {qubit: position for position, qubit in enumerate(order)}
+    stage = {mask: min(map(rank.__getitem__, members(mask))) for mask in set(feeds) if mask}
+    stages: defaultdict[int, list[int]] = defaultdict(list)
+    for index in reversed(range(len(feeds))):
+        if feeds[index]:
+            stages[stage[feeds[index]]].append(index)
+    return [index for position in range(len(order)) for index in stages[position]]
