@@ -14,7 +14,7 @@ from sklearn.svm import SVC, SVR
 from qkern.diagnostics.candidates import Family
 from qkern.diagnostics.problem import FOLDS, Problem
 from qkern.ir.arrays import Floats, Ints
-from qkern.learn.svm import solve
+from qkern.learn.working_sets import solve
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")

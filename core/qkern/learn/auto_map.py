@@ -35,6 +35,8 @@ class AutoMap(FeatureMap):
         copies: The qubits per feature. Chosen to bring narrow data to about 8 qubits, or 4 on a noisy back end.
         center: Each feature's mean.
         scale: Each feature's standard deviation.
+        columns: The positions of the features that get qubits. Constant features are left out, unless ``center``
+            or a list of pairs is given.
 
     >>> AutoMap(copies=2).circuit(3).gate_counts()
     Counter({'h': 6, 'rz': 6, 'rzz': 5})
@@ -48,6 +50,7 @@ class AutoMap(FeatureMap):
         copies: int | None = None,
         center: Any = None,
         scale: Any = None,
+        columns: Any = None,
     ) -> None:
         self.reps = reps
         self.entanglement = entanglement
@@ -55,25 +58,30 @@ class AutoMap(FeatureMap):
         self.copies = copies
         self.center = center
         self.scale = scale
+        self.columns = columns
 
     def adapt(self, X: Any, weights: Floats | None = None, room: int | None = None, noisy: bool = False) -> None:
         """Fill in the parameters that are ``None``, for weighted rows and a back end with ``room`` qubits."""
         X = super().encode(X)
-        width = X.shape[1]
-        if self.copies is None:
-            wanted = _copies(_NOISY_QUBITS if noisy else _QUBITS, width)
-            self.copies = wanted if room is None else max(1, min(wanted, room // width))
         shifted = X - X[0]
         mean = np.average(shifted, axis=0, weights=weights)
+        spread = np.sqrt(np.average((shifted - mean) ** 2, axis=0, weights=weights))
+        # Rounding noise in a constant column must not be blown up into a feature.
+        varying = spread > 1e-14 * np.abs(X[0])
+        free_to_choose = self.columns is None and self.center is None and isinstance(self.entanglement, str)
+        if free_to_choose and varying.any() and not varying.all():
+            self.columns = np.flatnonzero(varying)
+        if self.copies is None:
+            width = len(self._encoded_columns(X.shape[1]))
+            wanted = _copies(_NOISY_QUBITS if noisy else _QUBITS, width)
+            self.copies = wanted if room is None else max(1, min(wanted, room // width))
         if self.scale is None:
-            spread = np.sqrt(np.average((shifted - mean) ** 2, axis=0, weights=weights))
-            # Rounding noise in a constant column must not be blown up into a feature.
-            self.scale = _rounded(np.where(spread > 1e-14 * np.abs(X[0]), spread, np.maximum(np.abs(X[0]), 1)))
+            self.scale = _rounded(np.where(varying, spread, np.maximum(np.abs(X[0]), 1)))
         if self.center is None:
             step = np.asarray(self.scale) * 2.0**-24
             self.center = np.round((X[0] + mean) / step) * step
         if self.bandwidth is None:
-            self.bandwidth = self._unit_spread(self.encode(X), weights)
+            self.bandwidth = self._unit_spread(self.encode(X)[:, self._encoded_columns(X.shape[1])], weights)
 
     def encode(self, X: Any) -> Floats:
         rows = super().encode(X)
@@ -85,7 +93,8 @@ class AutoMap(FeatureMap):
         )
 
     def build(self, n_features: int) -> Circuit:
-        singles, pairs, couplings = self._angles(np.array([Feature(index) for index in range(n_features)]))
+        features = np.array([Feature(index) for index in self._encoded_columns(n_features)])
+        singles, pairs, couplings = self._angles(features)
         layer = [gate("h", qubit) for qubit in range(len(singles))]
         layer += [gate("rz", qubit, angle=2 * angle) for qubit, angle in enumerate(singles)]
         layer += [gate("rzz", *pair, angle=2 * angle) for pair, angle in zip(pairs, couplings, strict=True)]
@@ -93,7 +102,16 @@ class AutoMap(FeatureMap):
 
     def lowered(self, n_features: int) -> Lowered:
         # The circuit does not depend on center or scale, so all folds share one template.
-        return FeatureMap.lowered(AutoMap(self.reps, self.entanglement, copies=self.copies), n_features)
+        structure = AutoMap(self.reps, self.entanglement, copies=self.copies, columns=self.columns)
+        return FeatureMap.lowered(structure, n_features)
+
+    def _encoded_columns(self, n_features: int) -> list[int]:
+        if self.columns is None:
+            return list(range(n_features))
+        columns = np.asarray(self.columns)
+        if columns.ndim != 1 or columns.dtype.kind not in "iu" or not 0 <= columns.min() <= columns.max() < n_features:
+            raise ValueError(f"columns must be positions among the {n_features} features, not {self.columns!r}")
+        return list(columns.tolist())
 
     def _checked_bandwidth(self, n_features: int) -> Floats:
         return np.ones(()) if self.bandwidth is None else super()._checked_bandwidth(n_features)

@@ -7,28 +7,38 @@ import numpy as np
 from scipy import sparse
 from sklearn.base import BaseEstimator, clone
 from sklearn.utils import check_array
-from sklearn.utils.validation import validate_data
+from sklearn.utils.validation import check_is_fitted, validate_data
 
 from qkern.ir.arrays import Floats, Ints
 from qkern.kernels.base import Kernel, count
 from qkern.kernels.fidelity import FidelityKernel
+from qkern.kernels.precomputed import PrecomputedKernel, symmetric_gram
 from qkern.kernels.quantum import QuantumKernel
 from qkern.kernels.repair import REPAIRS, Repair, repair_gram
 from qkern.learn.auto_map import AutoMap
+from qkern.learn.products import product_batches, take
 from qkern.progress import report_progress
 from qkern.runtime import Plan
 
-_BATCH_ENTRIES = 1 << 23
-_BATCH_ROWS = 1 << 15
+
+def kernel_parts(kernel: Any) -> list[Kernel]:
+    """A kernel and all those inside it, such as the terms of a sum or the kernel that is to be trained."""
+    held = (value for name, value in vars(kernel).items() if isinstance(value, Kernel) and not name.endswith("_"))
+    return [kernel, *(part for inner in held for part in kernel_parts(inner))]
 
 
-def adapted_kernel(kernel: Kernel | None, X: Any, weights: Floats | None = None) -> Kernel:
-    """A copy of ``kernel`` whose missing feature map is an ``AutoMap`` adapted to ``X``. No circuit is run."""
-    adapted: Kernel = clone(_or_default(kernel))
-    if isinstance(adapted, QuantumKernel) and adapted.feature_map is None:
-        adapted.feature_map = AutoMap()
-    for part in adapted, *vars(adapted).values():
-        if isinstance(part, QuantumKernel) and isinstance(part.feature_map, AutoMap):
+def quantum_parts(kernel: Kernel) -> list[QuantumKernel]:
+    """Those of ``kernel_parts`` that run circuits."""
+    return [part for part in kernel_parts(kernel) if isinstance(part, QuantumKernel)]
+
+
+def adapted_kernel(kernel: Kernel | str | None, X: Any, weights: Floats | None = None) -> Kernel:
+    """A copy of ``kernel`` in which each missing feature map is an ``AutoMap`` adapted to ``X``. No circuit is run."""
+    adapted: Kernel = clone(or_default(kernel))
+    for part in quantum_parts(adapted):
+        if part.feature_map is None:
+            part.feature_map = AutoMap()
+        if isinstance(part.feature_map, AutoMap):
             target = part.opened_backend().target
             part.feature_map.adapt(X, weights, target.num_qubits, target.noisy)
     return adapted
@@ -39,11 +49,15 @@ def fitted_kernel(kernel: Kernel | None, X: Any, y: Any = None, weights: Floats 
     return adapted_kernel(kernel, X, weights).fit(X, y)
 
 
-def take(samples: Any, index: Ints | slice) -> Any:
-    """Some of the samples of an array, sparse matrix or list."""
-    if isinstance(samples, list) and not isinstance(index, slice):
-        return [samples[position] for position in index]
-    return samples[index]
+def with_default_kernel(kernel: Any, params: dict[str, Any]) -> dict[str, Any]:
+    """Arguments for ``set_params`` that put the default kernel and map in place, if others need to reach them."""
+    if not any(name.startswith("kernel__") for name in params):
+        return params
+    kernel = or_default(params.get("kernel", kernel))
+    mapless = isinstance(kernel, QuantumKernel) and kernel.feature_map is None
+    if mapless and any(name.startswith("kernel__feature_map__") for name in params):
+        params = params | {"kernel__feature_map": params.get("kernel__feature_map") or AutoMap()}
+    return params | {"kernel": kernel}
 
 
 def real_targets(y: Any) -> Floats:
@@ -57,24 +71,19 @@ def real_targets(y: Any) -> Floats:
 class KernelEstimator(BaseEstimator):
     """An estimator whose output is a kernel matrix against samples that it kept, times fixed coefficients."""
 
-    kernel: Kernel | None
+    kernel: Kernel | str | None
     repair: str | None
     kernel_: Kernel
     gram_: Floats | None
 
     def set_params(self, **params: Any) -> Self:
         """Set parameters. ``kernel__...`` and ``kernel__feature_map__...`` also reach the default kernel and map."""
-        if any(name.startswith("kernel__") for name in params):
-            kernel = params["kernel"] = _or_default(params.get("kernel", self.kernel))
-            mapless = isinstance(kernel, QuantumKernel) and kernel.feature_map is None
-            if mapless and any(name.startswith("kernel__feature_map__") for name in params):
-                params["kernel__feature_map"] = params.get("kernel__feature_map") or AutoMap()
-        result: Self = super().set_params(**params)
+        result: Self = super().set_params(**with_default_kernel(self.kernel, params))
         return result
 
     def plan(self, X: Any) -> Plan:
         """What fitting to ``X`` would run, with the map that it would choose. Nothing is run."""
-        samples = clone(self)._samples(X, _or_default(self.kernel), reset=True)
+        samples = clone(self)._samples(X, or_default(self.kernel), reset=True)
         kernel = adapted_kernel(self.kernel, samples)
         if not isinstance(kernel, QuantumKernel) or getattr(self, "shot_budget", None) is not None:
             raise ValueError("only a fit with a fixed quantum kernel and no shot_budget can be planned in advance")
@@ -87,10 +96,23 @@ class KernelEstimator(BaseEstimator):
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
         tags.input_tags.sparse = True
+        tags.input_tags.pairwise = self._is_precomputed()
         return tags
 
     def __sklearn_is_fitted__(self) -> bool:
         return hasattr(self, "gram_")
+
+    def _is_precomputed(self) -> bool:
+        return isinstance(self.kernel, PrecomputedKernel) or (
+            isinstance(self.kernel, str) and self.kernel == "precomputed"
+        )
+
+    def _basis(self, samples: Any, kept: Ints, rows: Ints) -> Any:
+        """What stands for some training rows in ``kernel_(X, basis)``."""
+        return kept[rows] if self._is_precomputed() else take(samples, rows)
+
+    def _gram(self, samples: Any, kept: Ints) -> Floats:
+        return samples[:, kept] if self._is_precomputed() else self.kernel_(samples)
 
     def _training_data(self, X: Any, y: Any, sample_weight: Any, **y_checks: Any) -> tuple[Any, Any, Any, Ints]:
         """Checked samples, targets and weights without the rows of weight zero, and the positions of those kept."""
@@ -100,7 +122,9 @@ class KernelEstimator(BaseEstimator):
             raise ValueError(f"repair must be one of {', '.join(REPAIRS)} or None, not {self.repair!r}")
         if self.__sklearn_tags__().target_tags.required:
             y = y if _is_plain(y, 1, "biuf") else validate_data(self, y=y, **y_checks)
-        samples = self._samples(X, _or_default(self.kernel), reset=True)
+        samples = self._samples(X, or_default(self.kernel), reset=True)
+        if self._is_precomputed():
+            samples = symmetric_gram(samples)
         if y is not None and len(y := np.asarray(y)) != count(samples):
             raise ValueError(f"X and y have inconsistent numbers of samples: {count(samples)} and {len(y)}")
         if sample_weight is None:
@@ -137,20 +161,21 @@ class KernelEstimator(BaseEstimator):
 
     def _fit_kernel(self, samples: Any, y: Any, weights: Floats | None) -> None:
         kernel = adapted_kernel(self.kernel, samples, weights)
-        # A kernel that trains would otherwise guess its task from the targets.
+        # A kernel that trains would otherwise guess its task from the targets, and train for another penalty.
         task = {"classifier": "classification", "regressor": "regression"}.get(self.__sklearn_tags__().estimator_type)
-        if task and getattr(kernel, "task", None) == "auto":
-            kernel.set_params(task=task)
+        for part in kernel_parts(kernel):
+            if task and getattr(part, "task", None) == "auto":
+                part.set_params(task=task)
+            if task == "classification" and getattr(part, "C", 0) is None:
+                part.set_params(C=getattr(self, "C", None))
         self.kernel_ = kernel.fit(samples, y)
 
     def _repaired(self, gram: Floats, row_weights: Floats | None = None) -> Repair:
-        return (
-            Repair(gram, None)
-            if self.kernel_.is_exact or self.repair is None
-            else repair_gram(gram, self.repair, row_weights)
-        )
+        if self.kernel_.is_exact or self.repair is None:
+            return Repair(gram, None)
+        return repair_gram(gram, self.repair, row_weights)
 
-    def _finish(self, gram: Floats) -> Self:
+    def _finish(self, gram: Floats | None) -> Self:
         """Mark the fit as complete. A measured matrix was paid for and is kept; an exact one is only memory."""
         self.gram_ = None if self.kernel_.is_exact else gram
         return self
@@ -158,20 +183,20 @@ class KernelEstimator(BaseEstimator):
     def _product(self, X: Any, basis: Any, coefficients: Floats, then: Callable[[Floats], Any] = np.asarray) -> Any:
         """``then(kernel_(X, basis) @ coefficients)``, in batches of rows."""
         samples = self._samples(X, self.kernel_, reset=False)
-        total, result = count(samples), np.empty(0)
-        step = min(_BATCH_ROWS, max(1, _BATCH_ENTRIES // max(1, *coefficients.shape)))
-        for start in range(0, total, step):
-            batch = take(samples, slice(start, start + step))
-            part = then(
-                (self.kernel_(batch, basis) if len(coefficients) else np.empty((count(batch), 0))) @ coefficients
-            )
-            if total <= step:
+        total, done, result = count(samples), 0, np.empty(0)
+        for part in map(then, product_batches(self.kernel_, samples, basis, coefficients)):
+            if len(part) == total:
                 return part
-            if not start:
+            if not done:
                 result = np.empty((total, *part.shape[1:]), part.dtype)
-            result[start : start + step] = part
-            report_progress("rows", start + len(part), total)
+            result[done : done + len(part)] = part
+            done += len(part)
+            report_progress("rows", done, total)
         return result
+
+    def _check_fitted(self) -> None:
+        if not self.__sklearn_is_fitted__():  # scikit-learn's check alone would be a tenth of a one-row prediction
+            check_is_fitted(self)
 
 
 def _is_plain(data: Any, ndim: int, kinds: str) -> bool:
@@ -180,11 +205,16 @@ def _is_plain(data: Any, ndim: int, kinds: str) -> bool:
     return bool(shaped and np.isfinite(data).all())
 
 
-def _or_default(kernel: Any) -> Kernel:
+def or_default(kernel: Any) -> Kernel:
+    """The kernel that an estimator's ``kernel`` parameter stands for."""
     if kernel is None:
         return FidelityKernel()
+    if isinstance(kernel, str) and kernel == "precomputed":
+        return PrecomputedKernel()
     if not isinstance(kernel, Kernel):
-        raise TypeError(f"kernel must be a qkern kernel, such as FidelityKernel(ZZMap()), not {kernel!r}")
+        raise TypeError(
+            f"kernel must be a qkern kernel, such as FidelityKernel(ZZMap()), or 'precomputed', not {kernel!r}"
+        )
     return kernel
 
 

@@ -1,12 +1,42 @@
 """Class probabilities from the decision values of one-against-one machines."""
 
+from collections.abc import Callable
+from itertools import combinations
+
 import numpy as np
 from scipy.special import expit
 
-from qkern.ir.arrays import Bools, Floats
+from qkern.ir.arrays import Bools, Floats, Ints
+
+HeldOut = Callable[[Ints, Ints], Floats]
+"""Fits a machine to the first rows, which are of two classes, and gives its decision values for the second."""
+
+_FOLDS = 5
 
 
-def fit_sigmoid(decisions: Floats, positive: Bools, weights: Floats) -> Floats:
+def calibrate(held_out: HeldOut, codes: Ints, weights: Floats | None, rng: np.random.RandomState) -> Floats:
+    """The slope and intercept of a sigmoid for each pair of classes, by cross-validation."""
+    weights = np.ones(len(codes)) if weights is None else weights
+    folds, sigmoids = stratified_folds(codes, _FOLDS, rng), []
+    for pair in combinations(range(codes.max() + 1), 2):
+        rows = np.flatnonzero(np.isin(codes, pair))
+        decisions = np.empty(len(codes))
+        for fold in np.unique(folds[rows]):
+            train, test = rows[folds[rows] != fold], rows[folds[rows] == fold]
+            # A class of one row cannot be held out.
+            decisions[test] = held_out(train if len(np.unique(codes[train])) == 2 else rows, test)
+        sigmoids.append(_fit_sigmoid(decisions[rows], codes[rows] == pair[1], weights[rows]))
+    return np.array(sigmoids)
+
+
+def stratified_folds(strata: Ints, folds: int, rng: np.random.RandomState | np.random.Generator) -> Ints:
+    """Each row's fold. The rows of each stratum are spread evenly, however few they are."""
+    assigned = np.empty(len(strata), dtype=np.int64)
+    assigned[np.lexsort((rng.random(len(strata)), strata))] = np.arange(len(strata)) % folds
+    return assigned
+
+
+def _fit_sigmoid(decisions: Floats, positive: Bools, weights: Floats) -> Floats:
     """The slope and intercept of Platt's sigmoid, fitted to held-out decision values with his smoothed targets."""
     from sklearn.linear_model import LogisticRegression
 

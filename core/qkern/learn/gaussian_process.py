@@ -5,6 +5,7 @@ from typing import Any, Self
 
 import numpy as np
 from sklearn.gaussian_process import kernels
+from sklearn.utils import check_array
 
 from qkern.ir.arrays import Floats
 from qkern.kernels.base import Kernel
@@ -21,7 +22,7 @@ class GaussianProcessKernel(kernels.Kernel):
 
     Args:
         kernel: Used as it is, so fit it first if it needs fitting. The default suits standardised features.
-        bandwidth: A factor on the features.
+        bandwidth: A factor on the features, or one for each.
         bandwidth_bounds: ``(low, high)`` lets the Gaussian process tune the bandwidth of an exact kernel.
 
     >>> from sklearn.gaussian_process import GaussianProcessRegressor
@@ -31,15 +32,15 @@ class GaussianProcessKernel(kernels.Kernel):
     array([0.48])
     """
 
-    def __init__(self, kernel: Kernel | None = None, bandwidth: float = 1.0, bandwidth_bounds: Any = "fixed") -> None:
+    def __init__(self, kernel: Kernel | None = None, bandwidth: Any = 1.0, bandwidth_bounds: Any = "fixed") -> None:
         self.kernel = kernel
         self.bandwidth = bandwidth
         self.bandwidth_bounds = bandwidth_bounds
 
     @property
     def hyperparameter_bandwidth(self) -> Any:
-        """The one hyperparameter."""
-        return kernels.Hyperparameter("bandwidth", "numeric", self.bandwidth_bounds)
+        """The one hyperparameter, which may have an element for each feature."""
+        return kernels.Hyperparameter("bandwidth", "numeric", self.bandwidth_bounds, np.size(self.bandwidth))
 
     @property
     def requires_vector_input(self) -> bool:
@@ -47,7 +48,7 @@ class GaussianProcessKernel(kernels.Kernel):
         return self._inner().numeric
 
     def __call__(self, X: Any, Y: Any = None, eval_gradient: bool = False) -> Any:
-        """The matrix and, if asked, its gradient in the logarithm of the bandwidth."""
+        """The matrix and, if asked, its gradient in the logarithm of each bandwidth."""
         inner, tuned = self._inner(), not self.hyperparameter_bandwidth.fixed
         if tuned and not (inner.is_exact and inner.numeric):
             raise ValueError(
@@ -63,8 +64,8 @@ class GaussianProcessKernel(kernels.Kernel):
             return gram
         if not tuned:
             return gram, np.empty((*gram.shape, 0))
-        above, below = (inner(self._scaled(X) * np.exp(step)) for step in (_STEP, -_STEP))
-        return gram, ((above - below) / (2 * _STEP))[..., None]
+        rows, factors = self._scaled(X), np.exp(_STEP * np.eye(np.size(self.bandwidth)))
+        return gram, np.dstack([inner(rows * factor) - inner(rows / factor) for factor in factors]) / (2 * _STEP)
 
     def diag(self, X: Any) -> Floats:
         """Each sample's value with itself."""
@@ -79,10 +80,19 @@ class GaussianProcessKernel(kernels.Kernel):
         return copy.copy(self)
 
     def __repr__(self) -> str:
-        return f"GaussianProcessKernel({self.kernel!r}, bandwidth={self.bandwidth:.3g})"
+        bandwidth = np.array2string(np.asarray(self.bandwidth), precision=3, separator=", ")
+        return f"GaussianProcessKernel({self.kernel!r}, bandwidth={bandwidth})"
 
     def _inner(self) -> Kernel:
         return FidelityKernel(AutoMap()) if self.kernel is None else self.kernel
 
     def _scaled(self, X: Any) -> Any:
-        return X if self.bandwidth == 1 else self.bandwidth * np.asarray(X, dtype=np.float64)
+        if not self._inner().numeric:
+            if np.any(np.not_equal(self.bandwidth, 1)):
+                raise ValueError("only samples that are rows of numbers can be scaled; use bandwidth=1")
+            return X
+        rows, factors = check_array(X, dtype=np.float64, input_name="X"), np.ravel(self.bandwidth)
+        valid = factors.dtype.kind in "iuf" and np.all((factors > 0) & (factors < np.inf))
+        if not valid or len(factors) not in (1, rows.shape[1]):
+            raise ValueError(f"bandwidth must be a positive number, or {rows.shape[1]} of them, not {self.bandwidth!r}")
+        return factors * rows

@@ -5,11 +5,11 @@ from typing import Any, Self
 import numpy as np
 from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
 from sklearn.utils import check_random_state
-from sklearn.utils.validation import check_is_fitted
 
 from qkern.ir.arrays import Floats, Ints
 from qkern.kernels.base import Kernel, count
-from qkern.learn.base import KernelEstimator, take
+from qkern.learn.base import KernelEstimator
+from qkern.learn.products import take
 from qkern.validation import whole_number
 
 
@@ -31,18 +31,18 @@ class QNystroem(ClassNamePrefixFeaturesOutMixin, TransformerMixin, KernelEstimat
 
     repair = None
 
-    def __init__(self, kernel: Kernel | None = None, *, n_components: int = 100, random_state: Any = 0) -> None:
+    def __init__(self, kernel: Kernel | str | None = None, *, n_components: int = 100, random_state: Any = 0) -> None:
         self.kernel = kernel
         self.n_components = n_components
         self.random_state = random_state
 
     def fit(self, X: Any, y: Any = None) -> Self:
         """Draw the landmarks and compute their Gram matrix."""
-        samples, y, _, _ = self._training_data(X, y, None)
+        samples, y, _, kept = self._training_data(X, y, None)
         self.component_indices_ = self._landmarks(samples)
-        self.components_ = take(samples, self.component_indices_)
+        self.components_ = self._basis(samples, kept, self.component_indices_)
         self._fit_kernel(samples, y, None)
-        gram = self.kernel_(self.components_)
+        gram = self._gram(take(samples, self.component_indices_), self.component_indices_)
         levels, vectors = np.linalg.eigh(gram)
         # Noise has a symmetric spectrum, so the most negative eigenvalue shows how far up it reaches.
         strong = levels > max(1e-12 * levels[-1], -levels[0])
@@ -51,7 +51,7 @@ class QNystroem(ClassNamePrefixFeaturesOutMixin, TransformerMixin, KernelEstimat
 
     def transform(self, X: Any) -> Floats:
         """One feature per landmark for each sample."""
-        check_is_fitted(self)
+        self._check_fitted()
         return np.asarray(self._product(X, self.components_, self.normalization_))
 
     def _measured_against(self, samples: Any) -> Any:

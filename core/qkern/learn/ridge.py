@@ -5,11 +5,10 @@ from typing import Any, Self
 import numpy as np
 from sklearn.base import MultiOutputMixin, RegressorMixin
 from sklearn.kernel_ridge import KernelRidge
-from sklearn.utils.validation import check_is_fitted
 
 from qkern.ir.arrays import Floats
 from qkern.kernels.base import Kernel
-from qkern.learn.base import KernelEstimator, real_targets, take
+from qkern.learn.base import KernelEstimator, real_targets
 
 
 class QKernelRidge(MultiOutputMixin, RegressorMixin, KernelEstimator):
@@ -23,7 +22,7 @@ class QKernelRidge(MultiOutputMixin, RegressorMixin, KernelEstimator):
     True
     """
 
-    def __init__(self, kernel: Kernel | None = None, *, alpha: Any = 1.0, repair: str | None = "clip") -> None:
+    def __init__(self, kernel: Kernel | str | None = None, *, alpha: Any = 1.0, repair: str | None = "clip") -> None:
         self.kernel = kernel
         self.alpha = alpha
         self.repair = repair
@@ -38,14 +37,14 @@ class QKernelRidge(MultiOutputMixin, RegressorMixin, KernelEstimator):
         if len(alphas) not in (1, targets[0].size):
             raise ValueError(f"alpha has {len(alphas)} values, but y has {targets[0].size} target(s)")
         self._fit_kernel(samples, targets, weights)
-        gram = self.kernel_(samples)
+        gram = self._gram(samples, kept)
         repair = self._repaired(gram)
         duals = KernelRidge(kernel="precomputed", alpha=alphas).fit(repair.gram, targets, weights).dual_coef_
         self.dual_coef_ = duals if repair.row_map is None else repair.row_map @ duals
-        self.X_fit_ = take(samples, np.arange(len(kept)))
+        self.X_fit_ = self._basis(samples, kept, np.arange(len(kept)))
         return self._finish(gram)
 
     def predict(self, X: Any) -> Floats:
         """The predicted targets of each sample."""
-        check_is_fitted(self)
+        self._check_fitted()
         return np.asarray(self._product(X, self.X_fit_, self.dual_coef_))

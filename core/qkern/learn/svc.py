@@ -10,14 +10,13 @@ from sklearn.svm import SVC
 from sklearn.utils import check_random_state
 from sklearn.utils.metaestimators import available_if
 from sklearn.utils.multiclass import check_classification_targets
-from sklearn.utils.validation import check_is_fitted
 
 from qkern.ir.arrays import Floats, Ints
 from qkern.kernels.base import Kernel
-from qkern.learn.calibration import couple, fit_sigmoid
-from qkern.learn.svm import SupportVectorMachine, solve
-
-_CALIBRATION_FOLDS = 5
+from qkern.learn.calibration import HeldOut, calibrate, couple
+from qkern.learn.products import LazyGram, product_batches, take
+from qkern.learn.svm import SupportVectorMachine
+from qkern.learn.working_sets import DualProblem, Solution, solve, solve_in_working_sets
 
 
 def _has_probability(classifier: "QSVC") -> bool:
@@ -34,7 +33,8 @@ class QSVC(ClassifierMixin, SupportVectorMachine):
 
     Args:
         kernel: Any qkern kernel; by default an exact, local ``FidelityKernel``. One with no feature map gets an
-            ``AutoMap`` fitted to the training rows. A map that is given is used exactly as it is.
+            ``AutoMap`` fitted to the training rows. A map that is given is used exactly as it is. With
+            ``"precomputed"``, each row of ``X`` holds a sample's entries against all training samples.
         probability: Whether to calibrate ``predict_proba``, by cross-validation within the one Gram matrix.
         repair: How a measured Gram matrix is made positive semidefinite: ``"clip"``, ``"shift"``, ``"flip"`` or
             ``None``.
@@ -55,7 +55,7 @@ class QSVC(ClassifierMixin, SupportVectorMachine):
 
     def __init__(
         self,
-        kernel: Kernel | None = None,
+        kernel: Kernel | str | None = None,
         *,
         C: float = 1.0,
         class_weight: dict[Any, float] | str | None = None,
@@ -81,7 +81,7 @@ class QSVC(ClassifierMixin, SupportVectorMachine):
         self.random_state = random_state
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
-        """Compute the Gram matrix once and fit one machine per pair of classes."""
+        """Fit one machine per pair of classes."""
         samples, labels, weights, kept = self._training_data(X, y, sample_weight)
         if labels.dtype.kind not in "biuU":
             check_classification_targets(labels)
@@ -95,18 +95,24 @@ class QSVC(ClassifierMixin, SupportVectorMachine):
             raise ValueError(f"decision_function_shape must be 'ovr' or 'ovo', not {self.decision_function_shape!r}")
 
         self._fit_kernel(samples, labels, weights)
-        gram, trust = self._gram(samples, codes, weights)
-        repair = self._repaired(gram, trust)
-        solver = solve(self._solver(), repair.gram, codes, weights)
-        self._keep_support(samples, kept, gram, repair, _pair_duals(solver, len(gram)), trust)
-        self.intercept_ = solver.intercept_ * (1 if len(self.classes_) == 2 else -1)
-        self.n_support_, self.n_iter_ = solver.n_support_, solver.n_iter_
-        self.sigmoids_ = self._calibrate(repair.gram, codes, weights, rng) if self.probability else None
+        if self.shot_budget is None and self._needs_working_sets(samples):
+            gram = None
+            held_out = self._fit_in_working_sets(samples, kept, codes, weights)
+        else:
+            gram, trust = self._measured_gram(samples, kept, codes, weights)
+            repair = self._repaired(gram, trust)
+            solver = solve(self._solver(), repair.gram, codes, weights)
+            duals = self._for_unrepaired_rows(gram, repair, _pair_duals(solver, len(gram)), trust)
+            self._keep_support(samples, kept, duals)
+            self.intercept_ = solver.intercept_ * (1 if len(self.classes_) == 2 else -1)
+            self.n_support_, self.n_iter_ = solver.n_support_, solver.n_iter_
+            held_out = partial(self._held_out, repair.gram, codes, weights)
+        self.sigmoids_ = calibrate(held_out, codes, weights, rng) if self.probability else None
         return self._finish(gram)
 
     def decision_function(self, X: Any) -> Floats:
         """Decision values as ``SVC`` gives them: one per sample for two classes, else per class or per pair."""
-        check_is_fitted(self)
+        self._check_fitted()
         if len(self.classes_) == 2:
             return np.ravel(self._decisions(X))
         per_pair = self.decision_function_shape == "ovo"
@@ -119,7 +125,7 @@ class QSVC(ClassifierMixin, SupportVectorMachine):
     @available_if(_has_probability)
     def predict_proba(self, X: Any) -> Floats:
         """The calibrated probability of each class."""
-        check_is_fitted(self)
+        self._check_fitted()
         if self.sigmoids_ is None:
             raise ValueError("this QSVC was fitted with probability=False; fit it again")
         return np.asarray(self._decisions(X, partial(couple, sigmoids=self.sigmoids_, n_classes=len(self.classes_))))
@@ -129,7 +135,7 @@ class QSVC(ClassifierMixin, SupportVectorMachine):
         """The logarithm of ``predict_proba``."""
         return np.asarray(np.log(self.predict_proba(X)))
 
-    def _solver(self, classes: tuple[int, int] | None = None) -> Any:
+    def _solver(self, classes: list[int] | None = None) -> Any:
         """libsvm for class codes: for all of them, or for one pair."""
         weights = {code: weight for code, weight in enumerate(self.class_weight_) if not classes or code in classes}
         return SVC(
@@ -141,10 +147,12 @@ class QSVC(ClassifierMixin, SupportVectorMachine):
             random_state=0,
         )
 
-    def _gram(self, samples: Any, codes: Ints, weights: Floats | None) -> tuple[Floats, Floats | None]:
+    def _measured_gram(
+        self, samples: Any, kept: Ints, codes: Ints, weights: Floats | None
+    ) -> tuple[Floats, Floats | None]:
         """The Gram matrix and, if shots were spread unevenly, how far the repair should trust each row."""
         if self.shot_budget is None:
-            return self.kernel_(samples), None
+            return self._gram(samples, kept), None
         from qkern.learn.adaptive import measure_adaptively, row_weights
 
         def fit_duals(gram: Floats, trust: Floats) -> Floats:
@@ -167,23 +175,34 @@ class QSVC(ClassifierMixin, SupportVectorMachine):
             votes += margins / (3 * (np.abs(margins) + 1))
         return np.asarray(votes)
 
-    def _calibrate(self, gram: Floats, codes: Ints, weights: Floats | None, rng: np.random.RandomState) -> Floats:
-        weights = np.ones(len(codes)) if weights is None else weights
-        # Dealing the shuffled rows out class by class stratifies the folds, however small a class is.
-        folds = np.empty_like(codes)
-        folds[np.lexsort((rng.random(len(codes)), codes))] = np.arange(len(codes)) % _CALIBRATION_FOLDS
-        sigmoids = []
-        for pair in combinations(range(len(self.classes_)), 2):
-            rows = np.flatnonzero(np.isin(codes, pair))
-            decisions = np.empty(len(codes))
-            for fold in np.unique(folds[rows]):
-                train, test = rows[folds[rows] != fold], rows[folds[rows] == fold]
-                if len(np.unique(codes[train])) < 2:  # a class of one row cannot be held out
-                    train = rows
-                solver = solve(self._solver(pair), gram[np.ix_(train, train)], codes[train], weights[train])
-                decisions[test] = solver.decision_function(gram[np.ix_(test, train)])
-            sigmoids.append(fit_sigmoid(decisions[rows], codes[rows] == pair[1], weights[rows]))
-        return np.array(sigmoids)
+    def _held_out(self, gram: Floats, codes: Ints, weights: Floats | None, train: Ints, test: Ints) -> Floats:
+        solver = self._solver(np.unique(codes[train]).tolist())
+        solve(solver, gram[np.ix_(train, train)], codes[train], None if weights is None else weights[train])
+        return np.asarray(solver.decision_function(gram[np.ix_(test, train)]))
+
+    def _fit_in_working_sets(self, samples: Any, kept: Ints, codes: Ints, weights: Floats | None) -> HeldOut:
+        """Fit each pair of classes without the whole matrix, and return the same way of fitting for calibration."""
+        bounds = self.C * self.class_weight_[codes] * (1 if weights is None else weights)
+
+        def fit_pair(rows: Ints) -> Solution:
+            signs = np.where(codes[rows] == codes[rows].max(), 1.0, -1.0)
+            gram = LazyGram(self.kernel_, take(samples, rows))
+            return solve_in_working_sets(DualProblem(signs, bounds[rows], signs), gram, self.tol, self.max_iter)
+
+        def held_out(train: Ints, test: Ints) -> Floats:
+            coefficients, intercept, _ = fit_pair(train)
+            basis, used = take(samples, train[coefficients != 0]), coefficients[coefficients != 0]
+            return np.concatenate(list(product_batches(self.kernel_, take(samples, test), basis, used))) + intercept
+
+        pairs = [np.flatnonzero(np.isin(codes, pair)) for pair in combinations(range(len(self.classes_)), 2)]
+        solutions, duals = list(map(fit_pair, pairs)), np.zeros((len(pairs), len(codes)))
+        for row, rows, solution in zip(duals, pairs, solutions, strict=True):
+            row[rows] = solution.coefficients
+        self._keep_support(samples, kept, duals)
+        self.intercept_ = np.array([solution.intercept for solution in solutions])
+        self.n_iter_ = np.array([solution.iterations for solution in solutions])
+        self.n_support_ = np.bincount(codes[duals.any(axis=0)], minlength=len(self.classes_))
+        return held_out
 
 
 def _class_weights(given: Any, classes: list[Any], codes: Ints) -> Floats:

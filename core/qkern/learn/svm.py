@@ -5,16 +5,22 @@ from numbers import Integral, Real
 from typing import Any, Self
 
 import numpy as np
-from sklearn import config_context
 from sklearn.base import OutlierMixin, RegressorMixin
 from sklearn.svm import SVR, OneClassSVM
-from sklearn.utils.validation import check_is_fitted
 
-from qkern.ir.arrays import Floats, Ints
-from qkern.kernels.base import Kernel
+from qkern.errors import TooLargeError
+from qkern.ir.arrays import Bools, Floats, Ints
+from qkern.kernels.base import Kernel, count
 from qkern.kernels.repair import Repair
-from qkern.learn.base import KernelEstimator, real_targets, take
+from qkern.learn.auto_map import AutoMap
+from qkern.learn.base import KernelEstimator, quantum_parts, real_targets
+from qkern.learn.products import LazyGram, amplitudes
+from qkern.learn.working_sets import DualProblem, solve, solve_in_working_sets
+from qkern.numerics import require_memory
 
+# Up to this many rows the whole matrix, of at most 1 GiB, is quicker than working sets.
+_WHOLE_ROWS, _WHOLE_ROWS_ON_FEW_QUBITS = 11_500, 5000
+_FAR_DEVIATIONS = 3.0
 _SOLVER_PARAMETERS: dict[str, tuple[Callable[[Any], bool], str]] = {
     "C": (lambda value: value > 0, "a positive number"),
     "tol": (lambda value: 0 < value < np.inf, "a positive number"),
@@ -27,63 +33,88 @@ _SOLVER_PARAMETERS: dict[str, tuple[Callable[[Any], bool], str]] = {
 class SupportVectorMachine(KernelEstimator):
     """Keeps the support vectors of one or more machines, and evaluates the kernel against them alone."""
 
+    tol: float
+    max_iter: int
+
     def _check_solver(self) -> None:
         """Refuse a bad parameter before any circuit runs; libsvm would only afterwards."""
         for name, (valid, wanted) in _SOLVER_PARAMETERS.items():
             if name in vars(self) and not (isinstance(value := getattr(self, name), Real) and valid(value)):
                 raise ValueError(f"the {name!r} parameter must be {wanted}, not {value!r}")
 
-    def _keep_support(
-        self, samples: Any, kept: Ints, gram: Floats, repair: Repair, duals: Floats, trust: Floats | None = None
-    ) -> None:
+    def _needs_working_sets(self, samples: Any) -> bool:
+        """A measured matrix is repaired as a whole, so only an exact one can be left uncomputed."""
+        rows = count(samples)
+        if rows <= _WHOLE_ROWS_ON_FEW_QUBITS or not self.kernel_.is_exact:
+            return False
+        return rows > _WHOLE_ROWS or amplitudes(self.kernel_, samples) > 0 or not _fits_in_memory(8 * rows**2)
+
+    def _keep_support(self, samples: Any, kept: Ints, duals: Floats) -> None:
         support = np.flatnonzero(duals.any(axis=0))
-        self.support_ = kept[support]
-        self.support_vectors_ = take(samples, support)
-        self.dual_coef_ = _on_support(gram, repair, duals, support, trust)
+        self.support_, self.dual_coef_ = kept[support], duals[:, support]
+        self.support_vectors_ = self._basis(samples, kept, support)
+
+    def _for_unrepaired_rows(self, gram: Floats, repair: Repair, duals: Floats, trust: Floats | None = None) -> Floats:
+        """Coefficients that include the repair, so that test rows are used as they are measured."""
+        if repair.row_map is None or not duals.any():
+            return duals
+        folded = repair.row_map @ duals.T
+        if self._is_precomputed():  # test rows come with all their entries
+            return folded.T
+        return _on_support(gram, repair.gram, folded, duals.any(axis=0), trust).T
 
     def _decisions(self, X: Any, then: Callable[[Floats], Any] = np.asarray) -> Any:
         """The decision values of every machine, each batch passed through ``then``."""
-        check_is_fitted(self)
+        self._check_fitted()
         return self._product(X, self.support_vectors_, self.dual_coef_.T, lambda part: then(part + self.intercept_))
 
-    def _fit_one(self, solver: Any, samples: Any, y: Any, weights: Floats | None, kept: Ints) -> Self:
+    def _fit_one(self, solver: Any, samples: Any, y: Any, weights: Floats | None, kept: Ints) -> Floats | None:
+        """Fit one machine, and return the Gram matrix if it was computed."""
         self._check_solver()
         self._fit_kernel(samples, y, weights)
-        gram = self.kernel_(samples)
+        if self._needs_working_sets(samples):
+            problem = self._dual_problem(y, np.ones(len(kept)) if weights is None else weights)
+            found = solve_in_working_sets(problem, LazyGram(self.kernel_, samples), self.tol, self.max_iter)
+            self._keep_support(samples, kept, found.coefficients[None])
+            self.intercept_, self.n_iter_ = np.array([found.intercept]), found.iterations
+            return None
+        gram = self._gram(samples, kept)
         repair = self._repaired(gram)
         solve(solver, repair.gram, y, weights)
         duals = np.zeros((1, len(gram)))
         duals[:, solver.support_] = solver.dual_coef_
-        self._keep_support(samples, kept, gram, repair, duals)
+        self._keep_support(samples, kept, self._for_unrepaired_rows(gram, repair, duals))
         self.intercept_, self.n_iter_ = solver.intercept_, solver.n_iter_
-        return self._finish(gram)
+        return gram
+
+    def _dual_problem(self, y: Any, weights: Floats) -> DualProblem:
+        raise NotImplementedError
 
 
-def solve(solver: Any, gram: Floats, y: Any, weights: Floats | None) -> Any:
-    """Fit libsvm without checking its parameters again."""
-    with config_context(skip_parameter_validation=True):
-        return solver.fit(gram, y, weights)
+def _fits_in_memory(size: int) -> bool:
+    try:
+        require_memory(2 * size, "a Gram matrix", "")
+    except TooLargeError:
+        return False
+    return True
 
 
-def _on_support(gram: Floats, repair: Repair, duals: Floats, support: Ints, trust: Floats | None) -> Floats:
-    """Coefficients for unrepaired rows against the support vectors, from those for repaired rows against all.
+def _on_support(gram: Floats, repaired: Floats, folded: Floats, support: Bools, trust: Floats | None) -> Floats:
+    """Coefficients on the support vectors alone that give nearly the decisions of ``folded``, by ridge regression.
 
-    Repairing a test row needs its entry with every training sample. The repair is instead folded into the
-    coefficients, which ridge regression then moves back onto the support vectors. ``trust`` weights the rows.
+    ``folded`` has the repair in it, and so needs a test row's entry with every training row. ``trust`` weights those.
     """
-    coefficients = duals[:, support]
-    if repair.row_map is None or not len(support):
-        return coefficients
-    folded = repair.row_map @ duals.T
-    if len(support) == len(gram):
-        return folded.T
+    if support.all():
+        return folded
     weights = np.ones((len(gram), 1)) if trust is None else trust[:, None] / trust.max()
     columns = weights * gram[:, support]
     residual = weights * (gram @ folded) - columns @ folded[support]
     # Directions weaker than the noise, which the size of the repair measures, are left as they are.
-    penalty = 0.1 * np.sum((weights * (repair.gram - gram) * weights.T) ** 2)
-    normal = columns.T @ columns + penalty * np.eye(len(support))
-    return np.asarray(folded[support] + np.linalg.solve(normal, columns.T @ residual)).T
+    penalty = 0.1 * np.sum((weights * (repaired - gram) * weights.T) ** 2)
+    normal = columns.T @ columns + penalty * np.eye(columns.shape[1])
+    moved = np.zeros(folded.shape)
+    moved[support] = folded[support] + np.linalg.solve(normal, columns.T @ residual)
+    return moved
 
 
 class QSVR(RegressorMixin, SupportVectorMachine):
@@ -98,7 +129,7 @@ class QSVR(RegressorMixin, SupportVectorMachine):
 
     def __init__(
         self,
-        kernel: Kernel | None = None,
+        kernel: Kernel | str | None = None,
         *,
         C: float = 1.0,
         epsilon: float = 0.1,
@@ -114,20 +145,30 @@ class QSVR(RegressorMixin, SupportVectorMachine):
         self.repair = repair
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
-        """Compute the Gram matrix once and fit to it."""
+        """Fit the machine."""
         samples, targets, weights, kept = self._training_data(X, y, sample_weight)
         solver = SVR(kernel="precomputed", C=self.C, epsilon=self.epsilon, tol=self.tol, max_iter=self.max_iter)
-        return self._fit_one(solver, samples, real_targets(targets), weights, kept)
+        return self._finish(self._fit_one(solver, samples, real_targets(targets), weights, kept))
 
     def predict(self, X: Any) -> Floats:
         """The predicted target of each sample."""
         return np.ravel(self._decisions(X))
+
+    def _dual_problem(self, y: Any, weights: Floats) -> DualProblem:
+        return DualProblem(y, self.C * weights, epsilon=self.epsilon)
 
 
 class QOneClassSVM(OutlierMixin, SupportVectorMachine):
     """Novelty detection with a quantum kernel. ``QSVC`` describes ``kernel`` and ``repair``.
 
     ``nu``, ``tol`` and ``max_iter`` are those of scikit-learn's ``OneClassSVM``.
+
+    The angles of the default map saturate, so it cannot tell how far out a feature lies. With that map, a row's score
+    is therefore multiplied by ``exp(-d^2 / 2)``, where ``d`` is its distance outside ``range_``, in ``scale_``.
+
+    Attributes:
+        range_: The lowest and highest usual value of each feature; ``None`` if the kernel was given a map.
+        scale_: Each feature's standard deviation, or ``None`` likewise.
 
     >>> X = np.random.default_rng(0).normal(size=(60, 2))
     >>> QOneClassSVM(nu=0.3).fit(X).predict([[0, 0], [9, 9]])
@@ -136,7 +177,7 @@ class QOneClassSVM(OutlierMixin, SupportVectorMachine):
 
     def __init__(
         self,
-        kernel: Kernel | None = None,
+        kernel: Kernel | str | None = None,
         *,
         nu: float = 0.5,
         tol: float = 1e-3,
@@ -150,16 +191,23 @@ class QOneClassSVM(OutlierMixin, SupportVectorMachine):
         self.repair = repair
 
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
-        """Compute the Gram matrix once and fit to it. ``y`` is ignored."""
+        """Fit the machine. ``y`` is ignored."""
         samples, _, weights, kept = self._training_data(X, None, sample_weight)
         solver = OneClassSVM(kernel="precomputed", nu=self.nu, tol=self.tol, max_iter=self.max_iter)
-        self._fit_one(solver, samples, None, weights, kept)
+        gram = self._fit_one(solver, samples, None, weights, kept)
         self.offset_ = -self.intercept_
-        return self
+        saturates = any(isinstance(part.feature_map, AutoMap) for part in quantum_parts(self.kernel_))
+        self.range_, self.scale_ = _usual_range(samples, weights, self.nu) if saturates else (None, None)
+        return self._finish(gram)
 
     def decision_function(self, X: Any) -> Floats:
         """The signed distance from the boundary: positive for an inlier."""
-        return np.ravel(self._decisions(X))
+        decisions = np.ravel(self._decisions(X))
+        if (usual := getattr(self, "range_", None)) is None:  # models saved by version 0.1 have none
+            return decisions
+        rows = self._samples(X, self.kernel_, reset=False)
+        outside = (np.abs(rows - rows.clip(*usual)) / self.scale_).clip(max=100)
+        return np.asarray(decisions + (decisions + self.offset_) * np.expm1(-(outside**2).sum(axis=1) / 2))
 
     def score_samples(self, X: Any) -> Floats:
         """``decision_function`` without its offset."""
@@ -168,3 +216,16 @@ class QOneClassSVM(OutlierMixin, SupportVectorMachine):
     def predict(self, X: Any) -> Ints:
         """1 for an inlier and -1 for an outlier."""
         return np.where(self.decision_function(X) >= 0, 1, -1)
+
+    def _dual_problem(self, y: Any, weights: Floats) -> DualProblem:
+        return DualProblem(np.zeros(len(weights)), weights, np.ones(len(weights)), total=self.nu * weights.sum())
+
+
+def _usual_range(rows: Floats, weights: Floats | None, nu: float) -> tuple[Floats, Floats]:
+    """The range of the training rows, without the far outliers among them, and the features' standard deviations."""
+    standardiser = AutoMap(bandwidth=1.0)
+    standardiser.adapt(rows, weights)
+    furthest = np.abs(standardiser.encode(rows)).max(axis=1)
+    reach = max(_FAR_DEVIATIONS, np.quantile(furthest, 1 - nu / 2, method="inverted_cdf", weights=weights))
+    center, scale = standardiser.center, standardiser.scale
+    return np.clip([rows.min(axis=0), rows.max(axis=0)], center - reach * scale, center + reach * scale), scale

@@ -5,7 +5,7 @@ from sklearn.model_selection import StratifiedKFold, cross_val_score
 from sklearn.preprocessing import scale
 from sklearn.svm import SVC
 
-from qkern import QSVC, AutoMap, FidelityKernel, get_backend
+from qkern import QSVC, AutoMap, FidelityKernel, ProjectedKernel, QOneClassSVM, TrainedKernel, get_backend
 from qkern.feature_maps import ZZMap
 from qkern.learn.base import fitted_kernel
 
@@ -49,10 +49,38 @@ def test_distant_points_never_look_alike():
     assert similarity[40:].max() < 0.05
 
 
-def test_constant_columns_are_harmless():
-    rows = np.column_stack([ROWS, np.full(80, 0.1), np.zeros(80)])
-    assert QSVC().fit(rows, ROWS[:, 0] > 0).score(rows, ROWS[:, 0] > 0) > 0.9
+@pytest.mark.parametrize("kernel", [None, ProjectedKernel(), TrainedKernel(train_bandwidth="per_feature", max_iter=3)])
+def test_constant_columns_change_nothing(kernel):
+    y, new = ROWS[:, 0] > 0, 1.1 * ROWS
+    padded, padded_new = (np.insert(rows, [0, 2, 3], [0.1, 0, -3e9], axis=1) for rows in (ROWS, new))
+    expected = QSVC(kernel, tol=1e-9).fit(ROWS, y).decision_function(new)
+    np.testing.assert_allclose(QSVC(kernel, tol=1e-9).fit(padded, y).decision_function(padded_new), expected, atol=1e-5)
+
+
+def test_a_map_that_names_its_pairs_or_has_only_constants_keeps_every_column():
+    named = fitted_kernel(FidelityKernel(AutoMap(entanglement=[(0, 3)], copies=1)), np.insert(ROWS, 1, 5, axis=1))
+    assert named.feature_map.circuit(4).num_qubits == 4
     np.testing.assert_allclose(fitted_kernel(None, np.ones((3, 2)))(np.ones((3, 2))), 1)
+
+
+@pytest.mark.parametrize("width", [1, 3, 8, 30])
+@pytest.mark.parametrize("nu", [0.02, 0.5])
+@pytest.mark.parametrize("draw", ["normal", "lognormal", "uniform"])
+def test_a_row_far_out_in_one_feature_is_an_outlier(width, nu, draw):
+    rows, fresh = getattr(np.random.default_rng(width), draw)(size=(2, 200, width))
+    model = QOneClassSVM(nu=nu).fit(rows)
+    for deviations in 20, -20, 1e6, 1e200:
+        assert (model.predict(np.median(rows, axis=0) + deviations * np.diag(rows.std(axis=0))) == -1).all()
+    np.testing.assert_allclose(model.score_samples(1e9 * fresh[:1]), 0, atol=1e-12)
+    false_alarms, model.range_ = np.mean(model.predict(fresh) == -1), None
+    assert false_alarms < np.mean(model.predict(fresh) == -1) + 0.06
+
+
+def test_far_outliers_among_the_training_rows_and_in_a_constant_column_are_found():
+    rows = np.random.default_rng(0).normal(size=(300, 9)) * (np.arange(9) < 8)
+    rows[:4] = 1e6 * np.eye(9)[:4]
+    model = QOneClassSVM(nu=0.1).fit(rows)
+    assert model.predict(np.vstack([rows[:4], 50 * np.eye(9)[8], np.zeros(9)])).tolist() == [-1] * 5 + [1]
 
 
 def test_the_states_are_entangled():

@@ -30,8 +30,8 @@ from qkern import (
     TrainedKernel,
 )
 from qkern.feature_maps import ZMap, ZZMap
-from qkern.kernels import Kernel
-from qkern.learn import base
+from qkern.kernels import Kernel, repair_gram
+from qkern.learn import base, products
 
 X, LABELS = make_blobs(90, n_features=3, centers=4, cluster_std=3, random_state=1)
 X = X / X.std(axis=0)
@@ -160,7 +160,7 @@ def test_repair_brings_test_rows_nearer_to_the_exact_model(kind, options, monkey
         model = kind(FidelityKernel(shots=100, random_state=0), **options).fit(rows[:100], y[:100])
         return np.linalg.norm(output(model, rows[100:]) - exact)
 
-    consistent, repair_gram = error(), base.repair_gram
+    consistent = error()
     monkeypatch.setattr(base, "repair_gram", lambda *arguments: base.Repair(repair_gram(*arguments).gram, None))
     assert consistent < 0.8 * error()
 
@@ -256,7 +256,7 @@ def test_samples_may_be_strings(container):
 def test_prediction_streams(monkeypatch):
     model, many = QSVR(zz()).fit(X, TARGETS), np.tile(NEW, (500, 1))
     expected = np.tile(model.predict(NEW), 500)
-    monkeypatch.setattr(base, "_BATCH_ENTRIES", 20_000)
+    monkeypatch.setattr(products, "_BATCH_ENTRIES", 20_000)
     tracemalloc.start()
     predicted = model.predict(many)
     peak = tracemalloc.get_traced_memory()[1]
@@ -268,7 +268,7 @@ def test_prediction_streams(monkeypatch):
 def test_batches_of_labels_keep_their_length(monkeypatch):
     model = QSVC(zz()).fit(X, np.array(["a", "bb", "ccc", "dddd"])[LABELS])
     expected = model.predict(NEW).tolist()
-    monkeypatch.setattr(base, "_BATCH_ROWS", 3)
+    monkeypatch.setattr(products, "_BATCH_ROWS", 3)
     assert model.predict(NEW).tolist() == expected
 
 
@@ -301,6 +301,48 @@ def test_a_gaussian_process_finds_the_bandwidth_of_its_data():
     kernel = GaussianProcessKernel(FidelityKernel(ZMap(reps=1)), 0.7, (0.1, 1))
     process = GaussianProcessRegressor(ConstantKernel(1, "fixed") * kernel, alpha=1e-4).fit(rows, y)
     assert process.kernel_.k2.bandwidth == pytest.approx(0.5, abs=0.05)
+
+
+def test_a_gaussian_process_tunes_a_bandwidth_for_each_feature():
+    rows = np.random.default_rng(0).normal(size=(40, 2))
+    kernel = GaussianProcessKernel(FidelityKernel(ZMap(reps=1)), [0.3, 0.7], (0.01, 2))
+    gradient = kernel(rows, eval_gradient=True)[1]
+    angles = (rows[:, None] - rows) * [0.3, 0.7]  # the kernel is the product of their squared cosines
+    np.testing.assert_allclose(gradient, -angles * np.sin(2 * angles) * np.cos(angles[..., ::-1]) ** 2, atol=1e-7)
+    process = GaussianProcessRegressor(kernel, alpha=1e-3).fit(rows, np.sin(rows[:, 0]))
+    assert process.kernel_.bandwidth[0] > 5 * process.kernel_.bandwidth[1]
+    assert "bandwidth=[0.3, 0.7]" in repr(kernel)
+    with pytest.raises(ValueError, match="or 3 of them"):
+        kernel(X)
+
+
+@pytest.mark.parametrize("repair", ["clip", "flip", "shift"])
+@pytest.mark.parametrize(
+    ("ours", "twin"), [(QSVC, SVC), (QSVR, SVR), (QOneClassSVM, OneClassSVM), (QKernelRidge, KernelRidge)]
+)
+def test_a_precomputed_matrix_is_repaired_and_its_test_rows_to_match(ours, twin, repair):
+    kernel, weights = zz(shots=100, random_state=0), WEIGHTS * (np.arange(90) % 9 > 0)
+    gram, rows, kept = kernel(X), kernel(NEW, X), weights > 0
+    repaired = repair_gram(gram[kept][:, kept], repair)
+    theirs = twin(kernel="precomputed").fit(repaired.gram, LABELS[kept], weights[kept])
+    model = ours("precomputed", repair=repair).fit(gram, LABELS, weights)
+    np.testing.assert_allclose(output(model, rows), output(theirs, repaired.rows(rows[:, kept])), atol=1e-8)
+
+
+def test_a_precomputed_matrix_is_sliced_by_cross_validation_and_checked():
+    gram = zz()(X)
+    assert (
+        cross_val_score(QSVC("precomputed"), gram, LABELS).tolist() == cross_val_score(QSVC(zz()), X, LABELS).tolist()
+    )
+    landmarks = (
+        QNystroem(kernel, n_components=9).fit_transform(rows) for kernel, rows in [("precomputed", gram), (zz(), X)]
+    )
+    np.testing.assert_allclose(*landmarks, atol=1e-8)
+    for matrix, message in (gram[:, :50], "square"), (zz()(X, X[np.arange(90) - 1]), "far from symmetric"):
+        with pytest.raises(ValueError, match=message):
+            QSVC("precomputed").fit(matrix, LABELS)
+    with pytest.raises(ValueError, match="expecting 90 features"):
+        QSVC("precomputed").fit(gram, LABELS).predict(gram[:, :50])
 
 
 def test_a_gaussian_process_measures_its_matrix_once():

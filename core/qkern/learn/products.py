@@ -1,0 +1,126 @@
+"""Products of a kernel matrix with coefficients, without holding the matrix.
+
+For a fidelity kernel, ``sum_j c_j K(x, y_j)`` is the expectation in the state of ``x`` of the one operator
+``sum_j c_j |y_j><y_j|``. On few qubits that is much cheaper than the entries.
+"""
+
+from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple
+from weakref import WeakKeyDictionary
+
+import numpy as np
+
+from qkern.ir.arrays import Complexes, Floats, Ints
+from qkern.kernels.base import Kernel, count
+from qkern.kernels.fidelity import FidelityKernel
+
+_BATCH_ENTRIES = 1 << 23
+_BATCH_ROWS = 1 << 15
+_MOST_AMPLITUDES = 256
+_HELD_AMPLITUDES = 1 << 25
+
+
+def take(samples: Any, index: Ints | slice) -> Any:
+    """Some of the samples of an array, sparse matrix or list."""
+    if isinstance(samples, list) and not isinstance(index, slice):
+        return [samples[position] for position in index]
+    return samples[index]
+
+
+def product_batches(kernel: Kernel, samples: Any, basis: Any, coefficients: Floats) -> Iterator[Floats]:
+    """``kernel(samples, basis) @ coefficients``, a batch of rows at a time. ``coefficients`` may be a matrix."""
+    multiply: Callable[[Any], Floats]
+    if not len(coefficients):
+        multiply, width = lambda batch: np.zeros((count(batch), *coefficients.shape[1:])), 1
+    elif (found := _operator_form(kernel, basis, coefficients)) is not None:
+        multiply, width = found, 4 * found.operators.shape[1]
+    else:
+        multiply, width = lambda batch: kernel(batch, basis) @ coefficients, max(coefficients.shape)
+    step = min(_BATCH_ROWS, max(1, _BATCH_ENTRIES // width))
+    return (multiply(take(samples, slice(start, start + step))) for start in range(0, count(samples), step))
+
+
+class LazyGram:
+    """The Gram matrix of an exact kernel, of which only the parts that are asked for are computed."""
+
+    def __init__(self, kernel: Kernel, samples: Any) -> None:
+        self._kernel, self._samples = kernel, samples
+        held = 0 < amplitudes(kernel, samples) * count(samples) <= _HELD_AMPLITUDES
+        self._states = _states(_innermost(kernel), samples) if held else None
+
+    def block(self, rows: Ints) -> Floats:
+        """The matrix of some rows against themselves."""
+        return self._kernel(take(self._samples, rows))
+
+    def product(self, vector: Floats) -> Floats:
+        """The matrix times a vector. Only the columns of its non-zero elements are computed."""
+        used = np.flatnonzero(vector)
+        if self._states is None or len(used) < self._states.shape[1] // 2:
+            basis = take(self._samples, used)
+            return np.concatenate(list(product_batches(self._kernel, self._samples, basis, vector[used])))
+        operator = _operators(self._states[used], vector[used])
+        batches = np.array_split(self._states, 1 + 16 * self._states.size // _BATCH_ENTRIES)
+        return np.concatenate([_expectations(states, operator)[:, 0] for states in batches])
+
+
+def amplitudes(kernel: Kernel, samples: Any) -> int:
+    """The length of the kernel's state vectors if it is an exact fidelity kernel on few qubits, and otherwise 0."""
+    kernel = _innermost(kernel)
+    if type(kernel) is not FidelityKernel or not (kernel.numeric and kernel.is_exact):
+        return 0
+    feature_map, simulator = kernel.resolved_map(), kernel.opened_backend()
+    template = feature_map.angles(feature_map.encode(samples[:1]))[0]
+    size = 1 << template.num_qubits
+    return size if size <= _MOST_AMPLITUDES and simulator.name in ("local", "local:statevector") else 0
+
+
+class _OperatorForm(NamedTuple):
+    kernel: Any
+    operators: Complexes
+    shape: tuple[int, ...]
+
+    def __call__(self, samples: Any) -> Floats:
+        return _expectations(_states(self.kernel, samples), self.operators).reshape(-1, *self.shape)
+
+
+_last_operators: WeakKeyDictionary[Kernel, tuple[list[Any], Complexes | None]] = WeakKeyDictionary()
+
+
+def _operator_form(kernel: Kernel, basis: Any, coefficients: Floats) -> _OperatorForm | None:
+    """The product as expectations, where that is cheaper. The operators are kept for the kernel's next call."""
+    kernel = _innermost(kernel)
+    if type(kernel) is not FidelityKernel or kernel.feature_map is None:
+        return None
+    inputs = kernel.feature_map, kernel.backend, kernel.shots, kernel.bit_flips, basis, coefficients
+    key = [v.tobytes() if type(v) is np.ndarray else v for v in (*inputs, *vars(kernel.feature_map).values())]
+    known, operators = _last_operators.get(kernel, ([], None))
+    if len(key) != len(known) or not all(
+        a is b or (type(a) is bytes and a == b) for a, b in zip(key, known, strict=True)
+    ):
+        cheaper = 0 < amplitudes(kernel, basis) * coefficients[0].size <= 2 * len(coefficients) + 64
+        operators = _operators(_states(kernel, basis), coefficients) if cheaper else None
+        _last_operators[kernel] = key, operators
+    return None if operators is None else _OperatorForm(kernel, operators, coefficients.shape[1:])
+
+
+def _innermost(kernel: Kernel) -> Any:
+    """The kernel that a ``TrainedKernel`` has made, or any other kernel itself."""
+    return kernel.kernel_ if hasattr(kernel, "loss_curve_") else kernel  # type: ignore[attr-defined]
+
+
+def _states(kernel: Any, samples: Any) -> Complexes:
+    feature_map = kernel.resolved_map()
+    states: Complexes = kernel.opened_backend().states(*feature_map.angles(feature_map.encode(samples)))
+    kernel.count_simulations(len(states))
+    return states
+
+
+def _operators(states: Complexes, coefficients: Floats) -> Complexes:
+    """The transposed operator of each column of coefficients, side by side."""
+    columns, adjoint = coefficients.reshape(len(states), -1).T, states.conj().T
+    return np.hstack([(adjoint * column) @ states for column in columns])
+
+
+def _expectations(states: Complexes, operators: Complexes) -> Floats:
+    applied = (states @ operators).reshape(len(states), -1, states.shape[1])
+    return np.asarray(np.vecdot(applied.view(np.float64), states.view(np.float64)[:, None]))
