@@ -1,5 +1,6 @@
 """One column of a table, held by Arrow so that checks on every cell are quick."""
 
+from contextlib import suppress
 from functools import cached_property
 from typing import Any, Self
 
@@ -53,14 +54,14 @@ class Column:
 
     @cached_property
     def plain(self) -> Floats | None:
-        """The values, if every cell is a number as a program writes one."""
+        """The values, if every cell is missing (NaN) or a number as a program writes one."""
         if not self.is_written:
             return np.asarray(self.cells, dtype=np.float64)
-        try:
-            self.cells[:1].cast(pa.float64())  # Arrow is slow to fail on many cells
+        with suppress(pa.ArrowInvalid):
+            self.cells[:100].cast(pa.float64())  # Arrow is slow to fail on many cells
             return np.asarray(self.cells.cast(pa.float64()))
-        except pa.ArrowInvalid:
-            return None
+        gaps = self.missing & ~self.equals("nan")
+        return Column(pc.if_else(gaps, "nan", self.text)).plain if gaps.any() else None
 
     def equals(self, cell: str) -> Any:
         """Whether each cell is this one."""

@@ -56,7 +56,7 @@ def training_set(table: Table, reading: Reading, *, needs_target: bool, verbatim
     y, known = read_targets(table, target, reading.task, reading.decimal)
     if not known.all():
         note(f"left out {np.sum(~known):,} row(s) with no target, the first at {table.place(known.argmin(), target)}")
-    return Dataset(X[known], y[known])
+    return Dataset(X, y) if known.all() else Dataset(X[known], y[known])
 
 
 def features_for(table: Table, reading: Reading, wanted: list[str] | int, text: Collection[int], imputes: bool) -> Any:
@@ -103,4 +103,4 @@ def _frame(table: Table, reading: Reading, columns: list[int], text: Collection[
         cells = [(tidy(cell) or np.nan) if missing_ok else cell for cell in table.columns[index].distinct.to_pylist()]
         return pd.Series(table.columns[index].mapped(np.array(cells, dtype=object)), dtype=object)
 
-    return pd.DataFrame({i: read(i) for i in columns}).set_axis([table.names[i] for i in columns], axis=1)
+    return pd.DataFrame({i: read(i) for i in columns}, copy=False).set_axis([table.names[i] for i in columns], axis=1)

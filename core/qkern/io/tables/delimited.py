@@ -16,7 +16,6 @@ from qkern.io.tables.layout import SAMPLE_ROWS, Body, Row, arrange, body_of, fin
 from qkern.io.tables.numbers import is_number
 from qkern.io.tables.table import DataError, Table
 
-_DELIMITERS = "\t;|, "
 _QUOTED_LINES = re.compile(rb'("(?=.*[,;\t])([^"\n]|"")*"[,;]*\r?\n){2}')
 
 
@@ -28,7 +27,8 @@ def read_delimited(source: str, content: bytes, reading: Reading) -> Table:
             "Text to Columns, and save it again"
         )
     # The right separator is the one that yields most numbers. A tie goes against the comma, which may be decimal.
-    delimiter = max(_DELIMITERS, key=lambda candidate: _yield(content, candidate))
+    present = [mark for mark in "\t;|, " if mark == "," or mark.encode() in content]
+    delimiter = max(present, key=lambda mark: _yield(content, mark)) if len(present) > 1 else ","
     layout = find_layout(source, _rows(content, delimiter, source), reading.header_line)
     body = _regular_body(content, delimiter, layout.lines_above)
     return arrange(layout, body or body_of(_rows(content, delimiter, source), layout), delimiter)

@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from itertools import dropwhile, islice, zip_longest
 from typing import Any, NamedTuple
 
@@ -110,7 +110,7 @@ def _header(source: str, rows: list[Row]) -> tuple[list[str], int]:
     """The header, if there is one, and the position of the first row of data."""
     sample = [cells for _, cells in rows]
     numbers = [{index for index, cell in enumerate(cells[:_SAMPLE_COLUMNS]) if is_number(cell)} for cells in sample]
-    words = [_words(cells) for cells in sample]
+    words = [_words(cells[:_SAMPLE_COLUMNS], found) for cells, found in zip(sample, numbers, strict=True)]
     filled = [len(cells) - cells.count("") for cells in sample]
     later = range(len(sample) // 2, len(sample))
     votes = Counter(index for position in later for index in numbers[position])
@@ -142,11 +142,11 @@ def _names_columns(cells: list[str], below: list[list[str]], numeric: set[int], 
     """Whether a row that is mostly numbers is still a header, such as ``0,1,2`` or ``400,410,label``."""
     if text_above or not below:
         return False
-    counted = [cell for cell in cells if is_number(cell)]
-    if len(counted) > 2 and counted == [str(number) for number in range(len(counted))]:
+    counted = {index: cell for index, cell in enumerate(cells) if is_number(cell)}
+    if len(counted) > 2 and list(counted.values()) == [str(number) for number in range(len(counted))]:
         return True
     # A word is a name if the cells below it are numbers, or classes of which it is none.
-    columns = {index: [row[index] for row in below if index < len(row)] for index in _words(cells)}
+    columns = {index: [row[index] for row in below if index < len(row)] for index in _words(cells, counted)}
     foreign = [cells[i] not in column and 2 * len(set(column)) <= len(column) for i, column in columns.items()]
     return bool(numeric & columns.keys() or (foreign and all(foreign)))
 
@@ -163,5 +163,5 @@ def _without_footer(body: Body, rows: Ints) -> Ints:
     return rows
 
 
-def _words(cells: list[str]) -> set[int]:
-    return {index for index, cell in enumerate(cells) if cell.lower() not in MISSING and not is_number(cell)}
+def _words(cells: list[str], numbers: Collection[int]) -> set[int]:
+    return {index for index, cell in enumerate(cells) if index not in numbers and cell.lower() not in MISSING}

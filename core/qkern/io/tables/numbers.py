@@ -60,11 +60,10 @@ def _mark_of_table(table: Table, index: int) -> str:
 def _parsed(column: Column, mark: str) -> Floats:
     """The values under one decimal mark, with NaN for a cell that is not a number."""
     thousands = ".,".replace(mark, "")
-    text = pc.if_else(column.missing, "nan", column.text)
-    grouped = pc.any(pc.match_substring(text, thousands)).as_py()
-    if not grouped and (values := Column(pc.replace_substring(text, mark, ".")).plain) is not None:
+    grouped = pc.any(pc.match_substring(column.text, thousands)).as_py()
+    if not grouped and (values := Column(pc.replace_substring(column.text, mark, ".")).plain) is not None:
         return values
-    text = pc.if_else(pc.match_substring_regex(text, f"^({_NUMBER[mark].pattern})$"), text, "nan")
+    text = pc.if_else(pc.match_substring_regex(column.text, f"^({_NUMBER[mark].pattern})$"), column.text, "nan")
     text = pc.ascii_lower(pc.replace_substring_regex(text, f"[{thousands}{_SPACES}]", ""))
     for written, plain in (mark, "."), (_MINUS, "-"), ("true", "1"), ("false", "0"):
         text = pc.replace_substring(text, written, plain)
