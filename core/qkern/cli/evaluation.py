@@ -40,7 +40,7 @@ def evaluate(job: Job, data: Dataset, quantum: Any, folds: int | None, metric: s
     report_progress("folds", len(splits), len(splits))
     truths = [y[test] for _, test in splits]
     return {
-        **models.describe(job, data, clients[0]),
+        **models.describe(job, data, clients[0], splits[0][0]),
         "metric": metrics[0],
         "folds": len(splits),
         **{name: {**_summary(metrics, outputs[name], truths, sizes), "seconds": seconds[name]} for name in _CAPTIONS},

@@ -94,13 +94,13 @@ def quantum_steps(job: Job, data: Dataset, quantum: Any) -> Steps:
     if job.kernel == "interval":
         lengths = set(_lengths(data.X))
         steps = [("search", clone(quantum))]
-        quantum = qkern.IntervalKernel(job.interval, int(lengths.pop()) if len(lengths) == 1 else None)
+        quantum = qkern.IntervalKernel(job.interval or 1, int(lengths.pop()) if len(lengths) == 1 else None)
     if job.landmarks:
         landmarks = qkern.QNystroem(quantum, n_components=job.landmarks, random_state=job.seed)
         return [*steps, ("landmarks", landmarks), ("svm", _linear_svm(job, data))]
     if data.regression:
         return [*steps, ("svm", qkern.QSVR(quantum, **_penalties(job, data)))]
-    calibration = {"probability": job.probability, "random_state": job.seed}
+    calibration: dict[str, Any] = {"probability": job.probability, "random_state": job.seed}
     return [*steps, ("svm", qkern.QSVC(quantum, break_ties=True, **calibration, **_penalties(job, data)))]
 
 
@@ -146,13 +146,13 @@ def clients_in(model: Any) -> list[Any]:
     return [part for part in parts if isinstance(part, BackendClient) or hasattr(part, "usage")]
 
 
-def describe(job: Job, data: Dataset, client: Any) -> dict[str, Any]:
-    """The data and the fitted kernel, as every JSON result starts."""
+def describe(job: Job, data: Dataset, client: Any, rows: Any = slice(None)) -> dict[str, Any]:
+    """The data, and the kernel that was fitted to some of its ``rows``, as every JSON result starts."""
     task = None if data.y is None else "regression" if data.regression else "classification"
     bandwidth = qubits = None
     if job.kernel != "interval":
         feature_map = client.resolved_map()
-        width = getattr(client, "n_features_in_", None) or reduced_width(job, data.X) or encoded_width(data.X)
+        width = reduced_width(job, data.X.iloc[rows]) or encoded_width(data.X.iloc[rows])
         template, _ = feature_map.angles(feature_map.encode(data.X if job.searches else np.ones((1, width))))
         bandwidth, qubits = feature_map.get_params().get("bandwidth"), template.num_qubits
     return {

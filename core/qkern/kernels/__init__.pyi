@@ -1,9 +1,13 @@
 from .alignment import centered_alignment as centered_alignment
 from .base import Kernel as Kernel
 from .fidelity import FidelityKernel as FidelityKernel
+from .geometry import engineered_labels as engineered_labels
+from .geometry import geometric_difference as geometric_difference
+from .geometry import model_complexity as model_complexity
 from .interval import IntervalKernel as IntervalKernel
 from .mitigation import Estimate as Estimate
 from .mitigation import WeakSignalError as WeakSignalError
+from .precomputed import PrecomputedKernel as PrecomputedKernel
 from .projected import ProjectedKernel as ProjectedKernel
 from .quantum import QuantumKernel as QuantumKernel
 from .randomized import RandomizedKernel as RandomizedKernel

@@ -34,6 +34,12 @@ def test_categories_and_gaps_are_learnt_from(mixed, options):
     assert answer(f"evaluate data.csv --folds 3 -C 10 {options}")["quantum"]["mean"] > 0.8
 
 
+def test_a_category_that_a_fold_never_saw(mixed):
+    mixed.loc[:9, "colour"] = list("abcdeabcdf")
+    mixed.to_csv("data.csv", index=False)
+    assert answer("evaluate data.csv -C 10")["quantum"]["mean"] > 0.7
+
+
 def test_predict_fills_gaps_from_the_training_rows_and_names_new_categories(mixed):
     said = run("fit data.csv -o model.qkm").stderr
     assert "encoded the categories in 'colour'" in said

@@ -86,7 +86,7 @@ def arrange(layout: Layout, body: Body, delimiter: str | None) -> Table:
         raise DataError(f"{source} has a header but no rows")
     if len(rows) < len(lines):
         columns, lines = [Column(column.cells.take(rows)) for column in columns], lines[rows]
-    used = [(tidy(name), c) for name, c in zip_longest(header, columns, fillvalue="") if name or c[0] or c.examples]
+    used = [(tidy(name or ""), c) for name, c in zip_longest(header, columns) if name or c[0] or c.examples]
     names = [name for name, _ in used] if header else []
     if twice := [name for name, times in Counter(names).items() if name and times > 1]:
         raise DataError(f"the header of {source}, on line {layout.lines_above}, has {listed(twice)} more than once")
