@@ -92,6 +92,10 @@ class Simulator(Sampler):
         """The gradient of ``sum(weights * expectations(...))`` in ``angles``, if it has a closed form."""
         return None
 
+    def for_training(self, task: Task) -> Simulator:
+        """The simulator for a gradient task that will be repeated many times, each after its values."""
+        return self
+
     def sample(self, program: Any, angles: Floats, shots: int, seed: int) -> Counts:
         template, measured = program
         rng = np.random.default_rng(seed)

@@ -32,11 +32,15 @@ def pauli_masks(paulis: Sequence[Pauli]) -> Ints:
     return np.array(masks, dtype=np.int64).reshape(-1, 2)
 
 
+def y_phases(masks: Ints) -> Complexes:
+    """What each string has to be multiplied by if its Y is applied as ZX, which leaves out a factor of -i."""
+    return np.asarray(np.array([1, -1j, -1, 1j])[np.bitwise_count(masks[:, 0] & masks[:, 1]) % 4])
+
+
 def apply_paulis(states: Any, masks: Ints, xp: Any = np) -> Iterator[Any]:
     """The states after each string of ``pauli_masks`` in turn, as arrays of the array API namespace ``xp``."""
     index = np.arange(states.shape[1])
-    for flips, signs in masks.tolist():
-        phase = (-1j) ** (flips & signs).bit_count()
+    for (flips, signs), phase in zip(masks.tolist(), y_phases(masks), strict=True):
         phases = xp.asarray(np.where(np.bitwise_count(index & signs) & 1, -phase, phase), dtype=states.dtype)
         yield xp.take(states, xp.asarray(index ^ flips), axis=1) * phases
 

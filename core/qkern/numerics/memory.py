@@ -34,6 +34,12 @@ def aligned(*shape: int, dtype: Any = np.float64) -> np.ndarray:
     return np.ndarray(shape, dtype, raw, -raw.ctypes.data % CACHE_LINE)
 
 
+def in_blocks(matrix: np.ndarray, lanes: int) -> np.ndarray:
+    """A matrix as ``(block, column, lane)``, with ``lanes`` rows to a block and the last block filled up."""
+    blocks = -(-len(matrix) // lanes)
+    return matrix.take(np.arange(blocks * lanes), axis=0, mode="clip").reshape(blocks, lanes, matrix.shape[1]).mT
+
+
 def available_memory() -> int:
     """The bytes that this process can still take, given the machine, a container's cap and ``ulimit``."""
     return _tightest_limit()[0]

@@ -8,6 +8,7 @@ import pytest
 from threadpoolctl import threadpool_limits
 
 from qkern import numerics
+from qkern.backend import Task
 from qkern.feature_maps import AmplitudeMap, ZZMap
 from qkern.ir import GATES, Circuit, Feature, GateKind, gate, lower
 from qkern_local import gpu
@@ -91,6 +92,20 @@ def test_samples_follow_the_probabilities(open_engine, shots):
 @pytest.mark.parametrize("width", [1, 2, 4, 7])
 def test_gradient_equals_finite_differences(open_engine, width):
     assert_gradients(open_engine(), *random_job(random_circuit(width, 40, width, max_controls=4), 4))
+
+
+@pytest.mark.parametrize(("width", "rows"), [(1, 3), (3, 8), (5, 21)])
+def test_the_engine_for_training_on_few_qubits(width, rows):
+    template, angles = random_job(random_circuit(width, 40, width, max_controls=3), rows)
+    narrow, paulis = StatevectorEngine().for_training(Task("overlaps", template, rows)), random_paulis(width, 9)
+    assert type(narrow).__name__ == "NarrowEngine"
+    expected, square = reference_overlaps(template, angles), narrow.overlaps(template, angles)
+    np.testing.assert_allclose(square, expected, atol=1e-12)
+    np.testing.assert_array_equal(square, square.T)
+    np.testing.assert_allclose(narrow.overlaps(template, angles[1:], angles), expected[1:], atol=1e-12)
+    expected = reference_expectations(reference_states(template, angles), paulis)
+    np.testing.assert_allclose(narrow.expectations(template, angles, paulis), expected, atol=1e-12)
+    assert_gradients(narrow, template, angles)
 
 
 def test_gradient_in_blocks_with_shared_slots(open_engine):

@@ -3,14 +3,13 @@
 from typing import Any
 
 import numpy as np
-from numba import njit
 
 from qkern.ir.arrays import Complexes, Floats
 from qkern.numerics.memory import aligned
 from qkern.numerics.threads import run_tasks, threads_for
 from qkern_local.mps.contraction import GRADIENT_FACTOR, STRIDE, contraction_of, overlap_seconds
 from qkern_local.mps.packed import Packed
-from qkern_local.statevector.lanes import LANES, load, spread, store, total
+from qkern_local.statevector.lanes import LANES, entry, load, spread, store, total
 
 # The contraction's tables count in units of STRIDE, and the buffers here in units of LANES.
 _SCALE = STRIDE // LANES
@@ -38,7 +37,7 @@ def entry_gradients(kets: Packed, bras: Packed, weights: Floats) -> tuple[Comple
     return ket_gradient.T, (real - 1j * imag).reshape(len(right), -1)[:, : len(bras)]
 
 
-@njit(cache=True, nogil=True, error_model="numpy")
+@entry
 def _contract(
     kets: Any, bras: Any, weights: Any, stages: Any, terms: Any, work: Any, first: int, step: int, left: Any, right: Any
 ) -> None:
@@ -49,9 +48,9 @@ def _contract(
     ket, ket_gradient, tape, after, before = work
     zero = spread(0j)
     for row in range(first, len(kets), step):
-        for entry in range(kets.shape[1]):
-            store(ket, entry * LANES, spread(kets[row, entry]))
-            store(ket_gradient, entry * LANES, zero)
+        for place in range(kets.shape[1]):
+            store(ket, place * LANES, spread(kets[row, place]))
+            store(ket_gradient, place * LANES, zero)
         for block in range(len(bras)):
             factors, gradients = (ket, bras[block]), (ket_gradient, right[block])
             if not weights[row, block * LANES : (block + 1) * LANES].any():
@@ -99,5 +98,5 @@ def _contract(
                         store(gradient, y, load(gradient, y) + adjoint * load(tape, source + x))
                         at += 2
                 after, before = before, after
-        for entry in range(kets.shape[1]):
-            left[row, entry] = total(load(ket_gradient, entry * LANES))
+        for place in range(kets.shape[1]):
+            left[row, place] = total(load(ket_gradient, place * LANES))

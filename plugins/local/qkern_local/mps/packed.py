@@ -7,7 +7,7 @@ from itertools import product
 import numpy as np
 
 from qkern.ir.arrays import Complexes, Floats
-from qkern.numerics.memory import aligned
+from qkern.numerics.memory import aligned, in_blocks
 from qkern.numerics.threads import run_tasks, threads_for
 from qkern_local.mps.chain import Chain
 from qkern_local.mps.contraction import KETS, LANES, STRIDE, contraction_of, overlap_seconds
@@ -26,7 +26,7 @@ class Packed:
 
     @classmethod
     def from_angles(cls, direct: SiteTensors, angles: Floats) -> "Packed":
-        columns = _in_blocks(angles)
+        columns = in_blocks(angles, LANES)
         offsets = direct.offsets
         values = aligned(len(columns), offsets[-1], 2, LANES)
         for group in direct.groups:
@@ -40,7 +40,7 @@ class Packed:
 
     @classmethod
     def of(cls, chain: Chain) -> "Packed":
-        entries = _in_blocks(np.concatenate([tensor.reshape(len(chain), -1) for tensor in chain.tensors], axis=1))
+        entries = in_blocks(np.hstack([tensor.reshape(len(chain), -1) for tensor in chain.tensors]), LANES)
         patterns = tuple(_dense_pattern(tensor.shape[1], tensor.shape[3]) for tensor in chain.tensors)
         values = aligned(*entries.shape[:2], 2, LANES)
         return cls(patterns, np.stack([entries.real, entries.imag], axis=2, out=values), len(chain))
@@ -80,9 +80,3 @@ class Packed:
 @lru_cache(maxsize=512)
 def _dense_pattern(left: int, right: int) -> Pattern:
     return Pattern(left, right, tuple(product(range(left), range(2), range(right))))
-
-
-def _in_blocks(matrix: np.ndarray) -> np.ndarray:
-    """A matrix as ``(block, column, lane)``, with its last block filled up."""
-    blocks = -(-len(matrix) // LANES)
-    return matrix.take(np.arange(blocks * LANES), axis=0, mode="clip").reshape(blocks, LANES, matrix.shape[1]).mT

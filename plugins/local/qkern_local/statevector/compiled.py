@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from qkern.ir.arrays import Complexes, Floats, Ints
+from qkern.numerics.measure import y_phases
 from qkern.numerics.memory import CACHE_LINE, aligned
 from qkern.numerics.threads import run_tasks, threads_for
 from qkern.numerics.trigonometry import turns
@@ -89,12 +90,12 @@ class CompiledExecutor(Executor):
     def expectations(self, states: Floats, masks: Ints) -> Floats:
         found = np.zeros((len(states), len(masks)), dtype=self.complex)
         kernels.measure_paulis(states, self._width, pauli_instructions(masks), found)
-        return np.asarray((found * _y_phases(masks)).real)
+        return np.asarray((found * y_phases(masks)).real)
 
     def apply_pauli_sum(self, states: Floats, masks: Ints, weights: Floats) -> Floats:
         total = self.empty_planes(len(states))
         total[:] = 0
-        factors = (weights * _y_phases(masks)).astype(self.complex, order="C")
+        factors = (weights * y_phases(masks)).astype(self.complex, order="C")
         kernels.add_paulis(states, self._width, pauli_instructions(masks), factors, total)
         return total
 
@@ -132,8 +133,3 @@ class CompiledExecutor(Executor):
         """``count`` buffers that start on a cache line."""
         padding = CACHE_LINE // np.dtype(self.real).itemsize if length >= _PADDED_FROM else 0
         return aligned(count, 2, length + padding, dtype=self.real)
-
-
-def _y_phases(masks: Ints) -> Complexes:
-    """The kernels apply Y as ZX, which leaves out a factor of -i."""
-    return np.asarray(np.array([1, -1j, -1, 1j])[np.bitwise_count(masks[:, 0] & masks[:, 1]) % 4])

@@ -39,6 +39,9 @@ _SAMPLED_BYTES = 1 << 26
 # What each task takes for an amplitude once the state is prepared.
 _READING_SECONDS = {"states": 3e-9, "overlaps": 2.5e-9, "expectations": 0.0, "samples": 3e-9}
 _GRADIENT_FACTOR = 5
+# Up to these many amplitudes times gates, and times overlaps, training is quicker gate by gate on one thread.
+_NARROW_GATE_WORK = 1 << 15
+_NARROW_JOB = 1 << 26
 
 
 @dataclass(frozen=True)
@@ -131,6 +134,15 @@ class StatevectorEngine(Simulator):
         check_weights(weights, len(angles), len(paulis))
         batches = self._gradient_batches(template, len(angles), for_overlaps=False)
         return batches and expectation_gradient(batches, angles, observables(paulis).masks, weights)
+
+    def for_training(self, task: Task) -> Simulator:
+        size, gates = 1 << task.template.num_qubits, task.template.circuit.gate_counts().total()
+        small = size * gates <= _NARROW_GATE_WORK and size * (task.entries + 8 * task.rows) <= _NARROW_JOB
+        if self._gpu or not small or task.rows * (64 * size + 128 * gates) > self.memory_limit:
+            return self
+        from qkern_local.statevector.narrow import NarrowEngine
+
+        return NarrowEngine()
 
     def sample(self, program: Any, angles: Floats, shots: int, seed: int) -> Counts:
         template, measured = program

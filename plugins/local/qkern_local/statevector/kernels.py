@@ -3,19 +3,28 @@
 from typing import Any
 
 import numpy as np
-from numba import njit
 
 from qkern_local.statevector.instructions import HIGH_GATE, LOOP, LOW_GATES, PERMUTE, PHASES, PRODUCT
-from qkern_local.statevector.lanes import LANES, choose, conjugate, load, mix, parity, partner, spread, store, total
+from qkern_local.statevector.lanes import (
+    LANES,
+    choose,
+    conjugate,
+    entry,
+    inner,
+    load,
+    mix,
+    parity,
+    partner,
+    spread,
+    store,
+    total,
+)
 
 # The lanes in which qubit 0, 1 or 2 is set.
 _SET = (0xAA, 0xCC, 0xF0)
 
-_inner = njit(no_cpython_wrapper=True, no_cfunc_wrapper=True, error_model="numpy")
-_entry = njit(cache=True, nogil=True, no_cfunc_wrapper=True, error_model="numpy")
 
-
-@_inner
+@inner
 def _product(state: Any, start: int, bits: int, matrices: Any, chains: Any) -> None:
     """One block of a product state, by doubling."""
     seed = spread(matrices[0])
@@ -34,7 +43,7 @@ def _product(state: Any, start: int, bits: int, matrices: Any, chains: Any) -> N
             store(state, index + (1 << qubit), value * one)
 
 
-@_inner
+@inner
 def _phase_table(table: Any, start: int, turns: Any, one: Any, data: Any, op: Any) -> None:
     """One block of phase factors: each term is multiplied into a seed, and the seeds are doubled up together."""
     for at in range(op[1], op[2]):
@@ -54,7 +63,7 @@ def _phase_table(table: Any, start: int, turns: Any, one: Any, data: Any, op: An
             store(table, index + size, lower)
 
 
-@_inner
+@inner
 def _high_gate(state: Any, start: int, size: int, matrices: Any, op: Any) -> None:
     """A gate whose target tells vectors apart. It visits only those that its controls select."""
     controls, lanes, real, at, target = op[1] & (size - 1), op[2], op[3], op[4], op[5]
@@ -74,7 +83,7 @@ def _high_gate(state: Any, start: int, size: int, matrices: Any, op: Any) -> Non
         free = (free + (fixed + LANES)) & ~fixed
 
 
-@_inner
+@inner
 def _lane_factors(matrices: Any, at: int, target: int, lanes: int) -> Any:
     """What each lane, and what its partner, is multiplied by."""
     own = choose(target, spread(matrices[at + 3]), spread(matrices[at]))
@@ -82,7 +91,7 @@ def _lane_factors(matrices: Any, at: int, target: int, lanes: int) -> Any:
     return choose(lanes, own, spread(matrices[0])), choose(lanes, other, spread(matrices[1]))
 
 
-@_inner
+@inner
 def _low_gates(state: Any, start: int, size: int, matrices: Any, op: Any) -> None:
     """Gates on qubits 0, 1 and 2, which lie within a vector."""
     controls, lanes, real, at0, at1, at2 = op[1] & (size - 1), op[2], op[3], op[4], op[5], op[6]
@@ -104,14 +113,14 @@ def _low_gates(state: Any, start: int, size: int, matrices: Any, op: Any) -> Non
         free = (free + (controls + LANES)) & ~controls
 
 
-@_inner
+@inner
 def _copy_runs(source: Any, start: int, stride: int, target: Any, to: int, pitch: int, runs: int, length: int) -> None:
     for run in range(runs):
         for index in range(0, length, LANES):
             store(target, to + run * pitch + index, load(source, start + run * stride + index))
 
 
-@_inner
+@inner
 def _permute(source: Any, target: Any, high: Any, low: Any, share: int, shares: int) -> None:
     first = len(high) * share // shares
     index = np.uint64(first * len(low))
@@ -122,7 +131,7 @@ def _permute(source: Any, target: Any, high: Any, low: Any, share: int, shares: 
             index += np.uint64(1)
 
 
-@_entry
+@entry
 def run(states: Any, width: int, code: Any, data: Any, all_matrices: Any, all_turns: Any, work: Any, part: Any) -> None:
     """Run ``code`` on each of ``states`` in place. Every row of ``all_matrices`` opens with the identity.
 
@@ -180,7 +189,7 @@ def run(states: Any, width: int, code: Any, data: Any, all_matrices: Any, all_tu
                 store(other, index, load(state, index))
 
 
-@_entry
+@entry
 def couple(bras: Any, kets: Any, width: int, qubits: Any, controls: int, lanes: int, out: Any) -> None:
     """``out[row, k, a, b] = <bra| |a><b| |ket>`` on ``qubits[k]``, within the controls. ``out`` starts as zeros."""
     for row in range(len(kets)):
@@ -207,7 +216,7 @@ def couple(bras: Any, kets: Any, width: int, qubits: Any, controls: int, lanes: 
             found[1, 0], found[1, 1] = total(choose(lower, ba, zero)), total(choose(lower, bb, zero))
 
 
-@_inner
+@inner
 def _flipped(state: Any, index: int, flips: int) -> Any:
     """The amplitudes at ``index ^ flips``, for the eight indices from ``index``."""
     value = load(state, index ^ (flips & -LANES))
@@ -218,7 +227,7 @@ def _flipped(state: Any, index: int, flips: int) -> Any:
     return partner(value, 4) if flips & 4 else value
 
 
-@_entry
+@entry
 def measure_paulis(states: Any, width: int, paulis: Any, out: Any) -> None:
     """``out[row, k] = <state| Z^signs X^flips |state>`` for ``pauli_instructions``, up to a part that Y cancels."""
     for row in range(len(states)):
@@ -239,7 +248,7 @@ def measure_paulis(states: Any, width: int, paulis: Any, out: Any) -> None:
             out[row, k] = (total(choose(lanes, odd, even)) - total(choose(lanes, even, odd))) * (2 if fixed else 1)
 
 
-@_entry
+@entry
 def add_paulis(states: Any, width: int, paulis: Any, factors: Any, out: Any) -> None:
     """Add ``factors[row, k] Z^signs X^flips |state>`` to ``out[row]``, for each of ``pauli_instructions``."""
     for row in range(len(states)):

@@ -9,7 +9,7 @@ from collections.abc import Callable
 from typing import Any
 
 from llvmlite import ir
-from numba import types
+from numba import njit, types
 from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
 
 LANES = 8
@@ -17,6 +17,11 @@ _INDEX = ir.IntType(32)
 _FUSED = ("contract", "reassoc")
 
 _Emit = Callable[..., Any]
+
+inner = njit(no_cpython_wrapper=True, no_cfunc_wrapper=True, error_model="numpy")
+"""Compiles a function that only compiled code calls."""
+entry = njit(cache=True, nogil=True, no_cfunc_wrapper=True, error_model="numpy")
+"""Compiles a function that Python calls. It is cached on disk and releases the GIL."""
 
 
 class Lanes(types.Type):
