@@ -8,8 +8,8 @@ from scipy.stats import unitary_group
 
 from qkern import FidelityKernel
 from qkern.backend import export
-from qkern.feature_maps import from_braket
-from qkern.feature_maps.imported import as_circuit
+from qkern.feature_maps import from_braket, from_qasm
+from qkern.foreign import as_circuit
 from qkern.ir import Circuit, Feature, Weight, call
 from qkern.ir.expr import FUNCTIONS
 from qkern.testing import simulate
@@ -128,3 +128,33 @@ def test_parameters_are_ordered_by_number_and_split_into_weights():
 def test_what_cannot_be_read_is_refused(circuit, options, cause):
     with pytest.raises(ValueError, match=cause):
         from_braket(circuit, **options)
+
+
+def test_large_unitaries_and_fractional_powers():
+    circuit = circuits.Circuit().h(1, power=0.5).unitary([2, 0, 1], unitary_group.rvs(8, random_state=1))
+    circuit.add(Instruction(circuits.Gate.ISwap(), [2, 1], control=[0], power=-0.3))
+    np.testing.assert_allclose(unitary(load(circuit)), circuit.to_unitary(), atol=1e-10)
+    np.testing.assert_allclose(unitary(load(circuit.to_ir("OPENQASM").source)), circuit.to_unitary(), atol=1e-6)
+
+
+def test_the_program_that_braket_writes_is_the_same_map():
+    x = [FreeParameter(f"x{index}") for index in range(12)]
+    box = circuits.Circuit().rx(0, x[11] ** 2 / 3).cz(0, 1)
+    circuit = circuits.Circuit().add_verbatim_box(box).gphase(0.4).ry(1, (2 * x[0] + 1) / 6)
+    for index, angle in enumerate(x):
+        circuit.prx(index % 2, angle, 0.3).zz(0, 1, angle * x[0])
+    X = np.random.default_rng(0).normal(size=(3, 12))
+    states = np.array([circuit(**{f"x{k}": float(v) for k, v in enumerate(row)}).to_unitary()[:, 0] for row in X])
+    for feature_map in from_braket(circuit), from_qasm(circuit.to_ir("OPENQASM").source, features="x"):
+        np.testing.assert_allclose(FidelityKernel(feature_map)(X), abs(states @ states.conj().T) ** 2, atol=1e-10)
+    with pytest.raises(ValueError, match="noise"):
+        from_qasm(circuits.Circuit().rx(0, x[0]).bit_flip(0, 0.1).to_ir("OPENQASM").source)
+
+
+def test_a_circuit_to_run_keeps_its_qubits_barriers_and_measurements():
+    circuit = circuits.Circuit().h(3).barrier([3, 7]).cnot(3, 7).measure([7, 3])
+    expected = Circuit(8).add("h", 3).add("barrier", 3, 7).add("cx", 3, 7)
+    for source in circuit, circuit.to_ir("OPENQASM").source:
+        assert as_circuit(source)[0].operations == expected.operations
+        assert as_circuit(source)[1] == (7, 3)
+    assert load(export(expected, "braket")).operations == expected.operations

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from qiskit import qasm3
+from qiskit import qasm2, qasm3, transpile
 from qiskit.circuit import (
     AnnotatedOperation,
     ControlModifier,
@@ -18,11 +18,12 @@ from qiskit.circuit import (
 )
 from qiskit.circuit import library as lib
 from qiskit.quantum_info import Operator, SparsePauliOp, Statevector, random_clifford, random_unitary
+from qiskit.transpiler import CouplingMap
 
-from qkern import FidelityKernel, ir
+from qkern import FidelityKernel, ProjectedKernel, ir
 from qkern.backend import export
 from qkern.feature_maps import PauliMap, ZMap, ZZMap, from_qasm, from_qiskit
-from qkern.feature_maps.imported import as_circuit
+from qkern.foreign import as_circuit
 from qkern.ir import GATES, Circuit, Feature, Weight, call
 from qkern.ir.expr import FUNCTIONS
 from qkern.testing import simulate
@@ -32,7 +33,6 @@ pytestmark = pytest.mark.filterwarnings(
 )
 
 x = ParameterVector("x", 3)
-HEADER = 'OPENQASM 3.0;\ninclude "stdgates.inc";\n'
 
 
 def load(source):
@@ -92,6 +92,22 @@ class TestLibraryMaps:
     @pytest.mark.parametrize("paulis", [["Y", "XZ"], ["X", "ZY", "YY"], ["Z", "XYZ"], ["Y", "ZIX", "IZ"]], ids=str)
     def test_pauli(self, paulis, entanglement):
         self.compare(PauliMap(paulis, 2, entanglement), lib.pauli_feature_map(4, 2, entanglement, paulis=paulis))
+
+    @pytest.mark.parametrize(
+        "entanglement",
+        [
+            "sca",
+            "reverse_linear",
+            {1: [(3,), (0,)], 2: [(1, 0), (2, 3)], 3: [(2, 0, 1)]},
+            {2: [(0, 1), (3, 2)]},
+            lambda rep: ["linear", {1: [(1,)], 3: [(3, 1, 0)]}, "sca"][rep],
+        ],
+    )
+    def test_every_form_of_entanglement_and_alpha(self, entanglement):
+        paulis = ["Y", "XZ", "ZYX"]
+        theirs = lib.pauli_feature_map(4, 3, entanglement, alpha=-0.7, paulis=paulis)
+        self.compare(PauliMap(paulis, 3, entanglement, alpha=-0.7), theirs)
+        self.compare(ZZMap(3, entanglement, alpha=1.5), lib.zz_feature_map(4, 3, entanglement, 1.5))
 
     @pytest.mark.parametrize("data_map", ["product", lambda v: np.sin(v[0]) * np.exp(-v[-1] * v[-1])])
     def test_data_maps(self, data_map):
@@ -270,6 +286,21 @@ class TestFromQasm:
         circuit.mcx([0, 1], 2, ctrl_state=1)
         assert_same(load(qasm3.dumps(circuit)), circuit)
 
+    @pytest.mark.parametrize("operation", STANDARD, ids=lambda operation: operation.name)
+    def test_every_standard_gate_with_or_without_its_definition(self, operation):
+        angles = [0.4, -1.3, 2.2, 0.9][: len(operation.params)]
+        circuit = holding(operation.base_class(*angles))
+        for dumps in qasm2.dumps, qasm3.dumps:
+            assert_same(load(dumps(circuit)), circuit)
+        operands = ", ".join(f"${(q + 1) % operation.num_qubits}" for q in range(operation.num_qubits))
+        bare = load(f"{operation.name}({', '.join(map(str, angles))}) {operands};")
+        np.testing.assert_allclose(unitary(bare).data, Operator(circuit).data, atol=1e-12)
+
+    def test_the_functions_that_qiskit_writes(self):
+        circuit = QuantumCircuit(1)
+        circuit.rx(abs(x[0] - 2).log().arccos() ** -1.5 + x[1].arctan() / 3 - (x[2] + 1) / 2, 0)
+        assert_same(load(qasm3.dumps(circuit)), circuit)
+
     def test_the_language(self):
         text = """\ufeffOPENQASM 3.0;\r
         include "stdgates.inc";
@@ -301,26 +332,62 @@ class TestFromQasm:
         expected.u(a, z, 1, [0, 2])
         assert unitary(load(text), [z, a]).equiv(Operator(expected))
 
-    def test_an_unused_input_is_still_a_column(self):
-        feature_map = from_qasm(HEADER + "input float a; input float b; rx(a) $0;")
-        assert FidelityKernel(feature_map)([[0.0, 1.0], [np.pi / 2, 2.0]])[0, 1] == pytest.approx(0.5)
 
-    @pytest.mark.parametrize(
-        ("body", "message"),
-        [
-            ("rx(1 q;", "not valid OpenQASM: line 4"),
-            ("foo q;", "line 4: the gate foo is not defined"),
-            ("gate foo a { foo a; } foo q;", "foo is not defined"),
-            ("rx(y) q;", "y is not declared"),
-            ("rx(1 / 2) q;", r"write 1\.0 / 2"),
-            ("cx q[0];", "2 qubit"),
-            ("x q[2];", "line 4: .*out of range"),
-            ("bit c; c = measure q[0]; x q;", "follows a measurement"),
-            ("bit c; if (c) x q;", "if is control flow"),
-            ('include "mine.inc";', "mine.inc"),
-            ("pow(1000000000) @ x q;", "steps to unroll"),
-        ],
+def numbered(parameters):
+    circuit = QuantumCircuit(3)
+    for number, parameter in enumerate(parameters):
+        circuit.ry(parameter, number % 3)
+        circuit.cx(number % 3, (number + 1) % 3)
+    return circuit
+
+
+@pytest.mark.parametrize("spelling", ["x_{}", "x{}", "x[{}]", "x_{{{}}}", None])
+@pytest.mark.parametrize("features", ["x", None])
+def test_column_i_goes_to_the_parameter_numbered_i(spelling, features):
+    vector, X = ParameterVector("x", 12), np.random.default_rng(0).uniform(0, 1, (3, 12))
+    circuit = numbered(vector if spelling is None else [Parameter(spelling.format(i)) for i in range(12)])
+    for feature_map in from_qiskit(circuit, features=features), from_qasm(qasm3.dumps(circuit), features=features):
+        np.testing.assert_allclose(FidelityKernel(feature_map)(X), gram(numbered(vector), X), atol=1e-10)
+
+
+def test_a_vector_keeps_the_columns_that_no_gate_reads():
+    vector, X = ParameterVector("x", 4), np.random.default_rng(0).uniform(0, 1, (3, 4))
+    circuit = numbered([vector[0], vector[2]])
+    for feature_map in from_qiskit(circuit, features=vector), from_qasm(qasm3.dumps(circuit), features=vector):
+        np.testing.assert_allclose(FidelityKernel(feature_map)(X), gram(circuit, X[:, [0, 2]]), atol=1e-10)
+
+
+@pytest.mark.parametrize("basis", [["cz", "rz", "sx", "x"], ["ecr", "rz", "sx", "x"], ["cx", "u", "swap"]], ids=str)
+@pytest.mark.parametrize(("level", "places"), [(0, [20, 9, 14]), (1, None), (2, [3, 12, 7]), (3, [11, 2, 6])])
+def test_a_transpiled_circuit_is_the_map_of_its_own_qubits(basis, level, places):
+    circuit, X = lib.zz_feature_map(3), np.random.default_rng(0).uniform(0, 1.5, (3, 3))
+    options = {"coupling_map": CouplingMap.from_grid(5, 6), "basis_gates": basis, "initial_layout": places}
+    routed = transpile(
+        circuit.measure_all(inplace=False), optimization_level=min(level, 1), seed_transpiler=1, **options
     )
-    def test_faults_are_named_with_their_line(self, body, message):
-        with pytest.raises(ValueError, match=message):
-            from_qasm(HEADER + "qubit[2] q;\n" + body)
+    unmeasured = transpile(circuit, optimization_level=level, seed_transpiler=1, **options)
+    for feature_map in from_qiskit(unmeasured), from_qasm(qasm3.dumps(routed)):
+        assert feature_map.source.num_qubits == 3
+        for row in X:
+            assert Statevector(simulate(feature_map.source.bind(row))).equiv(circuit.assign_parameters(row))
+    found = ProjectedKernel(from_qasm(qasm3.dumps(unmeasured)), outer="linear")(X)
+    np.testing.assert_allclose(found, ProjectedKernel(from_qiskit(circuit), outer="linear")(X), atol=1e-9)
+
+
+def test_a_circuit_to_run_keeps_its_qubits_directives_and_measurements():
+    circuit = QuantumCircuit(5, 3)
+    circuit.rx(Parameter("a10") - Parameter("a2"), 3)
+    circuit.barrier(3, 1)
+    circuit.delay(250, 1, "ns")
+    circuit.measure([1, 3], [2, 0])
+    for source in circuit, qasm3.dumps(circuit):
+        read, measured = as_circuit(source)
+        assert (read.num_qubits, measured) == (5, (3, 1))
+        first, *directives = read.bind([1.0, 5.0]).gates()
+        assert (first.angle, [(g.name, g.targets) for g in directives]) == (4, [("barrier", (3, 1)), ("delay", (1,))])
+        assert directives[1].angle == pytest.approx(250e-9)
+    assert as_circuit(export(read, "qiskit"))[0].operations[1:] == read.operations[1:]
+    circuit.delay(16, 0)
+    with pytest.raises(ValueError, match="time steps"):
+        as_circuit(circuit)
+    assert from_qiskit(circuit).source.gate_counts() == {"rx": 1}

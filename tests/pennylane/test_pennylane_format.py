@@ -5,6 +5,7 @@ import pytest
 from qkern import FidelityKernel
 from qkern.backend import export
 from qkern.feature_maps import from_pennylane
+from qkern.foreign import as_circuit
 from qkern.ir import Circuit, Feature, Weight, call
 from qkern.ir.expr import FUNCTIONS
 from qkern.testing import simulate
@@ -135,6 +136,8 @@ def swallowing(x):
         (lambda x: qml.BasisEmbedding(x, [0, 1]), "cannot be traced"),
         (lambda x: [qml.RX(x[1], 0), qml.BitFlip(0.1, 0)], "BitFlip"),
         (lambda x: [qml.RX(x[1], 0), qml.measure(0)], "not made of unitary"),
+        (lambda x: qml.exp(qml.X(0), x[0]), "not unitary"),
+        (lambda x: qml.evolve(x[0] * qml.X(0) + x[1] * qml.Z(0)), "TrotterProduct"),
         (lambda x: None, "no gates"),
         (swallowing, "another circuit"),
         (lambda x: qml.RX(x[1] + RNG.normal(), 0), "another circuit"),
@@ -168,3 +171,15 @@ def test_exported_angles_are_right_and_differentiable(name):
 
     assert node([0.3]) == pytest.approx(expected(0.3))
     assert qml.grad(node)(qml.numpy.array([0.3])) == pytest.approx((expected(0.3001) - expected(0.2999)) / 2e-4, 1e-5)
+
+
+def test_a_tape_and_its_openqasm_are_circuits_to_run():
+    steps = [qml.RX(1e-7, 0), qml.GlobalPhase(0.3), qml.IsingXY(0.2, [0, 2]), qml.H(1), qml.CRZ(0.9, [1, 2])]
+    tape = qml.tape.QuantumScript([*steps, qml.Barrier([0, 1]), qml.adjoint(qml.S(1))], [qml.sample(wires=[2, 0])])
+    circuit, measured = as_circuit(tape)
+    assert (measured, circuit.gate_counts()["barrier"]) == ((2, 0), 1)
+    expected = qml.matrix(tape, wire_order=[2, 1, 0])[:, 0]
+    for read in circuit, as_circuit(qml.to_openqasm(tape, wires=qml.wires.Wires([0, 1, 2])))[0]:
+        assert abs(np.vdot(simulate(read.without_directives()), expected)) == pytest.approx(1)
+    written = qml.tape.make_qscript(export(circuit, "pennylane"))()
+    assert as_circuit(written)[0].operations == circuit.operations

@@ -4,9 +4,10 @@ from qkern.algorithms.adders import adder, increment_adder, modular_adder
 from qkern.algorithms.amplification import amplify, count_queries, iterations_and_phase
 from qkern.algorithms.bits import from_bits, load_bits, to_bits
 from qkern.algorithms.discrete_log import ShorLogarithm
-from qkern.algorithms.grover import grover_search, marking_oracle, sign_oracle
+from qkern.algorithms.grover import grover_search, marking_oracle
 from qkern.algorithms.intervals import interval_state
 from qkern.algorithms.matching import controlled_shift, string_matching
+from qkern.algorithms.oracles import sign_oracle
 
 __all__ = [
     "ShorLogarithm",

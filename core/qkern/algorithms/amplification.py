@@ -1,12 +1,14 @@
 """Amplitude amplification, exact or plain."""
 
 import math
-from collections.abc import Callable
+from typing import Any
 
 from qkern.algorithms.bits import phase_on_value
+from qkern.algorithms.oracles import as_oracle
+from qkern.foreign import as_circuit, is_circuit
 from qkern.ir import Circuit, Operation, gate
+from qkern.ir.circuit import ORACLE
 
-ORACLE = "oracle"
 _ROUND_OFF = 1e-12
 
 
@@ -29,9 +31,7 @@ def iterations_and_phase(probability: float, *, exact: bool = True) -> tuple[int
     return iterations, math.pi if ratio > 1 - _ROUND_OFF else 2 * math.asin(ratio)
 
 
-def amplify(
-    prepare: Circuit, oracle: Circuit | Callable[[float], Circuit], probability: float, *, exact: bool = True
-) -> Circuit:
+def amplify(prepare: Any, oracle: Any, probability: float, *, exact: bool = True) -> Circuit:
     """Turn the state that ``prepare`` makes into its marked part, which has the given probability.
 
     Args:
@@ -42,17 +42,18 @@ def amplify(
         exact: Whether to end on the marked part exactly, rather than as near as plain reflections come.
     """
     iterations, phase = iterations_and_phase(probability, exact=exact)
-    marker = oracle if isinstance(oracle, Circuit) else oracle(phase)
+    prepare, flips_signs = as_circuit(prepare)[0], is_circuit(oracle)
+    marker = as_oracle(oracle, prepare.num_qubits) if flips_signs else oracle(phase)
     if marker.num_qubits < prepare.num_qubits:
         raise ValueError(f"the oracle has {marker.num_qubits} qubits, but the search is over {prepare.num_qubits}")
     marker = Circuit(marker.num_qubits, marker.operations, ORACLE)
     width, searched = marker.num_qubits, tuple(range(prepare.num_qubits))
     query = marker.on(range(width))
     finish: list[Operation] = []
-    if isinstance(oracle, Circuit) and phase != math.pi:
-        # A sign is all that this oracle gives. A spare qubit thins the marked part until plain steps fit exactly.
-        thinning = 2 * math.asin(_exact_amplitude(iterations) / math.sqrt(probability))
-        prepare = Circuit(len(searched) + 1, prepare.operations, prepare.name).add("ry", len(searched), angle=thinning)
+    if flips_signs and phase != math.pi:
+        # A sign is all that this oracle gives. A spare qubit lowers the marked amplitude so that plain steps fit.
+        lowering = 2 * math.asin(_exact_amplitude(iterations) / math.sqrt(probability))
+        prepare = Circuit(len(searched) + 1, prepare.operations, prepare.name).add("ry", len(searched), angle=lowering)
         query, finish = marker.on(range(width), controls=[width]), [gate("x", width)]
         searched, width, phase = (*searched, width), width + 1, math.pi
     reflect = [prepare.inverse().on(searched), *phase_on_value([0] * len(searched), searched, phase)]

@@ -7,12 +7,15 @@ from itertools import product
 
 import numpy as np
 
-from qkern.algorithms.amplification import ORACLE, amplify, uniform
+from qkern.algorithms.amplification import amplify, uniform
 from qkern.algorithms.bits import index_width, load_bits, phase_on_value, registers, to_bits
+from qkern.errors import TooLargeError
 from qkern.ir import Circuit, Feature, Gate, Operation, gate, undo
 from qkern.ir.arrays import Ints
+from qkern.ir.circuit import ORACLE
 
-MAX_TEXT_QUBITS = 1 << 15
+MAX_TEXT_SIZE = 1 << 28
+"""The most positions, rounded up to a power of two on each axis, times qubits of text: the bits that are simulated."""
 # One copy of a control drives this many swaps in turn: the depth stays logarithmic, and short texts need no copies.
 _SWAPS_PER_COPY = 4
 
@@ -29,10 +32,12 @@ def controlled_shift(shape: int | Sequence[int], symbol_width: int = 1) -> Circu
 @lru_cache(maxsize=4)
 def _shift(lengths: tuple[int, ...], symbol_width: int) -> Circuit:
     num_cells = math.prod(lengths) * symbol_width
-    if num_cells > MAX_TEXT_QUBITS:
-        raise ValueError(
-            f"a text of {math.prod(lengths):,} symbols at {symbol_width} qubit(s) each is past the limit of "
-            f"{MAX_TEXT_QUBITS:,} qubits for string matching; cut it into shorter pieces"
+    if num_cells << sum(map(index_width, lengths)) > MAX_TEXT_SIZE:
+        longest = max(min(1 << width, (MAX_TEXT_SIZE >> width) // symbol_width) for width in range(28))
+        raise TooLargeError(
+            f"a text of {' x '.join(f'{length:,}' for length in lengths)} symbols is too large for string matching: "
+            f"at {symbol_width} qubit(s) a symbol, the limit is {longest:,} symbols, with each side of an image "
+            "rounded up to a power of two; cut it into smaller pieces that overlap by the size of the pattern"
         )
     num_copies = max(1, math.ceil(num_cells // 2 / _SWAPS_PER_COPY))
     *indices, text, work = registers(*map(index_width, lengths), num_cells, num_copies - 1)

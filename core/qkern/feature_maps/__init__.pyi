@@ -16,3 +16,4 @@ from .pauli import ZZMap as ZZMap
 from .trainable import ChebyshevMap as ChebyshevMap
 from .trainable import CovariantMap as CovariantMap
 from .trainable import ReuploadingMap as ReuploadingMap
+from .wiring import device_graph as device_graph

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from qkern.errors import TooLargeError
 from qkern.feature_maps.base import FeatureMap
 from qkern.ir import Circuit, Feature, Template, gate
 from qkern.ir.arrays import Floats, Ints
@@ -28,8 +29,9 @@ class AmplitudeMap(FeatureMap):
         from qkern.numerics.rotation_tree import angles_of
 
         samples = super().encode(X)
-        if not 2 <= samples.shape[1] <= MAX_FEATURES:
-            raise ValueError(f"amplitude encoding takes 2 to {MAX_FEATURES:,} features, but X has {samples.shape[1]:,}")
+        if not 2 <= (count := samples.shape[1]) <= MAX_FEATURES:
+            problem = f"amplitude encoding takes 2 to {MAX_FEATURES:,} features, but X has {count:,}"
+            raise ValueError(problem) if count < 2 else TooLargeError(f"{problem}; reduce them first, such as by PCA")
         if not (filled := samples.any(axis=1)).all():
             raise ValueError(f"row {filled.argmin()} is all zeros, so amplitude encoding has no state for it")
         return angles_of(samples, _gray_order(_width(samples.shape[1])))

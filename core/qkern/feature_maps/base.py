@@ -12,6 +12,7 @@ import numpy as np
 from sklearn.base import BaseEstimator
 from sklearn.utils import check_array
 
+from qkern.feature_maps.wiring import pinned
 from qkern.ir import AngleTable, Circuit, Feature, Template, lower
 from qkern.ir.arrays import Floats
 
@@ -44,6 +45,10 @@ class FeatureMap(BaseEstimator):
     weights: Any = None
     numeric: ClassVar[bool] = True
     """Whether samples are dense rows of real numbers. Otherwise only ``encode`` knows how to read them."""
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        # A device's graph is read once, so that a recalibration cannot change the map under a fitted model.
+        super().__setattr__(name, pinned(value) if name == "entanglement" else value)
 
     def build(self, n_features: int) -> Circuit:
         """The circuit for rows of ``n_features`` encoded features, before the bandwidth is applied."""

@@ -1,18 +1,19 @@
-"""Users' own circuits: as feature maps, and as circuits to run."""
+"""Users' own circuits as feature maps."""
 
 import re
 from collections.abc import Sequence
 from typing import Any
 
-from qkern.backend import get_format
+from qkern.feature_maps.amplitude import AmplitudeMap
 from qkern.feature_maps.base import FeatureMap
-from qkern.ir import Angle, Circuit, Feature, Weight
+from qkern.foreign import as_circuit as as_circuit
+from qkern.foreign import read_format, with_roles
+from qkern.ir import Circuit, Feature
 from qkern.ir.importing import ImportedCircuit
-from qkern.ir.naming import Roles, in_number_order, parameter_roles
+from qkern.ir.naming import parameter_roles
 from qkern.ir.qasm.reader import read_qasm
 from qkern.ir.unrouting import on_own_qubits
 
-_LIBRARIES = ("qiskit", "braket", "pennylane")
 _DEVICE_WIDTH = 15
 """A register of this many qubits or more, most of them idle, is taken to be a device's."""
 
@@ -47,24 +48,7 @@ class CircuitMap(FeatureMap):
         return self.source.bind([Feature(column) for column in range(n_features) if column not in unused])
 
 
-def as_circuit(source: Any) -> tuple[Circuit, tuple[int, ...] | None]:
-    """The IR of a ``Circuit``, a Qiskit or Braket circuit, a PennyLane tape or OpenQASM text, and what it measures.
-
-    Free parameters become features, numbered names in numeric order. Qubit numbers, barriers and delays are kept. The
-    measured qubits are in the order of their classical bits, or ``None`` if the source measures nothing.
-    """
-    if isinstance(source, Circuit):
-        return source, None
-    read = read_qasm(source) if isinstance(source, str) else _read(_library_of(source), source)
-    if read.untimed_delay:
-        raise ValueError(
-            "the circuit has a delay whose length is in a device's time steps (dt), or is not a number; "
-            "give it in s, ms, us or ns"
-        )
-    return _bound(read.circuit, read.names, Roles(in_number_order(read.names), [], ())), read.measured or None
-
-
-def from_qiskit(circuit: Any, *, features: Any = None, weights: Any = None) -> CircuitMap:
+def from_qiskit(circuit: Any, *, features: Any = None, weights: Any = None) -> CircuitMap | AmplitudeMap:
     """A parameterised Qiskit circuit as a feature map. A transpiled circuit gives the map of its original qubits.
 
     Args:
@@ -74,7 +58,9 @@ def from_qiskit(circuit: Any, *, features: Any = None, weights: Any = None) -> C
             ``circuit.parameters`` but with ``x_2`` before ``x_10``. The others become weights.
         weights: The values of the weights, in that same order.
     """
-    return _feature_map(_read("qiskit", circuit), features, weights)
+    if [step.name for step in getattr(circuit, "data", ()) if hasattr(step, "name")] == ["ParameterizedInitialize"]:
+        return AmplitudeMap()  # Qiskit ML's raw_feature_vector, which has no gates until it is bound
+    return _feature_map(read_format("qiskit", circuit), features, weights)
 
 
 def from_braket(circuit: Any, *, features: Any = None, weights: Any = None) -> CircuitMap:
@@ -82,7 +68,7 @@ def from_braket(circuit: Any, *, features: Any = None, weights: Any = None) -> C
 
     ``features`` and ``weights`` are as in ``from_qiskit``; parameters are ordered by name.
     """
-    return _feature_map(_read("braket", circuit), features, weights)
+    return _feature_map(read_format("braket", circuit), features, weights)
 
 
 def from_qasm(text: str, *, features: Any = None, weights: Any = None) -> CircuitMap:
@@ -96,24 +82,8 @@ def from_qasm(text: str, *, features: Any = None, weights: Any = None) -> Circui
 def from_pennylane(function: Any, n_features: int, *, weights: Any = None) -> CircuitMap:
     """A PennyLane quantum function or QNode, ``function(x)`` or ``function(x, weights)``, as a feature map."""
     return _checked(
-        CircuitMap(_read("pennylane", function, n_features=n_features, weights=weights).circuit, 1.0, weights)
+        CircuitMap(read_format("pennylane", function, n_features=n_features, weights=weights).circuit, 1.0, weights)
     )
-
-
-def _library_of(source: Any) -> str:
-    for kind in type(source).__mro__:
-        if (library := kind.__module__.partition(".")[0]) in _LIBRARIES:
-            return library
-    raise TypeError(
-        "a circuit must be a qkern Circuit, a feature map, a Qiskit or Braket circuit, a PennyLane tape or OpenQASM "
-        f"text, not a {type(source).__name__}"
-    )
-
-
-def _read(library: str, source: Any, **options: Any) -> ImportedCircuit:
-    read: Any = get_format(library).load(source, **options)
-    assert isinstance(read, ImportedCircuit)
-    return read
 
 
 def _feature_map(read: ImportedCircuit, features: Any, weights: Any) -> CircuitMap:
@@ -125,24 +95,7 @@ def _feature_map(read: ImportedCircuit, features: Any, weights: Any) -> CircuitM
     if read.physical or circuit.num_qubits >= max(_DEVICE_WIDTH, 2 * len(used) + 1):
         # Without a layout, the measurements of a transpiled circuit say where its qubits end.
         circuit = on_own_qubits(circuit, read.layout or read.measured * (len(used) < circuit.num_qubits))
-    return _checked(CircuitMap(_bound(circuit, read.names, roles), 1.0, weights, roles.unused_columns))
-
-
-def _bound(circuit: Circuit, names: Sequence[str], roles: Roles) -> Circuit:
-    """The circuit with each parameter in its role."""
-    leaves: dict[str, Angle] = {name: Feature(index) for index, name in enumerate(roles.features)}
-    leaves |= {name: Weight(index) for index, name in enumerate(roles.weights)}
-    if list(names) != roles.features:
-        circuit = circuit.bind([leaves[name] for name in names])
-    # A parameter that no gate reads still takes its place among the columns or the weights.
-    qubit = min((q for gate in circuit.gates() for q in gate.qubits), default=0)
-    for leaf, wanted, found in (
-        (Feature, roles.features, circuit.num_features),
-        (Weight, roles.weights, circuit.num_weights),
-    ):
-        if found < len(wanted):
-            circuit = circuit.add("p", qubit, angle=0 * leaf(len(wanted) - 1))
-    return circuit
+    return _checked(CircuitMap(with_roles(circuit, read.names, roles), 1.0, weights, roles.unused_columns))
 
 
 def _checked(feature_map: CircuitMap) -> CircuitMap:

@@ -6,16 +6,12 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from qkern.algorithms.amplification import uniform
-from qkern.algorithms.bits import from_bits, index_width
-from qkern.algorithms.grover import tabulate
-from qkern.backend import get_backend
-from qkern.ir import Circuit, Operation, gate, lower
+from qkern.algorithms.bits import index_width
+from qkern.algorithms.oracles import as_oracle, marked_by, tabulate
+from qkern.foreign import is_circuit
+from qkern.ir import Circuit
 from qkern.ir.arrays import Ints
 from qkern.validation import whole_number
-
-# So many that every input of an oracle shows up; a simulator draws them all in one step.
-_TABULATION_SHOTS = 1 << 44
 
 
 @dataclass(frozen=True)
@@ -25,12 +21,14 @@ class Indicator:
     size: int
     marked: Ints
     circuit: Circuit | None = None
+    reads: int = 0
+    """The elements on which a predicate or a circuit was evaluated to learn ``marked``."""
 
 
 def read_indicators(X: Any, size: int | None = None) -> list[Indicator]:
     """Check the samples, which must all have the same number of elements."""
     size = None if size is None else whole_number("size", size, least=2)
-    if isinstance(X, Circuit) or callable(X) or getattr(X, "ndim", 1) == 0:
+    if is_circuit(X) or callable(X) or getattr(X, "ndim", 1) == 0:
         raise ValueError("X must be a list of samples; for a single one, pass [sample]")
     if sparse.issparse(X) and X.ndim == 2:
         table = sparse.csr_array(X, copy=True)
@@ -50,10 +48,18 @@ def read_indicators(X: Any, size: int | None = None) -> list[Indicator]:
 
 
 def _read(row: int, sample: Any, size: int | None) -> Indicator:
-    if isinstance(sample, Circuit):
-        return _from_circuit(row, sample, size or 1 << sample.num_qubits)
+    if isinstance(sample, Indicator):
+        return sample
+    if is_circuit(sample):
+        try:
+            oracle = as_oracle(sample, size and index_width(size))
+            size = size or 1 << oracle.num_qubits
+            return Indicator(size, marked_by(oracle, size), oracle, size)
+        except ValueError as error:
+            raise type(error)(f"row {row}: {error}") from None
     if callable(sample):
-        sample = tabulate(sample, size)
+        answers = tabulate(sample, size)
+        return Indicator(len(answers), np.flatnonzero(answers), reads=len(answers))
     table = sample.toarray().ravel() if sparse.issparse(sample) else np.asarray(sample)
     if table.ndim != 1:
         raise ValueError(
@@ -70,27 +76,3 @@ def _from_entries(row: int, size: int, columns: Ints, values: Any) -> Indicator:
             "but a truth table holds only 0 and 1"
         )
     return Indicator(size, columns[values == 1])
-
-
-def _from_circuit(row: int, oracle: Circuit, size: int) -> Indicator:
-    """Read an oracle's signs by interference with a control qubit, on all inputs at once."""
-    width, control = index_width(size), oracle.num_qubits
-    if oracle.parameters or width > control:
-        raise ValueError(f"row {row} must be an oracle with no free parameters on at least {width} qubits")
-    # A copy of the input is made and then undone, which leaves a trace if the oracle changes its input.
-    copy = [gate("cx", qubit, control + 1 + qubit) for qubit in range(width)]
-    query: list[Operation] = [gate("h", control), oracle.on(range(control), controls=[control]), gate("h", control)]
-    template, _ = lower(Circuit(control + 1 + width, [*uniform(width).operations, *copy, *query, *copy]))
-    engine: Any = get_backend("local:sparse")
-    program = engine.compile(template, tuple(range(template.num_qubits)))
-    bits = engine.sample(program, np.empty((1, 0)), _TABULATION_SHOTS, 0).merged().bits
-    elements = from_bits(bits[:, :width])
-    if np.delete(bits, control, axis=1)[:, width:].any() or not np.array_equal(
-        np.sort(elements), np.arange(1 << width)
-    ):
-        raise ValueError(
-            f"row {row} is not an oracle that only flips the sign of marked elements and leaves its work qubits in 0; "
-            "give size=N if it has work qubits, and use qkern.algorithms.sign_oracle if it flips an answer qubit"
-        )
-    marked = np.sort(elements[bits[:, control] == 1])
-    return Indicator(size, marked[marked < size], oracle)

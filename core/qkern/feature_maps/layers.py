@@ -2,15 +2,19 @@
 
 import math
 import warnings
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from itertools import combinations, pairwise
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
+from qkern.backend import Backend, Target
+from qkern.feature_maps.wiring import device_pairs, listed_groups, pinned
 from qkern.ir import Angle, Feature, Gate, gate, undo
 from qkern.validation import one_of, whole_number
 
-Entanglement: TypeAlias = str | Sequence[Sequence[int]]
-
+Entanglement: TypeAlias = (
+    str | Sequence[Sequence[int]] | Mapping[Any, Sequence[Any]] | Callable[[int], Any] | Backend | Target
+)
+PATTERNS = ("linear", "reverse_linear", "pairwise", "circular", "sca", "full")
 FIXED_ENTANGLERS = ("cx", "cy", "cz", "ecr")
 ROTATING_ENTANGLERS = ("rzz", "rxx", "ryy", "cp", "crx", "cry", "crz")
 GOLDEN_ANGLE = math.pi * (3 - math.sqrt(5))
@@ -19,32 +23,53 @@ GOLDEN_ANGLE = math.pi * (3 - math.sqrt(5))
 _TO_Z_BASIS = {"X": "h", "Y": "sx"}
 
 
-def qubit_groups(entanglement: Entanglement, num_qubits: int, size: int = 2) -> list[tuple[int, ...]]:
-    """The groups of ``size`` qubits that interact, in the order that Qiskit gives them."""
-    if not isinstance(entanglement, str):
-        listed = [tuple(map(int, group)) for group in entanglement]
-        for group in listed:
-            if len(set(group)) != len(group) or not all(0 <= qubit < num_qubits for qubit in group):
-                raise ValueError(f"entanglement lists {group}, which is not distinct qubits below {num_qubits}")
-        if size > 1 and listed and all(len(group) != size for group in listed):
-            raise ValueError(f"entanglement lists no group of {size} qubits")
-        return [group for group in listed if len(group) == size] if size > 1 else [(q,) for q in range(num_qubits)]
+def qubit_groups(entanglement: Entanglement, num_qubits: int, size: int = 2, rep: int = 0) -> list[tuple[int, ...]]:
+    """The groups of ``size`` qubits that interact in repetition ``rep``, in the order that Qiskit gives them."""
+    given: Any = pinned(entanglement(rep) if callable(entanglement) else entanglement)
+    if isinstance(given, str):
+        return _pattern(given, num_qubits, size, rep)
+    if isinstance(given, Mapping) and "device_qubits" in given:
+        listed = device_pairs(given, num_qubits)
+    elif isinstance(given, Mapping):
+        for length, groups in given.items():
+            if any(len(group) != length for group in _checked(groups, num_qubits)):
+                raise ValueError(f"entanglement[{length!r}] must list groups of {length!r} qubits, not {groups!r}")
+        return _checked(given.get(size, ()), num_qubits)
+    else:
+        listed = _checked(given, num_qubits)
+    if size > 1 and listed and all(len(group) != size for group in listed):
+        raise ValueError(f"entanglement lists no group of {size} qubits")
+    return [group for group in listed if len(group) == size] if size > 1 else [(q,) for q in range(num_qubits)]
+
+
+def _pattern(name: str, num_qubits: int, size: int, rep: int) -> list[tuple[int, ...]]:
     chain = [tuple(range(first, first + size)) for first in range(num_qubits - size + 1)]
-    if entanglement == "linear":
-        return chain
-    if entanglement == "reverse_linear":
-        return chain[::-1]
-    if entanglement == "pairwise":
+    if name in ("linear", "reverse_linear"):
+        return chain if name == "linear" else chain[::-1]
+    if name == "pairwise":
         return chain[::2] + chain[1::2]
-    if entanglement == "circular":
+    if name in ("circular", "sca"):
         starts = range(num_qubits - size + 1, num_qubits) if num_qubits > size else ()
-        return [tuple((first + step) % num_qubits for step in range(size)) for first in starts] + chain
-    if entanglement == "full":
+        ring = [tuple((first + step) % num_qubits for step in range(size)) for first in starts] + chain
+        shift = rep if name == "sca" else 0
+        return [ring[(place - shift) % len(ring)][:: (-1) ** shift] for place in range(len(ring))]
+    if name == "full":
         return list(combinations(range(num_qubits), size))
     raise ValueError(
-        "entanglement must be 'linear', 'reverse_linear', 'pairwise', 'circular', 'full' or a list of pairs, "
-        f"not {entanglement!r}"
+        f"entanglement must be {', '.join(map(repr, PATTERNS))}, a list of pairs, or a device such as 'ibm:fake_fez', "
+        f"not {name!r}"
     )
+
+
+def _checked(groups: Any, num_qubits: int) -> list[tuple[int, ...]]:
+    listed = listed_groups(groups)
+    for group in listed:
+        if len(set(group)) != len(group) or not all(0 <= qubit < num_qubits for qubit in group):
+            raise ValueError(
+                f"entanglement lists {group}, which is not distinct qubits below {num_qubits}; "
+                "for a part of a larger graph, pass device_graph(edges)"
+            )
+    return listed
 
 
 def rotation_layer(name: str, angles: Iterable[Angle]) -> list[Gate]:

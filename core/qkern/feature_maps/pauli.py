@@ -3,7 +3,8 @@
 import math
 import re
 from collections.abc import Callable, Sequence
-from functools import lru_cache, reduce
+from functools import lru_cache, partial, reduce
+from numbers import Real
 from operator import mul
 from typing import Any
 
@@ -41,14 +42,16 @@ class PauliMap(FeatureMap):
     Args:
         paulis: Strings of I, X, Y and Z. As in Qiskit, the last letter acts on the first qubit of a group.
         reps: The number of repetitions.
-        entanglement: ``"linear"``, ``"reverse_linear"``, ``"pairwise"``, ``"circular"``, ``"full"``, or a list of
-            groups of qubits.
+        entanglement: ``"linear"``, ``"reverse_linear"``, ``"pairwise"``, ``"circular"``, ``"sca"`` or ``"full"``; a
+            list of groups of qubits; a dictionary from the length of a string to its groups; a function from the
+            number of the repetition to one of those; or a device, as ``device_graph`` describes.
         bandwidth: The factor by which features are multiplied.
         data_map: ``phi``. ``"havlicek"`` is ``x`` for one feature and the product of ``pi - x`` for several;
             ``"product"`` is the product of the features. A function receives an array of symbolic features and may
             use arithmetic and NumPy's elementary functions.
         n_qubits: One per feature by default. With fewer, the features enter in blocks, with fixed mixing gates in
             between; with more, they repeat.
+        alpha: Each rotation's angle is ``alpha * phi``.
 
     >>> PauliMap(["Y", "ZZ"], reps=1).circuit(3).gate_counts()
     Counter({'h': 3, 'ry': 3, 'rzz': 2})
@@ -62,6 +65,7 @@ class PauliMap(FeatureMap):
         bandwidth: float = 1.0,
         data_map: str | DataMap = "havlicek",
         n_qubits: int | None = None,
+        alpha: float = 2.0,
     ) -> None:
         self.paulis = paulis
         self.reps = reps
@@ -69,9 +73,10 @@ class PauliMap(FeatureMap):
         self.bandwidth = bandwidth
         self.data_map = data_map
         self.n_qubits = n_qubits
+        self.alpha = alpha
 
     def build(self, n_features: int) -> Circuit:
-        return _pauli_circuit(n_features, self.n_qubits, self.paulis, self.reps, self.entanglement, self.data_map)
+        return _pauli_circuit(self, n_features, self.paulis, self.entanglement, self.data_map, self.alpha)
 
 
 class ZZMap(FeatureMap):
@@ -92,6 +97,7 @@ class ZZMap(FeatureMap):
         data_map: str | DataMap = "havlicek",
         n_qubits: int | None = None,
         entangling_gate: str = "rzz",
+        alpha: float = 2.0,
     ) -> None:
         self.reps = reps
         self.entanglement = entanglement
@@ -99,10 +105,11 @@ class ZZMap(FeatureMap):
         self.data_map = data_map
         self.n_qubits = n_qubits
         self.entangling_gate = entangling_gate
+        self.alpha = alpha
 
     def build(self, n_features: int) -> Circuit:
         return _pauli_circuit(
-            n_features, self.n_qubits, ("Z", "ZZ"), self.reps, self.entanglement, self.data_map, self.entangling_gate
+            self, n_features, ("Z", "ZZ"), self.entanglement, self.data_map, self.alpha, self.entangling_gate
         )
 
 
@@ -110,15 +117,21 @@ class ZMap(FeatureMap):
     """``PauliMap`` with the string Z alone, which entangles nothing: Qiskit's ``z_feature_map``."""
 
     def __init__(
-        self, reps: int = 2, bandwidth: float = 1.0, data_map: str | DataMap = "havlicek", n_qubits: int | None = None
+        self,
+        reps: int = 2,
+        bandwidth: float = 1.0,
+        data_map: str | DataMap = "havlicek",
+        n_qubits: int | None = None,
+        alpha: float = 2.0,
     ) -> None:
         self.reps = reps
         self.bandwidth = bandwidth
         self.data_map = data_map
         self.n_qubits = n_qubits
+        self.alpha = alpha
 
     def build(self, n_features: int) -> Circuit:
-        return _pauli_circuit(n_features, self.n_qubits, ("Z",), self.reps, "linear", self.data_map)
+        return _pauli_circuit(self, n_features, ("Z",), "linear", self.data_map, self.alpha)
 
 
 class IQPMap(FeatureMap):
@@ -139,44 +152,49 @@ class IQPMap(FeatureMap):
         self.n_qubits = n_qubits
 
     def build(self, n_features: int) -> Circuit:
-        return _pauli_circuit(n_features, self.n_qubits, ("Z", "ZZ"), self.reps, self.entanglement, "product", factor=1)
+        return _pauli_circuit(self, n_features, ("Z", "ZZ"), self.entanglement, "product", alpha=1.0)
 
 
 def _pauli_circuit(
+    owner: PauliMap | ZZMap | ZMap | IQPMap,
     n_features: int,
-    n_qubits: int | None,
     paulis: Sequence[str],
-    reps: int,
     entanglement: Entanglement,
     data_map: str | DataMap,
+    alpha: float,
     zz_gate: str = "rzz",
-    factor: float = 2,
 ) -> Circuit:
     if isinstance(paulis, str) or not all(isinstance(p, str) and re.fullmatch("[IXYZ]+", p) for p in paulis):
         raise ValueError(f"paulis must be a list of strings of I, X, Y and Z, such as ['Z', 'ZZ'], not {paulis!r}")
     phi = data_map if callable(data_map) else DATA_MAPS.get(data_map)
     if phi is None:
         raise ValueError(f"data_map must be a function or one of {', '.join(DATA_MAPS)}, not {data_map!r}")
-    blocks = feature_blocks(n_features, n_qubits)
+    if not isinstance(alpha, Real) or not 0 < abs(float(alpha)) < math.inf:
+        raise ValueError(f"alpha must be a finite number other than 0, not {alpha!r}")
+    blocks = feature_blocks(n_features, owner.n_qubits)
     width = len(blocks[0])
 
-    def layer(block: Sequence[Feature]) -> list[Gate]:
+    def layer(rep: int, block: Sequence[Feature]) -> list[Gate]:
         features = np.array(block, dtype=object)
 
         def angle_of(group: Sequence[int]) -> Angle:
-            return factor * phi(features[list(group)])
+            return alpha * phi(features[list(group)])
 
         gates = hadamard_layer(width)
         for pauli in paulis:
-            groups = [group for group in qubit_groups(entanglement, width, len(pauli)) if max(group) < len(block)]
+            groups = [group for group in qubit_groups(entanglement, width, len(pauli), rep) if max(group) < len(block)]
             if pauli == "ZZ":
                 gates += entangling_layer(zz_gate, groups, angle_of)
             else:
                 gates += [g for group in groups for g in pauli_rotation(pauli[::-1], group, angle_of(group))]
         return gates
 
-    gates = block_layers(blocks, width, layer)
-    circuit = Circuit(width, gates * whole_number("reps", reps), "pauli_map")
+    reps = whole_number("reps", owner.reps)
+    if callable(entanglement) or (isinstance(entanglement, str) and entanglement == "sca"):
+        gates = [gate for rep in range(reps) for gate in block_layers(blocks, width, partial(layer, rep))]
+    else:
+        gates = block_layers(blocks, width, partial(layer, 0)) * reps
+    circuit = Circuit(width, gates, "pauli_map")
     if circuit.parameters and (unread := [k for k in range(n_features) if Feature(k) not in circuit.parameters]):
         raise ValueError(f"no gate reads feature {unread[0]}; add a one-letter string such as 'Z' to paulis")
     return circuit

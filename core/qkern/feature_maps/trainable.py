@@ -1,7 +1,7 @@
 """Feature maps with weights, which ``TrainedKernel`` can fit."""
 
 from collections.abc import Iterator
-from itertools import count, islice
+from itertools import count, islice, product
 from typing import Any
 
 import numpy as np
@@ -56,8 +56,8 @@ class ReuploadingMap(FeatureMap):
         blocks, weights = feature_blocks(n_features, self.n_qubits), map(Weight, count())
         width = len(blocks[0])
         gates = []
-        for block in blocks * whole_number("reps", self.reps):
-            gates += _trainable_layer(self, width, weights) + rotation_layer("rx", block)
+        for rep, block in product(range(whole_number("reps", self.reps)), blocks):
+            gates += _trainable_layer(self, width, weights, rep) + rotation_layer("rx", block)
         return Circuit(width, gates, "reuploading_map")
 
     def initial_weights(self, circuit: Circuit) -> Floats:
@@ -109,9 +109,9 @@ class ChebyshevMap(FeatureMap):
         blocks, weights = feature_blocks(n_features, self.n_qubits), map(Weight, count())
         width = len(blocks[0])
         gates = rotation_layer("ry", islice(weights, width))
-        for block in blocks * whole_number("reps", self.reps):
+        for rep, block in product(range(whole_number("reps", self.reps)), blocks):
             gates += rotation_layer("rx", [next(weights) * call(function, feature) for feature in block])
-            gates += _entanglers(self, width, weights)
+            gates += _entanglers(self, width, weights, rep)
         return Circuit(width, gates + rotation_layer("ry", islice(weights, width)), "chebyshev_map")
 
     def initial_weights(self, circuit: Circuit) -> Floats:
@@ -164,11 +164,14 @@ class CovariantMap(FeatureMap):
 
 
 def _entanglers(
-    owner: ReuploadingMap | ChebyshevMap | CovariantMap, width: int, weights: Iterator[Weight]
+    owner: ReuploadingMap | ChebyshevMap | CovariantMap, width: int, weights: Iterator[Weight], rep: int
 ) -> list[Gate]:
-    return entangling_layer(owner.entangling_gate, qubit_groups(owner.entanglement, width), lambda _: next(weights))
+    pairs = qubit_groups(owner.entanglement, width, rep=rep)
+    return entangling_layer(owner.entangling_gate, pairs, lambda _: next(weights))
 
 
-def _trainable_layer(owner: ReuploadingMap | CovariantMap, width: int, weights: Iterator[Weight]) -> list[Gate]:
+def _trainable_layer(
+    owner: ReuploadingMap | CovariantMap, width: int, weights: Iterator[Weight], rep: int = 0
+) -> list[Gate]:
     turns = rotation_layer("ry", islice(weights, width)) + rotation_layer("rz", islice(weights, width))
-    return turns + _entanglers(owner, width, weights)
+    return turns + _entanglers(owner, width, weights, rep)

@@ -6,7 +6,7 @@ Qubit ``q`` is bit ``q`` of a state vector's index, and a register lists its lea
 from qkern.ir.angles import AngleTable
 from qkern.ir.circuit import Block, Circuit, Operation
 from qkern.ir.expr import Angle, Call, Expr, Feature, Weight, call, substitute
-from qkern.ir.gates import GATES, Gate, GateKind, expand, gate, undo
+from qkern.ir.gates import GATES, Gate, GateKind, expand, gate, under_controls, undo
 from qkern.ir.pauli import Pauli, one_qubit_paulis
 from qkern.ir.serial import circuit_from_data, circuit_to_data
 from qkern.ir.template import Template, lower
@@ -34,5 +34,6 @@ __all__ = [
     "lower",
     "one_qubit_paulis",
     "substitute",
+    "under_controls",
     "undo",
 ]

@@ -14,6 +14,8 @@ from qkern.ir.expr import Angle, Expr, Feature, Weight, leaves, substitute
 from qkern.ir.gates import DIRECTIVES, GATES, Gate, controlled_label, gate, undo
 from qkern.ir.qasm.writer import write_qasm
 
+ORACLE = "oracle"
+"""The name of a sub-circuit that counts as a query, and that the compiler does not simplify across."""
 _INVERSE_SUFFIX = "_inv"
 
 
@@ -41,6 +43,10 @@ class Block:
 
     def inverse(self) -> Block:
         return replace(self, circuit=self.circuit.inverse())
+
+    def controlled(self, controls: tuple[int, ...]) -> Block:
+        """This block under further controls."""
+        return replace(self, controls=controls + self.controls)
 
     @property
     def caption(self) -> str:
@@ -99,6 +105,11 @@ class Circuit:
 
     def inverse(self) -> Circuit:
         return self._inverse
+
+    @property
+    def is_oracle(self) -> bool:
+        """Whether this is an oracle or the inverse of one."""
+        return self.name.removesuffix(_INVERSE_SUFFIX) == ORACLE
 
     def gates(self) -> Iterator[Gate]:
         """Every gate in order, with sub-circuits and repetitions unrolled."""

@@ -96,6 +96,8 @@ class Expr:
     def __abs__(self) -> Angle:
         return call("absolute", self)
 
+    abs = __abs__  # as on Qiskit's parameters, for data maps written for them
+
     def __bool__(self) -> NoReturn:
         raise TypeError(
             f"{self} stands for every sample at once and has no single value; "

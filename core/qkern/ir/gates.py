@@ -22,11 +22,13 @@ DIRECTIVES = ("barrier", "delay")
 Qubits: TypeAlias = tuple[int, ...]
 
 
-class _Invertible(Protocol):
+class _Operation(Protocol):
     def inverse(self) -> Self: ...
 
+    def controlled(self, controls: Qubits) -> Self: ...
 
-_Step = TypeVar("_Step", bound=_Invertible)
+
+_Step = TypeVar("_Step", bound=_Operation)
 
 
 @dataclass(frozen=True, eq=False)
@@ -164,11 +166,14 @@ class Gate:
         return Gate(self.kind.inverse or self.name, self.targets, angle, self.controls)
 
     def expanded(self) -> list[Gate]:
-        """The gates of its definition, each under its controls."""
+        """The gates of its definition, under its controls."""
         if self.kind.definition is None:
             raise ValueError(f"the gate table must give {self.name} a definition, as it has several targets")
-        parts = self.kind.definition(self.angle, *self.targets)
-        return [Gate(part.name, part.targets, part.angle, self.controls + part.controls) for part in parts]
+        return under_controls(self.kind.definition(self.angle, *self.targets), self.controls)
+
+    def controlled(self, controls: Qubits) -> Gate:
+        """This gate under further controls, which a directive ignores."""
+        return self if self.is_directive else Gate(self.name, self.targets, self.angle, controls + self.controls)
 
     def on(self, qubits: Sequence[int], controls: tuple[int, ...] = ()) -> Gate:
         """This gate with each qubit ``q`` moved to ``qubits[q]``, under further ``controls``."""
@@ -197,6 +202,17 @@ def gate(label: str, *qubits: int, angle: Angle | None = None) -> Gate:
 def undo(operations: Sequence[_Step]) -> list[_Step]:
     """The operations that reverse these."""
     return [operation.inverse() for operation in reversed(operations)]
+
+
+def under_controls(operations: Sequence[_Step], controls: Qubits) -> list[_Step]:
+    """The operations under further controls. In ``U V U^-1``, only ``V`` needs them."""
+    if not controls:
+        return list(operations)
+    outer = 0
+    while 2 * outer + 1 < len(operations) and operations[outer].inverse() == operations[-1 - outer]:
+        outer += 1
+    end = len(operations) - outer
+    return [*operations[:outer], *(inner.controlled(controls) for inner in operations[outer:end]), *operations[end:]]
 
 
 def expand(gates: Iterable[Gate], keep: Callable[[Gate], object] = lambda _: False) -> Iterator[Gate]:

@@ -6,12 +6,15 @@ from typing import Any, NamedTuple, TypeAlias
 
 from qkern.errors import TooLargeError
 from qkern.ir.circuit import Circuit
-from qkern.ir.expr import Expr
-from qkern.ir.gates import Gate, Qubits, open_controls, undo
+from qkern.ir.expr import Angle, Expr
+from qkern.ir.gates import Gate, Qubits, global_phase, open_controls, undo
 from qkern.ir.unitary import matrix_of, matrix_power_gates
 
 MAX_UNROLLED = 2_000_000
 SECONDS = {"s": 1.0, "ms": 1e-3, "us": 1e-6, "µs": 1e-6, "μs": 1e-6, "ns": 1e-9, "ps": 1e-12}
+
+_ALWAYS_ONE = -1
+"""An imagined qubit that holds 1, so that a phase gate on it is a global phase."""
 
 GateSource: TypeAlias = Callable[[Qubits, Qubits], list[Gate]]
 """An operation, as a function from its qubits and its controls to its gates."""
@@ -32,6 +35,8 @@ class ImportedCircuit:
     """For a transpiled circuit, where each of the original qubits ends up, if the source says."""
     untimed_delay: bool = False
     """Whether a delay was left out because its length in seconds is unknown."""
+    phase: float = 0.0
+    """The constant part of the global phase, which decides the signs of an oracle."""
 
 
 class Control(NamedTuple):
@@ -70,6 +75,11 @@ def modified(base: GateSource, modifiers: Sequence[Modifier], qubits: Qubits, co
     return matrix_power_gates(matrix_of(gates, (spare, *qubits))[half:, half:], outer, qubits, controls)
 
 
+def recorded_phase(angle: Angle, controls: Qubits) -> list[Gate]:
+    """The factor ``exp(i angle)`` under controls. Without any, only a ``Recorder`` takes the result."""
+    return global_phase(angle, controls or (_ALWAYS_ONE,))
+
+
 def require_unrolled(steps: float) -> None:
     """Loops, powers and nested definitions let a few lines stand for more gates than fit in memory."""
     if steps > MAX_UNROLLED:
@@ -86,12 +96,15 @@ class Recorder:
         self.gates: list[Gate] = []
         self.measured: dict[int, int] = {}
         """The qubit that each classical bit is measured from."""
-        self._untimed_delay = False
+        self._untimed_delay, self._phase = False, 0.0
         self._used: set[int] = set()
         self._ended: set[int] = set()
 
     def add(self, gates: Iterable[Gate]) -> None:
         for gate in gates:
+            if gate.targets[0] == _ALWAYS_ONE:
+                self._phase += gate.angle if isinstance(gate.angle, float) else 0.0
+                continue
             finished = not self._ended.isdisjoint(qubits := gate.qubits)
             if not gate.is_directive:
                 if finished:
@@ -121,4 +134,6 @@ class Recorder:
     def result(self, num_qubits: int, name: str, names: Iterable[str] = (), **facts: Any) -> ImportedCircuit:
         measured = tuple(dict.fromkeys(self.measured[bit] for bit in sorted(self.measured)))
         circuit = Circuit(num_qubits, self.gates, name)
-        return ImportedCircuit(circuit, tuple(names), measured, untimed_delay=self._untimed_delay, **facts)
+        return ImportedCircuit(
+            circuit, tuple(names), measured, untimed_delay=self._untimed_delay, phase=self._phase, **facts
+        )

@@ -9,8 +9,8 @@ from braket import circuits
 from braket.circuits.measure import Measure
 
 from qkern.ir import Angle, Feature, Gate, call
-from qkern.ir.gates import Qubits, global_phase
-from qkern.ir.importing import Control, ImportedCircuit, Recorder, modified
+from qkern.ir.gates import Qubits
+from qkern.ir.importing import Control, ImportedCircuit, Recorder, modified, recorded_phase
 from qkern.ir.library import BRAKET_GATES
 from qkern.ir.unitary import unitary_gates
 from qkern_braket.writing import SYMPY_FUNCTIONS
@@ -54,7 +54,7 @@ def _gates(operator: Any, leaves: Mapping[str, Angle], qubits: Qubits, controls:
         raise ValueError(f"the circuit holds {operator.name}, which is not a unitary gate that qkern can read")
     angles = [_angle(getattr(value, "expression", value), leaves) for value in getattr(operator, "parameters", ())]
     if name == "gphase":
-        return global_phase(angles[0], controls)
+        return recorded_phase(angles[0], controls)
     return [part.on(qubits, controls) for part in BRAKET_GATES[name].build(*angles)]
 
 

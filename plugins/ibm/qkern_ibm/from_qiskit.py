@@ -24,8 +24,17 @@ from qiskit.quantum_info import Clifford
 from qiskit.synthesis import synth_permutation_basic
 
 from qkern.ir import GATES, Angle, Circuit, Feature, Gate, call
-from qkern.ir.gates import Qubits, global_phase
-from qkern.ir.importing import SECONDS, Control, ImportedCircuit, Modifier, Recorder, modified, require_unrolled
+from qkern.ir.gates import Qubits
+from qkern.ir.importing import (
+    SECONDS,
+    Control,
+    ImportedCircuit,
+    Modifier,
+    Recorder,
+    modified,
+    recorded_phase,
+    require_unrolled,
+)
 from qkern.ir.library import QASM_GATES
 from qkern_ibm.native import STANDARD_GATES
 
@@ -36,7 +45,9 @@ _UNARY = {"ABS": "absolute", "ASIN": "arcsin", "ACOS": "arccos", "ATAN": "arctan
 
 
 def load_qiskit(circuit: Any, features: None = None) -> ImportedCircuit:
-    """The IR of a ``QuantumCircuit``, with its layout if it was transpiled."""
+    """The IR of a ``QuantumCircuit``, with its layout if it was transpiled, or of a single Qiskit gate."""
+    if isinstance(circuit, QiskitGate):
+        circuit = QuantumCircuit(circuit.num_qubits).compose(circuit)
     if not isinstance(circuit, QuantumCircuit):
         raise TypeError(f"expected a Qiskit QuantumCircuit, not a {type(circuit).__name__}")
     reader = Reader({parameter: Feature(index) for index, parameter in enumerate(circuit.parameters)})
@@ -64,6 +75,7 @@ class Reader:
     def record(self, circuit: Any, qubits: Qubits, bits: Sequence[int]) -> None:
         """Record a circuit that is under no modifier, and so may measure and reset."""
         wires = dict(zip([*circuit.qubits, *circuit.clbits], [*qubits, *bits], strict=True))
+        self.recorder.add(self._phase(circuit.global_phase, ()))
         for instruction in circuit.data:
             operation, own = instruction.operation, tuple([wires[qubit] for qubit in instruction.qubits])
             own_bits = [wires[bit] for bit in instruction.clbits]
@@ -114,7 +126,7 @@ class Reader:
         return gates
 
     def _phase(self, angle: Any, controls: Qubits) -> list[Gate]:
-        return global_phase(self._angle(angle), controls) if controls else []
+        return recorded_phase(self._angle(angle), controls) if controls or not getattr(angle, "parameters", ()) else []
 
     def _angle(self, value: Any) -> Angle:
         if isinstance(value, Parameter):

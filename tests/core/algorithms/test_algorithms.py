@@ -168,7 +168,7 @@ def test_shors_outcomes_lie_on_the_line_of_the_logarithm():
         (lambda: iterations_and_phase(0), "above 0"),
         (lambda: modular_adder(2, 5), "from 1 to 4"),
         (lambda: string_matching([1, 0, 1], 2), "does not fit"),
-        (lambda: string_matching([1], 100_000), "past the limit of 32,768 qubits"),
+        (lambda: string_matching([1], 100_000), "the limit is 16,384 symbols"),
         (lambda: string_matching([2], 4), "from 0 to 1"),
         (lambda: ShorLogarithm.of(15), "prime number"),
         (lambda: ShorLogarithm.of(7, 2), "2 does not generate all of 1 to 6 modulo 7; 3 does"),

@@ -5,14 +5,14 @@ import pytest
 
 from qkern import get_backend, numerics
 from qkern.algorithms import ShorLogarithm, adder
-from qkern.backend import TooLargeError
+from qkern.backend import Task, TooLargeError
 from qkern.feature_maps import GroverMap, PatternMap, ZZMap
-from qkern.ir import Circuit, Feature, gate, lower
+from qkern.ir import Circuit, Feature, Pauli, gate, lower
 from qkern.progress import watch_progress
 from qkern.testing import CHECKS
-from qkern_local.sparse import SparseEngine, machine
+from qkern_local.sparse import SparseEngine, evolution
 from qkern_local.sparse.factors import Factor
-from qkern_local.sparse.program import program_of
+from qkern_local.sparse.schedule import schedule_of
 from support.circuits import random_circuit, random_job, reference_overlaps, reference_states
 from support.intervals import runs_of_ones
 
@@ -27,7 +27,8 @@ FAMILIES = {
 @pytest.fixture(params=[2, 4096], ids=["cramped", "roomy"])
 def room(request, monkeypatch):
     """With little room, small circuits take the paths of large ones: growing, splitting and measuring early."""
-    monkeypatch.setattr(machine, "_FIRST_ROOM", request.param)
+    monkeypatch.setattr(evolution, "_FIRST_ROOM", request.param)
+    monkeypatch.setattr(evolution, "_WIDE", 3 * request.param)
 
 
 def job(family, seed):
@@ -38,7 +39,7 @@ def job(family, seed):
 
 
 def final_state(circuit, max_terms=1 << 20):
-    return machine.Machine(program_of(lower(circuit)[0]), max_terms).run(NO_ANGLES[0])
+    return evolution.Evolution(schedule_of(lower(circuit)[0]), max_terms).run(NO_ANGLES[0])
 
 
 def check_against_dense(family, seed):
@@ -49,6 +50,11 @@ def check_against_dense(family, seed):
     np.testing.assert_allclose(abs(inner), 1, atol=1e-10)
     np.testing.assert_allclose(engine.overlaps(template, angles), abs(expected @ expected.conj().T) ** 2, atol=1e-10)
     np.testing.assert_allclose(engine.bloch_vectors(template, angles), numerics.bloch_vectors(expected), atol=1e-10)
+    rng = np.random.default_rng(seed)
+    supports = [np.sort(rng.permutation(template.num_qubits)[: rng.integers(1, 6)]).tolist() for _ in range(12)]
+    paulis = tuple(Pauli(tuple(qubits), "".join(rng.choice(list("XYZ"), len(qubits)))) for qubits in supports)
+    found = engine.expectations(template, angles, paulis)
+    np.testing.assert_allclose(found, numerics.expectations(expected, paulis), atol=1e-10)
 
 
 @pytest.mark.parametrize("family", FAMILIES)
@@ -101,7 +107,7 @@ def test_samples_follow_the_state(shots):
 
 
 def test_measuring_early_keeps_the_distribution_and_the_terms_few(monkeypatch):
-    monkeypatch.setattr(machine, "_FIRST_ROOM", 2)
+    monkeypatch.setattr(evolution, "_FIRST_ROOM", 2)
     links = [[gate("ry", q, angle=0.8), gate("cp", q - 1, q, angle=2.0), gate("h", q)] for q in range(1, 6)]
     template, _ = lower(Circuit(6, [gate("h", 0), *(g for link in links for g in link)]))
     with pytest.raises(TooLargeError):
@@ -166,6 +172,30 @@ def test_too_many_terms_are_refused():
         SparseEngine(max_terms=5000).overlaps(template, angles)
     with pytest.raises(ValueError, match="max_terms must be a whole number"):
         SparseEngine(max_terms=0)
+
+
+def test_expectations_on_a_wide_ghz_state():
+    ghz = Circuit(500, [gate("ry", 0, angle=0.7), *(gate("cx", 0, q) for q in range(1, 500))])
+    every = tuple(range(500))
+    paulis = Pauli((3, 499), "ZZ"), Pauli((7,), "Z"), Pauli(every, "X" * 500), Pauli(every, "YY" + "X" * 498)
+    found = SparseEngine().expectations(lower(ghz)[0], NO_ANGLES, (*paulis, Pauli((1, 2), "XX")))
+    assert found[0] == pytest.approx([1, math.cos(0.7), math.sin(0.7), -math.sin(0.7), 0])
+
+
+def test_what_it_would_refuse_costs_infinity():
+    cost, logic = SparseEngine().cost, GroverMap(8).lowered(1 << 12).template
+    wide = lower(Circuit(40, [adder(20).on(range(40))]))[0]
+    assert cost(Task("states", wide, 1)) == math.inf > cost(Task("samples", wide, 1, shots=100))
+    assert cost(Task("overlaps", logic, 2, 1, gradient=True)) == math.inf > cost(Task("overlaps", logic, 2, 1))
+    assert cost(Task("samples", ZZMap().lowered(40).template, 1, shots=1)) == math.inf
+    few, many = (cost(Task("expectations", wide, 1, paulis=(Pauli((0,), "Z"),) * n)) for n in (1, 1000))
+    assert many > 10 * few
+
+
+def test_shots_that_cannot_be_held_are_refused():
+    engine, spread = SparseEngine(), lower(Circuit(60, [gate("h", q) for q in range(60)]))[0]
+    with pytest.raises(TooLargeError, match="take fewer shots"):
+        engine.sample(engine.compile(spread, tuple(range(60))), NO_ANGLES, 1 << 44, 0)
 
 
 def test_local_chooses_it_for_reversible_logic_only():

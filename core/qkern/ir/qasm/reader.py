@@ -10,8 +10,17 @@ from typing import Any, NamedTuple
 
 from qkern.errors import TooLargeError
 from qkern.ir.expr import Angle, Feature, Weight
-from qkern.ir.gates import GATES, Gate, Qubits, global_phase
-from qkern.ir.importing import SECONDS, Control, ImportedCircuit, Modifier, Recorder, modified, require_unrolled
+from qkern.ir.gates import GATES, Gate, Qubits
+from qkern.ir.importing import (
+    SECONDS,
+    Control,
+    ImportedCircuit,
+    Modifier,
+    Recorder,
+    modified,
+    recorded_phase,
+    require_unrolled,
+)
 from qkern.ir.library import BRAKET_GATES, QASM_GATES
 from qkern.ir.qasm.expressions import CONSTANTS, Scope, Tokens, whole_value
 from qkern.ir.unitary import unitary_gates
@@ -307,7 +316,7 @@ class _Reader(Tokens):
             return self._defined(name, angles, qubits, controls)
         if name == "gphase":
             _check_call(name, (1, len(qubits)), angles, qubits)
-            return global_phase(angles[0], controls)
+            return recorded_phase(angles[0], controls)
         if (known := _KNOWN_GATES.get(name)) is None:
             raise ValueError(f"the gate {name} is not defined")
         _check_call(name, known[:2], angles, qubits)

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from numba import njit
 
-from qkern_local.sparse.program import FLIP, NEGLIGIBLE, SWAP
+from qkern_local.sparse.schedule import FLIP, NEGLIGIBLE, SWAP
 
 LOOSE = -1
 _ZERO, _ONE, _ALL = np.uint64(0), np.uint64(1), np.uint64(2**64 - 1)
@@ -38,7 +38,7 @@ def advance(
 ) -> bool:
     """Apply gates from ``cursor`` to the loose qubits and one factor, whose terms and qubits ``shape`` counts.
 
-    Returns whether the program ended. Otherwise ``cursor`` is at a gate that needs another factor, more room, or
+    Returns whether the schedule ended. Otherwise ``cursor`` is at a gate that needs another factor, more room, or
     terms that are not laid out in pairs.
     """
     step, at, size = cursor[0], cursor[1], shape[0]

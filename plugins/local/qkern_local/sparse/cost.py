@@ -1,4 +1,4 @@
-"""What a template would cost the sparse engine, judged from its gates alone."""
+"""What a task would cost the sparse engine, judged from the gates alone."""
 
 import math
 from collections import Counter
@@ -6,8 +6,9 @@ from collections.abc import Iterable
 from functools import cache, lru_cache
 from typing import NamedTuple
 
+from qkern.backend import Task
 from qkern.ir import Circuit, Gate, Operation, Template
-from qkern_local.sparse.program import NEGLIGIBLE, primitives
+from qkern_local.sparse.schedule import NEGLIGIBLE, primitives
 
 _TOFFOLI_KIND = frozenset({"ccx", "mcx", "ccz", "mcz", "ccp", "mcp", "cswap", "ccswap", "mcswap"})
 # Seconds, on one core.
@@ -15,6 +16,8 @@ _PER_ROW = 1.5e-4
 _PER_GATE = 1e-8
 _PER_TERM = {"moves": 1e-11, "rephases": 1e-9, "branches": 1e-9}
 _PER_ENTRY_AND_TERM = 1e-9
+_PER_AMPLITUDE = 5e-9
+_PER_PAULI, _PER_PAULI_AND_TERM = 4e-5, 1e-7
 # Outside reversible logic, branching seldom finds its terms laid out in pairs, and has to sort them.
 _UNPAIRED = 20
 
@@ -26,32 +29,51 @@ class _Survey(NamedTuple):
     """The qubits that some gate puts in superposition."""
 
 
-def seconds(template: Template, rows: int, entries: int, max_terms: int) -> float:
-    """An estimate of the time for ``rows`` states and ``entries`` overlaps.
+def seconds(task: Task, max_terms: int) -> float:
+    """An estimate of the time for a task, which is infinite if the terms would pass the limit.
 
     Each qubit that branches doubles the terms. Reversible logic, known by its gates of the Toffoli kind, is taken to
     uncompute: a block that branches is charged for its own qubits only, and no circuit is ruled out beforehand.
     """
-    is_logic, whole, parts = _surveyed(template)
-    bound = 1 << len(whole.branched)
-    if bound > max_terms and not is_logic:
+    template = task.template
+    if _branches_too_far(template, max_terms):
         return math.inf
+    is_logic, whole, parts = _surveyed(template)
+    bound = min(1 << len(whole.branched), max_terms)
     per_row = _PER_ROW
     for part in parts:
-        terms = min(1 << len(part.branched) if part.branched else bound, max_terms)
+        terms = min(1 << len(part.branched), max_terms) if part.branched else bound
         per_row += sum(times * (_PER_GATE + terms * _PER_TERM[effect]) for effect, times in part.gates.items())
-    if is_logic:
-        return rows * per_row + entries * _PER_ENTRY_AND_TERM * math.sqrt(min(bound, max_terms))
-    return rows * per_row * _UNPAIRED + entries * _PER_ENTRY_AND_TERM * bound
+    final_terms = math.sqrt(bound) if is_logic else bound
+    reading = {
+        "states": task.rows * _PER_AMPLITUDE * 2.0 ** min(template.num_qubits, 64),
+        "overlaps": task.entries * _PER_ENTRY_AND_TERM * final_terms,
+        "expectations": task.rows * len(task.paulis) * (_PER_PAULI + _PER_PAULI_AND_TERM * final_terms),
+        "samples": task.rows * (_PER_ROW + _PER_AMPLITUDE * min(task.shots, final_terms) * template.num_qubits),
+    }
+    return task.rows * per_row * (1 if is_logic else _UNPAIRED) + reading[task.kind]
+
+
+def _is_logic(template: Template) -> bool:
+    return not _TOFFOLI_KIND.isdisjoint(template.circuit.gate_counts())
+
+
+@lru_cache(maxsize=64)
+def _branches_too_far(template: Template, max_terms: int) -> bool:
+    """Whether a circuit that is not logic is past the limit. The first layer of a wide one shows that it is."""
+    if _is_logic(template) or 1 << template.num_qubits <= max_terms:
+        return False
+    first = (op for op in template.circuit.operations[: 4 * template.num_qubits] if isinstance(op, Gate))
+    early = {gate.targets for gate in first if len(gate.targets) == 1 and gate.name in ("h", "ry", "sx")}
+    return 1 << len(early) > max_terms or 1 << len(_surveyed(template)[1].branched) > max_terms
 
 
 @lru_cache(maxsize=64)
 def _surveyed(template: Template) -> tuple[bool, _Survey, list[_Survey]]:
     """Whether the template is reversible logic, what all its gates do, and the parts that are charged apart."""
-    labels = template.circuit.gate_counts()
-    is_logic = not _TOFFOLI_KIND.isdisjoint(labels)
+    is_logic = _is_logic(template)
     # Logic that gets its superposition from Hadamard gates uses rx by a data angle to load a bit.
-    loads_bits = is_logic and "h" in labels
+    loads_bits = is_logic and "h" in template.circuit.gate_counts()
 
     @cache
     def of_circuit(circuit: Circuit) -> _Survey:

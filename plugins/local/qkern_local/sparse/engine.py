@@ -2,22 +2,20 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterator
 from numbers import Integral
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
 from qkern.backend import Counts, Simulator, Task, TooLargeError
-from qkern.ir import Template
+from qkern.ir import Pauli, Template
 from qkern.ir.arrays import Complexes, Floats, Ints
 from qkern.progress import report_progress
 from qkern_local.sparse import cost, readout
 from qkern_local.sparse.factors import State
-from qkern_local.sparse.program import program_of
-
-if TYPE_CHECKING:
-    from qkern_local.sparse.machine import Machine
+from qkern_local.sparse.schedule import schedule_of
 
 # The most that a term takes while a gate is applied outside the inner loop.
 _BYTES_PER_TERM, _BYTES_PER_TERM_AND_QUBIT = 256, 4
@@ -45,24 +43,29 @@ class SparseEngine(Simulator):
         self.memory_limit, self.max_terms = memory_limit, max_terms
 
     def cost(self, task: Task) -> float:
-        """Estimated seconds for ``rows`` states and ``entries`` overlaps."""
-        template, rows, entries = task.template, task.rows, task.entries
-        return cost.seconds(template, rows, entries, self._term_limit(template))
+        if task.gradient or (task.kind == "states" and not self._holds_states(task.template, task.rows)):
+            return math.inf
+        return cost.seconds(task, self._term_limit(task.template))
 
     def states(self, template: Template, angles: Floats) -> Complexes:
-        if 16 * len(angles) << template.num_qubits > self.memory_limit:
+        if not self._holds_states(template, len(angles)):
             raise TooLargeError(
                 f"{len(angles)} full state vector(s) of {template.num_qubits} qubits do not fit in memory_limit="
-                f"{self.memory_limit:,} bytes; overlaps, Bloch vectors and samples have no such limit"
+                f"{self.memory_limit:,} bytes; overlaps, expectations and samples have no such limit"
             )
         rows, number = _distinct_rows(angles)
         vectors = [readout.vector(state) for state in self._simulate(template, rows)]
         return np.reshape(vectors, (len(rows), 1 << template.num_qubits))[number]
 
-    def bloch_vectors(self, template: Template, angles: Floats) -> Floats:
+    def expectations(self, template: Template, angles: Floats, paulis: tuple[Pauli, ...]) -> Floats:
         rows, number = _distinct_rows(angles)
-        vectors = [readout.bloch_vectors(state) for state in self._simulate(template, rows)]
-        return np.reshape(vectors, (len(rows), template.num_qubits, 3))[number]
+        letters = readout.letter_table(paulis)
+        values = [readout.expectations(state, letters, len(paulis)) for state in self._simulate(template, rows)]
+        return np.reshape(values, (len(rows), len(paulis)))[number]
+
+    def support(self, template: Template, angles: Floats) -> Ints:
+        """The basis states that occur in the state of one row of angles, as rows of bits."""
+        return readout.support(self._evolution(template).run(angles), self._term_limit(template))
 
     def overlaps(self, template: Template, left: Floats, right: Floats | None = None) -> Floats:
         rows, number = _distinct_rows(left if right is None else np.concatenate([left, right]))
@@ -84,35 +87,38 @@ class SparseEngine(Simulator):
 
     def sample(self, program: Any, angles: Floats, shots: int, seed: int) -> Counts:
         template, measured = program[0], np.array(program[1], dtype=np.intp)
-        machine, rng = self._machine(template), np.random.default_rng(seed)
+        evolution, rng = self._evolution(template), np.random.default_rng(seed)
         rows, number = _distinct_rows(angles)
         parts, circuits = [], []
         for index, row in enumerate(rows):
             copies = np.flatnonzero(number == index)
-            state = machine.run(row, rng, min(_TERMS_PER_SHOT * shots * len(copies), machine.max_terms // 4))
-            if machine.observed:
+            state = evolution.run(row, rng, min(_TERMS_PER_SHOT * shots * len(copies), evolution.max_terms // 4))
+            if evolution.observed:
                 copies = np.repeat(copies, shots)
                 parts.append(readout.draw(state, measured, 1, rng))
-                parts += [readout.draw(machine.run(row, rng), measured, 1, rng) for _ in copies[1:]]
+                parts += [readout.draw(evolution.run(row, rng), measured, 1, rng) for _ in copies[1:]]
             else:
                 parts += [readout.draw(state, measured, shots, rng) for _ in copies]
             circuits.append(copies)
             report_progress(_TASK, index + 1, len(rows))
         return Counts.stack(parts).regroup(np.concatenate(circuits), len(angles))
 
+    def _holds_states(self, template: Template, rows: int) -> bool:
+        return 16 * rows << template.num_qubits <= self.memory_limit
+
     def _term_limit(self, template: Template) -> int:
         fitting = self.memory_limit // (_BYTES_PER_TERM + _BYTES_PER_TERM_AND_QUBIT * template.num_qubits)
         return int(self.max_terms or fitting)
 
-    def _machine(self, template: Template) -> Machine:
-        from qkern_local.sparse.machine import Machine
+    def _evolution(self, template: Template) -> Any:
+        from qkern_local.sparse.evolution import Evolution  # which loads Numba
 
-        return Machine(program_of(template), self._term_limit(template))
+        return Evolution(schedule_of(template), self._term_limit(template))
 
     def _simulate(self, template: Template, rows: Floats) -> Iterator[State]:
-        machine = self._machine(template)
+        evolution = self._evolution(template)
         for index, row in enumerate(rows):
-            state = machine.run(row)
+            state = evolution.run(row)
             report_progress(_TASK, index + 1, len(rows))
             yield state
 

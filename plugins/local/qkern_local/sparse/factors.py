@@ -5,13 +5,13 @@ from __future__ import annotations
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from functools import reduce
+from functools import lru_cache, reduce
 
 import numpy as np
 
 from qkern.backend import TooLargeError
 from qkern.ir.arrays import Complexes, Floats, Ints
-from qkern_local.sparse.program import NEGLIGIBLE
+from qkern_local.sparse.schedule import NEGLIGIBLE
 
 
 def check_terms(terms: int, limit: int) -> None:
@@ -76,10 +76,28 @@ class Factor:
         bits[:, places[0]] = value
         return Factor(self.qubits, bits, pairs[value, term])
 
-    def bloch_vectors(self) -> Floats:
-        """The expectations of X, Y and Z on each qubit."""
-        coherence = np.array([np.vdot(*self._paired(place)[1]) for place in range(len(self.qubits))])
-        return np.stack([2 * coherence.real, 2 * coherence.imag, 1 - 2 * self.probabilities @ self.bits], axis=1)
+    def expectations(self, strings: Sequence[tuple[Ints, Ints]]) -> Floats:
+        """Of each Pauli string, given as its columns and their letters: 0 for X, 1 for Y and 2 for Z."""
+
+        @lru_cache(maxsize=1)
+        def products(flipped: tuple[int, ...]) -> Complexes:
+            """Each amplitude times the conjugate of the one whose term differs in these columns."""
+            if not flipped:
+                return self.amplitudes * self.amplitudes.conj()
+            images = self.bits.copy()
+            images[:, flipped] ^= 1
+            position, number = distinct(np.concatenate([self.bits, images]))
+            table = np.zeros(len(position), dtype=complex)
+            table[number[: len(self)]] = self.amplitudes
+            return self.amplitudes * table[number[len(self) :]].conj()
+
+        flips = [tuple(columns[letters < 2].tolist()) for columns, letters in strings]
+        values = np.empty(len(strings))
+        for k in sorted(range(len(strings)), key=flips.__getitem__):
+            columns, letters = strings[k]
+            signs = 1.0 - 2 * (self.bits[:, columns[letters > 0]].sum(axis=1) & 1)
+            values[k] = (1j ** int((letters == 1).sum()) * (signs @ products(flips[k]))).real
+        return values / float(np.vdot(self.amplitudes, self.amplitudes).real)
 
     def observe(self, qubits: Ints, rng: np.random.Generator) -> Factor:
         """The factor after those of ``qubits`` that it holds are measured."""

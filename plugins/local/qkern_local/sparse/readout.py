@@ -1,5 +1,6 @@
-"""Overlaps, samples and Bloch vectors of factored states."""
+"""Overlaps, samples and expectations of factored states."""
 
+import math
 from collections import defaultdict
 from collections.abc import Sequence
 from typing import Any
@@ -9,12 +10,15 @@ from scipy import sparse
 from scipy.sparse.csgraph import connected_components
 
 from qkern.backend import Counts
+from qkern.ir import Pauli
 from qkern.ir.arrays import Complexes, Floats, Ints
-from qkern.numerics import bloch_vectors as dense_bloch_vectors
+from qkern.numerics import require_memory
 from qkern_local.sparse.factors import Factor, State, distinct, product
 
 # A dense product is quicker than a sparse one from about this share of filled cells.
 _DENSE_FROM = 1 / 16
+# Amplitudes below this are left by angles that were rounded, as in a text file.
+_ROUND_OFF = 1e-7
 
 
 def overlaps(left: Sequence[State], right: Sequence[State], max_terms: int) -> Floats:
@@ -52,12 +56,40 @@ def vector(state: State) -> Complexes:
     return amplitudes
 
 
-def bloch_vectors(state: State) -> Floats:
-    """The expectations of X, Y and Z on each qubit."""
-    result = dense_bloch_vectors(state.loose)[:, 0]
+def support(state: State, max_terms: int) -> Ints:
+    """The bits of each term, by qubit."""
+    qubits = np.arange(len(state.loose))
+    factors = [*state.factors, *state.loose_factors(qubits)]
+    live = [abs(factor.amplitudes) > _ROUND_OFF for factor in factors]
+    whole = product(
+        [Factor(f.qubits, f.bits[k], f.amplitudes[k]) for f, k in zip(factors, live, strict=True)], max_terms
+    )
+    return whole.bits[:, whole.places(qubits)]
+
+
+def letter_table(paulis: Sequence[Pauli]) -> Ints:
+    """A row ``(string, qubit, letter)`` for each letter of the strings, with 0 for X, 1 for Y and 2 for Z."""
+    rows = [
+        (number, qubit, "XYZ".index(letter))
+        for number, pauli in enumerate(paulis)
+        for qubit, letter in zip(pauli.qubits, pauli.letters, strict=True)
+    ]
+    return np.array(rows, dtype=np.intp).reshape(-1, 3)
+
+
+def expectations(state: State, table: Ints, count: int) -> Floats:
+    """The expectation of each string in a ``letter_table``: the product of those of its parts on each factor."""
+    string, qubit, letter = table.T
+    values, loose = np.ones(count), state.is_loose[qubit]
+    coherence = 2 * state.loose[:, 0].conj() * state.loose[:, 1]
+    bloch = np.stack([coherence.real, coherence.imag, abs(state.loose) ** 2 @ [1, -1]], axis=1)
+    np.multiply.at(values, string[loose], bloch[qubit[loose], letter[loose]])
     for factor in state.factors:
-        result[factor.qubits] = factor.bloch_vectors()
-    return result
+        if len(inside := np.flatnonzero(np.isin(qubit, factor.qubits))):
+            strings, starts = np.unique(string[inside], return_index=True)
+            columns, letters = (np.split(each, starts[1:]) for each in (factor.places(qubit[inside]), letter[inside]))
+            values[strings] *= factor.expectations(list(zip(columns, letters, strict=True)))
+    return values
 
 
 def draw(state: State, measured: Ints, shots: int, rng: np.random.Generator) -> Counts:
@@ -65,9 +97,14 @@ def draw(state: State, measured: Ints, shots: int, rng: np.random.Generator) -> 
     place = np.full(len(state.loose), -1)
     place[measured] = np.arange(len(measured))
     tally, choices = np.array([shots]), []
-    for factor in (*state.loose_factors(measured), *state.factors):
-        if not (seen := place[factor.qubits] >= 0).any():
-            continue
+    factors = [f for f in (*state.loose_factors(measured), *state.factors) if (place[f.qubits] >= 0).any()]
+    require_memory(
+        (16 + 2 * len(measured)) * min(math.prod(map(len, factors)), shots),
+        f"drawing {shots:,} shots of {len(measured)} qubits",
+        "take fewer shots, or measure fewer qubits",
+    )
+    for factor in factors:
+        seen = place[factor.qubits] >= 0
         if len(tally) * len(factor) <= shots:
             table = rng.multinomial(tally, factor.probabilities)
             parent, term = np.nonzero(table)

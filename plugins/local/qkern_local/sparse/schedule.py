@@ -1,24 +1,24 @@
 """A template as arrays: controlled one-qubit gates and swaps, with repeated blocks stored once."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from functools import cached_property, lru_cache
 from itertools import groupby
 
 import numpy as np
 
 from qkern.backend import TooLargeError
-from qkern.ir import GATES, Block, Circuit, Gate, Template
+from qkern.ir import GATES, Block, Circuit, Gate, Template, expand
 from qkern.ir.arrays import Complexes, Floats, Ints
 
 FLIP, SWAP = -1, -2
-"""Gates with no matrix. Every other gate is named by its place among the program's matrices."""
+"""Gates with no matrix. Every other gate is named by its place among the schedule's matrices."""
 NEGLIGIBLE = 1e-12
 """A smaller amplitude is round-off, as in the diagonal of ``rx(pi)``, and is dropped."""
 _MAX_STEPS = 50_000_000
 
 
-class Program:
+class GateSchedule:
     """The gates of a template, and the order in which to run them.
 
     Attributes:
@@ -112,18 +112,14 @@ class Program:
 
 
 @lru_cache(maxsize=16)
-def program_of(template: Template) -> Program:
-    """The program of a template, built once."""
-    return Program(template.circuit)
+def schedule_of(template: Template) -> GateSchedule:
+    """The schedule of a template, built once."""
+    return GateSchedule(template.circuit)
 
 
-def primitives(gate: Gate) -> Iterator[Gate]:
+def primitives(gate: Gate) -> Iterable[Gate]:
     """A gate as swaps and one-target gates."""
-    if len(gate.targets) == 1 or gate.name == "swap" or gate.kind.definition is None:
-        yield gate
-        return
-    for part in gate.expanded():
-        yield from primitives(part)
+    return (gate,) if len(gate.targets) == 1 or gate.name == "swap" else expand([gate])
 
 
 def _snapped(matrices: Complexes) -> Complexes:
