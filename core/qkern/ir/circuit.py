@@ -12,7 +12,7 @@ from typing import Any, TypeAlias
 from qkern.ir.drawing import draw
 from qkern.ir.expr import Angle, Expr, Feature, Weight, leaves, substitute
 from qkern.ir.gates import DIRECTIVES, GATES, Gate, controlled_label, gate, undo
-from qkern.ir.qasm.writer import write_qasm
+from qkern.ir.to_qasm import write_qasm
 
 ORACLE = "oracle"
 """The name of a sub-circuit that counts as a query, and that the compiler does not simplify across."""

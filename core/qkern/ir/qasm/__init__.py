@@ -1,1 +1,1 @@
-"""OpenQASM: ``writer`` writes version 3, and ``reader`` reads versions 2 and 3."""
+"""Reading OpenQASM 2 and 3."""
