@@ -82,7 +82,7 @@ KERNEL = [
     click.option("--scale/--no-scale", default=None, help="Standardise the features first.  [default: scale]"),
     click.option("--map", "feature_map", type=str.lower, metavar="NAME", help="auto (the default), zz, z, iqp, ..."),
     click.option("--reps", type=_COUNT, help="The repetitions of the map."),
-    click.option("--entanglement", type=click.Choice(["linear", "circular", "full"]), help="The map's pairs."),
+    click.option("--entanglement", metavar="NAME", help="The map's pairs: linear, circular, full, ... or a device."),
     click.option("--bandwidth", type=_POSITIVE, help="The factor on the features."),
     click.option("--pattern", metavar="TEXT", help="What --map pattern looks for in each text."),
     click.option(
