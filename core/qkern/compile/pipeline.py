@@ -8,7 +8,7 @@ from typing import Literal
 from qkern.backend import Backend, Placed, Target, TooLargeError
 from qkern.compile.device import costs_of, coupling_graph, fault_rate
 from qkern.compile.graph import Graph
-from qkern.compile.optimize.barriers import with_oracle_barriers, without_idle_barriers
+from qkern.compile.optimize.barriers import unrolled
 from qkern.compile.optimize.commutation import cancel_gates
 from qkern.compile.optimize.peephole import simplified
 from qkern.compile.optimize.two_qubit_runs import resynthesize_pairs
@@ -78,9 +78,10 @@ def compile_overlap(
     second = template.circuit.bind([Feature(template.num_slots + k) for k in range(template.num_slots)])
     circuit = Circuit(template.num_qubits, template.circuit.operations + second.inverse().operations, "overlap")
     is_simulator = not backend.target.noise_by_gate and not _is_device(backend.target, circuit)
-    if is_simulator and circuit.gate_counts().total() <= _MAX_MERGED_ON_SIMULATORS:
-        circuit = Circuit(circuit.num_qubits, cancel_gates(with_oracle_barriers(circuit).gates()), circuit.name)
     measured = tuple(range(circuit.num_qubits))
+    if is_simulator and circuit.gate_counts().total() <= _MAX_MERGED_ON_SIMULATORS:
+        merged = (op if isinstance(op, Gate) else op.gate for op in cancel_gates(unrolled(circuit, measured)))
+        circuit = Circuit(circuit.num_qubits, filter(None, merged), circuit.name)
     return _compile(circuit, measured, backend, packing, qubits, preserve=False, zero_only=not keep_outcomes)
 
 
@@ -116,7 +117,6 @@ def _compile(
             raise TooLargeError(f"the circuit needs {width} qubits, but only {len(qubits)} of the device's are allowed")
     logical = None
     if _is_device(target, circuit) and circuit.gate_counts().total() <= MAX_GATES:
-        circuit = with_oracle_barriers(circuit)
         if target.noise_by_gate:
             logical = _verbatim(circuit, measured, target)
         else:
@@ -170,18 +170,15 @@ def _verbatim(circuit: Circuit, measured: tuple[int, ...], target: Target) -> St
     native = decompose(circuit, labels)
     if native.gate_counts().total() > MAX_GATES:
         return None
-    return StepCircuit(
-        [Opaque(gate.qubits, gate) for gate in without_idle_barriers(native.gates(), measured)],
-        measured,
-        zero_only=False,
-    )
+    steps = [Opaque(op.qubits, op) if isinstance(op, Gate) else op for op in unrolled(native, measured)]
+    return StepCircuit(steps, measured, zero_only=False)
 
 
 def _shortest_form(
     circuit: Circuit, measured: tuple[int, ...], preserve: bool, zero_only: bool, use_clean_qubits: bool
 ) -> StepCircuit | None:
     """The simplified circuit, with its clean qubits put to use if that is shorter; ``None`` if it is too long."""
-    gates = without_idle_barriers(circuit.gates(), measured)
+    gates = unrolled(circuit, measured)
     forms = [gates if preserve else cancel_gates(gates)]
     if use_clean_qubits and len(helped := [*with_clean_qubits(forms[0], circuit.num_qubits)]) > len(forms[0]):
         forms.append(helped)
@@ -190,7 +187,7 @@ def _shortest_form(
 
 
 def _lowered(
-    gates: list[Gate], width: int, measured: tuple[int, ...], preserve: bool, zero_only: bool
+    gates: list[Gate | Opaque], width: int, measured: tuple[int, ...], preserve: bool, zero_only: bool
 ) -> StepCircuit | None:
     lowering = Lowering(width, rename_swaps=not preserve)
     steps, count = [], 0

@@ -1,37 +1,38 @@
-"""Where barriers go."""
+"""Unrolling a circuit, with marks where the optimiser must stop."""
 
 from collections.abc import Iterable
-from dataclasses import replace
-from functools import lru_cache
 
-from qkern.ir import Block, Circuit, Gate, Operation
+from qkern.compile.steps import Opaque
+from qkern.ir import Circuit, Gate
 
 
-@lru_cache(maxsize=256)
-def with_oracle_barriers(circuit: Circuit) -> Circuit:
-    """The circuit with a barrier on each side of every oracle, so that each query is made in full."""
-    operations: list[Operation] = []
+def unrolled(circuit: Circuit, measured: Iterable[int]) -> list[Gate | Opaque]:
+    """The gates, with directives as opaque steps, and fences around each oracle so that every query is made in full.
+
+    A barrier is narrowed to the qubits that are used, as the others need no place on the device.
+    """
+    operations = _with_fences(circuit)
+    if not circuit.gate_counts().keys() & {"barrier", "delay"}:
+        return operations
+    used = {q for op in operations if isinstance(op, Gate) and op.name != "barrier" for q in op.qubits}.union(measured)
+    return [
+        Opaque(tuple(q for q in op.qubits if q in used), op) if isinstance(op, Gate) and op.is_directive else op
+        for op in operations
+        if not used.isdisjoint(op.qubits)
+    ]
+
+
+def _with_fences(circuit: Circuit) -> list[Gate | Opaque]:
+    operations: list[Gate | Opaque] = []
     for op in circuit.operations:
         if isinstance(op, Gate):
             operations.append(op)
-        elif op.circuit.name.removesuffix("_inv") == "oracle":
-            barrier = Gate("barrier", op.qubits)
-            query = Circuit(circuit.num_qubits, [barrier, replace(op, repeat=1), barrier], "query")
-            operations.append(Block(query, tuple(range(circuit.num_qubits)), repeat=op.repeat))
-        else:
-            inner = with_oracle_barriers(op.circuit)
-            operations.append(op if inner == op.circuit else replace(op, circuit=inner))
-    return circuit if tuple(operations) == circuit.operations else Circuit(circuit.num_qubits, operations, circuit.name)
-
-
-def without_idle_barriers(gates: Iterable[Gate], measured: Iterable[int]) -> list[Gate]:
-    """The gates, with each barrier narrowed to the qubits that are used, as the others need no place on the device."""
-    gates = list(gates)
-    if all(gate.name != "barrier" for gate in gates):
-        return gates
-    used = {qubit for gate in gates if gate.name != "barrier" for qubit in gate.qubits}.union(measured)
-    return [
-        Gate("barrier", tuple(qubit for qubit in gate.qubits if qubit in used)) if gate.name == "barrier" else gate
-        for gate in gates
-        if not used.isdisjoint(gate.qubits)
-    ]
+        elif op.repeat:
+            inner = [
+                part.on(op.targets, op.controls) if isinstance(part, Gate) else Opaque((op.targets[part.qubits[0]],))
+                for part in _with_fences(op.circuit)
+            ]
+            fenced = {qubit for part in inner for qubit in part.qubits} if op.circuit.name.removesuffix("_inv") == "oracle" else ()
+            fences = [Opaque((qubit,)) for qubit in sorted(fenced)]
+            operations += [*fences, *inner, *fences] * op.repeat
+    return operations

@@ -9,10 +9,10 @@ from typing import Generic, NamedTuple, TypeVar
 import numpy as np
 
 from qkern.compile.angles import TOLERANCE, Linear
-from qkern.compile.steps import Step
+from qkern.compile.steps import Opaque, Step
 from qkern.ir import GATES, Gate
 
-Op = TypeVar("Op", Gate, Step)
+Op = TypeVar("Op", bound=Gate | Step)
 
 
 class Run(NamedTuple):
@@ -68,12 +68,12 @@ class Wires(Generic[Op]):
         return op
 
 
-def cancel_gates(gates: Iterable[Gate]) -> list[Gate]:
+def cancel_gates(gates: Iterable[Gate | Opaque]) -> list[Gate | Opaque]:
     """Merge rotations and cancel inverse pairs wherever the gates between them commute. Names are kept."""
-    wires: Wires[Gate] = Wires()
+    wires: Wires[Gate | Opaque] = Wires()
     totals: dict[int, Linear] = {}
     for gate in gates:
-        if gate.is_directive:
+        if isinstance(gate, Opaque):
             wires.add(gate, ("",) * len(gate.qubits))
             continue
         axes, symmetric = _traits(gate.name)
@@ -82,12 +82,15 @@ def cancel_gates(gates: Iterable[Gate]) -> list[Gate]:
         if index is None:
             wires.add(gate, ("Z",) * len(gate.controls) + axes, (gate.name, place))
             continue
-        earlier = wires.ops[index].angle
-        if earlier is not None and gate.angle is not None:
-            totals[index] = (totals.get(index) or Linear.of(earlier)).plus(Linear.of(gate.angle))
+        earlier = wires.ops[index]
+        if isinstance(earlier, Gate) and earlier.angle is not None and gate.angle is not None:
+            totals[index] = (totals.get(index) or Linear.of(earlier.angle)).plus(Linear.of(gate.angle))
         if totals.get(index, Linear()) == Linear():
             wires.remove(index)
-    return [replace(gate, angle=totals[k].angle()) if k in totals else gate for k, gate in wires.ops.items()]
+    return [
+        replace(op, angle=totals[index].angle()) if isinstance(op, Gate) and index in totals else op
+        for index, op in wires.ops.items()
+    ]
 
 
 @cache

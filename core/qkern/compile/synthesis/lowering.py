@@ -25,13 +25,13 @@ class Lowering:
         self.places = list(range(width))
         self._seen: Counter[tuple[int, ...]] = Counter()
 
-    def steps(self, gates: Sequence[Gate]) -> Iterator[Step]:
+    def steps(self, gates: Sequence[Gate | Opaque]) -> Iterator[Step]:
         wide = (frozenset(gate.qubits) for gate in gates if len(gate.qubits) > 1)
         streaks = iter([length for _, group in groupby(wide) for length in [len([*group])] for _ in range(length)])
         for whole in gates:
             yield from self._lowered(whole, next(streaks) if len(whole.qubits) > 1 else 1)
 
-    def fenced_steps(self, gates: Sequence[Gate]) -> Iterator[Step]:
+    def fenced_steps(self, gates: Sequence[Gate | Opaque]) -> Iterator[Step]:
         """Steps with fences that keep each entangling gate apart from the start, the end and the other gates.
 
         Diagonal gates on different pairs cannot cancel, so they stay together and are routed as one layer.
@@ -39,23 +39,25 @@ class Lowering:
         used = sorted({qubit for gate in gates for qubit in gate.qubits})
         partners: defaultdict[int, set[int]] = defaultdict(set)  # since each qubit's last fence
         yield from (Opaque((qubit,)) for qubit in used)
-        for whole in (part for gate in gates for part in (gate.expanded() if gate.label == "swap" else [gate])):
-            qubits = whole.qubits
-            repeats = len(qubits) == 2 and qubits[0] in partners[qubits[1]] and qubits[1] in partners[qubits[0]]
-            if whole.is_directive or not whole.kind.is_diagonal or len(qubits) > 2 or repeats:
-                yield from (Opaque((qubit,)) for qubit in qubits if partners.pop(qubit, None))
-            yield from self._lowered(whole, 1)
-            for qubit in qubits if len(qubits) > 1 and not whole.is_directive else ():
-                partners[qubit].update(qubits)
+        for op in gates:
+            for whole in op.expanded() if isinstance(op, Gate) and op.label == "swap" else [op]:
+                qubits = whole.qubits
+                repeats = len(qubits) == 2 and qubits[0] in partners[qubits[1]] and qubits[1] in partners[qubits[0]]
+                if isinstance(whole, Opaque) or not whole.kind.is_diagonal or len(qubits) > 2 or repeats:
+                    yield from (Opaque((qubit,)) for qubit in qubits if partners.pop(qubit, None))
+                yield from self._lowered(whole, 1)
+                for qubit in qubits if len(qubits) > 1 and isinstance(whole, Gate) else ():
+                    partners[qubit].update(qubits)
         yield from (Opaque((qubit,)) for qubit in used)
 
-    def _lowered(self, whole: Gate, streak: int) -> Iterator[Step]:
+    def _lowered(self, whole: Gate | Opaque, streak: int) -> Iterator[Step]:
         """``streak`` gates in a row are on these qubits, and would share the cost of going through all parities."""
         qubits = tuple([self.places[qubit] for qubit in whole.qubits])
+        if isinstance(whole, Opaque):
+            yield Opaque(qubits, whole.gate)
+            return
         width, label = len(qubits), whole.label
-        if whole.is_directive:
-            yield Opaque(qubits, whole)
-        elif width == 1 and not isinstance(whole.angle, Expr):
+        if width == 1 and not isinstance(whole.angle, Expr):
             yield Local(qubits, matrix_of(whole.name, whole.angle))
         elif label == "cx":
             yield Cx(qubits)

@@ -9,6 +9,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from itertools import islice
 
 from qkern.compile.angles import Linear
+from qkern.compile.steps import Opaque
 from qkern.ir import Gate, gate, undo
 from qkern.ir.gates import controlled_label
 
@@ -39,11 +40,14 @@ def constructions(whole: Gate, spare: Sequence[int], labels: frozenset[str]) -> 
                     yield [kick, *ladder, kick.inverse(), *undo(ladder)]
 
 
-def with_clean_qubits(gates: Iterable[Gate], width: int) -> Iterator[Gate]:
+def with_clean_qubits(gates: Iterable[Gate | Opaque], width: int) -> Iterator[Gate | Opaque]:
     """The same from all zeros, with qubits that no gate has touched yet holding the AND of many controls."""
     clean = dict.fromkeys(range(width))
     for whole in gates:
-        for qubit in () if whole.is_directive else whole.qubits:
+        if isinstance(whole, Opaque):
+            yield whole
+            continue
+        for qubit in whole.qubits:
             clean.pop(qubit, None)
         if clean and len(whole.controls) > 2:
             gathering, controls = _gathered(whole.controls, [*islice(clean, len(whole.controls))])
