@@ -13,7 +13,7 @@ from qkern.compile.optimize.commutation import cancel_gates
 from qkern.compile.optimize.peephole import simplified
 from qkern.compile.optimize.two_qubit_runs import resynthesize_pairs
 from qkern.compile.route.candidates import Mapper, optimized_on_edges
-from qkern.compile.route.selection import choose, packed
+from qkern.compile.route.selection import choose, least_error, packed, quieter_path
 from qkern.compile.steps import Opaque, StepCircuit
 from qkern.compile.synthesis.decomposition import decompose
 from qkern.compile.synthesis.emission import emit, gate_labels, has_rzz_gate
@@ -215,6 +215,8 @@ def _on_device(
         read = [_read_back(placed, logical.zero_only, has_rzz) for placed in near]
         candidates += [routed for routed in read if graph.holds(routed.qubits(), ())]
     choice = choose(candidates, graph, target)
+    if not mapper.fits_directly(graph) and (path := quieter_path(choice, graph, target)):
+        choice = least_error([choice, choose(mapper.candidates(path), graph, target)], target)
     if packing == "one" or not choice.placement.nodes:
         return (choice.placed,)
     return packed(choice, mapper, graph, target, fill=packing == "all")

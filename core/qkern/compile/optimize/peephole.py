@@ -9,16 +9,18 @@ from qkern.compile.optimize.commutation import Wires
 from qkern.compile.steps import Cx, Local, Opaque, Phase, Step, StepCircuit, transposed
 
 _MAX_PASSES = 6
+_WORTH_REPEATING = 0.97
+"""Another pass follows one that leaves less than this share of the entangling steps' weight."""
 
 
-def simplified(circuit: StepCircuit, widest: float = math.inf) -> StepCircuit:
+def simplified(circuit: StepCircuit, widest: float = math.inf, passes: int = _MAX_PASSES) -> StepCircuit:
     """The same result in fewer steps. CX gates around a rotation become a phase on at most ``widest`` qubits."""
     steps = circuit.steps
-    for _ in range(_MAX_PASSES):
+    for _ in range(passes):
         before = _weight(steps)
         steps = _from_zero(_Merger(widest).merged(steps))
         steps = transposed(_from_zero(transposed(steps))) if circuit.zero_only else _measurable(steps, circuit.measured)
-        if _weight(steps) == before:
+        if _weight(steps) >= _WORTH_REPEATING * before:
             break
     return circuit._replace(steps=steps)
 

@@ -18,11 +18,13 @@ from qkern.compile.route.router import Layout, Route, Router
 from qkern.compile.steps import Opaque, Phase, StepCircuit, transposed
 from qkern.compile.synthesis.parity_networks import all_pairs
 
-_EFFORT = 2000
+_EFFORT = 1800
 """The beam times the number of blocks."""
-_WIDEST_BEAM = 24
+_WIDEST_BEAM = 18
 _NARROW = 6
 """Up to this many qubits, a way back that is no cheaper ends the search for a start, and whole layers get a beam."""
+_WORTH_OPTIMIZING = 1.1
+"""A route by whole layers is a candidate if it has at most this many times the gates of the route by blocks."""
 _LAYER_BEAM = 4
 _REGION_SEEDS = 8
 _REGIONS = 6
@@ -43,12 +45,14 @@ class Mapper:
         pairs: Counter[tuple[int, ...]] = Counter(pair for block in blocks for pair in block.pairs)
         pairs.update(step.qubits for step in logical.entangling_steps() if isinstance(step, Opaque))
         self._usage = Usage(pairs, Counter(range(self.width)), logical.measured)
-        self._is_ising = is_ising = any(len(block.qubits) > 2 for block in blocks) and all(
+        self._is_ising = any(len(block.qubits) > 2 for block in blocks) and all(
             block.is_diagonal and all(parity.bit_count() == 2 for parity in block.task.parities) for block in blocks
         )
-        self._is_dense = is_ising and all(2 * len(block.pairs) == self.width * (self.width - 1) for block in blocks)
+        self._is_dense = self._is_ising and all(
+            2 * len(block.pairs) == self.width * (self.width - 1) for block in blocks
+        )
         # A fixed coupling may be a CZ, or merge with its neighbours, and then costs less than a term of a layer.
-        self._is_symbolic_ising = is_ising and all(
+        self._is_symbolic_ising = self._is_ising and all(
             isinstance(step, Phase) and step.angle.terms for step in logical.entangling_steps()
         )
 
@@ -60,26 +64,33 @@ class Mapper:
         """Whether no search can help: for layers of symbolic ZZ terms on all pairs, or on the graph's own edges."""
         return self._is_symbolic_ising and (self._is_dense or self.fits_directly(graph))
 
-    def candidates(self, graph: Graph) -> Iterator[StepCircuit]:
+    def candidates(self, graph: Graph) -> list[StepCircuit]:
         """Equal circuits whose two-qubit steps are on edges. There are none if it does not fit."""
-        starts, beam, zero_only = self._direct(graph), 1, self.logical.zero_only
-        for start in starts:
-            direct = self.logical._replace(steps=brickwork(self.logical.steps)).on(start)
-            if graph.holds(start, (step.qubits for step in direct.entangling_steps())):
-                yield simplified(resynthesize_pairs(direct, self._has_rzz), widest=2)
-        if self._is_ising and not starts and self._usage.graph.is_chains:
-            for routed in on_caterpillar(self.logical, self._usage.graph.dfs_order, graph, self._costs):
-                yield optimized_on_edges(routed, self._has_rzz)
-                if self.width > _NARROW:
-                    return
+        starts = self._direct(graph)
+        found = [routed for start in starts for routed in self._in_rounds(start, graph)]
+        if not starts and self._is_ising and self._usage.graph.is_chains:
+            chain = self._usage.graph.dfs_order
+            if found := [*on_caterpillar(self.logical, chain, graph, self._costs)]:
+                return [optimized_on_edges(routed, self._has_rzz) for routed in found]
         if self._is_dense and not starts:
-            for start in self._dense_starts(graph):
-                yield simplified(self._routed(Router(self._layers, graph, zero_only), [start], beam), widest=0)
+            found += [simplified(self._by_layers(start, graph), widest=0) for start in self._dense_starts(graph)]
         if self.needs_no_search(graph) and not (self._has_rzz and starts):
-            if starts:
-                yield self._routed(Router(self._layers, graph, zero_only), starts, beam)
-            return
-        router = Router([*with_single_cx(self._grouped)], graph, zero_only)
+            return found + [self._by_layers(start, graph) for start in starts]
+        return found + [optimized_on_edges(routed, self._has_rzz) for routed in self._searched(starts, graph)]
+
+    def _in_rounds(self, start: Layout, graph: Graph) -> Iterator[StepCircuit]:
+        """The circuit in brickwork order, if its steps need no routing."""
+        direct = self.logical._replace(steps=brickwork(self.logical.steps)).on(start)
+        if graph.holds(start, (step.qubits for step in direct.entangling_steps())):
+            yield simplified(resynthesize_pairs(direct, self._has_rzz), widest=2)
+
+    def _by_layers(self, start: Layout, graph: Graph) -> StepCircuit:
+        router = Router(self._layers, graph, self.logical.zero_only)
+        return router.circuit(router.routes([start], 1)[0], self.logical.measured)
+
+    def _searched(self, starts: list[Layout], graph: Graph) -> Iterator[StepCircuit]:
+        """A route block by block, and one by whole layers, which may be cheaper than their parts."""
+        router, beam = Router([*with_single_cx(self._grouped)], graph, self.logical.zero_only), 1
         if starts:
             route = router.routes(starts, beam)[0]
         elif starts := self._first_starts(graph):
@@ -87,15 +98,13 @@ class Mapper:
             route, starts = self._refined(router, starts, beam)
         else:
             return
-        yield optimized_on_edges(router.circuit(route, self.logical.measured), self._has_rzz)
-        if len(_wide_blocks(self._layers)) < len(router.blocks):  # whole layers may be cheaper than their parts
-            few = min(beam, _LAYER_BEAM if self.width <= _NARROW else 1)
-            yield optimized_on_edges(
-                self._routed(Router(self._layers, graph, zero_only), starts[: 2 * few], few), self._has_rzz
-            )
-
-    def _routed(self, router: Router, starts: Sequence[Layout], beam: int) -> StepCircuit:
-        return router.circuit(router.routes(starts, beam)[0], self.logical.measured)
+        yield router.circuit(route, self.logical.measured)
+        by_layers = Router(self._layers, graph, self.logical.zero_only)
+        if len(by_layers.blocks) < len(router.blocks):
+            beam = min(beam, _LAYER_BEAM if self.width <= _NARROW else 1)
+            other = by_layers.routes(starts[: 2 * beam], beam)[0]
+            if other.cost <= _WORTH_OPTIMIZING * route.cost:
+                yield by_layers.circuit(other, self.logical.measured)
 
     def _direct_starts(self, graph: Graph) -> list[Layout]:
         """A layout in which all qubits that interact are neighbours, if one is found."""
@@ -116,15 +125,12 @@ class Mapper:
     def _refined(self, router: Router, starts: list[Layout], beam: int) -> tuple[Route, list[Layout]]:
         """The best route, and good starts. Where the way back ends is a good place to start (as in SABRE)."""
         back = Router([*with_single_cx(nested(transposed(self.logical.steps)))], router.graph, zero_only=True)
-        tried: list[Route] = []
-        for _ in range(2 if beam > 1 else 1):
-            there = router.routes(starts, beam)
-            returns = back.routes([route.layout for route in there], beam)
-            tried = sorted(tried + there[:2], key=lambda route: route.cost)
-            starts = [route.layout for route in returns]
-            best = [*dict.fromkeys([starts[0], *(route.start for route in tried), *starts])]
-            if self.width <= _NARROW and returns[0].cost == tried[0].cost:
-                return tried[0], best
+        there = router.routes(starts, max(1, beam // 3))
+        returns = back.routes([route.layout for route in there], max(1, 2 * beam // 3))
+        ends = [route.layout for route in returns]
+        best = [*dict.fromkeys([ends[0], *(route.start for route in there[:2]), *ends])]
+        if self.width <= _NARROW and returns[0].cost == there[0].cost:
+            return there[0], best
         return router.routes(best, beam)[0], best
 
     def _first_starts(self, graph: Graph) -> list[Layout]:
@@ -158,7 +164,7 @@ class Mapper:
 
 def optimized_on_edges(routed: StepCircuit, has_rzz: bool) -> StepCircuit:
     """Simplify a routed circuit, keeping it on its edges. Cancelling comes first, as a folded CX can cancel no more."""
-    return simplified(resynthesize_pairs(simplified(routed, widest=0), has_rzz), widest=2)
+    return simplified(resynthesize_pairs(simplified(routed, widest=0), has_rzz), widest=2, passes=1)
 
 
 def _wide_blocks(items: Sequence[Item]) -> list[Block]:

@@ -68,7 +68,9 @@ def on_caterpillar(logical: StepCircuit, chain: list[int], graph: Graph, costs: 
     Some nodes of a path get a leg, a neighbour off the path, and the two hold two qubits in turn. In each layer the
     qubit on the path meets its other partner, the two qubits meet and swap, and the second meets its other partner.
     """
-    options = [(path, _legs(path, len(chain) - len(path), graph, costs)) for path in long_paths(graph, len(chain), costs)]
+    options = [
+        (path, _legs(path, len(chain) - len(path), graph, costs)) for path in long_paths(graph, len(chain), costs)
+    ]
     options = [(path, legs) for path, legs in options if len(path) + len(legs) == len(chain)]
     if not options:
         return

@@ -13,14 +13,14 @@ from qkern.compile.route.placement import Placement, placements
 _POOL = 1500
 """The beam of the search for places to choose from."""
 _SHUFFLED_TRIES = 6
-_HOPELESS = -math.log(0.1)
+HOPELESS = -math.log(0.1)
 """The cost of a place on which one shot in ten has no fault."""
 
 
 def worst_cost(best: float, fill: bool) -> float:
     """What a further place may cost, given the best one's. The chance of a faultless shot is ``exp(-cost)``."""
     margin = math.log(4) if fill else min(best / 2, math.log(1.25))
-    return max(best, min(best + margin, _HOPELESS))
+    return max(best, min(best + margin, HOPELESS))
 
 
 def disjoint_placements(

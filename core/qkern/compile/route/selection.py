@@ -1,13 +1,16 @@
 """Choosing the routed circuit, and the place for it, with the least estimated error."""
 
+import math
+from collections import Counter
 from collections.abc import Sequence
+from itertools import pairwise
 from typing import NamedTuple
 
 from qkern.backend import Placed, Target
 from qkern.compile.device import Usage, costs_of, fault_rate
 from qkern.compile.graph import Graph
 from qkern.compile.route.candidates import Mapper
-from qkern.compile.route.packing import disjoint_placements, worst_cost
+from qkern.compile.route.packing import HOPELESS, disjoint_placements, worst_cost
 from qkern.compile.route.placement import Placement, placement_at, placements
 from qkern.compile.steps import StepCircuit, entangling_gates
 from qkern.compile.synthesis.emission import emit, has_rzz_gate
@@ -15,6 +18,12 @@ from qkern.compile.timing import finish_times
 
 _PLACEMENT_EFFORT = 1500
 """The beam times the number of qubits."""
+_CLOSE = 1.05
+_MOST_RIVALS = 4
+_RIVAL_EFFORT = 800
+"""Placements within ``_CLOSE`` times the best one's cost are priced exactly, up to this many gates in all."""
+_PATH_OVERHEAD = 1.2
+"""About how many times more gates a route takes on a path than on a place with branches or cycles."""
 
 
 class Choice(NamedTuple):
@@ -37,7 +46,7 @@ def choose(candidates: Sequence[StepCircuit], graph: Graph, target: Target) -> C
         for (count, depth), routed in sorted(zip(sizes, candidates, strict=True), key=lambda entry: entry[0])
         if not any(fewer < count and shallower <= depth for fewer, shallower in sizes)
     ]
-    return choices[0] if len(choices) == 1 else min(choices, key=lambda choice: fault_rate(choice.placed, target))
+    return least_error(choices, target)
 
 
 def packed(choice: Choice, mapper: Mapper, graph: Graph, target: Target, fill: bool) -> tuple[Placed, ...]:
@@ -49,7 +58,7 @@ def packed(choice: Choice, mapper: Mapper, graph: Graph, target: Target, fill: b
         copies += [choice.at(placement, target) for placement in chosen]
         # What is left of the device may hold further copies that are routed another way.
         graph = graph.subgraph(set(graph.nodes).difference(*(placement.nodes for placement in chosen)))
-        if len(graph) < mapper.width or not (candidates := [*mapper.candidates(graph)]):
+        if len(graph) < mapper.width or not (candidates := mapper.candidates(graph)):
             break
         choice = choose(candidates, graph, target)
     return tuple(sorted(copies, key=lambda placed: fault_rate(placed, target)))
@@ -61,13 +70,39 @@ def _count_and_depth(routed: StepCircuit, has_rzz: bool) -> tuple[int, float]:
     return sum(counts), max(finish_times([step.qubits for step in steps], counts), default=0)
 
 
+def quieter_path(choice: Choice, graph: Graph, target: Target) -> Graph | None:
+    """A path so much quieter than the chosen place that it may make up for the further gates of a route on it."""
+    usage, costs = choice.usage, costs_of(target)
+    if usage.graph.is_chains or not 0 < choice.placement.cost < HOPELESS:
+        return None
+    links = [*pairwise(range(len(usage.qubits)))]
+    uses = math.ceil(_PATH_OVERHEAD * usage.pairs.total() / len(links))
+    found = placements(Usage(Counter(dict.fromkeys(links, uses)), Counter(), range(len(links) + 1)), graph, costs, 20)
+    places = dict(zip(usage.graph.dfs_order, choice.placement.nodes, strict=True))
+    if not found or found[0].cost >= Usage(usage.pairs, Counter(), usage.measured).cost(places, costs):
+        return None
+    return Graph(found[0].nodes, pairwise(found[0].nodes))
+
+
 def _best_placed(routed: StepCircuit, graph: Graph, target: Target) -> Choice:
-    """The gates and idle times are counted where the circuit was routed, and priced wherever else it fits."""
+    """Gates and idle times are counted where the circuit was routed, and priced wherever else it fits.
+
+    They change a little with the directions and the durations of gates, so close rivals are then priced exactly.
+    """
     placed, costs = emit(routed, target), costs_of(target)
     usage = Usage.of(placed, target).including(routed.qubits())
     here = placement_at(usage, {qubit: qubit for qubit in usage.qubits}, costs)
-    best = min([here, *placements(usage, graph, costs, 20 + _PLACEMENT_EFFORT // (1 + len(usage.qubits)))[:1]])
-    return Choice(routed, usage, best, placed if best == here else _emitted(routed, usage, best, target))
+    ranked = sorted({here, *placements(usage, graph, costs, 20 + _PLACEMENT_EFFORT // (1 + len(usage.qubits)))})
+    most = min(_MOST_RIVALS, _RIVAL_EFFORT // (1 + len(placed.circuit.operations)))
+    rivals = [ranked[0], *(rival for rival in ranked[1:most] if rival.cost < _CLOSE * ranked[0].cost)]
+    choices = [
+        Choice(routed, usage, at, placed if at == here else _emitted(routed, usage, at, target)) for at in rivals
+    ]
+    return least_error(choices, target)
+
+
+def least_error(choices: list[Choice], target: Target) -> Choice:
+    return choices[0] if len(choices) == 1 else min(choices, key=lambda choice: fault_rate(choice.placed, target))
 
 
 def _emitted(routed: StepCircuit, usage: Usage, placement: Placement, target: Target) -> Placed:
