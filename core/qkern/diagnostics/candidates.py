@@ -1,7 +1,6 @@
 """The kernels that are compared: the quantum one over a range of bandwidths, and classical ones over the same."""
 
 from collections import Counter
-from collections.abc import Iterator
 from copy import deepcopy
 from dataclasses import dataclass
 from typing import Any
@@ -11,19 +10,19 @@ from scipy.spatial.distance import pdist, squareform
 from sklearn.base import clone
 from sklearn.preprocessing import StandardScaler
 
-from qkern.diagnostics.problem import Problem
 from qkern.feature_maps.base import FeatureMap
 from qkern.ir import Feature
 from qkern.ir.arrays import Floats
 from qkern.kernels.base import Kernel
 from qkern.kernels.projected import ProjectedKernel
 from qkern.kernels.quantum import QuantumKernel
-from qkern.learn.base import adapted_kernel
+from qkern.learn.base import adapted_kernel, kernel_parts, quantum_parts
 from qkern.training import TrainedKernel
 
 FACTORS = 2.0 ** np.arange(-4, 4)
 """Bandwidths, relative to the one at which a typical entry is near ``exp(-2)``."""
 PENALTIES = (1.0, 10.0, 100.0)
+UNSCALED = "RBF, unscaled"
 _UNEVEN_SCALES = 2
 
 
@@ -36,23 +35,22 @@ class Family:
     grams: list[Floats]
     penalties: tuple[float, ...] = PENALTIES
 
+    def position(self, factor: float) -> int:
+        """Which setting of a quantum kernel is ``factor`` times its own bandwidth."""
+        return [setting["factor"] for setting in self.settings].index(factor)
 
-def as_run(kernel: Kernel | None, samples: Any) -> Kernel:
+
+def as_run(kernel: Kernel, samples: Any) -> Kernel:
     """An unfitted copy with the default map in place, as an estimator would run it on the kernel's own back end."""
     if isinstance(kernel, TrainedKernel):
         return clone(kernel).set_params(kernel=adapted_kernel(kernel.kernel, samples))  # type: ignore[no-any-return]
     return adapted_kernel(kernel, samples)
 
 
-def quantum_parts(kernel: Kernel) -> list[QuantumKernel]:
-    """The kernel itself if it runs circuits, and those that it holds."""
-    return [part for part in (kernel, *kernel.get_params().values()) if isinstance(part, QuantumKernel)]
-
-
 def exact_twin(kernel: Kernel) -> Kernel:
     """A copy that runs on the exact local simulator, and so spends nothing."""
     twin: Kernel = clone(kernel)
-    free = {"shots": None, "journal": None, "max_shots": None, "bit_flips": 0}
+    free = dict.fromkeys(["shots", "journal", "max_shots", "max_cost", "max_seconds"]) | {"bit_flips": 0}
     for part in quantum_parts(twin):
         if part.opened_backend().name.partition(":")[0] != "local":
             part.backend = "local"
@@ -64,7 +62,7 @@ def exact_twin(kernel: Kernel) -> Kernel:
 
 def reads_labels(kernel: Kernel) -> bool:
     """Whether fitting may depend on ``y``. Any ``fit`` that is not known to ignore it counts."""
-    return type(kernel).fit not in (Kernel.fit, ProjectedKernel.fit)
+    return any(type(part).fit not in (Kernel.fit, ProjectedKernel.fit) for part in kernel_parts(kernel))
 
 
 def fit_on(kernel: Kernel, samples: Any, y: Any) -> Kernel:
@@ -87,31 +85,39 @@ def rescaled(kernel: Kernel, factor: float, samples: Any) -> Kernel:
     return clone(kernel).set_params(feature_map=_scaled(feature_map, factor)).fit(samples)  # type: ignore[no-any-return]
 
 
+def fixed_family(gram: Floats) -> Family:
+    """A quantum kernel with no bandwidth to vary, which is given as many settings in values of C."""
+    penalties = np.geomspace(0.1, PENALTIES[-1], len(FACTORS) * len(PENALTIES))
+    return Family("quantum", [{"factor": 1.0}], [gram], tuple(float(f"{C:.2g}") for C in penalties))
+
+
 def quantum_family(kernel: Kernel, samples: Any) -> Family:
-    """A fitted kernel at each bandwidth. With none to vary, it is given as many settings in values of C."""
+    """A fitted kernel at each bandwidth."""
     feature_map = scalable_map(kernel)
     if feature_map is None:
-        penalties = np.geomspace(0.1, PENALTIES[-1], len(FACTORS) * len(PENALTIES))
-        return Family("quantum", [{"factor": 1.0}], [kernel(samples)], tuple(float(f"{C:.2g}") for C in penalties))
+        return fixed_family(kernel(samples))
     factors = _factors(feature_map, feature_map.encode(samples))
     given = float(np.mean(feature_map.bandwidth))
     settings = [{"bandwidth": given * factor, "factor": factor} for factor in factors.tolist()]
     return Family("quantum", settings, [rescaled(kernel, factor, samples)(samples) for factor in factors])
 
 
-def classical_families(problem: Problem) -> Iterator[Family]:
-    """RBF and polynomial kernels on standardised features, and RBF on the features as given if that differs."""
-    if problem.features is None:
-        return
-    standardised = StandardScaler().fit_transform(problem.features)
-    yield rbf_family("RBF", standardised)
+def classical_families(features: Floats | None, *, unscaled: bool | None = None) -> list[Family]:
+    """RBF and polynomial kernels on standardised features, and RBF on ``unscaled`` ones, by default if that differs."""
+    if features is None:
+        return []
+    standardised = StandardScaler().fit_transform(features)
     settings = [{"degree": degree, "gamma": gamma} for degree in (2, 3) for gamma in _gammas(standardised)[::2]]
     products = standardised @ standardised.T
-    yield Family("polynomial", settings, [polynomial(products, **setting) for setting in settings])
-    # Standardising blows up weak principal components or pixels, which could hand the quantum kernel a false win.
-    spreads = problem.features.std(axis=0)[np.ptp(problem.features, axis=0) > 0]
-    if len(spreads) and spreads.max() > _UNEVEN_SCALES * spreads.min():
-        yield rbf_family("RBF, unscaled", problem.features)
+    families = [
+        rbf_family("RBF", standardised),
+        Family("polynomial", settings, [polynomial(products, **setting) for setting in settings]),
+    ]
+    if unscaled is None:
+        # Standardising blows up weak principal components or pixels, which could hand the quantum kernel a false win.
+        spreads = features.std(axis=0)[np.ptp(features, axis=0) > 0]
+        unscaled = bool(len(spreads) and spreads.max() > _UNEVEN_SCALES * spreads.min())
+    return [*families, rbf_family(UNSCALED, features)] if unscaled else families
 
 
 def rbf_family(name: str, features: Floats, fitted_on: Floats | None = None) -> Family:

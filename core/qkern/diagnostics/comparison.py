@@ -1,5 +1,6 @@
-"""Nested cross-validation on slices of Gram matrices, with intervals that allow for overlapping folds."""
+"""Nested cross-validation on slices of Gram matrices, with intervals that allow for overlapping training sets."""
 
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
@@ -7,12 +8,13 @@ from typing import Any, TypeVar
 
 import numpy as np
 from joblib import cpu_count
-from scipy.special import ndtri, stdtrit
+from scipy.special import stdtrit
 from sklearn import config_context
 from sklearn.svm import SVC, SVR
 
 from qkern.diagnostics.candidates import Family
-from qkern.diagnostics.problem import FOLDS, Problem
+from qkern.diagnostics.problem import Problem
+from qkern.diagnostics.splits import Split
 from qkern.ir.arrays import Floats, Ints
 from qkern.learn.working_sets import solve
 
@@ -21,11 +23,12 @@ Result = TypeVar("Result")
 
 # A hundredth of the targets' standard deviation. The default of 0.001 gives the same scores in twice the time.
 _REGRESSION_TOLERANCE = 0.01
+_LEAST_UNCERTAIN_ROWS = 3
 
 
 @dataclass(frozen=True)
 class Interval:
-    """A mean with its 95% interval."""
+    """A score with its 95% interval."""
 
     mean: float
     low: float
@@ -39,92 +42,139 @@ def in_threads(function: Callable[[Item], Result], items: Iterable[Item]) -> lis
 
 
 def held_out(
-    gram: Floats, y: Any, train: Ints, test: Ints, penalties: Sequence[float], weights: Floats | None = None
-) -> Any:
-    """``[C, test row]``: the predictions of SVMs fitted to ``train`` at rising C; regression if ``y`` holds floats."""
+    gram: Floats,
+    y: Any,
+    train: Ints,
+    test: Ints,
+    penalties: Sequence[float],
+    weights: Floats | None = None,
+    *,
+    decisions: bool = False,
+) -> Floats:
+    """``[C, test row, output]`` of SVMs fitted to ``train`` at rising C; regression if ``y`` holds floats.
+
+    The first output is the prediction. With ``decisions``, one for each class follows, standardised on the training
+    rows so that those of different models can be ranked together.
+    """
+    outputs = np.zeros((len(penalties), len(test), 2 + y.max() if decisions else 1))
+    if not np.ptp(y[train]):
+        outputs[..., 0] = y[train[0]]
+        return outputs
     known, asked = gram[train][:, train], gram[test][:, train]
     machine = SVR(kernel="precomputed", tol=_REGRESSION_TOLERANCE) if y.dtype.kind == "f" else SVC(kernel="precomputed")
-    predictions = np.empty((len(penalties), len(test)), dtype=y.dtype)
     for position, C in enumerate(penalties):
         machine.C = C
         with config_context(assume_finite=True):
             solve(machine, known, y[train], None if weights is None else weights[train])
-            predictions[position:] = machine.predict(asked)
+            outputs[position:, :, 0] = machine.predict(asked)
+            if decisions:
+                values = machine.decision_function(np.vstack([known, asked]))
+                values = np.column_stack([-values, values]) if values.ndim == 1 else values
+                seen, unseen = values[: len(train)], values[len(train) :]
+                outputs[position:, :, 1 + machine.classes_] = (unseen - seen.mean(axis=0)) / (seen.std() or 1)
         # A solution that touches no bound is also the solution for every larger C.
         if np.abs(machine.dual_coef_).max(initial=0) < C * (1 if weights is None else weights.min()):
             break
-    return predictions
+    return outputs
 
 
-def row_scores(problem: Problem, rows: Any, predictions: Any) -> Floats:
-    """Each row's part of the metric, which is their mean over all rows."""
-    truth = problem.targets[rows]
-    scores = 1 - (predictions - truth) ** 2 if problem.task == "regression" else predictions == truth
-    return np.asarray(scores * problem.weights[rows])
+def nested_outputs(problem: Problem, family: Family, positions: Sequence[int]) -> list[tuple[Floats, Floats]]:
+    """For some outer splits: the outputs ``[setting, C, test row, output]``, and the inner scores ``[setting, C]``."""
+    tested: defaultdict[bytes, list[Split]] = defaultdict(list)
+    for position in positions:
+        for split in problem.splits[position], *problem.inner[position]:
+            tested[split.train.tobytes()].append(split)
+    merged = [Split(same[0].train, np.unique(np.concatenate([test for _, test in same]))) for same in tested.values()]
+    metric = problem.metric
+
+    def fit(task: tuple[Split, Floats]) -> Floats:
+        split, gram = task
+        return held_out(
+            gram, metric.targets, *split, family.penalties, problem.weights, decisions=metric.needs_decisions
+        )
+
+    results = iter(in_threads(fit, [(split, gram) for split in merged for gram in family.grams]))
+    fitted = {train.tobytes(): (test, np.stack([next(results) for _ in family.grams])) for train, test in merged}
+
+    def outputs(split: Split) -> Floats:
+        rows, found = fitted[split.train.tobytes()]
+        return np.asarray(found[:, :, np.searchsorted(rows, split.test)])
+
+    return [
+        (outputs(problem.splits[at]), setting_scores(problem, problem.inner[at], list(map(outputs, problem.inner[at]))))
+        for at in positions
+    ]
 
 
-def score_table(problem: Problem, family: Family, outer_folds: Sequence[int] = range(FOLDS)) -> Floats:
-    """``[setting, C, outer fold, row]``: a row's score from a model that saw neither its fold nor the outer one.
-
-    The inner folds are the other outer folds, so the model without folds ``i`` and ``j`` serves both.
-    """
-    table = np.zeros((len(family.grams), len(family.penalties), FOLDS, len(problem.folds)))
-    omitted = {frozenset((outer, inner)) for outer in outer_folds for inner in range(FOLDS)}
-    weights = problem.weights if problem.metric == "balanced accuracy" else None
-
-    def fill(task: tuple[int, frozenset[int]]) -> None:
-        setting, folds = task
-        hidden = np.isin(problem.folds, list(folds))
-        train, test = np.flatnonzero(~hidden), np.flatnonzero(hidden)
-        predictions = held_out(family.grams[setting], problem.targets, train, test, family.penalties, weights)
-        outer = min(folds) + max(folds) - problem.folds[test]
-        table[setting, :, outer, test] = row_scores(problem, test, predictions).T
-
-    in_threads(fill, [(setting, folds) for setting in range(len(family.grams)) for folds in omitted])
-    return table
+def setting_scores(problem: Problem, splits: list[Split], outputs: list[Floats]) -> Floats:
+    """``[setting, C]``: the score on the test rows of all ``splits`` together."""
+    rows, pooled = np.concatenate([split.test for split in splits]), np.concatenate(outputs, axis=2)
+    return np.array([[problem.metric(rows, each) for each in setting] for setting in pooled])
 
 
-def nested_scores(problem: Problem, table: Floats) -> Floats:
-    """Each row's score under the setting that did best on the other folds. Ties go to the smoother setting."""
-    flat = table.reshape(-1, *table.shape[2:])
-    inner = (flat * (problem.folds != np.arange(FOLDS)[:, None])).sum(axis=2)
-    return np.asarray(flat[inner.round(9).argmax(axis=0)[problem.folds], problem.folds, np.arange(len(problem.folds))])
+def best_setting(scores: Floats) -> tuple[int, int]:
+    """The position of the highest of ``[setting, C]``. Ties go to the smoother setting."""
+    return divmod(int(np.nan_to_num(scores, nan=-np.inf).round(9).argmax()), scores.shape[1])
 
 
-def plain_scores(problem: Problem, table: Floats) -> Floats:
-    """``[setting, C]``: ordinary cross-validation, whose best score flatters."""
-    return np.asarray(table[:, :, problem.folds, np.arange(len(problem.folds))].mean(axis=2))
-
-
-def guess_scores(problem: Problem) -> Floats:
-    """Each row's score when the other folds' mean or commonest class is always predicted."""
-    known = [problem.targets[problem.folds != fold] for fold in range(FOLDS)]
+def constant_guess(problem: Problem) -> list[Floats]:
+    """The outputs on each split of the training rows' mean, or of the class that scores best."""
+    metric = problem.metric
     if problem.task == "regression":
-        guesses = np.array([targets.mean() for targets in known])
-    else:
-        guesses = np.full(FOLDS, np.bincount(problem.targets).argmax())
-    return row_scores(problem, slice(None), guesses[problem.folds])
+        return [np.full((len(test), 1), metric.targets[train].mean()) for train, test in problem.splits]
+    rows, guesses = np.arange(len(problem.y)), np.zeros((len(metric.decode), 1 + len(metric.decode)))
+    guesses[:, 0] = range(len(guesses))
+    best = max(guesses, key=lambda guess: metric(rows, np.tile(guess, (len(rows), 1))))
+    return [np.tile(best, (len(test), 1)) for _, test in problem.splits]
 
 
-def interval(problem: Problem, scores: Floats, *, difference: bool = False) -> Interval:
-    """The 95% interval of row scores, or of their paired differences.
+@dataclass(frozen=True, eq=False)
+class Jackknife:
+    """A score on all test rows, and again without each split and without each block of rows."""
 
-    Training sets overlap, so the variance of the folds' means is scaled by ``1/k + 1/(k - 1)`` rather than ``1/k``
-    (Nadeau and Bengio, Machine Learning 52, 239). Five folds may agree by luck, so the interval is never narrower
-    than the scatter between rows implies, nor for accuracy than three rows' worth.
+    score: float
+    without_split: Floats
+    without_block: Floats
+
+    def __sub__(self, other: "Jackknife") -> "Jackknife":
+        return Jackknife(
+            *(ours - theirs for ours, theirs in zip(vars(self).values(), vars(other).values(), strict=True))
+        )
+
+
+def jackknife(problem: Problem, outputs: list[Floats]) -> Jackknife:
+    """The jackknife of one learner's outputs on each split."""
+    rows, pooled = np.concatenate([split.test for split in problem.splits]), np.concatenate(outputs)
+    score = problem.metric(rows, pooled)
+    if not np.isfinite(score):
+        raise ValueError(f"the {problem.metric.name} is undefined on the test rows of cv, as with only one class")
+
+    def without_each(parts: Ints) -> Floats:
+        remainders = [parts != part for part in np.unique(parts)] if np.ptp(parts) else []
+        return np.array([problem.metric(rows[kept], pooled[kept]) for kept in remainders])
+
+    splits = np.repeat(np.arange(len(outputs)), [len(output) for output in outputs])
+    return Jackknife(score, without_each(splits), without_each(problem.blocks[rows]))
+
+
+def interval(problem: Problem, found: Jackknife, *, difference: bool = False) -> Interval:
+    """The 95% interval of a score, or of the difference of two on the same rows.
+
+    Training sets overlap, so the variance between ``k`` splits is scaled by ``1/k + test/train`` rather than ``1/k``
+    (Nadeau and Bengio, Machine Learning 52, 239). A few splits may agree by luck, so the interval is never narrower
+    than the scatter between blocks of rows implies, nor for classes than three rows' worth.
     """
-    correction, rows = 1 / FOLDS + 1 / (FOLDS - 1), len(scores)
-    # Folds are stratified, so differences between classes are no source of scatter.
-    strata = np.zeros(rows, dtype=np.intp) if problem.task == "regression" else problem.targets
-    deviations = scores - (np.bincount(strata, scores) / np.bincount(strata))[strata]
-    by_fold = np.bincount(problem.folds, deviations) / np.bincount(problem.folds)
-    half_width = max(
-        stdtrit(FOLDS - 1, 0.975) * np.sqrt(correction * by_fold.var(ddof=1)),
-        ndtri(0.975) * np.sqrt(correction * deviations.var(ddof=1) * FOLDS / rows),
-        0 if problem.task == "regression" else 3 / rows,
-    )
-    mean = float(scores.mean())
-    low, high = mean - float(half_width), mean + float(half_width)
-    if difference:
-        return Interval(mean, low, high)
-    return Interval(mean, low if problem.task == "regression" else max(low, 0.0), min(high, 1.0))
+    tested = np.concatenate([split.test for split in problem.splits])
+    trained, distinct = np.mean([len(split.train) for split in problem.splits]), len(np.unique(tested))
+    # With rare classes, the rows that count are those of the rarest.
+    counted = distinct if problem.rarest is None else len(problem.metric.decode) * problem.rarest
+    widths = [0 if problem.task == "regression" else _LEAST_UNCERTAIN_ROWS / counted]
+    for scores, rows in (found.without_split, len(tested)), (found.without_block, distinct):
+        if (parts := np.isfinite(scores).sum()) > 1:
+            widths.append(stdtrit(parts - 1, 0.975) * np.sqrt((parts - 1) * np.nanvar(scores) * (1 + rows / trained)))
+    if len(widths) == 1:
+        raise ValueError("the test rows of cv all belong to one group, so their score has no error bar")
+    low, high = found.score - float(max(widths)), found.score + float(max(widths))
+    if difference or not isinstance(problem.metric.scoring, str):
+        return Interval(found.score, low, high)
+    return Interval(found.score, max(low, 0.0) if "accuracy" in problem.metric.scoring else low, min(high, 1.0))

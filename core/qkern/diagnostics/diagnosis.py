@@ -1,6 +1,7 @@
 """Running every check on a kernel and a data set."""
 
-from dataclasses import asdict, dataclass, field
+from collections import defaultdict
+from dataclasses import asdict, dataclass, field, replace
 from functools import partial
 from typing import Any
 
@@ -8,27 +9,18 @@ import numpy as np
 
 from qkern.diagnostics import candidates, comparison, measures
 from qkern.diagnostics.candidates import Family
-from qkern.diagnostics.findings import AS_GIVEN, GUESS, QUANTUM, Findings, Score, SweepPoint
-from qkern.diagnostics.problem import FOLDS, Problem, checked_problem
+from qkern.diagnostics.findings import AS_GIVEN, GUESS, QUANTUM, Exhibits, Findings, Score, SweepPoint
+from qkern.diagnostics.problem import Problem, checked_problem, numeric_features
+from qkern.diagnostics.subject import read_subject
 from qkern.diagnostics.wrap import wrap_around
-from qkern.ir.arrays import Floats
+from qkern.ir.arrays import Floats, Ints
 from qkern.kernels.alignment import centered_alignment
 from qkern.kernels.base import Kernel
-from qkern.kernels.quantum import QuantumKernel
-from qkern.learn.base import take
+from qkern.kernels.quantum import DEFAULT_SHOTS, QuantumKernel
+from qkern.kernels.repair import repair_gram
+from qkern.learn.base import quantum_parts, take
 from qkern.plots.layout import device_layout
 from qkern.progress import report_progress
-
-
-@dataclass(frozen=True, eq=False)
-class Exhibits:
-    """What the page draws from: the rows, the kernel on its own back end, and its fitted exact twin with its matrix."""
-
-    problem: Problem
-    on_device: QuantumKernel | None
-    exact: Kernel
-    gram: Floats
-    tuned: Kernel
 
 
 @dataclass(frozen=True, repr=False)
@@ -46,17 +38,20 @@ class Diagnosis(Findings):
         """One page with its plots inside it, which makes no request and runs no script."""
         from qkern.diagnostics.page import render
 
-        return render(self)
+        return render(self, self.exhibits)
 
     def __repr__(self) -> str:
         return self.verdict
 
 
 def diagnose(
-    kernel: Kernel | None,
+    kernel: Any,
     X: Any,
     y: Any,
     *,
+    scoring: Any = None,
+    cv: Any = None,
+    groups: Any = None,
     title: str = "Kernel diagnosis",
     task: str = "auto",
     max_rows: int = 400,
@@ -67,10 +62,16 @@ def diagnose(
     Everything runs on the exact local simulator, so no shot is spent, whatever the kernel's back end.
 
     Args:
-        kernel: Any qkern kernel, which is left as it is; ``None`` for the estimators' default.
+        kernel: Any qkern kernel, or ``None`` for the estimators' default; an estimator or a pipeline that holds one;
+            or the Gram matrix of the rows of ``X``. It is left as it is.
+        X: The samples. Beside a Gram matrix they serve the classical kernels only, and may be ``None``.
+        scoring: A scikit-learn scorer or its name. By default R2 or accuracy, or balanced accuracy if one class is
+            over three times another.
+        cv: The number of folds, five by default; a scikit-learn splitter; or a list of training and test rows.
+        groups: Each row's group. With a number of folds, no group is both trained and tested on.
         title: The heading of the page.
         task: ``"classification"``, ``"regression"``, or ``"auto"`` to tell by the number of distinct targets.
-        max_rows: With more rows, a stratified sample of about this many is used.
+        max_rows: With more rows, a sample of about this many is used, in which rare classes are kept whole.
         random_state: Fixes that sample and the folds.
 
     >>> from qkern import FidelityKernel
@@ -79,98 +80,116 @@ def diagnose(
     >>> diagnose(FidelityKernel(ZZMap()), *make_ad_hoc(80, random_state=0)).outcome
     'helps'
     """
-    problem = checked_problem(kernel, X, y, task, max_rows, random_state)
-    samples = problem.samples
-    as_run = candidates.as_run(kernel, samples)
-    parts, twin = candidates.quantum_parts(as_run), candidates.exact_twin(as_run)
-    exact = candidates.fit_on(twin, samples, problem.y)
-    on_device = parts[0] if isinstance(exact, QuantumKernel) else None
-    survival = _survival(on_device, samples)
-
-    quantum = candidates.quantum_family(exact, samples)
-    gram = quantum.grams[_position(quantum, 1)]
-    classical = list(candidates.classical_families(problem))
-    tables = _quantum_tables(problem, quantum, twin)
-    for done, family in enumerate(classical):
-        report_progress("classical kernels", done, len(classical))
-        tables[family] = comparison.score_table(problem, family)
-    report_progress("classical kernels", len(classical), len(classical))
-    scores = _scores(problem, tables)
+    subject = read_subject(kernel, X)
+    problem = checked_problem(
+        subject, y, scoring=scoring, cv=cv, groups=groups, task=task, max_rows=max_rows, random_state=random_state
+    )
+    guess = comparison.constant_guess(problem)
+    comparison.jackknife(problem, guess)  # refuses a scorer that does not suit the data, before any work
+    samples, names = (None, []) if problem.X is None else problem.samples()
+    if subject.gram is None:
+        as_run = candidates.as_run(subject.kernel, samples)
+        parts, exact = quantum_parts(as_run), _fitted_twin(problem, samples, np.arange(len(problem.y)))
+        on_device = parts[0] if isinstance(exact, QuantumKernel) else None
+        quantum, described = candidates.quantum_family(exact, samples), _described(as_run, on_device)
+    else:
+        parts, exact, on_device, described = [], None, None, "Given Gram matrix"
+        quantum = candidates.fixed_family(repair_gram(subject.gram[np.ix_(problem.rows, problem.rows)]).gram)
+    gram, survival = quantum.grams[quantum.position(1)], _survival(on_device, samples)
+    classical = candidates.classical_families(None if samples is None else numeric_features(samples))
+    scores, plain_scores = _compared(problem, quantum, classical, guess)
 
     alignment = partial(centered_alignment, y=problem.y, task=problem.task)
-    differences = [measures.geometric_difference(other, gram) for family in classical for other in family.grams]
+    differences = [measures.ridged_difference(other, gram) for family in classical for other in family.grams]
     factor = scores[QUANTUM].best["factor"]
-    tuned, tuned_gram = candidates.rescaled(exact, factor, samples), quantum.grams[_position(quantum, factor)]
+    tuned = None if exact is None else candidates.rescaled(exact, factor, samples)
     return Diagnosis(
         title=str(title),
-        kernel=_described(as_run, on_device),
-        qubits=None if on_device is None else on_device._lower(take(samples, slice(1)))[0].num_qubits,
+        kernel=described,
+        qubits=None if on_device is None else measures.num_qubits(on_device, samples),
         task=problem.task,
-        metric=problem.metric,
+        metric=problem.metric.name,
         rows=len(gram),
         total_rows=problem.total_rows,
+        rarest_class=problem.rarest,
+        simulated=exact is not None,
         concentration=_concentration(exact, on_device, samples, gram, survival),
-        tuned_concentration=_concentration(tuned, on_device, samples, tuned_gram, survival),
+        tuned_concentration=_concentration(
+            tuned, on_device, samples, quantum.grams[quantum.position(factor)], survival
+        ),
         spectrum=measures.spectrum(gram),
         alignment={QUANTUM: alignment(gram)} | {family.name: max(map(alignment, family.grams)) for family in classical},
         geometric_difference=min(differences, default=None),
-        wrap_around=wrap_around(exact, samples, problem.names) if exact.numeric else None,
-        sweep=_sweep(problem, quantum, tables[quantum]),
+        wrap_around=wrap_around(exact, samples, names) if exact is not None and exact.numeric else None,
+        sweep=_sweep(problem, quantum, plain_scores),
         comparison=scores,
-        notes=_notes(problem, twin, parts, survival),
-        exhibits=Exhibits(problem, on_device, exact, gram, tuned),
+        notes=_notes(problem, parts, survival),
+        exhibits=Exhibits(problem, gram, samples, names, on_device, exact, tuned),
     )
 
 
-def _position(quantum: Family, factor: float) -> int:
-    return [setting["factor"] for setting in quantum.settings].index(factor)
+def _fitted_twin(problem: Problem, samples: Any, known: Ints) -> Kernel:
+    twin = candidates.exact_twin(candidates.as_run(problem.subject.kernel, samples))
+    return candidates.fit_on(twin, take(samples, known), problem.y[known])
 
 
-def _quantum_tables(problem: Problem, quantum: Family, unfitted: Kernel) -> dict[Family, Floats]:
-    """The score tables over all bandwidths, and at the one given."""
-    given = _position(quantum, 1)
-    if candidates.reads_labels(unfitted):
-        by_fold = [_retrained(problem, unfitted, fold) for fold in range(FOLDS)]
-        table, as_given = (np.stack(columns, axis=2) for columns in zip(*by_fold, strict=True))
-    else:
-        table = comparison.score_table(problem, quantum)
-        as_given = table[[given]]
-    if len(quantum.grams) == 1:
-        return {quantum: table}
-    return {quantum: table, Family(AS_GIVEN, [quantum.settings[given]], [quantum.grams[given]]): as_given}
+def _for_split(problem: Problem, classical: list[Family], position: int) -> list[Family]:
+    """The quantum family and ``classical`` again, with whatever reads targets fitted to one split's training rows."""
+    train = problem.splits[position].train
+    samples = problem.samples(train)[0]
+    unscaled = any(other.name == candidates.UNSCALED for other in classical)
+    others = candidates.classical_families(numeric_features(samples), unscaled=unscaled) if classical else []
+    return [candidates.quantum_family(_fitted_twin(problem, samples, train), samples), *others]
 
 
-def _retrained(problem: Problem, unfitted: Kernel, fold: int) -> tuple[Floats, Floats]:
-    """One outer fold of both tables, from a kernel that was fitted without that fold's labels."""
-    train = np.flatnonzero(problem.folds != fold)
-    fitted = candidates.fit_on(unfitted, take(problem.samples, train), problem.y[train])
-    family = candidates.quantum_family(fitted, problem.samples)
-    column = comparison.score_table(problem, family, [fold])[:, :, fold]
-    return column, column[[_position(family, 1)]]
+def _compared(
+    problem: Problem, quantum: Family, classical: list[Family], guess: list[Floats]
+) -> tuple[dict[str, Score], Floats]:
+    """Each learner's nested score, and the quantum kernel's ordinary cross-validation as ``[setting, C]``."""
+    positions, prepared = range(len(problem.splits)), problem.subject.preparation is not None
+    refitted = prepared or candidates.reads_labels(problem.subject.kernel)
+    shared = [] if prepared else classical if refitted else [quantum, *classical]
+    families = {family.name: family for family in (quantum, *classical)}
+    results: defaultdict[str, list[tuple[Floats, Floats]]] = defaultdict(list)
 
+    def run(family: Family, splits: Any) -> None:
+        results[family.name] += (found := comparison.nested_outputs(problem, family, splits))
+        if family.name == QUANTUM and len(family.grams) > 1:
+            given = [family.position(1)]
+            results[AS_GIVEN] += [(outputs[given], scores[given]) for outputs, scores in found]
+        done = sum(len(results.get(name, ())) for name in families)
+        report_progress("cross-validation", done, len(families) * len(positions))
 
-def _scores(problem: Problem, tables: dict[Family, Floats]) -> dict[str, Score]:
-    rows, tuning = {}, {}
-    for family, table in tables.items():
-        plain = comparison.plain_scores(problem, table)
-        setting, penalty = divmod(int(plain.round(9).argmax()), len(family.penalties))
-        rows[family.name] = comparison.nested_scores(problem, table)
-        tuning[family.name] = plain.size, family.settings[setting] | {"C": family.penalties[penalty]}
-    rows[GUESS], tuning[GUESS] = comparison.guess_scores(problem), (1, {})
-    return {
+    for position in positions if refitted else ():
+        for family in _for_split(problem, classical if prepared else [], position):
+            run(family, [position])
+    for family in shared:
+        run(family, positions)
+
+    families[AS_GIVEN] = replace(quantum, settings=[quantum.settings[quantum.position(1)]])
+    found, tuning, plain = {}, {}, {}
+    for name, per_split in results.items():
+        chosen = [outputs[comparison.best_setting(scores)] for outputs, scores in per_split]
+        found[name] = comparison.jackknife(problem, chosen)
+        plain[name] = comparison.setting_scores(problem, problem.splits, [outputs for outputs, _ in per_split])
+        setting, penalty = comparison.best_setting(plain[name])
+        tuning[name] = plain[name].size, families[name].settings[setting] | {"C": families[name].penalties[penalty]}
+    found[GUESS], tuning[GUESS] = comparison.jackknife(problem, guess), (1, {})
+    scores = {
         name: Score(
-            comparison.interval(problem, scores),
-            None if name == QUANTUM else comparison.interval(problem, rows[QUANTUM] - scores, difference=True),
+            comparison.interval(problem, own),
+            None if name == QUANTUM else comparison.interval(problem, found[QUANTUM] - own, difference=True),
             *tuning[name],
         )
-        for name, scores in rows.items()
+        for name, own in found.items()
     }
+    return scores, plain[QUANTUM]
 
 
-def _sweep(problem: Problem, quantum: Family, table: Floats) -> list[SweepPoint]:
+def _sweep(problem: Problem, quantum: Family, plain_scores: Floats) -> list[SweepPoint]:
     if len(quantum.grams) == 1:
         return []
-    points, scores = [], comparison.plain_scores(problem, table).max(axis=1).tolist()
+    points, scores = [], plain_scores.max(axis=1).tolist()
     for setting, gram, score in zip(quantum.settings, quantum.grams, scores, strict=True):
         entries, alignment = measures.concentration(gram), centered_alignment(gram, problem.y, task=problem.task)
         points.append(SweepPoint(**setting, score=score, alignment=alignment, mean=entries.mean, spread=entries.spread))
@@ -185,11 +204,11 @@ def _survival(kernel: QuantumKernel | None, samples: Any) -> float:
 
 
 def _concentration(
-    exact: Kernel, on_device: QuantumKernel | None, samples: Any, gram: Floats, survival: float
+    exact: Kernel | None, on_device: QuantumKernel | None, samples: Any, gram: Floats, survival: float
 ) -> measures.Concentration:
-    if on_device is None:
+    if exact is None or on_device is None:
         return measures.concentration(gram)
-    shots = on_device._shots()
+    shots = on_device.shots or DEFAULT_SHOTS
     return measures.concentration(gram, shots, measures.shot_variances(exact, samples, gram, shots, survival))
 
 
@@ -199,9 +218,9 @@ def _described(kernel: Kernel, on_device: QuantumKernel | None) -> str:
     return f"{type(kernel).__name__} with {type(on_device.resolved_map()).__name__}"
 
 
-def _notes(problem: Problem, twin: Kernel, parts: list[QuantumKernel], survival: float) -> list[str]:
+def _notes(problem: Problem, parts: list[QuantumKernel], survival: float) -> list[str]:
     notes = []
-    if (rows := len(problem.folds)) < problem.total_rows:
+    if (rows := len(problem.rows)) < problem.total_rows:
         notes.append(
             f"A random sample of {rows:,} of the {problem.total_rows:,} rows was used; max_rows sets its size."
         )
@@ -217,11 +236,19 @@ def _notes(problem: Problem, twin: Kernel, parts: list[QuantumKernel], survival:
             )
         if getattr(parts[0], "bit_flips", 0):
             notes.append("bit_flips has no exact form, so the kernel was diagnosed without it.")
-    if problem.metric == "balanced accuracy":
-        notes.append("The classes differ much in size, so each counts equally in fitting and in scoring.")
-    if candidates.reads_labels(twin):
+    if problem.subject.gram is not None:
+        notes.append("The Gram matrix was given. Any negative eigenvalues were clipped, without the targets.")
+    if problem.subject.preparation is not None:
         notes.append(
-            "The kernel is fitted to labels, so it was fitted anew without each outer fold for the scores. "
+            "The pipeline's earlier steps were fitted anew for each split, and feed the classical kernels too."
+        )
+    if problem.metric.represented is not None:
+        notes.append("Rare classes were kept whole in the sample, and the scores are weighted to undo that.")
+    if problem.weights is not None and problem.metric.scoring != "accuracy":
+        notes.append("Rows were weighted by their class in fitting.")
+    if candidates.reads_labels(problem.subject.kernel):
+        notes.append(
+            "The kernel is fitted to labels, so it was fitted anew for each split. "
             "Its alignment is on the rows it was fitted to, and flatters."
         )
     return notes

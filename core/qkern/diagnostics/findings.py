@@ -1,10 +1,16 @@
 """What a diagnosis found, as plain data, and the verdict that follows from it."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
 from qkern.diagnostics.comparison import Interval
 from qkern.diagnostics.measures import Concentration, Spectrum
+from qkern.diagnostics.problem import Problem
 from qkern.diagnostics.wrap import WrapAround
+from qkern.ir.arrays import Floats
+from qkern.kernels.base import Kernel
+from qkern.kernels.quantum import QuantumKernel
 
 QUANTUM, AS_GIVEN, GUESS = "quantum", "quantum, bandwidth as given", "constant guess"
 
@@ -13,10 +19,14 @@ _HEADLINES = {
     "worse": "The quantum kernel does not help on this data: a classical kernel does better.",
     "no evidence": "There is no evidence that the quantum kernel helps on this data.",
     "nothing learnt": "There is no evidence that the quantum kernel does better on this data than a constant guess.",
+    "undecided": "This data cannot decide whether the quantum kernel helps.",
     "not compared": "The quantum kernel learns this data; whether it helps is open.",
 }
 _NAMED_FEATURES = 4
 _WORTH_TUNING = 0.05
+_LEAST_RARE_ROWS = 10
+# With a rare class, an outcome counts only if it holds with intervals that are this many times narrower and wider.
+_STRETCH = 1.5
 
 
 @dataclass(frozen=True)
@@ -54,6 +64,10 @@ class Findings:
     metric: str
     rows: int
     total_rows: int
+    rarest_class: int | None
+    """The rows of the smallest class, where another is over three times as large."""
+    simulated: bool
+    """False for a Gram matrix that was given."""
     concentration: Concentration
     tuned_concentration: Concentration
     """At the best bandwidth, which may be so small that it takes more shots."""
@@ -67,16 +81,11 @@ class Findings:
 
     @property
     def outcome(self) -> str:
-        """``"helps"``, ``"worse"``, ``"no evidence"``, ``"nothing learnt"`` or ``"not compared"``."""
-        leads = {name: entry.lead for name, entry in self.comparison.items() if entry.lead}
-        classical = [leads[name] for name in self._classical()]
-        if any(lead.high < 0 for lead in classical):
-            return "worse"
-        if leads[GUESS].low <= 0:
-            return "nothing learnt"
-        if not classical:
-            return "not compared"
-        return "helps" if all(lead.low > 0 for lead in classical) else "no evidence"
+        """``"helps"``, ``"worse"``, ``"no evidence"``, ``"nothing learnt"``, ``"not compared"`` or ``"undecided"``."""
+        if self.rarest_class is None:
+            return self._outcome(1)
+        firm = self.rarest_class >= _LEAST_RARE_ROWS and self._outcome(1 / _STRETCH) == self._outcome(_STRETCH)
+        return self._outcome(1) if firm else "undecided"
 
     @property
     def headline(self) -> str:
@@ -86,13 +95,25 @@ class Findings:
     @property
     def reasons(self) -> list[str]:
         """The evidence, and then what stands in the kernel's way."""
-        found = [self._evidence(), self._tuning(), self._wrapping(), self._concentration()]
+        found = [self._evidence(), self._rarity(), self._tuning(), self._wrapping(), self._concentration()]
         return [sentence for sentence in found if sentence]
 
     @property
     def verdict(self) -> str:
         """Whether the kernel helps, with the evidence, in plain words."""
         return " ".join([self.headline, *self.reasons])
+
+    def _outcome(self, stretch: float) -> str:
+        leads = {name: entry.lead for name, entry in self.comparison.items() if entry.lead}
+        ahead = {name for name, lead in leads.items() if lead.mean > stretch * (lead.mean - lead.low)}
+        behind = {name for name, lead in leads.items() if -lead.mean > stretch * (lead.high - lead.mean)}
+        if behind.intersection(classical := self._classical()):
+            return "worse"
+        if GUESS not in ahead:
+            return "nothing learnt"
+        if not classical:
+            return "not compared"
+        return "helps" if ahead.issuperset(classical) else "no evidence"
 
     def _classical(self) -> list[str]:
         return [name for name in self.comparison if name not in (QUANTUM, AS_GIVEN, GUESS)]
@@ -105,14 +126,24 @@ class Findings:
         rows = f"{self.rows:,}" + (f" of the {self.total_rows:,}" if self.rows < self.total_rows else "")
         named = "a constant guess" if rival == GUESS else f"the best classical SVM ({rival})"
         caveat = {
-            "helps": " That beats these baselines; it is not a quantum advantage, as the kernel was simulated.",
-            "not compared": " The samples are not rows of numbers, so no classical kernel was tried.",
+            "helps": " That beats these baselines; it is not a quantum advantage"
+            + (", as the kernel was simulated." if self.simulated else ", as other classical models were not tried."),
+            "not compared": " There are no rows of numbers, so no classical kernel was tried.",
         }
+        source = "simulated without noise" if self.simulated else "from the given matrix"
         return (
-            f"Tuned, and simulated without noise on {rows} rows, its {self.metric} is "
+            f"Tuned, and {source} on {rows} rows, its {self.metric} is "
             f"{self.comparison[QUANTUM].score.mean:.3f} against {theirs.score.mean:.3f} for {named}: a difference of "
             f"{theirs.lead.mean:+.3f} (95% interval {theirs.lead.low:+.3f} to {theirs.lead.high:+.3f})."
         ) + caveat.get(self.outcome, "")
+
+    def _rarity(self) -> str:
+        if self.outcome != "undecided":
+            return ""
+        return (
+            f"The rarest class has only {self.rarest_class:,} of these rows, so another split could give another "
+            "verdict; more rows of that class would settle it."
+        )
 
     def _tuning(self) -> str:
         given, best = self.comparison.get(AS_GIVEN), self.comparison[QUANTUM].best
@@ -144,6 +175,21 @@ class Findings:
             f"As given, its entries are concentrated: they differ by {found.spread:.2g}, against noise of "
             f"{found.shot_noise:.2g} at {found.shots:,} shots, and {needed} shots would resolve them."
         )
+
+
+@dataclass(frozen=True, eq=False)
+class Exhibits:
+    """What the page draws from. The samples and the kernels are ``None`` for a Gram matrix that was given."""
+
+    problem: Problem
+    gram: Floats
+    samples: Any = None
+    names: Sequence[str] = ()
+    on_device: QuantumKernel | None = None
+    """The kernel on its own back end."""
+    exact: Kernel | None = None
+    """Its fitted copy on the exact simulator."""
+    tuned: Kernel | None = None
 
 
 def shot_count(shots: int) -> str:

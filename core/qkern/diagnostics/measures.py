@@ -5,16 +5,16 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from scipy.linalg import eigh
 from sklearn.base import clone
 
 from qkern.ir.arrays import Floats
 from qkern.kernels.base import Kernel
 from qkern.kernels.fidelity import FidelityKernel
+from qkern.kernels.geometry import geometric_difference
 from qkern.kernels.quantum import QuantumKernel
 from qkern.learn.base import take
 
-RIDGE = 0.01
+_RIDGE = 0.01
 _SIGNAL_TO_NOISE = 10
 _DROWNED = 3
 _SAMPLED_ROWS = 16
@@ -62,8 +62,7 @@ def shot_variances(kernel: Kernel, samples: Any, gram: Floats, shots: int, survi
     """The variance of one shot for a fitted exact kernel, after mitigation has made up for a ``survival`` below 1."""
     assert isinstance(kernel, QuantumKernel)
     if isinstance(kernel, FidelityKernel):
-        qubits = kernel._lower(take(samples, slice(1)))[0].num_qubits
-        chance = survival * gram.clip(0, 1) + (1 - survival) * 0.5**qubits
+        chance = survival * gram.clip(0, 1) + (1 - survival) * 0.5 ** num_qubits(kernel, samples)
         return np.asarray(chance * (1 - chance) / survival**2)
     # No closed form covers every outer kernel, so a few rows are sampled on the local simulator.
     fixed = {"gamma": kernel.gamma_} if hasattr(kernel, "gamma_") else {}
@@ -79,12 +78,15 @@ def spectrum(gram: Floats) -> Spectrum:
     return Spectrum(shares.tolist(), float(np.prod(shares**-shares)))
 
 
-def geometric_difference(classical: Floats, quantum: Floats, ridge: float = RIDGE) -> float:
-    """``sqrt(|| sqrt(Kq) (Kc + ridge)^-1 sqrt(Kq) ||)`` with both traces scaled to the rows (arXiv 2011.01938)."""
-    rows = len(quantum)
-    left, right = (gram / (gram.diagonal().mean() or 1) for gram in (quantum, classical))
-    largest = eigh(left, right + ridge * np.eye(rows), eigvals_only=True, subset_by_index=[rows - 1, rows - 1])
-    return math.sqrt(max(largest[0], 0))
+def ridged_difference(classical: Floats, quantum: Floats) -> float:
+    """The geometric difference from a classical kernel with a small ridge, without which a smooth one is singular."""
+    return geometric_difference(classical + _RIDGE * classical.diagonal().mean() * np.eye(len(classical)), quantum)
+
+
+def num_qubits(kernel: QuantumKernel, samples: Any) -> int:
+    """The width of the kernel's feature map on these samples."""
+    feature_map = kernel.resolved_map()
+    return feature_map.angles(feature_map.encode(take(samples, slice(1))))[0].num_qubits
 
 
 def _off_diagonal(matrix: Floats) -> Floats:

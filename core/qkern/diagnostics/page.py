@@ -13,9 +13,7 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from matplotlib.figure import Figure
 
 from qkern import plots
-from qkern.diagnostics.diagnosis import Diagnosis
-from qkern.diagnostics.findings import QUANTUM, shot_count
-from qkern.diagnostics.problem import FOLDS
+from qkern.diagnostics.findings import QUANTUM, Exhibits, Findings, shot_count
 from qkern.kernels.quantum import QuantumKernel
 from qkern.learn.base import take
 from qkern.learn.svc import QSVC
@@ -34,26 +32,30 @@ class Picture:
     wide: bool
 
 
-def render(diagnosis: Diagnosis) -> str:
+def render(diagnosis: Findings, exhibits: Exhibits) -> str:
     """The page."""
     environment = Environment(loader=PackageLoader(__package__, "."), autoescape=True, undefined=StrictUndefined)
     with matplotlib.style.context(["default", _STYLE]), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing")
-        pictures = list(_pictures(diagnosis))
+        pictures = list(_pictures(diagnosis, exhibits))
     return environment.get_template("page.html.jinja").render(
-        found=diagnosis, pictures=pictures, folds=FOLDS, shot_count=shot_count, root_rows=math.sqrt(diagnosis.rows)
+        found=diagnosis,
+        pictures=pictures,
+        splits=len(exhibits.problem.splits),
+        shot_count=shot_count,
+        root_rows=math.sqrt(diagnosis.rows),
     )
 
 
-def _pictures(diagnosis: Diagnosis) -> Iterator[Picture]:
-    exhibits, problem = diagnosis.exhibits, diagnosis.exhibits.problem
+def _pictures(diagnosis: Findings, exhibits: Exhibits) -> Iterator[Picture]:
+    problem = exhibits.problem
     yield _picture(
         "Gram matrix",
         "At the bandwidth as given, sorted by target. A useful kernel is brighter between samples of like target.",
         partial(plots.plot_gram, exhibits.gram, problem.y, task=problem.task),
     )
-    if exhibits.exact.numeric:
-        yield from _boundary(diagnosis)
+    if exhibits.exact is not None and exhibits.exact.numeric:
+        yield from _boundary(exhibits, diagnosis.comparison[QUANTUM].best["C"])
     if diagnosis.sweep:
         yield _picture(
             "Bandwidth sweep",
@@ -65,7 +67,7 @@ def _pictures(diagnosis: Diagnosis) -> Iterator[Picture]:
         "A flat spectrum memorises the rows; one that drops at once can express only a few functions.",
         partial(plots.plot_spectrum, exhibits.gram),
     )
-    sample = take(problem.samples, slice(1))
+    sample = None if exhibits.samples is None else take(exhibits.samples, slice(1))
     if isinstance(exhibits.exact, QuantumKernel):
         feature_map = exhibits.exact.resolved_map()
         features = feature_map.encode(sample)
@@ -79,17 +81,17 @@ def _pictures(diagnosis: Diagnosis) -> Iterator[Picture]:
         yield _picture("Device layout", caption, partial(plots.plot_layout, exhibits.on_device, sample), _WIDE)
 
 
-def _boundary(diagnosis: Diagnosis) -> Iterator[Picture]:
-    problem, kernel, C = diagnosis.exhibits.problem, diagnosis.exhibits.tuned, diagnosis.comparison[QUANTUM].best["C"]
+def _boundary(exhibits: Exhibits, C: float) -> Iterator[Picture]:
+    problem, kernel = exhibits.problem, exhibits.tuned
     if problem.task == "regression":
         title, y, model = "Prediction", problem.y, QSVR(kernel, C=C * problem.y.std(), epsilon=0.1 * problem.y.std())
     else:
         title, y, model = "Decision boundary", problem.y.astype(str), QSVC(kernel, C=C)
-    model.fit(problem.samples, y, problem.weights)
+    model.fit(exhibits.samples, y, problem.weights)
     caption = "The quantum SVM at its best setting."
-    if len(problem.names) > 2:
+    if len(exhibits.names) > 2:
         caption += " It is a slice through the mean; the samples are projected onto it, so some seem misplaced."
-    draw = partial(plots.plot_decision_boundary, model, problem.samples, y, feature_names=problem.names)
+    draw = partial(plots.plot_decision_boundary, model, exhibits.samples, y, feature_names=exhibits.names)
     try:
         yield _picture(title, caption, draw)
     except ValueError:  # the kernel accepts only some points, such as positions, and so no grid

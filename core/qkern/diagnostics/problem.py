@@ -1,21 +1,24 @@
-"""The checked rows of a diagnosis, and their folds."""
+"""The checked rows of a diagnosis, with their splits and their metric."""
 
 from contextlib import suppress
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Any
 
 import numpy as np
 from scipy import sparse
+from sklearn.base import clone
+from sklearn.utils import _safe_indexing, check_array, check_consistent_length
+from sklearn.utils.class_weight import compute_sample_weight
 
+from qkern.diagnostics.metrics import Metric
+from qkern.diagnostics.splits import FOLDS, Split, independent_blocks, inner_splits, outer_splits, sampled_rows
+from qkern.diagnostics.subject import Subject
 from qkern.ir.arrays import Floats, Ints
 from qkern.kernels.alignment import resolve_task, target_columns
-from qkern.kernels.base import Kernel, count
-from qkern.learn.base import real_targets, take
-from qkern.learn.svm import QOneClassSVM
+from qkern.kernels.base import Kernel
+from qkern.learn.base import other_samples, real_targets
 from qkern.validation import whole_number
 
-FOLDS = 5
 MIN_ROWS = 2 * FOLDS
 # A class of three rows is still in the training set when an outer and an inner fold are held out.
 _MIN_CLASS = 3
@@ -25,68 +28,133 @@ _MAX_CLASSICAL_FEATURES = 1 << 16
 
 @dataclass(frozen=True, eq=False)
 class Problem:
-    """Samples with their targets ``y`` as given, ``targets`` as class codes or standardised, and each row's fold."""
+    """The ``rows`` that are used of all ``total_rows``, with ``X`` and ``y`` for them as they were given.
 
-    samples: Any
-    y: Any
-    targets: Any
-    task: str
-    folds: Ints
-    names: list[str]
+    Attributes:
+        weights: What each row counts for in fitting, or ``None`` if all count equally.
+        rarest: The rows of the smallest class if the classes differ much in size, and otherwise ``None``.
+    """
+
+    subject: Subject
+    rows: Ints
     total_rows: int
+    X: Any
+    y: Any
+    task: str
+    metric: Metric
+    weights: Floats | None
+    rarest: int | None
+    splits: list[Split]
+    inner: list[list[Split]]
+    blocks: Ints
 
-    @cached_property
-    def metric(self) -> str:
-        if self.task == "regression":
-            return "R2"
-        sizes = np.bincount(self.targets)
-        return "balanced accuracy" if sizes.max() > _IMBALANCE * sizes.min() else "accuracy"
-
-    @cached_property
-    def weights(self) -> Floats:
-        """What each row counts for; the mean is 1."""
-        if self.metric != "balanced accuracy":
-            return np.ones(len(self.targets))
-        sizes = np.bincount(self.targets)
-        return np.asarray(sizes.mean() / sizes[self.targets])
-
-    @cached_property
-    def features(self) -> Floats | None:
-        """The samples as rows of numbers for a classical kernel, if they are such. Images are flattened."""
-        rows = self.samples
-        if sparse.issparse(rows) and rows.shape[1] <= _MAX_CLASSICAL_FEATURES:
-            rows = rows.toarray()
-        with suppress(ValueError):  # rows of different lengths
-            if (array := np.asarray(rows)).dtype.kind in "biuf":
-                return array.reshape(len(array), -1).astype(np.float64)
-        return None
+    def samples(self, fitted_on: Ints | None = None) -> tuple[Any, list[str]]:
+        """All rows as the kernel reads them, and the names of their columns. Any preparation is fitted to some."""
+        X, preparation = self.X, self.subject.preparation
+        if preparation is not None:
+            known = np.arange(len(self.y)) if fitted_on is None else fitted_on
+            preparation = clone(preparation).fit(_safe_indexing(X, known), self.y[known])
+            X = preparation.transform(X)
+        samples = _checked_samples(self.subject.kernel, X)
+        width = samples.shape[1] if getattr(samples, "ndim", 0) == 2 and not sparse.issparse(samples) else 0
+        names = getattr(X, "columns", [f"x{index}" for index in range(width)])
+        if preparation is not None:
+            with suppress(AttributeError, ValueError):  # not every step names its output
+                names = preparation.get_feature_names_out()
+        return samples, [str(name) for name in names]
 
 
-def checked_problem(kernel: Kernel | None, X: Any, y: Any, task: str, max_rows: int, random_state: Any) -> Problem:
-    """Check all rows as an estimator would, keep about ``max_rows`` of them, and deal those into folds."""
+def numeric_features(samples: Any) -> Floats | None:
+    """The samples as rows of numbers for a classical kernel, if they are such. Images are flattened."""
+    if sparse.issparse(samples) and samples.shape[1] <= _MAX_CLASSICAL_FEATURES:
+        samples = samples.toarray()
+    with suppress(ValueError):  # rows of different lengths
+        if (array := np.asarray(samples)).dtype.kind in "biuf":
+            return array.reshape(len(array), -1).astype(np.float64)
+    return None
+
+
+def checked_problem(
+    subject: Subject,
+    y: Any,
+    *,
+    scoring: Any = None,
+    cv: Any = None,
+    groups: Any = None,
+    task: str = "auto",
+    max_rows: int = 400,
+    random_state: Any = 0,
+) -> Problem:
+    """Check all rows as an estimator would, keep about ``max_rows`` of them, and split those."""
     whole_number("max_rows", max_rows, least=MIN_ROWS)
-    samples = QOneClassSVM(kernel)._training_data(X, None, None)[0]
-    task = resolve_task(y, task)
+    X, task, rng = subject.X, resolve_task(y, task), np.random.default_rng(random_state)
+    if X is not None and subject.preparation is None:
+        samples = _checked_samples(subject.kernel, X)
+        X = X if hasattr(X, "columns") else samples
+    values = _checked_targets(y, task)
+    check_consistent_length(X, subject.gram, values, groups)
+    groups = (
+        None
+        if groups is None
+        else np.unique(check_array(groups, ensure_2d=False, dtype=None, input_name="groups"), return_inverse=True)[1]
+    )
+
+    classes, strata = (
+        (None, np.zeros(len(values), np.intp)) if task == "regression" else _classes(values, scoring, max_rows)
+    )
+    sizes = np.bincount(strata)
+    imbalanced = sizes.max() > _IMBALANCE * sizes.min()
+    if scoring is None:
+        scoring = "r2" if task == "regression" else "balanced_accuracy" if imbalanced else "accuracy"
+    elif scoring in (("accuracy", "balanced_accuracy") if task == "regression" else ("r2",)):
+        raise ValueError(f"scoring={scoring!r} does not suit {task}; give another, or set task")
+    # Rare rows are all kept, and weights restore the classes' shares. A user's own scorer may not take weights.
+    evenly = bool(imbalanced and isinstance(scoring, str) and len(values) > max_rows)
+    rows = sampled_rows(strata, max_rows, rng, evenly=evenly)
+    splits = outer_splits(cv, values, strata, groups, rows, rng)
+    given, strata, groups = values[rows], strata[rows], None if groups is None else groups[rows]
+    target_columns(given, task)  # refuses a constant target
+
+    if classes is None:
+        metric = Metric(scoring, (given - given.mean()) / given.std(), [given.std(), given.mean()], None)
+    else:
+        metric = Metric(scoring, strata, classes, (sizes / np.bincount(strata))[strata] if evenly else None)
+    balanced = subject.class_weight == "balanced" or (imbalanced and scoring != "accuracy")
+    return Problem(
+        subject,
+        rows,
+        len(values),
+        None if X is None else _safe_indexing(X, rows),
+        given,
+        task,
+        metric,
+        None if classes is None else _fitting_weights(given, subject.class_weight, balanced, metric.represented),
+        int(np.bincount(strata).min()) if imbalanced else None,
+        splits,
+        inner_splits(splits, strata, groups, rng),
+        independent_blocks(cv, strata, groups, rng),
+    )
+
+
+def _checked_samples(kernel: Kernel, X: Any) -> Any:
+    if not kernel.numeric:
+        return other_samples(X)
+    rows = check_array(X, dtype=np.float64, accept_sparse="csr", input_name="X")
+    return rows.toarray() if sparse.issparse(rows) else rows
+
+
+def _checked_targets(y: Any, task: str) -> Any:
     values = np.array(np.asarray(y).tolist())  # objects become numbers or strings
-    if len(values) != count(samples):
-        raise ValueError(f"X and y have inconsistent numbers of samples: {count(samples)} and {len(values)}")
     if values.size != len(values):
         raise ValueError(f"diagnose takes one target column, but y has {values.size // len(values)}")
     if len(values) < MIN_ROWS:
-        raise ValueError(f"diagnose needs {MIN_ROWS} rows or more to cross-validate, but X has {len(values)}")
-    values = real_targets(values.ravel()) if task == "regression" else values.ravel()
-    strata = np.zeros(len(values), dtype=np.intp) if task == "regression" else _class_codes(values, max_rows)
-    rows, folds = _dealt(strata, max_rows, np.random.default_rng(random_state))
-    values = values[rows]
-    target_columns(values, task)  # refuses a constant target
-    targets = (values - values.mean()) / values.std() if task == "regression" else strata[rows]
-    width = samples.shape[1] if getattr(samples, "ndim", 0) == 2 and not sparse.issparse(samples) else 0
-    names = [str(name) for name in getattr(X, "columns", (f"x{index}" for index in range(width)))]
-    return Problem(take(samples, rows), values, targets, task, folds, names, count(samples))
+        raise ValueError(f"diagnose needs {MIN_ROWS} rows or more to cross-validate, but y has {len(values)}")
+    return real_targets(values.ravel()) if task == "regression" else values.ravel()
 
 
-def _class_codes(labels: Any, max_rows: int) -> Ints:
-    _, codes, sizes = np.unique(labels, return_inverse=True, return_counts=True)
+def _classes(labels: Any, scoring: Any, max_rows: int) -> tuple[Any, Ints]:
+    """The labels that the scorer sees, and each row's position among them."""
+    classes, codes, sizes = np.unique(labels, return_inverse=True, return_counts=True)
     if np.count_nonzero(sizes >= _MIN_CLASS) < 2:
         raise ValueError(
             f"diagnose needs two classes of {_MIN_CLASS} rows or more, but y has {len(sizes):,} class(es), of which "
@@ -94,15 +162,14 @@ def _class_codes(labels: Any, max_rows: int) -> Ints:
         )
     if FOLDS * len(sizes) > max_rows < len(labels):
         raise ValueError(f"the {len(sizes):,} classes of y need max_rows={FOLDS * len(sizes)} or more, not {max_rows}")
-    return np.asarray(codes)
+    if isinstance(scoring, str) and len(classes) == 2 and 1 not in classes.tolist():
+        # A named scorer takes 1 for the positive class. Where there is none, it is the rarer one.
+        return np.arange(2), 1 - codes if sizes[0] < sizes[1] else codes
+    return classes, codes
 
 
-def _dealt(strata: Ints, max_rows: int, rng: np.random.Generator) -> tuple[Ints, Ints]:
-    """Each stratum's share of the rows, and at least one for every fold, dealt round like cards."""
-    sizes = np.bincount(strata)
-    quotas = np.maximum(FOLDS, np.diff(np.cumsum(sizes) * max_rows // len(strata), prepend=0))
-    shuffled = rng.permutation(len(strata))
-    groups = np.split(shuffled[np.argsort(strata[shuffled], kind="stable")], np.cumsum(sizes)[:-1])
-    dealt = np.concatenate([group[:quota] for group, quota in zip(groups, quotas, strict=True)])
-    order = np.argsort(dealt)
-    return dealt[order], order % FOLDS
+def _fitting_weights(labels: Any, class_weight: Any, balanced: bool, represented: Floats | None) -> Floats | None:
+    weights = None if represented is None else represented / represented.mean()
+    if isinstance(class_weight, dict):
+        return np.asarray(compute_sample_weight(class_weight, labels) * (1 if weights is None else weights))
+    return np.asarray(compute_sample_weight("balanced", labels)) if balanced else weights

@@ -141,7 +141,7 @@ class KernelEstimator(BaseEstimator):
 
     def _samples(self, X: Any, kernel: Kernel, *, reset: bool) -> Any:
         if not kernel.numeric and not hasattr(X, "columns"):
-            return _other_samples(X)
+            return other_samples(X)
         plain = _is_plain(X, 2, "f") and X.dtype == np.float64 and not hasattr(self, "feature_names_in_")
         if plain and (reset or X.shape[1] == self.n_features_in_):
             self.n_features_in_: int = X.shape[1]
@@ -156,7 +156,7 @@ class KernelEstimator(BaseEstimator):
                 raise ValueError(f"{error}The columns were {names} at fit, but are {list(X.columns)}.") from None
             raise
         if not kernel.numeric:
-            return _other_samples(rows)
+            return other_samples(rows)
         return rows.toarray() if sparse.issparse(rows) else rows
 
     def _fit_kernel(self, samples: Any, y: Any, weights: Floats | None) -> None:
@@ -218,7 +218,7 @@ def or_default(kernel: Any) -> Kernel:
     return kernel
 
 
-def _other_samples(X: Any) -> Any:
+def other_samples(X: Any) -> Any:
     """Strings, sparse rows or oracles, in a container that ``take`` can index. The kernel checks their content."""
     if isinstance(X, str):
         raise ValueError("X is a single string; give a list of samples")

@@ -11,7 +11,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import MinMaxScaler, StandardScaler
 
 from qkern.diagnostics.candidates import FACTORS, Family
-from qkern.diagnostics.comparison import held_out
+from qkern.diagnostics.comparison import best_setting, held_out
 from qkern.feature_maps import ZZMap
 from qkern.ir.arrays import Floats, Ints
 from qkern.kernels import FidelityKernel
@@ -40,15 +40,17 @@ class Split:
     def error(self, gram: Floats, C: float = 1.0) -> float:
         """The test error of an SVM on a matrix of all rows."""
         train, test = np.split(np.arange(len(self.y)), [self.size])
-        return float(np.mean(held_out(gram, self.y, train, test, [C])[0] != self.y[test]))
+        return float(np.mean(held_out(gram, self.y, train, test, [C])[0, :, 0] != self.y[test]))
 
     def tuned(self, family: Family) -> tuple[int, float]:
         """The setting and the C that cross-validation within the training rows picks."""
         labels, right = self.y[: self.size], np.zeros((len(family.grams), len(family.penalties)))
         for train, test in StratifiedKFold(_TUNING_FOLDS, shuffle=True, random_state=0).split(labels, labels):
             for setting, gram in enumerate(family.grams):
-                right[setting] += (held_out(gram, labels, train, test, family.penalties) == labels[test]).sum(axis=1)
-        setting, penalty = divmod(int(right.argmax()), len(family.penalties))
+                right[setting] += (held_out(gram, labels, train, test, family.penalties)[..., 0] == labels[test]).sum(
+                    axis=1
+                )
+        setting, penalty = best_setting(right)
         return setting, family.penalties[penalty]
 
 

@@ -6,17 +6,23 @@ import numpy as np
 import pandas as pd
 import pytest
 from scipy import stats
-from scipy.linalg import sqrtm
+from sklearn import metrics
+from sklearn.compose import make_column_transformer
 from sklearn.datasets import make_moons
+from sklearn.feature_selection import SelectKBest
+from sklearn.impute import SimpleImputer
+from sklearn.metrics import make_scorer
 from sklearn.metrics.pairwise import rbf_kernel
-from sklearn.model_selection import GridSearchCV, PredefinedSplit
-from sklearn.preprocessing import scale
+from sklearn.model_selection import GridSearchCV, GroupKFold, LeaveOneGroupOut, TimeSeriesSplit
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import OneHotEncoder, scale
 from sklearn.svm import SVC
 
-from qkern import FidelityKernel, IntervalKernel, ProjectedKernel, TrainedKernel, diagnose, get_backend
+from qkern import QSVC, FidelityKernel, IntervalKernel, ProjectedKernel, TrainedKernel, diagnose, get_backend
 from qkern.datasets import make_ad_hoc
 from qkern.diagnostics import candidates, comparison, measures
 from qkern.diagnostics.problem import checked_problem
+from qkern.diagnostics.subject import read_subject
 from qkern.diagnostics.wrap import wrap_around
 from qkern.feature_maps import AmplitudeMap, AngleMap, CircuitMap, GroverMap, ZMap, ZZMap
 from qkern.ir import Circuit, Feature
@@ -32,8 +38,8 @@ def two_bandwidths(monkeypatch):
     monkeypatch.setattr(candidates, "FACTORS", np.array([0.25, 1]))
 
 
-def problem_of(X, y, max_rows=400):
-    return checked_problem(None, X, y, "auto", max_rows, 0)
+def problem_of(X, y, **options):
+    return checked_problem(read_subject(None, X), y, **options)
 
 
 def test_the_kernel_that_made_the_labels_helps():
@@ -63,26 +69,113 @@ def test_a_wide_map_at_bandwidth_one_is_concentrated_and_tuning_cures_it():
     assert "try C=" in found.verdict
 
 
-def test_nested_scores_are_those_of_a_grid_search_in_each_fold():
-    problem, rows = problem_of(X, y), scale(X)
-    family = candidates.rbf_family("RBF", rows)
-    ours = comparison.nested_scores(problem, comparison.score_table(problem, family))
-    grid = [{"gamma": [setting["gamma"]], "C": family.penalties} for setting in family.settings]
-    for fold in 0, 3:
-        test = problem.folds == fold
-        search = GridSearchCV(SVC(), grid, cv=PredefinedSplit(problem.folds[~test]), refit=False)
-        means = search.fit(rows[~test], y[~test]).cv_results_["mean_test_score"]
-        best = SVC(**search.cv_results_["params"][means.round(9).argmax()]).fit(rows[~test], y[~test])
-        assert np.array_equal(ours[test], best.predict(rows[test]) == y[test])
+def nested_by_scikit_learn(rows, labels, splits, inner, scoring):
+    """The predictions of a grid search within each split."""
+    grid = [{"gamma": [gamma], "C": candidates.PENALTIES} for gamma in candidates.FACTORS**2 / rows.shape[1]]
+    predictions = []
+    for (train, test), tuning in zip(splits, inner, strict=True):
+        search = GridSearchCV(SVC(), grid, cv=tuning, scoring=scoring, refit=False).fit(rows, labels)
+        best = search.cv_results_["params"][search.cv_results_["mean_test_score"].round(9).argmax()]
+        predictions.append(SVC(**best).fit(rows[train], labels[train]).predict(rows[test]))
+    return np.concatenate(predictions)
+
+
+@pytest.mark.parametrize("cv", [None, TimeSeriesSplit(4), [(np.arange(30), np.arange(30, 50))]])
+@pytest.mark.usefixtures("two_bandwidths")
+def test_nested_scores_are_those_of_a_grid_search_in_each_split(cv):
+    found = diagnose(None, X, y, cv=cv)
+    problem = found.exhibits.problem
+    right = make_scorer(lambda truth, predicted: np.sum(truth == predicted))
+    predicted = nested_by_scikit_learn(scale(X), y, problem.splits, problem.inner, right)
+    tested = np.concatenate([test for _, test in problem.splits])
+    assert found.comparison["RBF"].score.mean == pytest.approx(np.mean(predicted == y[tested]))
+    for (train, test), inner in zip(problem.splits, problem.inner, strict=True):
+        assert set(np.concatenate([np.concatenate(split) for split in inner])) <= set(train)
+        assert cv is None or train.max() < test.min()
+
+
+@pytest.mark.parametrize("scoring", ["balanced_accuracy", "f1", "roc_auc", "average_precision", "accuracy"])
+def test_a_metric_on_a_sample_with_all_rare_rows_estimates_that_on_all_rows(scoring):
+    rng = np.random.default_rng(0)
+    rare = rng.random(20_000) < 0.05
+    decisions = 2 * rare + rng.normal(size=20_000) - 1.5
+    labels = np.where(rare, "fraud", "normal")
+    problem = problem_of(np.zeros((20_000, 1)), labels, scoring=scoring, max_rows=6000)
+    outputs = np.column_stack([decisions > 0, -decisions, decisions])[problem.rows]
+    expected = getattr(metrics, f"{scoring}_score")(rare, decisions if scoring[:2] in ("ro", "av") else decisions > 0)
+    assert problem.rarest == rare.sum()
+    assert problem.metric(np.arange(6000), outputs) == pytest.approx(expected, abs=0.02)
+
+
+@pytest.mark.usefixtures("two_bandwidths")
+def test_any_scorer_that_needs_no_probabilities():
+    three = np.digitize(X[:, 0], [0, 1])
+    assert diagnose(None, X, three, scoring="roc_auc_ovr").comparison["quantum"].score.mean > 0.9
+    ranked = diagnose(None, X, y, scoring="roc_auc")
+    assert (ranked.metric, ranked.comparison["constant guess"].score.mean) == ("ROC AUC", 0.5)
+    assert ranked.comparison["quantum"].score.mean > 0.85
+    errors = diagnose(
+        None, X, 1000 * X[:, 0], scoring=make_scorer(metrics.mean_absolute_error, greater_is_better=False)
+    )
+    assert errors.comparison["constant guess"].score.mean == pytest.approx(
+        -1000 * np.abs(scale(X[:, 0], with_std=False)).mean(), rel=0.1
+    )
+    with pytest.raises(ValueError, match="no probabilities"):
+        diagnose(None, X, y, scoring="neg_log_loss")
 
 
 def test_intervals_allow_for_overlapping_folds():
-    problem = problem_of(X, np.linspace(0, 1, 50))
-    means = np.array([0.1, 0.5, 0.2, 0.9, 0.3])
-    found = comparison.interval(problem, means[problem.folds], difference=True)
+    problem, means = problem_of(X, y), np.array([0.1, 0.5, 0.2, 0.9, 0.3])
+    outputs = [
+        (y[test] ^ (np.arange(10) >= 10 * mean))[:, None] for (_, test), mean in zip(problem.splits, means, strict=True)
+    ]
+    found = comparison.interval(problem, comparison.jackknife(problem, outputs), difference=True)
     expected = stats.t.interval(0.95, 4, means.mean(), means.std(ddof=1) * (1 / 5 + 10 / 40) ** 0.5)
     assert (found.low, found.high) == pytest.approx(expected)
-    assert comparison.interval(problem_of(X, y), np.ones(50)).low == pytest.approx(1 - 3 / 50)
+    perfect = comparison.jackknife(problem, [y[test, None] for _, test in problem.splits])
+    assert comparison.interval(problem, perfect).low == pytest.approx(1 - 3 / 50)
+
+
+@pytest.mark.parametrize("cv", [None, GroupKFold(3), LeaveOneGroupOut()])
+@pytest.mark.usefixtures("two_bandwidths")
+def test_groups_keep_copies_of_a_row_from_being_recognised(cv):
+    rng, groups = np.random.default_rng(0), np.repeat(np.arange(12), 5)
+    rows, labels = rng.normal(size=(12, 4))[groups], groups % 2
+    assert diagnose(None, rows, labels).comparison["quantum"].score.mean > 0.9
+    assert diagnose(None, rows, labels, cv=cv, groups=groups.astype(str)).outcome == "nothing learnt"
+
+
+@pytest.mark.usefixtures("two_bandwidths")
+def test_a_pipeline_takes_a_raw_table_and_is_fitted_within_each_split():
+    table = pd.DataFrame(
+        {"a": np.where(np.arange(50) % 9, X[:, 0], np.nan), "b": X[:, 1], "kind": np.array(["p", "q"])[y]}
+    )
+    columns = make_column_transformer((SimpleImputer(), ["a", "b"]), (OneHotEncoder(handle_unknown="ignore"), ["kind"]))
+    found = diagnose(make_pipeline(columns, QSVC()), table, y)
+    assert (found.comparison["quantum"].score.mean, found.exhibits.names[-1]) == (1, "onehotencoder__kind_q")
+    noise = np.random.default_rng(0).normal(size=(50, 3000))
+    assert diagnose(make_pipeline(SelectKBest(k=8), QSVC()), noise, y).outcome == "nothing learnt"
+    assert diagnose(None, SelectKBest(k=8).fit_transform(noise, y), y).outcome != "nothing learnt"
+
+
+@pytest.mark.usefixtures("two_bandwidths")
+def test_a_matrix_measured_elsewhere():
+    rows, labels = make_ad_hoc(120, random_state=0)
+    gram = FidelityKernel(ZZMap(), shots=2000, random_state=0)(rows)
+    found = diagnose(gram, rows, labels, max_rows=100)
+    assert (found.outcome, found.rows, "simulated" in found.verdict) == ("helps", 100, False)
+    assert "Given Gram matrix" in found.to_html()
+    assert diagnose(gram, None, labels).outcome == diagnose("precomputed", gram, labels).outcome == "not compared"
+
+
+@pytest.mark.parametrize(("positives", "expected"), [(7, {"undecided"}), (40, {"undecided", "no evidence"})])
+@pytest.mark.usefixtures("two_bandwidths")
+def test_the_verdict_on_a_rare_class_is_stable_or_undecided(positives, expected):
+    labels = np.arange(2000) < positives
+    rows = np.random.default_rng(0).normal(size=(2000, 3)) + labels[:, None]
+    found = [diagnose(None, rows, labels, max_rows=120, random_state=seed) for seed in range(4)]
+    assert {each.outcome for each in found} <= expected
+    assert positives > 10 or "only 7 of these rows" in found[0].verdict
 
 
 class Memory(Kernel):
@@ -128,10 +221,8 @@ def test_the_shots_needed_bring_the_noise_to_a_tenth_of_the_spread(kind):
 
 def test_spectrum_and_geometric_difference():
     assert measures.spectrum(np.kron(np.eye(4), np.ones((3, 3)))).effective_rank == pytest.approx(4)
-    quantum, classical = rbf_kernel(X[:12], gamma=9), rbf_kernel(X[:12], gamma=1)
-    product = sqrtm(quantum) @ np.linalg.inv(classical + 0.01 * np.eye(12)) @ sqrtm(quantum)
-    assert measures.geometric_difference(classical, 5 * quantum) == pytest.approx(np.linalg.norm(product, 2) ** 0.5)
-    assert measures.geometric_difference(classical, classical) == pytest.approx(1, abs=0.01)
+    assert measures.ridged_difference(rbf_kernel(X), rbf_kernel(X)) == pytest.approx(1, abs=0.01)
+    assert measures.ridged_difference(np.ones((9, 9)), np.eye(9)) == pytest.approx(10, abs=0.1)
 
 
 WIDE = np.random.default_rng(0).uniform(0, [1, 5], (40, 2))
@@ -179,9 +270,9 @@ def test_large_inputs_are_sampled_and_a_rare_class_is_kept():
     rows = np.random.default_rng(0).normal(size=(5000, 2))
     labels = np.where(rows[:, 0] > 2.5, "rare", "common")
     found = diagnose(None, rows, labels, max_rows=40)
-    assert (found.rows, found.total_rows, found.metric) == (44, 5000, "balanced accuracy")
+    assert (found.rows, found.total_rows, found.metric) == (40, 5000, "balanced accuracy")
     assert found.comparison["constant guess"].score.mean == pytest.approx(0.5)
-    assert "44 of the 5,000 rows" in found.verdict
+    assert "40 of the 5,000 rows" in found.verdict
 
 
 @pytest.mark.usefixtures("two_bandwidths")
