@@ -67,7 +67,7 @@ class Emulator(Sampler):
         noise = replace(self.noise, scale=self.noise.scale * (1 + self.noise.drift * step / _DRIFT_STEPS))
         target = emulated_target(self._source, noise) if step else self.target
         groups = split_groups(noisy_operations(template.circuit, target, noise), measured, target)
-        return GroupSampler(groups, may_approximate=noise.pauli_approximation is None)
+        return GroupSampler(groups, noise)
 
     def sample(self, program: Callable[[int], GroupSampler], angles: Floats, shots: int, seed: int) -> Counts:
         rng = np.random.default_rng(seed)

@@ -1,5 +1,7 @@
 """Samples independent groups, each on its quicker engine, and joins their bits."""
 
+import math
+
 import numpy as np
 from numba import njit
 
@@ -8,15 +10,16 @@ from qkern.ir.arrays import Floats
 from qkern.numerics import require_memory
 from qkern_local.emulator.density import DensityEngine
 from qkern_local.emulator.groups import Group
+from qkern_local.emulator.noise import Noise
 from qkern_local.emulator.trajectories import TrajectoryEngine
 
 
 class GroupSampler:
     """The groups of one noisy circuit."""
 
-    def __init__(self, groups: list[Group], may_approximate: bool) -> None:
+    def __init__(self, groups: list[Group], noise: Noise) -> None:
         self.groups = groups
-        self._engines = [(DensityEngine(group), TrajectoryEngine(group, may_approximate)) for group in groups]
+        self._engines = [(DensityEngine(group), TrajectoryEngine(group, noise)) for group in groups]
 
     def sample(self, angles: Floats, shots: int, rng: np.random.Generator) -> Counts:
         rows, columns = len(angles), [bit for group in self.groups for bit in group.bits]
@@ -43,6 +46,8 @@ def _quicker(
 ) -> DensityEngine | TrajectoryEngine:
     # Trajectories are not even planned where that would take longer than the density matrix.
     seconds = density.seconds(rows)
+    if seconds == math.inf:
+        return trajectories
     return (
         density
         if seconds < trajectories.planning_seconds or seconds < trajectories.seconds(rows, shots)

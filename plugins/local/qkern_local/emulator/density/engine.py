@@ -16,7 +16,7 @@ MAX_QUBITS = 12
 
 _CACHE_BYTES = 1 << 19
 _STATE_BYTES = 1 << 28
-_SECONDS_PER_COMPONENT = 4e-10
+_SECONDS_PER_COMPONENT = 6e-10
 _ROWS_PER_COMPILATION = 40
 """Finding the components that each step needs takes as long as running this many rows."""
 

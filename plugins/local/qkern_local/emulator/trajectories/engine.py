@@ -9,18 +9,23 @@ from functools import cached_property
 import numpy as np
 
 from qkern.backend import TooLargeError
-from qkern.ir.arrays import Floats, Ints
+from qkern.ir.arrays import Floats
+from qkern.numerics import require_memory
 from qkern.numerics.memory import aligned
 from qkern.numerics.threads import run_tasks, threads_for
 from qkern_local.emulator.groups import Group
-from qkern_local.emulator.operations import Relaxation, Rotation, pauli_twirled
+from qkern_local.emulator.noise import Noise
+from qkern_local.emulator.operations import Operation, Relaxation, Rotation, pauli_twirled
 from qkern_local.emulator.trajectories.frame import GENERIC, CliffordFrame
 from qkern_local.emulator.trajectories.kernel import QUARTER, run_shots
 from qkern_local.emulator.trajectories.order import sweeps
 from qkern_local.emulator.trajectories.plan import MAX_WINDOW, Plan, best_plan
 
+MAX_OPERATIONS = 80_000
+"""A plan relates each operation to every other, so its size grows with their square."""
+
 _EXACT_WINDOW = 10
-"""Relaxation is approximated, where that is allowed, if a group of over ``MAX_WINDOW`` qubits needs more than this."""
+"""By default relaxation is approximated if a group of over ``MAX_WINDOW`` qubits would need a larger window."""
 _CLIFFORD_TOLERANCE = 1e-6
 _PLANNING_SECONDS_PER_OPERATION = 2e-5
 _TASK_SECONDS = 0.05
@@ -28,70 +33,98 @@ _log = logging.getLogger("qkern")
 
 
 class TrajectoryEngine:
-    """The trajectory simulation of one group. ``may_approximate`` allows Pauli errors to stand in for relaxation."""
+    """The trajectory simulation of one group."""
 
-    def __init__(self, group: Group, may_approximate: bool) -> None:
-        self._exact, self._may_approximate = group, may_approximate
+    def __init__(self, group: Group, noise: Noise) -> None:
+        self.group, self.noise = group, noise
         self._slotted = [op for op in group.operations if isinstance(op, Rotation) and op.slot is not None]
         self.planning_seconds = _PLANNING_SECONDS_PER_OPERATION * len(group.operations)
 
     def seconds(self, rows: int, shots: int) -> float:
+        if len(self.group.operations) > MAX_OPERATIONS:
+            return math.inf
         return self._general.seconds * rows * max(shots, 32)
 
     def sample(self, angles: Floats, shots: int, rng: np.random.Generator) -> np.ndarray:
         """``bits[circuit, shot, bit]``, for each row of ``angles``."""
-        bits = np.empty((len(angles), shots, len(self._exact.bits)), np.uint8)
+        if (size := len(self.group.operations)) > MAX_OPERATIONS:
+            raise self._refusal(f"takes {MAX_OPERATIONS:,} rotations and errors, and this circuit has {size:,}")
+        bits = np.empty((len(angles), shots, len(self.group.bits)), np.uint8)
         for plan, rows in self._plans(angles, shots):
             if plan.seconds == math.inf:
-                raise TooLargeError(self._refusal())
+                raise self._refusal(f"holds {MAX_WINDOW} qubits at a time, and this circuit is too deep for that")
             bits[rows] = _run(plan, angles[rows], shots, rng)
         return bits
 
-    def _plans(self, angles: Floats, shots: int) -> Iterator[tuple[Plan, Ints]]:
-        """Circuits whose Clifford angles agree up to Pauli gates, as twirls of one circuit do, can share a plan."""
-        turns = angles[:, [op.slot for op in self._slotted]] * [op.angle / QUARTER for op in self._slotted]
+    def _plans(self, angles: Floats, shots: int) -> Iterator[tuple[Plan, list[int]]]:
+        """Circuits whose Clifford angles agree up to Pauli gates, as twirls of one circuit do, can share a plan.
+
+        The least Clifford come first, so that a refusal does not wait for the others.
+        """
+        slots = np.array([op.slot for op in self._slotted], np.intp)
+        turns = angles[:, slots] * [op.angle / QUARTER for op in self._slotted]
         nearest = np.rint(turns)
         classes = np.where(abs(turns - nearest) < _CLIFFORD_TOLERANCE, nearest % 2, GENERIC).astype(np.uint8)
         alike: dict[bytes, list[int]] = {}
         for row, pattern in enumerate(classes):
             alike.setdefault(pattern.tobytes(), []).append(row)
-        others = []
-        for key, rows in alike.items():
-            if set(key) <= {GENERIC} or self.seconds(len(rows), shots) < 2 * self.planning_seconds:
-                others += rows
-            else:
-                yield best_plan(CliffordFrame(self._general.frame.group, key), self._sweeps), np.array(rows)
-        if others:
-            yield self._general, np.array(others)
+        own = [key for key, rows in alike.items() if self.seconds(len(rows), shots) > 2 * self.planning_seconds]
+        own_rows = {key: alike.pop(key) for key in own if set(key) - {GENERIC}}
+        if alike:
+            yield self._general, [row for rows in alike.values() for row in rows]
+        for key in sorted(own_rows, key=lambda key: -key.count(GENERIC)):
+            yield best_plan(CliffordFrame(self._general.frame.group, key), self._sweeps), own_rows[key]
 
     @cached_property
     def _sweeps(self) -> list[list[int]]:
-        return sweeps(self._exact)
+        return sweeps(self.group)
 
     @cached_property
     def _general(self) -> Plan:
         """The plan that serves any angles."""
-        group, classes = self._exact, [GENERIC] * len(self._slotted)
+        group, classes = self.group, [GENERIC] * len(self._slotted)
+        require_memory(len(group.operations) ** 2 // 4, "the emulator's plan", "use a shallower circuit")
         plan = best_plan(CliffordFrame(group, classes), self._sweeps)
-        decay = sum(1 - op.population for op in group.operations if isinstance(op, Relaxation))
-        if not (self._may_approximate and decay and group.width > MAX_WINDOW and plan.window > _EXACT_WINDOW):
+        if self.noise.pauli_approximation is not None or group.width <= MAX_WINDOW or plan.window <= _EXACT_WINDOW:
+            return plan
+        twirled, omitted = _twirled_relaxation(group)
+        if not omitted.any():
             return plan
         _log.warning(
-            "the emulator replaces relaxation by its Pauli twirl in this circuit of %d qubits; "
-            "that leaves out a drift of Z towards 1 of %.2g per qubit on average",
+            "to fit %d interacting qubits, the emulator replaces relaxation by its Pauli twirl; this leaves out a "
+            "shift of each qubit's Z towards 1, of %.2g on average and %.2g at most",
             group.width,
-            decay / group.width,
+            omitted.mean(),
+            omitted.max(),
         )
-        twirled = [
-            new for op in group.operations for new in (pauli_twirled(op) if isinstance(op, Relaxation) else [op])
-        ]
-        return best_plan(CliffordFrame(replace(group, operations=twirled), classes), self._sweeps)
+        return best_plan(CliffordFrame(twirled, classes), self._sweeps)
 
-    def _refusal(self) -> str:
-        return (
-            f"the emulator holds {MAX_WINDOW} qubits at a time, and this circuit of {self._exact.width} interacting "
-            "qubits is too deep for that; use fewer qubits or repetitions, or sparser entanglement"
-        )
+    def _refusal(self, limit: str) -> TooLargeError:
+        noise, advice = self.noise, ["use fewer qubits, repetitions or entangling gates"]
+        if noise.crosstalk:
+            advice.append("set pack=False if crosstalk joins packed circuits")
+        coherent = noise.over_rotation or noise.detuning or noise.crosstalk
+        if noise.pauli_approximation is False or (coherent and not noise.pauli_approximation):
+            advice.append("open the emulator with pauli_approximation=True")
+        return TooLargeError(f"with {self.group.width} interacting qubits the emulator {limit}; {', or '.join(advice)}")
+
+
+def _twirled_relaxation(group: Group) -> tuple[Group, Floats]:
+    """The group with Pauli errors for relaxation, and the sum of the decay chances so replaced on each qubit.
+
+    Relaxation after a qubit's last rotation away from Z stays exact, as it does not widen the window.
+    """
+    backwards: list[Operation] = []
+    omitted, rotated = np.zeros(group.width), set[int]()
+    for operation in reversed(group.operations):
+        if isinstance(operation, Rotation) and operation.pauli != "Z":
+            rotated.update(operation.qubits)
+        if isinstance(operation, Relaxation) and operation.qubits[0] in rotated:
+            omitted[operation.qubits] += 1 - operation.population
+            backwards += pauli_twirled(operation)
+        else:
+            backwards.append(operation)
+    return replace(group, operations=backwards[::-1]), omitted
 
 
 def _run(plan: Plan, angles: Floats, shots: int, rng: np.random.Generator) -> np.ndarray:
