@@ -1,6 +1,7 @@
 """Scoring a quantum SVM beside an RBF SVM on the same splits."""
 
 import time
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -80,12 +81,12 @@ def print_evaluation(result: dict[str, Any]) -> None:
 def write_report(job: Job, data: Dataset, kernel: Any, metric: str | None, path: Path) -> dict[str, Any]:
     """Write the page of ``diagnose``, and return its findings."""
     from qkern import diagnose
-    from qkern.cli.preparation import prepared
 
-    task = "regression" if data.regression else "classification"
-    diagnosis = diagnose(
-        kernel, prepared(job, data.X), data.y, title=Path(job.data).name, task=task, random_state=job.seed
-    )
+    task, title = "regression" if data.regression else "classification", Path(job.data).name
+    if metric == "roc_auc" and len(set(data.y)) > 2:
+        metric = "roc_auc_ovr"
+    model = Pipeline(preparation(job, data.X) + models.quantum_steps(replace(job, landmarks=None), data, kernel))
+    diagnosis = diagnose(model, *data, scoring=metric, title=title, task=task, random_state=job.seed)
     write_text(diagnosis.to_html(), path)
     note(f"wrote {path}")
     return diagnosis.to_dict()
