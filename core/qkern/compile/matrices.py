@@ -58,7 +58,7 @@ def is_identity(matrix: Matrix) -> bool:
 
 @lru_cache(maxsize=4096)
 def euler_angles(matrix: Matrix) -> tuple[float, float, float]:
-    """``(before, tilt, after)`` such that it is ``rz(before)``, ``rx(tilt)``, ``rz(after)`` up to a phase."""
+    """``(before, theta, after)`` such that it is ``rz(before)``, ``rx(theta)``, ``rz(after)`` up to a phase."""
     a, b, c, d = matrix
     if is_diagonal(matrix):
         return cmath.phase(d / a), 0.0, 0.0
@@ -94,4 +94,4 @@ def split_product(unitary: np.ndarray) -> tuple[Matrix, Matrix] | None:
 X, Z, H = matrix_of("x"), matrix_of("z"), matrix_of("h")
 PAULIS = IDENTITY, Z, X, matrix_of("y")
 AXES = IDENTITY, H, matrix_of("sx")
-"""They turn Z, X and Y into Z."""
+"""The changes of basis that take Z, X and Y to Z."""

@@ -10,9 +10,10 @@ import numpy as np
 import pytest
 
 from qkern.backend import EdgeCalibration, Placed, QubitCalibration, TooLargeError
-from qkern.compile import compile_circuit, compile_overlap, estimated_error, two_qubit_depth
+from qkern.compile import compile_circuit, compile_overlap, estimated_error, euler_gates, two_qubit_depth
 from qkern.feature_maps import ZMap, ZZMap
 from qkern.ir import Circuit, Feature, gate, lower
+from qkern.testing import simulate
 from support.devices import TEE, device, heavy_hex, ladder, line, outcomes, used_qubits
 
 
@@ -105,6 +106,87 @@ def test_estimated_error_multiplies_the_chances_of_no_fault():
     target = device(line(2), qubit_calibration=qubits, edge_calibration={(0, 1): EdgeCalibration(0.05)}).target
     circuit = Circuit(2).add("sx", 0).add("rz", 0, angle=1.0).add("cx", 0, 1).add("x", 1)
     assert estimated_error(Placed(circuit, (0,)), target) == pytest.approx(1 - 0.99 * 0.95 * 0.98 * 0.8)
+
+
+def timed(edges, t1=100e-6, t2=100e-6, **changed):
+    """A device whose gates take 100 ns and make no error, but for the qubits whose figures are ``changed``."""
+    figures = {q: QubitCalibration(gate_time=1e-7, t1=t1, t2=t2) for edge in edges for q in edge}
+    figures |= {int(name[1:]): own for name, own in changed.items()}
+    pairs = dict.fromkeys(edges, EdgeCalibration(0.0, 1e-7))
+    return device(edges, "rz sx x cx delay", qubit_calibration=figures, edge_calibration=pairs, noisy=True)
+
+
+@pytest.mark.parametrize(("t1", "t2", "effective_t2"), [(1e-4, 5e-5, 5e-5), (1e-4, None, 2e-4), (1e-4, 9e-4, 2e-4)])
+def test_estimated_error_counts_relaxation_from_the_first_pulse_on(t1, t2, effective_t2):
+    # Qubit 0 waits for two pulses of qubit 1, then for the delay. Qubit 2 stays in its ground state.
+    gates = [gate("sx", 0), gate("cx", 0, 1), gate("sx", 1), gate("sx", 1), gate("cx", 0, 1), gate("rz", 2, angle=1.0)]
+    circuit, target = Circuit(3, [*gates, gate("delay", 0, angle=3e-7)]), timed(line(3), t1, t2).target
+
+    def infidelity(seconds):
+        return 1 / 2 - np.exp(-seconds / t1) / 6 - np.exp(-seconds / effective_t2) / 3
+
+    for measured, idle in ((), 2e-7), ((0, 2), 5e-7), ((0, 1), 8e-7):
+        assert estimated_error(Placed(circuit, measured), target) == pytest.approx(infidelity(idle), rel=0.01)
+
+
+def test_placement_avoids_a_qubit_that_decays_quickly():
+    short_lived = QubitCalibration(gate_time=1e-7, t1=1e-6, t2=1e-6)
+    assert used_qubits(compiled(zz(3), timed(line(6), q2=short_lived))) == {3, 4, 5}
+
+
+def test_depth_is_traded_for_gates_only_where_idling_costs_more():
+    edges = heavy_hex(2, 8)
+    circuit = ZZMap(1, edges).circuit(18).then(*(gate("h", q) for q in range(18)))
+    lasting = device(edges, edge_calibration=dict.fromkeys(edges, EdgeCalibration(0.01, 1e-7)))
+    (fewest,), (shallowest,) = (compile_circuit(circuit, (*range(18),), backend) for backend in (lasting, timed(edges)))
+    assert fewest.circuit.count_entangling() < shallowest.circuit.count_entangling()
+    assert two_qubit_depth(shallowest.circuit) <= 5 < two_qubit_depth(fewest.circuit)
+
+
+@pytest.mark.parametrize("reps", [2, 3])
+def test_a_map_on_the_device_s_own_graph_needs_no_swap(reps):
+    edges = heavy_hex()
+    bases = [gate("rx", q, angle=Feature(156 + q)) for q in range(156)]
+    circuit = ZZMap(reps, edges).circuit(156).then(*bases)
+    (placed,) = compile_circuit(circuit, (*range(156),), timed(edges))
+    assert placed.circuit.count_entangling() < 0.8 * 2 * reps * len(edges)
+    assert two_qubit_depth(placed.circuit) == 4 * reps + 1
+
+
+def test_a_chain_longer_than_any_path_stays_shallow():
+    circuit = compiled(zz(68), device(heavy_hex(4), seed=1)).circuit
+    assert 3 * 67 < circuit.count_entangling() <= 4 * 67
+    assert two_qubit_depth(circuit) == 13
+
+
+@pytest.mark.parametrize("reps", [1, 2, 3])
+@pytest.mark.parametrize("keep_outcomes", [False, True])
+def test_a_chain_on_a_path_with_legs(reps, keep_outcomes):
+    template = zz(9, reps=reps)
+    placed = compiled(template, device([*line(7), (2, 7), (5, 8)]), keep_outcomes=keep_outcomes)
+    assert placed.circuit.count_entangling() <= (2 * reps - 1) * (6 + 2 * 3) + 6 * keep_outcomes
+    assert_overlap_kept(template, placed)
+
+
+def test_a_quiet_path_wins_over_a_noisy_cycle():
+    turns = [gate("ry", q, angle=Feature(q)) for q in range(4)]
+    pairs = [part for pair in combinations(range(4), 2) for part in (gate("cx", *pair), *turns)]
+    square = [(4, 5), (5, 6), (6, 7), (4, 7)]
+    qubits = dict.fromkeys(range(8), QubitCalibration())
+    edges = dict.fromkeys(line(4), EdgeCalibration(0.001)) | dict.fromkeys(square, EdgeCalibration(0.02))
+    backend = device([*edges], qubit_calibration=qubits, edge_calibration=edges)
+    assert used_qubits(compile_circuit(Circuit(4, turns + pairs), (0, 1, 2, 3), backend)[0]) == {0, 1, 2, 3}
+
+
+@pytest.mark.parametrize("gates", [None, "rz sx x cz", "rz rx cz", "rx ry cz", "p h cx"])
+def test_euler_gates(gates):
+    labels, angles = gates and frozenset(gates.split()), [0.3, 0.7, 1.9]
+    native = Circuit(2, euler_gates(labels, 1, Feature(0), Feature(1), Feature(2)))
+    plain = Circuit(2, [gate(name, 1, angle=angle) for name, angle in zip(["rz", "ry", "rz"], angles, strict=True)])
+    trace = sum(np.vdot(simulate(native.bind(angles), start), simulate(plain, start)) for start in (0, 2))
+    assert abs(trace) == pytest.approx(2)
+    assert labels is None or native.gate_counts().keys() <= labels
+    assert len(native.operations) == (3 if gates in (None, "rz rx cz") else 5)
 
 
 def spoiled(backend, *, readouts=(), edges=()):
@@ -249,6 +331,7 @@ def test_other_processes_compile_the_same_circuits():
 from qkern.compile import compile_overlap
 from qkern.ir import lower
 from support.circuits import random_circuit
+from qkern.testing import simulate
 from support.devices import device, heavy_hex
 template = lower(random_circuit(4, 12, 3, max_controls=1))[0]
 print([lower(placed.circuit)[0].digest for placed in compile_overlap(template, device(heavy_hex(2), seed=1), "all")])

@@ -32,11 +32,7 @@ def _with_fences(circuit: Circuit) -> list[Gate | Opaque]:
                 part.on(op.targets, op.controls) if isinstance(part, Gate) else Opaque((op.targets[part.qubits[0]],))
                 for part in _with_fences(op.circuit)
             ]
-            fenced = (
-                {qubit for part in inner for qubit in part.qubits}
-                if op.circuit.name.removesuffix("_inv") == "oracle"
-                else ()
-            )
+            fenced = {qubit for part in inner for qubit in part.qubits} if op.circuit.is_oracle else ()
             fences = [Opaque((qubit,)) for qubit in sorted(fenced)]
             operations += [*fences, *inner, *fences] * op.repeat
     return operations

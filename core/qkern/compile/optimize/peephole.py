@@ -65,7 +65,7 @@ class _Merger:
             self._wires.add(Local((qubit,), matrix), ("",))
 
     def _flips_z(self, qubit: int) -> bool:
-        """Make way for a step that is diagonal on this qubit, and say whether it will find the bit flipped."""
+        """Release the held unitary unless a diagonal step can pass it, and say whether passing flips the bit."""
         matrix = self._held.get(qubit)
         if matrix is None or is_diagonal(matrix):
             return False
@@ -96,7 +96,7 @@ class _Merger:
             wires.add(step, "Z" * len(step.qubits), step.qubits)
 
     def _reclaim(self, qubits: Iterable[int]) -> None:
-        """Hold again the unitaries that have come to be last."""
+        """Hold again the unitaries that a removal has left last on their qubits."""
         for qubit in qubits:
             runs = self._wires.runs[qubit]
             if runs and not runs[-1].axis and isinstance(last := self._wires.ops[min(runs[-1].members)], Local):
@@ -145,23 +145,23 @@ class _Merger:
 
 
 def _from_zero(steps: Iterable[Step]) -> list[Step]:
-    """Use that qubits start as zeros. One that is then turned to the equator gets H and a phase."""
+    """Use that qubits start as zeros. A first gate that makes an equal superposition becomes H and a phase."""
     used: set[int] = set()
     plus: set[int] = set()
     kept: list[Step] = []
     for step in steps:
         first = step.qubits[0]
         if isinstance(step, Local) and first not in used:
-            _, tilt, after = euler_angles(step.matrix)
-            if not tilt:
+            _, x_angle, after = euler_angles(step.matrix)
+            if not x_angle:
                 continue
-            if abs(tilt - math.pi / 2) < TOLERANCE:
+            if abs(x_angle - math.pi / 2) < TOLERANCE:
                 used.add(first)
                 kept.append(Local(step.qubits, H))
-                if (turn := Linear(after - math.pi / 2)).is_multiple_of(math.tau):
+                if (phase := Linear(after - math.pi / 2)).is_multiple_of(math.tau):
                     plus.add(first)
                 else:
-                    kept.append(Phase(step.qubits, turn))
+                    kept.append(Phase(step.qubits, phase))
                 continue
         elif isinstance(step, Cx) and (first not in used or step.qubits[1] in plus):
             continue
@@ -176,20 +176,20 @@ def _from_zero(steps: Iterable[Step]) -> list[Step]:
 
 def _measurable(steps: Sequence[Step], measured: Iterable[int]) -> list[Step]:
     """Drop the last steps where they change no measured bit."""
-    needed, turned = set(measured), set[int]()
+    needed, phase_matters = set(measured), set[int]()
     kept: list[Step] = []
     for step in reversed(steps):
         if isinstance(step, Local):
             keep = step.qubits[0] in needed
             if keep and not is_diagonal(step.matrix) and not is_flip(step.matrix):
-                turned.add(step.qubits[0])
+                phase_matters.add(step.qubits[0])
         elif isinstance(step, Opaque):
             keep = True
-            turned.update(step.qubits)
+            phase_matters.update(step.qubits)
         else:
-            keep = not turned.isdisjoint(step.qubits) or (isinstance(step, Cx) and step.qubits[1] in needed)
-            if not turned.isdisjoint(step.qubits) and isinstance(step, Cx):
-                turned.update(step.qubits)
+            keep = not phase_matters.isdisjoint(step.qubits) or (isinstance(step, Cx) and step.qubits[1] in needed)
+            if not phase_matters.isdisjoint(step.qubits) and isinstance(step, Cx):
+                phase_matters.update(step.qubits)
         if keep:
             needed.update(step.qubits)
             kept.append(step)

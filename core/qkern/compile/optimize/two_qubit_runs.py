@@ -1,6 +1,6 @@
 """Rewriting each run of steps on one pair of qubits with the fewest CZ gates, whatever its angles.
 
-A run is a row of Pauli rotations and then a Clifford gate. A Clifford gate ``F`` is a *frame* in which the Paulis
+A run is a sequence of Pauli rotations and then a Clifford gate. A Clifford gate ``F`` is a *frame* in which the Paulis
 ``F^-1 (P x I) F`` and ``F^-1 (I x P) F`` act on one qubit. Up to one-qubit gates there are 20 frames, and a CZ leads
 from each to nine others. The best circuit is the shortest walk that passes a fitting frame for each rotation in turn.
 Sequences of fixed rotations are first put in their canonical form, where that is shorter.
@@ -84,16 +84,16 @@ def _shortened(steps: Sequence[Step], has_rzz: bool) -> list[Step]:
             runs.append((run, current.keys().isdisjoint(step.qubits)))
             current.update(dict.fromkeys(step.qubits, run))
         run += [*(single for qubit in step.qubits for single in waiting.pop(qubit, ())), step]
-    rewritten = [step for run, fresh in runs for step in _rewritten(run, fresh, has_rzz)]
+    rewritten = [step for run, on_zeros in runs for step in _rewritten(run, on_zeros, has_rzz)]
     return rewritten + [step for singles in waiting.values() for step in singles]
 
 
-def _rewritten(run: list[Step], fresh: bool, has_rzz: bool) -> Iterator[Step]:
-    """``fresh`` says that both qubits start as zeros."""
+def _rewritten(run: list[Step], on_zeros: bool, has_rzz: bool) -> Iterator[Step]:
+    """``on_zeros`` says that both qubits start as zeros."""
     pair, plan = run[-1].qubits, None
-    if len(pair) == 2 and (fresh or sum(len(step.qubits) == 2 for step in run) > 1):
+    if len(pair) == 2 and (on_zeros or sum(len(step.qubits) == 2 for step in run) > 1):
         parts = tuple([(tuple(map(pair.index, step.qubits)), _content(step, k)) for k, step in enumerate(run)])
-        plan = _plan(parts, fresh, sum(entangling_gates(step, has_rzz) for step in run))
+        plan = _plan(parts, on_zeros, sum(entangling_gates(step, has_rzz) for step in run))
     if plan is None:
         yield from run
         return
@@ -110,19 +110,19 @@ def _content(step: Step, number: int) -> _Content:
 
 
 @lru_cache(maxsize=4096)
-def _plan(parts: tuple[_Part, ...], fresh: bool, cost: int) -> _Plan | None:
+def _plan(parts: tuple[_Part, ...], on_zeros: bool, cost: int) -> _Plan | None:
     """Steps with fewer than ``cost`` CZ gates."""
-    walk = _walk(parts, fresh)
+    walk = _walk(parts, on_zeros)
     if walk.length > 1:
-        walk = min(walk, _walk(_with_canonical_rows(parts, fresh), fresh), key=lambda walk: walk.length)
+        walk = min(walk, _walk(_with_canonical_rows(parts, on_zeros), on_zeros), key=lambda walk: walk.length)
     return walk.plan() if walk.length < cost else None
 
 
-def _with_canonical_rows(parts: tuple[_Part, ...], fresh: bool) -> tuple[_Part, ...]:
-    """Each row of fixed steps in its canonical form, if that takes fewer CZ gates."""
+def _with_canonical_rows(parts: tuple[_Part, ...], on_zeros: bool) -> tuple[_Part, ...]:
+    """Each sequence of fixed steps in its canonical form, if that takes fewer CZ gates."""
     result: list[_Part] = []
     for symbolic, group in groupby(parts, key=lambda part: isinstance(part[1], _Symbolic)):
-        row, from_zero = tuple(group), fresh and not result
+        row, from_zero = tuple(group), on_zeros and not result
         if not symbolic and (from_zero or sum(len(qubits) == 2 for qubits, _ in row) > 1):
             walk = _walk(row, from_zero)
             if walk.length > 1 and (from_zero or fewest_cz(walk.unitary()) < walk.length):
@@ -133,14 +133,14 @@ def _with_canonical_rows(parts: tuple[_Part, ...], fresh: bool) -> tuple[_Part, 
 
 
 class _Walk:
-    """The shortest walk through the frames that runs a run. ``length`` counts its CZ gates."""
+    """The shortest walk through the frames that implements a run. ``length`` counts its CZ gates."""
 
-    def __init__(self, parts: Sequence[_Part], fresh: bool) -> None:
+    def __init__(self, parts: Sequence[_Part], on_zeros: bool) -> None:
         self.rotations, self._clifford = _rotations(parts)
-        while fresh and self.rotations and self.rotations[0].pauli in (_ZI, _IZ, _ZZ):
+        while on_zeros and self.rotations and self.rotations[0].pauli in (_ZI, _IZ, _ZZ):
             del self.rotations[0]
         frames = _frames()
-        self._starts = frames.from_zeros if fresh else {0: _ONE}
+        self._starts = frames.from_zeros if on_zeros else {0: _ONE}
         fits = [frames.fitting[rotation.pauli] for rotation in self.rotations]
         self.length, self._stops = _shortest_walk([[*self._starts], *fits, [frames.number(self._clifford)]])
 
@@ -148,7 +148,7 @@ class _Walk:
         """The matrix of a run with no symbolic angle."""
         product = _ONE
         for rotation in self.rotations:
-            product = _turn(rotation.pauli, rotation.factor) @ product
+            product = _rotation_matrix(rotation.pauli, rotation.factor) @ product
         return self._clifford @ product  # type: ignore[no-any-return]
 
     def plan(self) -> _Plan:
@@ -190,12 +190,12 @@ def _rotations(parts: Sequence[_Part]) -> tuple[list[_Rotation], np.ndarray]:
                 early, sign = _identify(clifford.conj().T @ _PAULIS[pauli] @ clifford)
                 rotations.append(_Rotation(early, sign * factor, source))
             elif factor:
-                clifford = _turn(pauli, factor) @ clifford
+                clifford = _rotation_matrix(pauli, factor) @ clifford
     return rotations, clifford
 
 
 @lru_cache(maxsize=1024)
-def _turn(pauli: int, angle: float) -> np.ndarray:
+def _rotation_matrix(pauli: int, angle: float) -> np.ndarray:
     return math.cos(angle / 2) * _ONE - 1j * math.sin(angle / 2) * _PAULIS[pauli]  # type: ignore[no-any-return]
 
 

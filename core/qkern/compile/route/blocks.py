@@ -11,7 +11,7 @@ from qkern.compile.angles import Linear
 from qkern.compile.graph import Graph
 from qkern.compile.matrices import H
 from qkern.compile.steps import Cx, Local, Opaque, Phase, Step, is_directive
-from qkern.compile.synthesis.parity_networks import Task, bits
+from qkern.compile.synthesis.parity_networks import ParityTask, bits
 
 _WIDEST_WITH_CX = 3
 """The most qubits of a block that takes in CX gates, whose network has to be searched for."""
@@ -48,10 +48,10 @@ class Block:
         return angles
 
     @cached_property
-    def task(self) -> Task:
+    def task(self) -> ParityTask:
         index = self.qubits.index
         gates = tuple((index(step.qubits[0]), index(step.qubits[1])) for step in self.steps if isinstance(step, Cx))
-        return Task(frozenset(parity for parity in self.angles if parity.bit_count() > 1), gates)
+        return ParityTask(frozenset(parity for parity in self.angles if parity.bit_count() > 1), gates)
 
     @cached_property
     def pairs(self) -> list[tuple[int, int]]:

@@ -22,7 +22,7 @@ _EFFORT = 1800
 """The beam times the number of blocks."""
 _WIDEST_BEAM = 18
 _NARROW = 6
-"""Up to this many qubits, a way back that is no cheaper ends the search for a start, and whole layers get a beam."""
+"""Up to this many qubits, whole layers get a beam, and the search ends if the reversed circuit is no cheaper."""
 _WORTH_OPTIMIZING = 1.1
 """A route by whole layers is a candidate if it has at most this many times the gates of the route by blocks."""
 _LAYER_BEAM = 4
@@ -123,7 +123,7 @@ class Mapper:
         return [tuple(region.dfs_order) for region in sorted(found, key=lambda region: len(all_pairs(region)))[:1]]
 
     def _refined(self, router: Router, starts: list[Layout], beam: int) -> tuple[Route, list[Layout]]:
-        """The best route, and good starts. Where the way back ends is a good place to start (as in SABRE)."""
+        """The best route, and good starts, such as the final layouts of the reversed circuit (as in SABRE)."""
         back = Router([*with_single_cx(nested(transposed(self.logical.steps)))], router.graph, zero_only=True)
         there = router.routes(starts, max(1, beam // 3))
         returns = back.routes([route.layout for route in there], max(1, 2 * beam // 3))
@@ -146,15 +146,15 @@ class Mapper:
         return starts or self._split_start(graph)
 
     def _split_start(self, graph: Graph) -> list[Layout]:
-        """Where no connected part of the device holds all qubits, give each group that interacts the tightest part."""
-        rooms = [graph.subgraph(part).dfs_order for part in graph.components]
+        """Where no connected part holds all qubits, give each group that interacts the smallest part that fits."""
+        parts = [graph.subgraph(part).dfs_order for part in graph.components]
         qubits, nodes = [], []
         for group in self._usage.graph.components:
-            room = min((room for room in rooms if len(room) >= len(group)), key=len, default=None)
-            if room is None:
+            free = min((free for free in parts if len(free) >= len(group)), key=len, default=None)
+            if free is None:
                 return []
             qubits += group
-            nodes += [room.pop() for _ in group]
+            nodes += [free.pop() for _ in group]
         return [self._layout(qubits, nodes)]
 
     @staticmethod

@@ -74,7 +74,7 @@ def on_caterpillar(logical: StepCircuit, chain: list[int], graph: Graph, costs: 
     options = [(path, legs) for path, legs in options if len(path) + len(legs) == len(chain)]
     if not options:
         return
-    path, legs = min(options, key=lambda option: _cost(*option, costs))
+    path, legs = min(options, key=lambda option: _cost(option[0], option[1], costs))
     places: dict[int, int] = {}
     for index, node in enumerate(path):
         own = [node, legs[node]] if node in legs else [node]

@@ -13,12 +13,14 @@ from qkern.compile.route.blocks import Block, Item, OpaqueBlock
 from qkern.compile.steps import Local, Opaque, Step
 
 _WINDOW = 48
-"""A block runs only after all that are more than this far ahead of it."""
+"""A block runs only after all that are more than this many places before it."""
 _LOOKAHEAD = 14
+"""How many coming blocks a layout is scored by."""
 _DECAY = 0.7
+"""The weight of each layer of coming blocks, relative to the layer before."""
 _CX_PER_EDGE = 1.5
-"""What distance will cost the next ``_LOOKAHEAD`` blocks; it counts ``_DECAY`` times less for each layer ahead."""
-_REMEMBERED = 4096
+"""The expected CX gates for each edge too many between two qubits of a coming block."""
+_CACHE_SIZE = 4096
 
 
 class Progress(NamedTuple):
@@ -43,7 +45,7 @@ class Advance(NamedTuple):
     from_plus: bool
     """Whether the block is diagonal and all its qubits are in the plus state."""
     projected: frozenset[int]
-    """The positions of its qubits for which nothing is then left but H and the test for zero."""
+    """The positions of its qubits that are then projected on the plus state: only H and the test for zero remain."""
 
 
 class Dependencies:
@@ -56,9 +58,9 @@ class Dependencies:
         self.singles_before: list[list[int]] = []  # for each qubit of a block, how many of its singles come before
         self._needs: list[int] = []  # which of the _WINDOW blocks before each it must follow, as a mask
         self._touching: defaultdict[int, list[int]] = defaultdict(list)
-        self.ready = lru_cache(_REMEMBERED)(self._ready)
-        self.lookahead = lru_cache(_REMEMBERED)(self._lookahead)
-        self.advance = lru_cache(_REMEMBERED)(self._advance)
+        self.ready = lru_cache(_CACHE_SIZE)(self._ready)
+        self.lookahead = lru_cache(_CACHE_SIZE)(self._lookahead)
+        self.advance = lru_cache(_CACHE_SIZE)(self._advance)
         self._fixed: defaultdict[int, int] = defaultdict(int)  # how many of a qubit's blocks no later one may pass
         for item in items:
             if len(item.qubits) > 1:

@@ -11,7 +11,7 @@ from qkern.compile.device import Costs, Usage
 from qkern.compile.graph import Graph
 from qkern.compile.route.chains import long_paths
 
-_FRESH_STARTS = 12
+_UNLINKED_CHOICES = 12
 """How many nodes are tried for a qubit that interacts with none placed so far."""
 _VF2_STEPS = 30_000
 _VF2_MATCHES = 50
@@ -41,7 +41,7 @@ def placements(usage: Usage, graph: Graph, costs: Costs, beam: int) -> list[Plac
 
 
 def _grown(usage: Usage, graph: Graph, costs: Costs, beam: int) -> list[Placement]:
-    """Place one qubit after another, keeping the ``beam`` cheapest beginnings."""
+    """Place one qubit after another, keeping the ``beam`` cheapest partial placements."""
     order, neighbours = usage.graph.dfs_order, graph.neighbours
     rank = {qubit: position for position, qubit in enumerate(order)}
     by_role: dict[object, dict[int, float]] = {}
@@ -50,8 +50,8 @@ def _grown(usage: Usage, graph: Graph, costs: Costs, beam: int) -> list[Placemen
         partners = usage.graph.neighbours[qubit]
         role = usage.pulses[qubit], round(usage.idle.get(qubit, 0), 12), qubit in usage.measured, len(partners)
         if role not in by_role:
-            roomy = (node for node in graph.nodes if len(neighbours[node]) >= len(partners))
-            by_role[role] = {node: usage.own_cost(qubit, node, costs) for node in roomy}
+            eligible = (node for node in graph.nodes if len(neighbours[node]) >= len(partners))
+            by_role[role] = {node: usage.own_cost(qubit, node, costs) for node in eligible}
         own = by_role[role]
         links = [(rank[p], usage.pairs[p, qubit] + usage.pairs[qubit, p]) for p in partners if rank[p] < position]
         cheapest = [] if links else sorted(own, key=own.__getitem__)
@@ -60,7 +60,7 @@ def _grown(usage: Usage, graph: Graph, costs: Costs, beam: int) -> list[Placemen
             if links:
                 options = [node for node in neighbours[nodes[links[0][0]]] if node in own and node not in nodes]
             else:
-                most = len(graph) if not position else _FRESH_STARTS if partners else 1
+                most = len(graph) if not position else _UNLINKED_CHOICES if partners else 1
                 options = [*islice((node for node in cheapest if node not in nodes), most)]
             for node in options:
                 total = cost + own[node]
@@ -75,7 +75,7 @@ def _grown(usage: Usage, graph: Graph, costs: Costs, beam: int) -> list[Placemen
 
 
 def _matches(shape: Graph, graph: Graph, costs: Costs) -> Iterator[dict[int, int]]:
-    """Places for circuits so large or tight that cheap beginnings lead nowhere."""
+    """Places for circuits so large or tight that the cheapest partial placements cannot be completed."""
     for nodes in shape.nodes, graph.nodes[: len(shape)]:  # a circuit may be written for this very graph
         places = dict(zip(shape.nodes, nodes, strict=True))
         if graph.holds(nodes, [(places[a], places[b]) for a, b in shape.edges]):
@@ -98,41 +98,41 @@ def annealed(usage: Usage, graph: Graph, layout: tuple[int, ...]) -> tuple[int, 
         [(other, usage.pairs[qubit, other] + usage.pairs[other, qubit]) for other in others]
         for qubit, others in usage.graph.neighbours.items()
     ]
-    steps, heat = min(len(nodes) ** 3, _MOST_ANNEALING_STEPS), 2 * max(usage.pairs.values(), default=0)
+    steps, temperature = min(len(nodes) ** 3, _MOST_ANNEALING_STEPS), 2 * max(usage.pairs.values(), default=0)
     for left in range(steps, 0, -1):
         a, b = rng.randrange(len(nodes)), rng.randrange(len(nodes))
         from_a, from_b = distances[nodes[a]], distances[nodes[b]]
         change = sum([uses * (from_b[nodes[q]] - from_a[nodes[q]]) for q, uses in partners[a] if q != b])
         change += sum([uses * (from_a[nodes[q]] - from_b[nodes[q]]) for q, uses in partners[b] if q != a])
-        if change <= heat * left / steps * rng.expovariate(1):
+        if change <= temperature * left / steps * rng.expovariate(1):
             nodes[a], nodes[b] = nodes[b], nodes[a]
     return tuple(nodes)
 
 
 def regions(graph: Graph, size: int, costs: Costs, seeds: int) -> list[Graph]:
-    """Connected groups of ``size`` nodes, compact ones and bushy ones, each shape once and in its least noisy place."""
-    roomy = [node for part in graph.components if len(part) >= size for node in part]
+    """Connected groups of ``size`` nodes, compact or branched, each shape once and in its least noisy place."""
+    eligible = [node for part in graph.components if len(part) >= size for node in part]
     noise = {
-        n: costs.readout[n] + size * min((costs.pair[n, m] for m in graph.neighbours[n]), default=0) for n in roomy
+        n: costs.readout[n] + size * min((costs.pair[n, m] for m in graph.neighbours[n]), default=0) for n in eligible
     }
-    ranked = sorted(roomy, key=lambda n: (-len(graph.neighbours[n]), sum(noise[m] for m in graph.neighbours[n])))
-    grown = {_region(graph, seed, size, noise, bushy) for seed in ranked[:seeds] for bushy in (False, True)}
+    ranked = sorted(eligible, key=lambda n: (-len(graph.neighbours[n]), sum(noise[m] for m in graph.neighbours[n])))
+    grown = {_region(graph, seed, size, noise, branched) for seed in ranked[:seeds] for branched in (False, True)}
     shapes: dict[object, Graph] = {}
     for nodes in sorted(grown, key=lambda nodes: (sum(noise[node] for node in nodes), nodes)):
         region = graph.subgraph(nodes)
         degrees = {node: len(others) for node, others in region.neighbours.items()}
-        outline = tuple(sorted((*sorted(degrees[m] for m in others),) for others in region.neighbours.values()))
-        shapes.setdefault(outline, region)
+        signature = tuple(sorted((*sorted(degrees[m] for m in others),) for others in region.neighbours.values()))
+        shapes.setdefault(signature, region)
     return list(shapes.values())
 
 
-def _region(graph: Graph, seed: int, size: int, noise: dict[int, float], bushy: bool) -> tuple[int, ...]:
+def _region(graph: Graph, seed: int, size: int, noise: dict[int, float], branched: bool) -> tuple[int, ...]:
     neighbours, distance = graph.neighbours, graph.distances[seed]
     inside = {seed}
 
-    def appeal(node: int) -> tuple[float, ...]:
+    def priority(node: int) -> tuple[float, ...]:
         links = sum(other in inside for other in neighbours[node])
-        if bushy:
+        if branched:
             hub = max(sum(n in inside for n in neighbours[other]) for other in neighbours[node] if other in inside)
             beyond = max((len(neighbours[other]) for other in neighbours[node] if other not in inside), default=0)
             return hub, len(neighbours[node]), beyond, -distance[node], -noise[node]
@@ -140,6 +140,6 @@ def _region(graph: Graph, seed: int, size: int, noise: dict[int, float], bushy: 
 
     frontier = set(neighbours[seed])
     while len(inside) < size:
-        inside.add(node := max(sorted(frontier), key=appeal))
+        inside.add(node := max(sorted(frontier), key=priority))
         frontier = frontier.union(neighbours[node]) - inside
     return tuple(sorted(inside))

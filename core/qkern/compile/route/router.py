@@ -12,14 +12,14 @@ from qkern.compile.graph import Graph
 from qkern.compile.route.blocks import Block, Item
 from qkern.compile.route.dependencies import Dependencies, Progress
 from qkern.compile.steps import Cx, Phase, Step, StepCircuit, moved
-from qkern.compile.synthesis.parity_networks import Network, Pairs, Task, after, networks
+from qkern.compile.synthesis.parity_networks import Network, Pairs, ParityTask, networks, parities_after
 
 Layout: TypeAlias = tuple[int, ...]
 """The node of each qubit."""
 _Approach: TypeAlias = tuple[int, Pairs, Layout, tuple[int, ...]]
 """A block, the SWAPs before it, the layout that they leave, and the nodes that its network runs on."""
 
-_REMEMBERED = 4096
+_CACHE_SIZE = 4096
 
 
 class Move(NamedTuple):
@@ -30,7 +30,7 @@ class Move(NamedTuple):
     wires: tuple[int, ...]
     network: Network
     backwards: bool
-    """Whether the network runs in reverse, from parities that cost nothing as all wires are in the plus state."""
+    """Whether the network runs in reverse. CX gates leave |+...+> unchanged, so it may start from any parities."""
 
 
 class Route(NamedTuple):
@@ -56,9 +56,9 @@ class Router:
         self._dependencies = Dependencies(items, zero_only)
         self.blocks = self._dependencies.blocks
         # The routes of a beam, and of one pass and the next, mostly differ away from the block in hand.
-        self._gap = lru_cache(_REMEMBERED)(self._gap_between)
-        self._swap_choices = lru_cache(_REMEMBERED)(self._swap_choices_for)
-        self._networks = lru_cache(_REMEMBERED)(self._networks_on)
+        self._gap = lru_cache(_CACHE_SIZE)(self._gap_between)
+        self._swap_choices = lru_cache(_CACHE_SIZE)(self._swap_choices_for)
+        self._networks = lru_cache(_CACHE_SIZE)(self._networks_on)
 
     def routes(self, starts: Sequence[Layout], beam: int) -> list[Route]:
         """Complete routes from some of these layouts, the cheapest first."""
@@ -132,7 +132,7 @@ class Router:
 
     def _approaches(self, route: Route) -> Iterator[tuple[int, _Approach]]:
         """A block that needs no SWAP or else the two nearest to that, each with the route's cost once it can run."""
-        gaps = []
+        gaps: list[tuple[int, int, tuple[int, ...]]] = []
         for index in self._dependencies.ready(route.done):
             nodes = itemgetter(*self.blocks[index].qubits)(route.layout)
             if self.blocks[index].is_directive or not (gap := self._gap(nodes)):
@@ -163,7 +163,7 @@ class Router:
         return gap
 
     def _swap_choices_for(self, start: tuple[int, ...]) -> list[tuple[Pairs, tuple[int, ...]]]:
-        """SWAPs that connect these nodes' qubits, and where they end: one stays or goes half way, and the rest come."""
+        """SWAPs that connect these nodes' qubits, and where they end. One stays or goes half way; the rest join it."""
         graph, qubits = self.graph, range(len(start))
         found: dict[Pairs, tuple[int, ...]] = {}
         for anchor, halfway in [(qubit, False) for qubit in qubits[:4]] + [(0, True)]:
@@ -183,7 +183,7 @@ class Router:
         return [*found.items()]
 
     def _networks_on(
-        self, task: Task | None, wires: tuple[int, ...], free: frozenset[int]
+        self, task: ParityTask | None, wires: tuple[int, ...], free: frozenset[int]
     ) -> list[tuple[int, Network, dict[int, int]]]:
         """Each network with its length, and the node that each qubit goes to if it does not stay."""
         if task is None:
@@ -211,7 +211,7 @@ def _swapped(layout: Layout, swaps: Pairs) -> tuple[Layout, int]:
 def _synthesised(block: Block, move: Move) -> Iterator[Step]:
     """The CX gates of a network, with each rotation where its parity first appears."""
     gates, wires, angles = move.network.gates, move.wires, dict(block.angles)
-    rows = after(gates if move.backwards else (), len(wires))
+    rows = parities_after(gates if move.backwards else (), len(wires))
     yield from (Phase((wires[k],), angles.pop(row)) for k, row in enumerate(rows) if row in angles)
     for control, target in reversed(gates) if move.backwards else gates:
         yield Cx((wires[control], wires[target]))

@@ -9,7 +9,7 @@ from qkern.compile.angles import Linear
 from qkern.compile.matrices import Matrix, adjoint, eigenbasis, is_identity, matrix_of
 from qkern.compile.synthesis.gate_set import Entangler, native_gates
 from qkern.compile.synthesis.multi_controlled import constructions
-from qkern.ir import GATES, Block, Circuit, Expr, Gate, Operation
+from qkern.ir import GATES, Block, Circuit, Expr, Gate, Operation, under_controls
 from qkern.ir.gates import controlled_label
 
 
@@ -36,27 +36,13 @@ def decompose(circuit: Circuit, gates: frozenset[str]) -> Circuit:
     return Circuit(circuit.num_qubits, [part for op in circuit.operations for part in done[op]], circuit.name)
 
 
-def under_controls(operations: Sequence[Operation], controls: tuple[int, ...]) -> list[Operation]:
-    """The operations under further controls. In ``U V U^-1``, only ``V`` needs them."""
-    outer = 0
-    while 2 * outer + 1 < len(operations) and operations[outer].inverse() == operations[-1 - outer]:
-        outer += 1
-    inner = [
-        Gate(op.name, op.targets, op.angle, () if op.is_directive else controls + op.controls)
-        if isinstance(op, Gate)
-        else Block(op.circuit, op.targets, controls + op.controls, op.repeat)
-        for op in operations[outer : len(operations) - outer]
-    ]
-    return [*operations[:outer], *inner, *operations[len(operations) - outer :]]
-
-
 def _decompose_block(block: Block, width: int, gates: frozenset[str]) -> Block:
     inner = block.circuit
     wires = block.targets + block.controls
     if block.controls or any(label.startswith("mc") for label in inner.gate_counts().keys() - gates):
         wires += _spare(wires, range(width))
     controls = tuple(range(inner.num_qubits, len(block.qubits)))
-    operations = under_controls(inner.operations, controls) if controls else inner.operations
+    operations = under_controls(inner.operations, controls)
     return decompose(Circuit(len(wires), operations, inner.name), gates).on(wires, repeat=block.repeat)
 
 
@@ -103,9 +89,7 @@ class _Rewriter:
         elif gate.label == "rzz" and native.zz:
             yield self._entangled(native.zz, Gate(native.zz.gate.name, gate.targets, gate.angle))
         elif len(gate.targets) > 1:
-            assert gate.kind.definition
-            parts = under_controls(gate.kind.definition(gate.angle, *gate.targets), gate.controls)
-            yield [part for part in parts if isinstance(part, Gate)]
+            yield gate.expanded()
         elif gate.name not in ("z", "p", "rz"):
             yield self._diagonalised(gate)
         elif sibling := self._sibling(gate):

@@ -56,16 +56,18 @@ class NativeGates:
         self._plan = lru_cache(maxsize=1024)(self._planned)
         self._placed = lru_cache(maxsize=8192)(self._gates_on)
         self._names = [name for name, kind in GATES.items() if kind.arity == 1 and name in labels]
-        turns = [name for name in self._names if GATES[name].is_rotation]
-        if not turns:
+        rotations = [name for name in self._names if GATES[name].is_rotation]
+        if not rotations:
             raise self._incomplete("has no one-qubit rotation")
-        self._turn = min(turns, key=lambda name: not GATES[name].is_diagonal)
-        # All is worked out in the frame in which that rotation is about Z.
-        self._frame, low, high = eigenbasis(self._turn)
+        self._z_gate = min(rotations, key=lambda name: not GATES[name].is_diagonal)
+        # Everything is worked out in the basis in which that rotation is about Z.
+        self._basis, low, high = eigenbasis(self._z_gate)
         self._rate = high - low
-        self._any, self._half, self._whole = (self._pulse(tilt) for tilt in (None, _QUARTER, math.pi))
-        if not self._any and not self._half:
-            raise self._incomplete("turns qubits about one axis only")
+        self._any_pulse, self._half_pi_pulse, self._pi_pulse = (
+            self._pulse(x_angle) for x_angle in (None, _QUARTER, math.pi)
+        )
+        if not self._any_pulse and not self._half_pi_pulse:
+            raise self._incomplete("rotates qubits about one axis only")
 
     def run(self, qubit: int, steps: Sequence[Matrix | Linear]) -> list[Gate]:
         """Fixed unitaries and Z rotations in a row, in the fewest pulses."""
@@ -88,25 +90,28 @@ class NativeGates:
     def _planned(self, shape: _Shape) -> _Plan:
         """The gates for a run, in which ``Feature(k)`` stands for the angle of step ``k``."""
         steps = [step or Linear(0.0, {Feature(k): 1.0}) for k, step in enumerate(shape)]
-        turns, tilts = self._turns_and_tilts(steps)
+        z_angles, x_angles = self._euler_sequence(steps)
         gates: _Plan = []
-        turn = turns[0]
-        for tilt, following in zip(tilts, turns[1:], strict=True):
-            if self._half and tilt.shifted(-_QUARTER).is_multiple_of(math.tau):
-                pulses = [(self._half, 0.0, 0.0)]
-            elif self._whole and tilt.shifted(-math.pi).is_multiple_of(math.tau):
-                pulses = [(self._whole, 0.0, 0.0)]
-            elif self._any:
-                pulses = [(self._any, 0.0, 0.0)]
+        z_angle = z_angles[0]
+        for x_angle, following in zip(x_angles, z_angles[1:], strict=True):
+            if self._half_pi_pulse and x_angle.shifted(-_QUARTER).is_multiple_of(math.tau):
+                pulses = [(self._half_pi_pulse, 0.0, 0.0)]
+            elif self._pi_pulse and x_angle.shifted(-math.pi).is_multiple_of(math.tau):
+                pulses = [(self._pi_pulse, 0.0, 0.0)]
+            elif self._any_pulse:
+                pulses = [(self._any_pulse, 0.0, 0.0)]
             else:
-                assert self._half
-                pulses = [(self._half, _QUARTER, math.pi + tilt.constant), (self._half, 0.0, _QUARTER)]
+                assert self._half_pi_pulse
+                pulses = [
+                    (self._half_pi_pulse, _QUARTER, math.pi + x_angle.constant),
+                    (self._half_pi_pulse, 0.0, _QUARTER),
+                ]
             for pulse, before, after in pulses:
-                gates += self._turned(turn.shifted(before - pulse.before))
-                gates.append((pulse.name, tilt if pulse is self._any else None))
-                turn = Linear(after - pulse.after)
-            turn = turn.plus(following)
-        return gates + self._turned(turn)
+                gates += self._z_rotation(z_angle.shifted(before - pulse.before))
+                gates.append((pulse.name, x_angle if pulse is self._any_pulse else None))
+                z_angle = Linear(after - pulse.after)
+            z_angle = z_angle.plus(following)
+        return gates + self._z_rotation(z_angle)
 
     def fixed(self, qubit: int, matrix: Matrix) -> list[Gate]:
         """One unitary, by name if the set has it."""
@@ -142,47 +147,47 @@ class NativeGates:
             if kind.arity == 1 and "c" + name in self.labels:
                 yield Gate(name, (1,), math.pi if kind.is_rotation else None, (0,))
 
-    def _pulse(self, tilt: float | None) -> _Pulse | None:
-        """The gate that tilts by this much, or the rotation that tilts by its angle."""
+    def _pulse(self, x_angle: float | None) -> _Pulse | None:
+        """The fixed gate whose Euler X angle is this, or with ``None`` the rotation whose angle it is."""
         for name in sorted(self._names, key=lambda name: name == "h"):
-            if GATES[name].is_rotation == (tilt is None):
-                matrix = matrix_of(name, 1.0 if tilt is None else None)
-                before, found, after = euler_angles(then(then(self._frame, matrix), adjoint(self._frame)))
-                if abs(found - (tilt or 1.0)) < TOLERANCE:
+            if GATES[name].is_rotation == (x_angle is None):
+                matrix = matrix_of(name, 1.0 if x_angle is None else None)
+                before, found, after = euler_angles(then(then(self._basis, matrix), adjoint(self._basis)))
+                if abs(found - (x_angle or 1.0)) < TOLERANCE:
                     return _Pulse(name, before, after)
         return None
 
-    def _turns_and_tilts(self, steps: Iterable[Matrix | Linear]) -> tuple[list[Linear], list[Linear]]:
+    def _euler_sequence(self, steps: Iterable[Matrix | Linear]) -> tuple[list[Linear], list[Linear]]:
         """The run as rotations about Z, with one about X between each two."""
-        turns, tilts = [Linear()], []
-        pending = self._frame
-        for step in (*steps, adjoint(self._frame), None):
+        z_angles, x_angles = [Linear()], []
+        pending = self._basis
+        for step in (*steps, adjoint(self._basis), None):
             if step is not None and not isinstance(step, Linear):
                 pending = then(pending, step)
                 continue
-            before, tilt, after = euler_angles(pending)
-            turns[-1] = turns[-1].shifted(before)
+            before, x_angle, after = euler_angles(pending)
+            z_angles[-1] = z_angles[-1].shifted(before)
             if not is_diagonal(pending):
-                tilts.append(Linear(tilt))
-                turns.append(Linear(after))
+                x_angles.append(Linear(x_angle))
+                z_angles.append(Linear(after))
                 if (
-                    self._any
-                    and len(tilts) > 1
-                    and all(t.shifted(-_QUARTER).is_multiple_of(math.tau) for t in tilts[-2:])
+                    self._any_pulse
+                    and len(x_angles) > 1
+                    and all(t.shifted(-_QUARTER).is_multiple_of(math.tau) for t in x_angles[-2:])
                 ):
-                    # Two half pulses around a turn are one pulse by that angle.
-                    tilts[-2:] = [turns[-2].shifted(-math.pi)]
-                    turns[-3:] = [turns[-3].shifted(-_QUARTER), turns[-1].shifted(-_QUARTER)]
+                    # Two pi/2 pulses around a Z rotation are one X rotation.
+                    x_angles[-2:] = [z_angles[-2].shifted(-math.pi)]
+                    z_angles[-3:] = [z_angles[-3].shifted(-_QUARTER), z_angles[-1].shifted(-_QUARTER)]
             if step is not None:
-                turns[-1] = turns[-1].plus(step)
+                z_angles[-1] = z_angles[-1].plus(step)
             pending = IDENTITY
-        return turns, tilts
+        return z_angles, x_angles
 
-    def _turned(self, turn: Linear) -> _Plan:
-        if turn.is_multiple_of(math.tau):
+    def _z_rotation(self, z_angle: Linear) -> _Plan:
+        if z_angle.is_multiple_of(math.tau):
             return []
-        turn = Linear(math.remainder(turn.constant, math.tau), turn.terms)
-        return [(self._turn, turn.times(1 / self._rate))]
+        z_angle = Linear(math.remainder(z_angle.constant, math.tau), z_angle.terms)
+        return [(self._z_gate, z_angle.times(1 / self._rate))]
 
     def _incomplete(self, reason: str) -> PermanentError:
         return PermanentError(f"the gate set {', '.join(sorted(self.labels))} {reason}")

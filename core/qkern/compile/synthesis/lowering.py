@@ -8,7 +8,7 @@ from itertools import combinations, groupby
 from qkern.compile.angles import Linear
 from qkern.compile.matrices import IDENTITY, adjoint, eigenbasis, matrix_of
 from qkern.compile.steps import Cx, Local, Opaque, Phase, Step
-from qkern.compile.synthesis.decomposition import decompose, under_controls
+from qkern.compile.synthesis.decomposition import decompose
 from qkern.ir import GATES, Circuit, Expr, Gate
 
 # Up to the first width a controlled gate is a rotation on each parity of its qubits; from the second, it never is.
@@ -18,7 +18,7 @@ _SIMPLE = frozenset(name for name, kind in GATES.items() if kind.arity == 1) | {
 
 
 class Lowering:
-    """Turns gates into steps. A SWAP can become a change of names: ``places[q]`` is where qubit ``q`` is now."""
+    """Turns gates into steps. A SWAP can become a relabelling: ``places[q]`` is where qubit ``q`` is now."""
 
     def __init__(self, width: int, rename_swaps: bool = True) -> None:
         self._rename_swaps = rename_swaps
@@ -51,7 +51,7 @@ class Lowering:
         yield from (Opaque((qubit,)) for qubit in used)
 
     def _lowered(self, whole: Gate | Opaque, streak: int) -> Iterator[Step]:
-        """``streak`` gates in a row are on these qubits, and would share the cost of going through all parities."""
+        """``streak`` gates in a row are on these qubits, and would share the CX gates that visit all their parities."""
         qubits = tuple([self.places[qubit] for qubit in whole.qubits])
         if isinstance(whole, Opaque):
             yield Opaque(qubits, whole.gate)
@@ -65,9 +65,8 @@ class Lowering:
             yield Phase(tuple(sorted(qubits)), Linear.of(whole.angle))
         elif label == "swap" and self._rename_swaps:
             self.places[whole.targets[1]], self.places[whole.targets[0]] = qubits
-        elif whole.kind.definition and len(whole.targets) > 1:
-            for part in under_controls(whole.kind.definition(whole.angle, *whole.targets), whole.controls):
-                assert isinstance(part, Gate)
+        elif len(whole.targets) > 1:
+            for part in whole.expanded():
                 yield from self._lowered(part, streak)
         elif width <= _ALWAYS_PARITIES or (width < _NEVER_PARITIES and 2**width <= 8 * width * streak):
             yield from self._parities(whole, qubits)

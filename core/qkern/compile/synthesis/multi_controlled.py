@@ -30,14 +30,14 @@ def constructions(whole: Gate, spare: Sequence[int], labels: frozenset[str]) -> 
     ]
     if whole.name == "z" and spare and len(qubits) > 3:
         half = len(qubits) // 2
-        for toggle in _toggles(qubits[:half], spare[0]):
-            for kick in _kicks(qubits[half:], spare[0]):
-                yield [kick, toggle, kick.inverse(), toggle.inverse()]
+        for flip_bit in _bit_flips(qubits[:half], spare[0]):
+            for flip_phase in _phase_flips(qubits[half:], spare[0]):
+                yield [flip_phase, flip_bit, flip_phase.inverse(), flip_bit.inverse()]
         if len(spare) >= len(qubits) - 3:
             for exact in (False, True):
                 ladder = _ladder(qubits[:-2], spare[: len(qubits) - 3], exact)
-                for kick in _kicks(qubits[-2:], spare[len(qubits) - 4]):
-                    yield [kick, *ladder, kick.inverse(), *undo(ladder)]
+                for flip_phase in _phase_flips(qubits[-2:], spare[len(qubits) - 4]):
+                    yield [flip_phase, *ladder, flip_phase.inverse(), *undo(ladder)]
 
 
 def with_clean_qubits(gates: Iterable[Gate | Opaque], width: int) -> Iterator[Gate | Opaque]:
@@ -62,7 +62,7 @@ def _gathered(controls: tuple[int, ...], clean: list[int]) -> tuple[list[Gate], 
     while len(controls) > 2 and len(clean) > 1:
         gates += _ladder(controls[:2], clean[:1], exact=False)
         controls, clean = (clean[0], *controls[2:]), clean[1:]
-    # Where the AND of two controls is 1, they are known, and so as good as clean for the rest (arXiv 2407.17966).
+    # Where the AND of two controls is 1, they are known, and so are conditionally clean ancillas (arXiv 2407.17966).
     helper, waiting = clean[0], []
     while len(controls) > 2:
         gates += _ladder(controls[:2], [helper], exact=False)
@@ -93,19 +93,19 @@ def _rotations(angle: Linear, controls: tuple[int, ...], target: int, labels: fr
             for part in (turn((-1) ** step / 2**count), gate("cx", controls[bit], target))
         ]
     if count > 1:
-        for first in _toggles(controls[: count // 2], target):
-            for second in _toggles(controls[count // 2 :], target):
+        for first in _bit_flips(controls[: count // 2], target):
+            for second in _bit_flips(controls[count // 2 :], target):
                 up, down = turn(0.25), turn(-0.25)
                 yield [up, first, down, second, up, first.inverse(), down, second.inverse()]
 
 
-def _toggles(controls: tuple[int, ...], target: int) -> list[Gate]:
+def _bit_flips(controls: tuple[int, ...], target: int) -> list[Gate]:
     """Gates that flip the target where all controls are 1, up to a phase that depends on the controls alone."""
     return [Gate("x", (target,), None, controls), Gate("rx", (target,), math.pi, controls)]
 
 
-def _kicks(controls: tuple[int, ...], target: int) -> list[Gate]:
-    """As ``_toggles``, for Z in place of X."""
+def _phase_flips(controls: tuple[int, ...], target: int) -> list[Gate]:
+    """As ``_bit_flips``, for Z in place of X."""
     return [Gate("z", (target,), None, controls), Gate("rz", (target,), math.pi, controls)]
 
 

@@ -17,7 +17,7 @@ _SEARCHED_TAIL = 10
 """How many wires of a wider all-pairs layer are left to the search."""
 
 
-class Task(NamedTuple):
+class ParityTask(NamedTuple):
     """Visit these parities of the input bits, and end as ``gates`` would. Wire ``k`` starts with bit ``k``."""
 
     parities: frozenset[int]
@@ -39,7 +39,7 @@ def bits(mask: int) -> list[int]:
     return found
 
 
-def after(gates: Iterable[tuple[int, int]], width: int) -> list[int]:
+def parities_after(gates: Iterable[tuple[int, int]], width: int) -> list[int]:
     """The parity that each wire holds after some CX gates."""
     rows = [1 << wire for wire in range(width)]
     for control, target in gates:
@@ -48,13 +48,13 @@ def after(gates: Iterable[tuple[int, int]], width: int) -> list[int]:
 
 
 @lru_cache(maxsize=8192)
-def networks(task: Task, width: int, edges: Pairs, free: frozenset[int]) -> list[Network]:
+def networks(task: ParityTask, width: int, edges: Pairs, free: frozenset[int]) -> list[Network]:
     """The shortest networks found on a connected graph, one for each order of the outputs.
 
     The ``free`` outputs need not be restored: they are about to be projected on the plus state, which no CX changes.
     """
     graph = _graph(width, edges)
-    outputs = {wire: row for wire, row in enumerate(after(task.gates, width)) if wire not in free}
+    outputs = {wire: row for wire, row in enumerate(parities_after(task.gates, width)) if wire not in free}
     found = [_term_by_term(task, graph, free)]
     on_edges = not task.gates and task.parities <= {1 << a | 1 << b for a, b in edges}
     only_pairs = not task.gates and all(parity.bit_count() == 2 for parity in task.parities)
@@ -66,12 +66,12 @@ def networks(task: Task, width: int, edges: Pairs, free: frozenset[int]) -> list
     sparse = on_edges and len(task.parities) <= width and width > 2
     if width <= MAX_WIRES and not sparse:
         spare = 2 if width <= _WIDEST_WITH_CHOICES else 0
-        # The limit is rounded up so that alike tasks share one search.
+        # The limit is rounded up so that similar tasks share one search.
         limit = (min(map(len, found)) + spare) | (0 if spare else 15)
         found += _searched(task, graph, outputs.values(), limit, spare)
     best: dict[tuple[int, ...], Network] = {}
     for gates in sorted(found, key=len):
-        wires = {row: wire for wire, row in enumerate(after(gates, width))}
+        wires = {row: wire for wire, row in enumerate(parities_after(gates, width))}
         places = {output: wires[row] for output, row in outputs.items()}
         others = iter(sorted(set(range(width)) - set(places.values())))
         order = tuple(places[output] if output in places else next(others) for output in range(width))
@@ -81,30 +81,31 @@ def networks(task: Task, width: int, edges: Pairs, free: frozenset[int]) -> list
 
 @lru_cache(maxsize=256)
 def _graph(width: int, edges: Pairs) -> Graph:
-    """Tasks share a few shapes, and with them the distances and the walk."""
+    """Tasks share a few shapes, and with them the distances and the depth-first order."""
     return Graph(range(width), edges)
 
 
 def all_pairs(graph: Graph) -> Pairs:
     """Visit the parity of every pair of wires, and restore the bits in some order.
 
-    In each round the wires in play hold ``a + x`` for one common ``a``. The wire with ``a + b`` travels through them
-    to leave ``b + x`` on each, and then retires (after arXiv 2408.10907 and 2501.14020). A wire costs two CX gates if
-    others are reached through it and one if not, so each round uses a spanning tree with many leaves.
+    At the start of a round, each active wire holds ``a + x``, for its own bit ``x`` and one common ``a``. CX gates
+    along a spanning tree add ``a + b`` to them all, which leaves ``b + x``, and the wire of ``b`` becomes inactive
+    (after arXiv 2408.10907 and 2501.14020). An inner node of the tree costs two CX gates and a leaf one, so the tree is
+    chosen to have many leaves.
     """
     restoring = (gate for pair in pairwise(reversed(graph.dfs_order)) for gate in _bridge(graph, *pair))
     return (*_rounds(graph, 1), *restoring)
 
 
 def _with_searched_tail(graph: Graph) -> list[Pairs]:
-    """The rounds of ``all_pairs`` until the wires in play are few enough for a search, with nothing restored."""
+    """The rounds of ``all_pairs`` until the active wires are few enough for a search, with nothing restored."""
     head, tail = _rounds(graph, _SEARCHED_TAIL), graph.subgraph(graph.dfs_order[:_SEARCHED_TAIL])
-    pairs = Task(frozenset(1 << a | 1 << b for a, b in combinations(tail.nodes, 2)), ())
+    pairs = ParityTask(frozenset(1 << a | 1 << b for a, b in combinations(tail.nodes, 2)), ())
     return [(*head, *gates) for gates in _searched(pairs, tail, (), _SEARCHED_TAIL**2, 0)]
 
 
 def _rounds(graph: Graph, left: int) -> list[tuple[int, int]]:
-    """Retire wires from the end of the graph's walk until ``left`` are in play."""
+    """The rounds that deactivate wires, in reverse depth-first order, until ``left`` are active."""
     order = graph.dfs_order
     gates: list[tuple[int, int]] = []
     for size in range(len(order), left, -1):
@@ -143,7 +144,7 @@ def _tree_edges(children: dict[int, list[int]], root: int) -> list[tuple[int, in
     return edges
 
 
-def _term_by_term(task: Task, graph: Graph, free: frozenset[int]) -> Pairs:
+def _term_by_term(task: ParityTask, graph: Graph, free: frozenset[int]) -> Pairs:
     """Compute and uncompute each parity. Those along a tree of free wires come last and are not uncomputed."""
     tree: list[tuple[int, int]] = []
     if not task.gates:
@@ -185,9 +186,9 @@ def _bridge(graph: Graph, control: int, target: int) -> list[tuple[int, int]]:
     return hops + hops[-2::-1] + hops[1:] + hops[-2:0:-1]
 
 
-def _trimmed(gates: Pairs, task: Task, width: int, outputs: Iterable[int]) -> Pairs:
-    """The shortest beginning of a network that does the task."""
-    rows, missing, needed = after((), width), set(task.parities), set(outputs)
+def _trimmed(gates: Pairs, task: ParityTask, width: int, outputs: Iterable[int]) -> Pairs:
+    """The shortest prefix of a network that does the task."""
+    rows, missing, needed = parities_after((), width), set(task.parities), set(outputs)
     for count, (control, target) in enumerate(gates):
         if not missing and needed.issubset(rows):
             return gates[:count]
@@ -196,8 +197,8 @@ def _trimmed(gates: Pairs, task: Task, width: int, outputs: Iterable[int]) -> Pa
     return gates
 
 
-def _searched(task: Task, graph: Graph, outputs: Iterable[int], limit: int, spare: int) -> list[Pairs]:
-    """Search with the wires renamed in a standard order, so that alike tasks share one search."""
+def _searched(task: ParityTask, graph: Graph, outputs: Iterable[int], limit: int, spare: int) -> list[Pairs]:
+    """Search with the wires renamed in a standard order, so that similar tasks share one search."""
     if len(graph.edges) > _MOST_EDGES_SEARCHED:
         return []
     order = graph.dfs_order

@@ -26,8 +26,8 @@ def search(
     """Networks of at most ``limit`` CX gates from ``moves``, and at most ``spare`` more than the shortest found."""
     following, scores, unfinished = _tables(width, moves)
     states: np.ndarray = np.array([[*parities, *(output + 2**width for output in outputs)]], dtype=np.intp)
-    salt = _salt(states.shape[1])
-    seen = set((states @ salt).tolist())
+    weights = _hash_weights(states.shape[1])
+    seen = set((states @ weights).tolist())
     history: list[Ints] = []
     found: list[list[tuple[int, int]]] = []
     while len(history) < limit and len(states):
@@ -35,7 +35,7 @@ def search(
         parents, chosen = np.divmod(ranked, len(moves))
         states = following.take(states.take(parents, axis=0) * len(moves) + chosen[:, None])
         kept = []
-        for index, key in enumerate((states @ salt).tolist()):
+        for index, key in enumerate((states @ weights).tolist()):
             if key not in seen:
                 seen.add(key)
                 kept.append(index)
@@ -51,8 +51,8 @@ def search(
 
 
 @cache
-def _salt(size: int) -> Ints:
-    """Weights that turn a state into one number, by which to know it again."""
+def _hash_weights(size: int) -> Ints:
+    """Random weights whose product with a state is its hash."""
     return np.random.default_rng(0).integers(2**40, size=size)
 
 
@@ -66,7 +66,7 @@ def _traced(history: list[Ints], index: int, moves: tuple[tuple[int, int], ...])
 
 @lru_cache(maxsize=16)
 def _tables(width: int, moves: tuple[tuple[int, int], ...]) -> tuple[Ints, np.ndarray, np.ndarray]:
-    """By set of wires, then again for outputs: what each move makes of it, the score of that, and if work is left."""
+    """By set of wires, as a parity and then as an output: the set and score after each move, and if unfinished."""
     masks = np.arange(2**width, dtype=np.int32)
     sizes = np.bitwise_count(masks).astype(np.int32)
     controls, targets = np.array(moves, dtype=np.int32).T
