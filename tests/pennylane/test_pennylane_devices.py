@@ -12,7 +12,10 @@ from sklearn.base import clone
 
 from qkern import FidelityKernel, get_backend, numerics
 from qkern.backend import BudgetError, PermanentError, Simulator, TooLargeError, UnknownBackendError
+from qkern.feature_maps import AngleMap, ZZMap
+from qkern.ir import Circuit, Pauli, lower
 from qkern.testing import check_backend
+from qkern.testing.probe import true_states
 
 X = np.random.default_rng(0).uniform(0, 1, (5, 3))
 EXACT = FidelityKernel()(X)
@@ -114,6 +117,57 @@ def test_a_noise_model_makes_a_free_noisy_sampler():
     assert noisy(0.05).identity() == noisy(0.05).identity() != noisy(0.06).identity()
 
 
+def depolarising(strength):
+    return qml.noise.partial_wires(qml.DepolarizingChannel, strength)
+
+
+@pytest.mark.parametrize(
+    "condition",
+    [
+        qml.noise.op_eq("RY"),
+        qml.noise.wires_in([0, 1, 2]),
+        qml.BooleanFn(lambda op: bool(abs(op.parameters[0]) < 9)),  # it cannot take a batch of angles
+    ],
+)
+def test_noise_follows_the_gates_that_were_written_and_no_others(condition):
+    device = qml.add_noise(qml.device("default.mixed"), qml.NoiseModel({condition: depolarising(0.15)}))
+    options = {"backend": get_backend("pennylane", device=device), "shots": 10**6, "mitigation": None}
+    found = FidelityKernel(AngleMap(rotation="Y"), random_state=0, **options)(X[:1], X[1:])
+    np.testing.assert_allclose(found[0], np.prod((1 + 0.8**2 * np.cos(X[0] - X[1:])) / 2, axis=1), atol=0.003)
+
+
+def test_a_noise_model_is_known_by_what_it_does(monkeypatch):
+    def noise(op, **_):
+        qml.BitFlip(Vendor.flips, op.wires[0])
+
+    device = qml.add_noise(qml.device("default.mixed"), qml.NoiseModel({qml.noise.wires_in([9]): noise}))
+    backend, identities = get_backend("pennylane", device=device), []
+    for flips in 0.1, 0.1, 0.2:
+        monkeypatch.setattr(Vendor, "flips", flips, raising=False)
+        identities.append(backend.identity())
+    assert identities[0] == identities[1] != identities[2]
+
+
+@pytest.mark.parametrize("name", ["lightning.qubit", "default.qubit"])
+def test_expectations_of_wide_circuits(name):
+    circuit, rows = ZZMap(reps=1).circuit(12), np.random.default_rng(0).uniform(0, 1, (3, 12))
+    (template, table), backend = lower(circuit), get_backend(f"pennylane:{name}")
+    for texts in ["X0", "Y1 Z2", "Z9 X10 Y11"], ["Y3"]:
+        paulis = tuple(map(Pauli.parse, texts))
+        expected = numerics.expectations(true_states(circuit, rows), paulis)
+        np.testing.assert_allclose(backend.expectations(template, table.evaluate(rows), paulis), expected, atol=1e-9)
+
+
+def test_a_state_that_memory_cannot_hold_is_refused(monkeypatch):
+    monkeypatch.setattr("qkern.numerics.memory._tightest_limit", lambda: (4 << 30, "this container has"))
+    for name, qubits in ("default.qubit", 28), ("default.mixed", 14):
+        with pytest.raises(TooLargeError, match=f"{qubits} wires"):
+            get_backend(f"pennylane:{name}").states(lower(Circuit(qubits))[0], np.empty((1, 0)))
+    with pytest.raises(TooLargeError, match="fewer wires"):
+        FidelityKernel(backend=get_backend("pennylane", device=qml.device("default.qubit", wires=40)))(X)
+    np.testing.assert_allclose(FidelityKernel(backend=get_backend("pennylane", wires=40))(X), EXACT, atol=1e-10)
+
+
 def test_a_free_noiseless_device_that_gives_states_is_exact():
     class Mine(qml.devices.DefaultQubit):
         pass
@@ -146,11 +200,35 @@ def test_paid_work_is_found_again_whatever_the_credential(opened):
     assert len(Vendor.tapes) == 30
 
 
-def test_using_a_device_does_not_rename_it():
-    device = Vendor(3)
-    before = get_backend("pennylane", device=device)
-    FidelityKernel(backend=before, max_shots=10**6)(X)
-    assert get_backend("pennylane", device=device).identity() == before.identity()
+class Counting(qml.devices.DefaultMixed):
+    """Keeps run state under a name that does not say so."""
+
+    runs, machine = 0, None
+
+    def execute(self, circuits, execution_config=None):
+        self.runs += 1
+        return super().execute(circuits, execution_config)
+
+
+@pytest.mark.parametrize("noisy", [False, True])
+def test_using_a_device_does_not_rename_it_but_changing_it_does(noisy):
+    model = qml.NoiseModel({qml.noise.wires_in([0, 1]): depolarising(0.01)})
+
+    def fresh():
+        return qml.add_noise(Counting(wires=2), model) if noisy else Counting(wires=2)
+
+    def shots_paid(device):
+        kernel = FidelityKernel(backend=get_backend("pennylane", device=device), shots=50, max_shots=10**6)
+        kernel(X[:2, :2])
+        return kernel.usage.shots
+
+    device = fresh()
+    assert shots_paid(device) > 0
+    assert shots_paid(device) == shots_paid(fresh()) == 0
+    backend, identities = get_backend("pennylane", device=device), set()
+    for device.machine in None, Path("small"), Path("large"):
+        identities.add(str(backend.identity()))
+    assert len(identities) == 3
 
 
 @either_way
@@ -179,7 +257,10 @@ def test_bad_choices_are_refused():
         get_backend("pennylane:vendor.qpu", paid="")
     with pytest.raises(ValueError, match="to the kernel"):
         get_backend("pennylane", shots=10)
+    for name in "null.qubit", "default.gaussian", "default.qutrit", "default.qutrit.mixed", "default.clifford":
+        with pytest.raises(ValueError, match=f"{name} (does not simulate qubits|runs only Clifford)"):
+            get_backend(f"pennylane:{name}")
     with pytest.raises(ValueError, match="does not simulate"):
-        get_backend("pennylane:null.qubit")
+        get_backend("pennylane", device=qml.device("default.gaussian", wires=2))
     with pytest.raises(TooLargeError, match="needs 3 qubits"):
         FidelityKernel(backend=get_backend("pennylane", wires=2))(X)

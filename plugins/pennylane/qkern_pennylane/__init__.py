@@ -5,6 +5,7 @@ from typing import Any
 
 from qkern.backend import Backend, CircuitFormat, Plugin, hookimpl
 from qkern.ir import Circuit
+from qkern.ir.importing import ImportedCircuit
 
 _NEEDS: dict[str, Any] = {"requires": ("pennylane",), "install": "qkern[pennylane]"}
 
@@ -15,7 +16,7 @@ def _open(name: str, /, **options: Any) -> Backend:
     return open_device(name, **options)
 
 
-def _load(function: Any, **options: Any) -> Circuit:
+def _load(function: Any, **options: Any) -> ImportedCircuit:
     from qkern_pennylane.tracing import trace
 
     return trace(function, **options)

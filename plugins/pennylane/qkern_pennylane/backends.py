@@ -1,8 +1,8 @@
 """PennyLane devices as exact simulators or as samplers."""
 
-from collections.abc import Callable, Hashable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from copy import copy
-from functools import partial
+from functools import cached_property, partial
 from typing import Any, TypeVar
 
 import numpy as np
@@ -20,15 +20,18 @@ from qkern.backend import (
     Target,
     get_backend,
 )
-from qkern.ir import Circuit, Template
+from qkern.ir import Circuit, Pauli, Template
 from qkern.ir.arrays import Complexes, Floats
 from qkern_pennylane.operations import LABELS
 from qkern_pennylane.privacy import Withheld, discreetly
-from qkern_pennylane.source import Source
+from qkern_pennylane.source import MAX_MIXED_QUBITS, MAX_QUBITS, DeviceSource, Measure
 
 _Result = TypeVar("_Result")
 _PUBLIC_OPTIONS = ("wires", "paid", "noisy")
-_MAX_QUBITS = 28
+# PennyLane's simulators work in up to this many arrays of the state's size.
+_WORKING_COPIES = 5
+# Below this width, reading whole states is quicker than asking a compiled simulator for each expectation.
+_EXPECTATIONS_FROM_QUBITS = 12
 # A call that fails returns nothing, so little paid work goes into each.
 _PAID_CIRCUITS_PER_JOB = 20
 
@@ -43,14 +46,14 @@ def open_device(
     for option, value in ("paid", paid), ("noisy", noisy):
         if not isinstance(value, bool | None):
             raise TypeError(f"{option} must be True or False, not a {type(value).__name__}")
-    source = Source(name or ("default.qubit" if device is None else ""), device, options)
+    source = DeviceSource(name or ("default.qubit" if device is None else ""), device, options)
     flip = source.readout_error
     # A copy whose device was withheld can run nothing, and says so rather than ask for a budget.
     paid = not (source.is_local or source.kind is Withheld) if paid is None else paid
     noisy = bool(flip) or (source.is_transformed or not source.is_local if noisy is None else noisy)
     width = len(source.wires) if source.wires else None
     if source.is_local:
-        most = _MAX_QUBITS // 2 if issubclass(source.kind, qml.devices.DefaultMixed) else _MAX_QUBITS
+        most = MAX_QUBITS if source.is_pure and not flip else MAX_MIXED_QUBITS
         width = min(width or most, most)
     target = Target(
         width,
@@ -59,16 +62,17 @@ def open_device(
         noisy=noisy,
         limits=Limits(circuits_per_job=_PAID_CIRCUITS_PER_JOB) if paid else Limits(),
         paid=paid,
+        noise_by_gate=noisy and source.is_transformed,
     )
     if paid:
         return ShotSampler(source, target)
-    if not noisy and (source.is_local or _gives(source, lambda _: qml.state())):
+    if not noisy and (source.is_local or _gives(source, lambda _: [qml.state()])):
         return StateSimulator(source, target)
-    exact = source.is_local or _gives(source, lambda wires: qml.probs(wires=wires))
+    exact = source.is_local or _gives(source, lambda wires: [qml.probs(wires=wires)])
     return (ProbabilitySampler if exact else ShotSampler)(source, target)
 
 
-def _gives(source: Source, measure: Callable[[Sequence[Hashable]], Any]) -> bool:
+def _gives(source: DeviceSource, measure: Measure) -> bool:
     """Whether a free device makes this measurement without shots."""
     try:
         source.execute(Template(Circuit(1).add("x", 0), 0), [np.empty(0)], measure)
@@ -78,7 +82,7 @@ def _gives(source: Source, measure: Callable[[Sequence[Hashable]], Any]) -> bool
 
 
 class _OnDevice(Backend):
-    def __init__(self, source: Source, target: Target) -> None:
+    def __init__(self, source: DeviceSource, target: Target) -> None:
         self._source, self.target = source, target
         self._shown: Mapping[str, Any] = {}
 
@@ -92,7 +96,19 @@ class _OnDevice(Backend):
         self._shown = {k: v if plain or k in _PUBLIC_OPTIONS else Withheld() for k, v in given.items()}
 
     def identity(self) -> object:
-        return ["pennylane", self._source.fingerprint, self.target.noisy]
+        source = self._source
+        probed = source.is_transformed and (not self.target.paid or self._transforms_repeat)
+        return [
+            "pennylane",
+            source.fingerprint,
+            self.target.noisy,
+            *([source.effect_of_transforms()] if probed else []),
+        ]
+
+    @cached_property
+    def _transforms_repeat(self) -> bool:
+        """A transform that draws random numbers would make a new device, to be paid for, of every call."""
+        return self._source.effect_of_transforms() == self._source.effect_of_transforms()
 
     def __reduce_ex__(self, protocol: Any) -> Any:
         options = dict(self.options)
@@ -104,16 +120,30 @@ class _OnDevice(Backend):
     def _guarded(self, action: Callable[[], _Result]) -> _Result:
         return action() if self._source.is_local else discreetly(self.name, action)
 
-    def _broadcast(self, template: Template, angles: Floats, measure: Callable[[Sequence[Hashable]], Any]) -> Any:
+    def _exact(self, template: Template, angles: Floats, measure: Measure) -> Iterator[Any]:
         """Exact results with one leading row per row of ``angles``, in batches that take little memory."""
-        width = len(self._source.wires or range(template.num_qubits))
-        # Any device but PennyLane's state-vector simulators may hold density matrices.
-        pure = self._source.is_local and not issubclass(self._source.kind, qml.devices.DefaultMixed)
+        source = self._source
+        width = source.simulated_wires(template.num_qubits)
+        bits = width if source.is_pure else 2 * width
+        if source.is_local:
+            spare = "open the device with fewer wires, or " * (width > template.num_qubits)
+            advice = f"{spare}try qkern's own {'emulator' if self.target.noisy else 'local'!r} back end"
+            numerics.require_memory(_WORKING_COPIES * 16 << bits, f"simulating {width} wires on {self.name}", advice)
         varies = any(gate.slot is not None for gate in template.gates())
-        for batch in numerics.batches(angles, width if pure else 2 * width):
-            columns = batch.T if varies and len(batch) > 1 else batch[0]
-            result = np.asarray(self._guarded(partial(self._source.execute, template, [columns], measure))[0])
-            yield result if columns.ndim == 2 else np.broadcast_to(result, (len(batch), *result.shape))
+        for batch in numerics.batches(angles, bits):
+            rows = batch if varies else batch[:1]
+            results = self._guarded(partial(self._execute_rows, template, rows, measure))
+            yield np.broadcast_to(results, (len(batch), *results.shape[1:]))
+
+    def _execute_rows(self, template: Template, rows: Floats, measure: Measure) -> Any:
+        if len(rows) > 1:
+            try:
+                (result,) = self._source.execute(template, [rows.T], measure)
+                return np.transpose(result) if isinstance(result, tuple) else np.asarray(result)
+            except Exception:
+                if not self._source.is_transformed:  # a noise model's code may take only one angle at a time
+                    raise
+        return np.asarray(self._source.execute(template, list(rows), measure))
 
 
 class StateSimulator(_OnDevice, Simulator):
@@ -123,8 +153,19 @@ class StateSimulator(_OnDevice, Simulator):
         width = template.num_qubits
         # PennyLane's first wire is the highest bit. The device's further wires come last, and are all 0.
         backwards = Template(Circuit(width, [template.circuit.on(reversed(range(width)))]), template.num_slots)
-        batches = map(_vectors, self._broadcast(backwards, angles, lambda _: qml.state()))
+        batches = map(_vectors, self._exact(backwards, angles, lambda _: [qml.state()]))
         return np.concatenate([b.reshape(len(b), 1 << width, -1)[:, :, 0] for b in batches], dtype=np.complex128)
+
+    def expectations(self, template: Template, angles: Floats, paulis: tuple[Pauli, ...]) -> Floats:
+        in_python = issubclass(self._source.kind, qml.devices.DefaultQubit | qml.devices.DefaultMixed)
+        if in_python or not paulis or template.num_qubits < _EXPECTATIONS_FROM_QUBITS:
+            return super().expectations(template, angles, paulis)
+
+        def measure(wires: Sequence[Hashable]) -> list[Any]:
+            words = [{wires[q]: letter for q, letter in zip(p.qubits, p.letters, strict=True)} for p in paulis]
+            return [qml.expval(qml.pauli.PauliWord(word).operation()) for word in words]
+
+        return np.concatenate(list(self._exact(template, angles, measure))).reshape(len(angles), len(paulis))
 
 
 def _vectors(states: Complexes) -> Complexes:
@@ -141,8 +182,15 @@ class ProbabilitySampler(_OnDevice, Sampler):
     def sample(self, program: Any, angles: Floats, shots: int, seed: int) -> Counts:
         template, measured = program
         rng = np.random.default_rng(seed)
-        batches = self._broadcast(template, angles, lambda wires: qml.probs(wires=[wires[q] for q in measured[::-1]]))
-        return Counts.stack([Counts.draw(batch, shots, rng) for batch in batches])
+        batches = self._exact(template, angles, lambda wires: [qml.probs(wires=[wires[q] for q in measured[::-1]])])
+        return Counts.stack([Counts.draw(_misread(batch, self._source.readout_error), shots, rng) for batch in batches])
+
+
+def _misread(table: Floats, chance: float) -> Floats:
+    """Outcome probabilities after each bit is flipped with this chance."""
+    for bit in range(table.shape[1].bit_length() - 1 if chance else 0):
+        table = (1 - chance) * table + chance * table[:, np.arange(table.shape[1]) ^ (1 << bit)]
+    return table
 
 
 class ShotSampler(_OnDevice, Sampler):
@@ -151,8 +199,8 @@ class ShotSampler(_OnDevice, Sampler):
     def sample(self, program: Any, angles: Floats, shots: int, seed: int) -> Counts:
         template, measured = program
 
-        def measure(wires: Sequence[Hashable]) -> Any:
-            return qml.counts(wires=[wires[q] for q in measured])
+        def measure(wires: Sequence[Hashable]) -> list[Any]:
+            return [qml.counts(wires=[wires[q] for q in measured])]
 
         run = partial(self._source.execute, template, list(angles), measure, shots, None if self.target.paid else seed)
         results = self._guarded(run)

@@ -3,6 +3,7 @@
 import inspect
 from abc import ABC
 from collections.abc import Callable, Hashable, Sequence
+from contextlib import nullcontext
 from typing import Any
 
 import pennylane as qml
@@ -11,13 +12,19 @@ from pennylane.devices import device_constructor
 from qkern.backend import PermanentError, UnknownBackendError
 from qkern.ir import Template
 from qkern.ir.arrays import Floats
+from qkern_pennylane.identity import effect_of_transforms, fingerprint, keeping_fingerprint
 from qkern_pennylane.operations import operation
-from qkern_pennylane.privacy import Withheld, fingerprint
+from qkern_pennylane.privacy import Withheld
 
 _LOCAL_PACKAGES = ("pennylane.devices.", "pennylane_lightning.")
+MAX_QUBITS, MAX_MIXED_QUBITS = 28, 14
 
 
-class Source:
+Measure = Callable[[Sequence[Hashable]], list[Any]]
+"""Gives the measurements of a circuit on these wires."""
+
+
+class DeviceSource:
     """Gives the device to run on. A named one is made only when a circuit runs, so planning contacts nothing."""
 
     def __init__(self, name: str, given: Any, options: dict[str, Any]) -> None:
@@ -34,14 +41,26 @@ class Source:
             self.kind = type(getattr(given, "target_device", given))
         else:
             raise TypeError(f"device must be the result of pennylane.device(), not a {type(given).__name__}")
-        if self.kind.__name__ == "NullQubit" or "Qutrit" in self.kind.__name__:
-            raise ValueError(f"{self.kind.__name__} does not simulate qubits")
+        if limitation := _limitation(self.kind):
+            raise ValueError(f"{name or self.kind.__name__} {limitation}; use a device such as default.qubit")
         wires = options.get("wires", getattr(given, "wires", None))
         self.wires: Sequence[Hashable] | None = range(wires) if isinstance(wires, int) else wires and list(wires)
-        self.fingerprint = fingerprint({"name": name, "device": given, **options})
+        self._settings = {"name": name, "device": given, **options}
         self.readout_error = float(self.device(1).readout_err or 0) if self.kind is qml.devices.DefaultMixed else 0.0
-        if self.readout_error:  # default.mixed fails on its own readout_prob, so bit flips stand in for it
-            self._given = qml.device("default.mixed", wires=self.wires)
+        if self.readout_error:
+            # default.mixed fails on its own readout_prob. With no other noise the state is pure, so default.qubit
+            # gives the same probabilities sooner, and the sampler adds the readout error.
+            self._given, self.kind = qml.device("default.qubit"), qml.devices.DefaultQubit
+
+    @property
+    def fingerprint(self) -> str:
+        """A hash of its settings as they are now."""
+        return fingerprint(self._settings)
+
+    @property
+    def is_pure(self) -> bool:
+        """Whether it is known to hold state vectors, where any other may hold density matrices."""
+        return self.is_local and not issubclass(self.kind, qml.devices.DefaultMixed)
 
     @property
     def is_local(self) -> bool:
@@ -54,6 +73,15 @@ class Source:
         """Whether it changes circuits before it runs them, as the result of ``pennylane.add_noise`` does."""
         return hasattr(self.kind, "original_device")
 
+    def effect_of_transforms(self) -> str:
+        """A hash of what its transforms do now."""
+        with keeping_fingerprint(self._settings), qml.QueuingManager.stop_recording():
+            return effect_of_transforms(self._given, self.wires or range(MAX_MIXED_QUBITS))
+
+    def simulated_wires(self, width: int) -> int:
+        """How many wires the device holds in memory for a circuit of ``width`` qubits."""
+        return len(getattr(self._given, "wires", None) or range(width))
+
     def device(self, width: int, seed: int | None = None) -> Any:
         """The device, with at least ``width`` wires. With a ``seed``, a fresh one where it takes a seed."""
         if any(isinstance(value, Withheld) for value in (self._given, *self._options.values())):
@@ -64,6 +92,8 @@ class Source:
         if self._given is not None:
             return self._given
         options = {"wires": width, **self._options} if "wires" in self._accepts else self._options
+        if self.is_local and self.wires:  # a simulator would hold its other wires too
+            options = {**options, "wires": self.wires[:width]}
         if seed is not None and "seed" in self._accepts:
             return qml.device(self._name, **{**options, "seed": seed % 2**31})
         if width not in self._made:
@@ -74,24 +104,27 @@ class Source:
         self,
         template: Template,
         columns: Sequence[Floats],
-        measure: Callable[[Sequence[Hashable]], Any],
+        measure: Measure,
         shots: int | None = None,
         seed: int | None = None,
     ) -> Any:
         """One result per item of ``columns``: a row of angles, or a transposed matrix to broadcast over."""
         wires = (self.wires or range(template.num_qubits))[: template.num_qubits]
         with qml.QueuingManager.stop_recording():
-            named = [qml.Identity(wire) for wire in wires]  # or idle wires vanish, and the rest change places
-            flips = [qml.BitFlip(self.readout_error, wire) for wire in wires if self.readout_error]
+            measurements = measure(wires)
+            # Wires that nothing names vanish. Under a noise model, which would add noise to these, measuring does.
+            named = [qml.Identity(wire) for wire in wires if not self.is_transformed or not measurements[0].wires]
             tapes = [
                 qml.tape.QuantumScript(
-                    named + [operation(gate, gate.value(angles), wires) for gate in template.gates()] + flips,
-                    [measure(wires)],
+                    named + [operation(gate, gate.value(angles), wires) for gate in template.gates()],
+                    measurements,
                     shots=shots,
                 )
                 for angles in columns
             ]
-            return qml.execute(tapes, self.device(len(wires), seed), diff_method=None, cache=False)
+            changes = self._given is not None and (self.is_transformed or not self.is_local)
+            with keeping_fingerprint(self._settings) if changes else nullcontext():
+                return qml.execute(tapes, self.device(len(wires), seed), diff_method=None, cache=False)
 
     def _named_class(self) -> Any:
         if self._name not in device_constructor.plugin_devices:
@@ -111,3 +144,14 @@ class Source:
         except TypeError as error:
             raise TypeError(f"{self._name} {error}") from None
         return kind
+
+
+def _limitation(kind: Any) -> str:
+    """Why a class of device cannot run a circuit of qubit rotations, if it cannot."""
+    if "Clifford" in kind.__name__:
+        return "runs only Clifford gates"
+    legacy = isinstance(kind, type) and issubclass(kind, qml.devices.LegacyDevice)
+    other_model = legacy and kind.capabilities().get("model") not in (None, "qubit")
+    return (
+        "does not simulate qubits" if other_model or kind.__name__ == "NullQubit" or "Qutrit" in kind.__name__ else ""
+    )
