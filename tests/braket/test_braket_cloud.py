@@ -1,5 +1,8 @@
 import json
+import os
 import pickle
+import subprocess
+import sys
 import traceback
 from pathlib import Path
 from unittest import mock
@@ -7,7 +10,9 @@ from unittest import mock
 import numpy as np
 import pytest
 from braket.aws import AwsQuantumTask
+from braket.circuits import Circuit as BraketCircuit
 from braket.default_simulator import StateVectorSimulator
+from braket.emulation.local_emulator import LocalEmulator
 from braket.ir.openqasm import Program
 from braket.schema_common import BraketSchemaBase
 
@@ -15,7 +20,7 @@ from qkern import FidelityKernel, get_backend
 from qkern.backend import BackendError, BudgetError, Limits, PermanentError, Price, UnknownBackendError
 from qkern.compile import compile_circuit
 from qkern.feature_maps import ZZMap
-from qkern.ir import Circuit, lower
+from qkern.ir import Circuit, Feature, gate, lower
 from qkern.runtime import cancel_jobs, list_jobs
 from qkern.testing import check_backend
 from qkern.testing.probe import true_probabilities
@@ -97,6 +102,7 @@ def test_targets_are_read_from_the_devices(cloud):
     assert iqm.qubit_calibration[1].readout == (0.001, 0.003)
     assert {(2, 3), (3, 2)} <= iqm.edges
     assert not {(0, 7), (7, 0)} & rigetti.edges
+    assert (rigetti.native_gates_per_entangler, iqm.native_gates_per_entangler) == (2, 1)
     assert rigetti.edge_calibration[1, 0].gate_error == pytest.approx(1 - 0.999**2)
     assert (ionq.edges, ionq.limits.min_shots, ionq.limits.circuits_per_job) == (None, 100, 1)
     assert ionq.qubit_calibration[4].readout == pytest.approx((0.001, 0.001))
@@ -116,10 +122,99 @@ def test_nothing_is_sent_without_a_budget(cloud, service):
     assert set(service.calls) == {"device"}
 
 
+@pytest.mark.parametrize(("arn", "noisy"), [(devices.IQM, True), (devices.SIMULATOR, False)])
+def test_opening_needs_no_account_and_makes_no_request(cloud, service, arn, noisy):
+    device = pickle.loads(pickle.dumps(cloud(arn, profile="absent")))
+    assert (device.identity(), device.noisy, service.calls) == (["braket", arn], noisy, {})
+
+
+@pytest.mark.parametrize(("milliseconds", "billed"), [(5, 3.0), (4500, 4.5)])
+def test_a_simulators_task_is_collected_with_its_time_after_the_device_is_gone(cloud, service, milliseconds, billed):
+    device, service.milliseconds = cloud(devices.SIMULATOR), milliseconds
+    handle = device.submit(device.compile(lower(Circuit(1).add("x", 0))[0], (0,)), np.empty((1, 0)), 5, "d" * 32)
+    service.devices.clear()
+    status = cloud(devices.SIMULATOR).poll(handle)
+    assert (status.counts[0], status.seconds) == ({"1": 5}, billed)
+
+
+REAL = {
+    "ionq_forte_enterprise": devices.IONQ_ZZ,
+    "iqm_garnet": devices.IQM,
+    "rigetti_cepheus_2026-04": devices.RIGETTI_CZ,
+}
+
+
+@pytest.mark.parametrize(("name", "arn"), REAL.items(), ids=REAL)
+def test_real_devices_get_tasks_that_pass_brakets_emulator(cloud, service, name, arn, caplog):
+    document = service.devices[arn] = devices.real_document(name)
+    kernel = kernel_on(cloud(arn), shots=2000, pack=False, mitigation=None)
+    plan = kernel.plan(X[:2])
+    np.testing.assert_allclose(kernel(X[:2]), FidelityKernel(ZZMap(reps=1))(X[:2]), atol=0.06)
+    per_shot = document["service"]["deviceCost"]["price"]
+    assert plan.price == pytest.approx(0.3 * len(service.tasks) + per_shot * service.ledger.shots)
+    assert not caplog.records
+    request = next(iter(service.tasks.values())).request
+    *_, source, inputs = execution.executables(json.loads(request["action"]), request["shots"], document)[0]
+    LocalEmulator.from_json(json.dumps(document)).validate(BraketCircuit.from_ir(source, inputs))
+
+
+def test_a_fidelity_of_zero_means_not_measured(cloud, service):
+    service.devices[devices.RIGETTI_CZ] = devices.real_document("rigetti_cepheus_2026-04")
+    target = cloud(devices.RIGETTI_CZ).target
+    assert len(target.edges) == 2 * 174  # the other 19 edges have, or end at a qubit that has, a fidelity of 0.5
+    assert target.qubit_calibration[55].gate_error == pytest.approx(1 - 0.998811963968496)
+
+
+def test_barriers_are_sent_where_the_device_has_them(cloud, service):
+    assert "barrier" not in cloud(devices.IQM).target.gates
+    service.devices[devices.IQM] = devices.real_document("iqm_garnet")
+    device, circuit = cloud(devices.IQM), Circuit(6).add("x", 1).add("barrier", 1, 2, 5).add("cz", 1, 2)
+    handle = device.submit(device.compile(lower(circuit)[0], (1, 2)), np.empty((1, 0)), 5, "e" * 32)
+    assert "barrier $1, $2;" in service.tasks[handle].request["action"]
+    assert device.poll(handle).counts[0] == {"10": 5}
+
+
+@pytest.mark.parametrize(("arn", "pulses"), [(devices.IONQ_ZZ, 2), (devices.IONQ_MS, 6)])
+def test_ionqs_gate_shots_count_the_gates_as_sent(cloud, arn, pulses):
+    layer = [gate("rz", 0, angle=Feature(0)), gate("sx", 0), gate("cz", 0, 1)]
+    limits = cloud(arn).limits_for(lower(Circuit(2, layer * 200))[0], (0, 1))
+    assert limits.gate_shots_per_job // 600 == 1_000_000 // (200 * pulses)
+
+
+def test_a_set_with_many_inputs_stays_under_the_size_limit(cloud):
+    device = cloud(devices.RIGETTI_CZ)
+    template, _ = lower(Circuit(1, [g for k in range(3200) for g in (gate("rz", 0, angle=Feature(k)), gate("sx", 0))]))
+    rows = device.limits_for(template, (0,)).circuits_per_job
+    action = device.compile(template, (0,)).action(np.random.default_rng(0).uniform(-3, 3, (rows, 3200)))
+    assert 3.5e6 < len(action) <= 5e6
+
+
+BODY = """
+import numpy as np
+from qkern.feature_maps import ZZMap
+from qkern.ir import lower
+from qkern_braket.programs import TaskTemplate
+template, _ = lower(ZZMap().circuit(6))
+print(TaskTemplate(template, (0,), None).action(np.ones((2, template.num_slots))))
+"""
+
+
+def test_every_process_writes_the_same_body(capsys):
+    exec(BODY)
+    environment = os.environ | {"PYTHONHASHSEED": "1"}
+    assert subprocess.check_output([sys.executable, "-c", BODY], env=environment, text=True) == capsys.readouterr().out
+
+
+def test_an_unknown_result_schema_says_what_to_upgrade():
+    result = {"braketSchemaHeader": {"name": "braket.task_result.program_set_task_result", "version": "2"}}
+    with pytest.raises(PermanentError, match="pip install -U"):
+        read_results({"outputS3Directory": ""}, Label("", 1, (0,)), lambda _: result)
+
+
 def test_a_sets_least_total_is_kept(cloud, service):
     service.devices[devices.IQM]["action"][devices.PROGRAM_SET]["minimumTotalShots"] = 99
-    kernel_on(cloud(devices.IQM), shots=5, mitigation=None, pack=False)(X[:2])
-    assert all(task.request["shots"] >= 99 for task in service.tasks.values())
+    kernel_on(cloud(devices.IQM), shots=5, mitigation=None, pack=False)(X)
+    assert [task.request["shots"] for task in service.tasks.values()] == [100]
 
 
 def test_circuits_without_inputs_share_a_set(cloud):
@@ -141,7 +236,7 @@ def test_the_sdk_reads_the_same_counts(cloud, arn):
 
 def test_probabilities_become_exactly_the_shots_that_ran():
     result = {"measuredQubits": [0, 1], "measurementProbabilities": {"00": 0.333, "01": 0.334, "10": 0.333}}
-    counts, _ = read_results({"outputS3Directory": "", "shots": 10}, Label("", 1, (1, 0)), lambda _: result)
+    counts = read_results({"outputS3Directory": "", "shots": 10}, Label("", 1, (1, 0)), lambda _: result).counts
     assert counts[0] == {"00": 3, "10": 4, "01": 3}
     with pytest.raises(PermanentError, match="qubits"):
         read_results({"outputS3Directory": "", "shots": 10}, Label("", 1, (1, 2)), lambda _: result)
@@ -230,16 +325,16 @@ def test_a_pickle_holds_no_credential_and_runs(cloud):
 
 def test_bad_choices_are_refused(cloud, service, monkeypatch):
     with pytest.raises(UnknownBackendError, match="has no device"):
-        cloud(devices.IQM + "2")
+        _ = cloud(devices.IQM + "2").target
     with pytest.raises(UnknownBackendError, match="not a device ARN"):
         cloud("arn:aws:s3:::bucket")
     with pytest.raises(ValueError, match="s3://"):
         cloud(devices.IQM, s3_folder="bucket")
     with pytest.raises(BackendError, match="profile"):
-        cloud(devices.IQM, profile="absent")
+        _ = cloud(devices.IQM, profile="absent").target
     service.devices[devices.AQT]["action"] = {"braket.ir.ahs.program": {}}
     with pytest.raises(UnknownBackendError, match="gate circuits"):
-        cloud(devices.AQT)
+        _ = cloud(devices.AQT).target
     monkeypatch.delenv("AWS_REGION")
     with pytest.raises(BackendError, match="region="):
-        cloud(devices.SIMULATOR)
+        _ = cloud(devices.SIMULATOR).target

@@ -10,7 +10,7 @@ from braket.devices import LocalSimulator
 from qkern import FidelityKernel, get_backend
 from qkern.backend import TooLargeError, UnknownBackendError, export
 from qkern.compile import decompose
-from qkern.feature_maps import CircuitMap, ZZMap
+from qkern.feature_maps import AngleMap, CircuitMap, ZZMap
 from qkern.ir import Circuit, lower
 from qkern.testing import check_backend
 from qkern.testing.probe import frequencies
@@ -58,11 +58,13 @@ def test_sampling_follows_the_seed(options):
 
 def test_noise_is_that_of_the_sdks_own_simulator():
     backend = get_backend("braket:dm", noise_model=noise(0.05))
-    circuit = decompose(random_circuit(3, 25, seed=3, num_features=0, max_controls=1), backend.target.gates)
-    noisy = noise(0.05).apply(export(circuit, "braket")).amplitude_damping([0, 2], 0.03)
-    expected = LocalSimulator("braket_dm").run(noisy.probability([1, 0, 2]), shots=0).result().values[0]
-    counts = backend.sample(backend.compile(lower(circuit)[0], (2, 0, 1)), np.empty((1, 0)), 10**12, seed=0)
-    np.testing.assert_allclose(frequencies(counts)[0], expected, atol=1e-5)
+    circuit, rows = decompose(random_circuit(3, 25, seed=3, max_controls=2), backend.target.gates), X[:2]
+    template, table = lower(circuit)
+    counts = backend.sample(backend.compile(template, (2, 0, 1)), table.evaluate(rows), 10**12, seed=0)
+    for row, found in zip(rows, frequencies(counts), strict=True):
+        noisy = noise(0.05).apply(export(circuit.bind(row), "braket")).amplitude_damping([0, 2], 0.03)
+        expected = LocalSimulator("braket_dm").run(noisy.probability([1, 0, 2]), shots=0).result().values[0]
+        np.testing.assert_allclose(found, expected, atol=1e-5)
 
 
 @pytest.mark.parametrize("criteria", [[MeasureCriteria], [ObservableCriteria], [MeasureCriteria, ObservableCriteria]])
@@ -93,6 +95,39 @@ def test_a_noise_models_identity_does_not_follow_the_order_of_its_sets():
 
     assert identity(0.1, [0, 8]) == identity(0.1, [8, 0]) != identity(0.2, [0, 8])
     assert identity(0.1, [0, 8]) != identity(0.1, [0, 7])
+
+
+def test_noise_follows_the_gate_that_was_written():
+    backend = get_backend(
+        "braket:dm", noise_model=NoiseModel().add_noise(Noise.Depolarizing(0.15), GateCriteria(Gate.Ry))
+    )
+    kernel = FidelityKernel(AngleMap(rotation="Y"), backend=backend, shots=10**6, mitigation=None, random_state=0)
+    assert kernel(X[:1], X[1:2])[0, 0] == pytest.approx(np.prod((1 + 0.8**2 * np.cos(X[0] - X[1])) / 2), abs=0.003)
+
+
+def test_a_users_own_criteria_are_told_apart():
+    class OnQubit(GateCriteria):
+        def __init__(self, qubit):
+            super().__init__()
+            self.qubit = qubit
+
+        def instruction_matches(self, instruction):
+            return self.qubit in instruction.target and super().instruction_matches(instruction)
+
+    models = (NoiseModel().add_noise(Noise.BitFlip(0.1), OnQubit(qubit)) for qubit in (0, 0, 7))
+    first, again, other = (get_backend("braket:dm", noise_model=model).identity() for model in models)
+    assert first == again != other
+
+
+@pytest.mark.parametrize(
+    ("name", "options", "qubits"), [("sv", {}, 26), ("dm", {}, 13), ("dm", {"noise_model": noise()}, 13)]
+)
+def test_a_state_that_memory_cannot_hold_is_refused(monkeypatch, name, options, qubits):
+    monkeypatch.setattr("qkern.numerics.memory._tightest_limit", lambda: (4 << 30, "this container has"))
+    backend = get_backend(f"braket:{name}", **options)
+    program = backend.compile(lower(Circuit(qubits))[0], tuple(range(qubits)))
+    with pytest.raises(TooLargeError, match=f"{qubits} qubits on braket:{name}"):
+        backend.sample(program, np.empty((1, 0)), 10, seed=0)
 
 
 def test_bad_choices_are_refused():

@@ -1,5 +1,11 @@
 """Made-up capability documents in the formats of Braket's providers. Braket's own schemas parse each of them."""
 
+import gzip
+import json
+from pathlib import Path
+
+import pytest
+
 SIMULATOR = "arn:aws:braket:::device/quantum-simulator/amazon/sv1"
 IQM = "arn:aws:braket:eu-north-1::device/qpu/iqm/Loop"
 RIGETTI_CZ = "arn:aws:braket:us-west-1::device/qpu/rigetti/Loop-cz"
@@ -122,6 +128,14 @@ def _aqt():
     provider = {**_header("aqt.aqt_provider_properties"), "properties": characterisation}
     header, paradigm = _header("aqt.aqt_device_capabilities"), _paradigm(4, "prx xx rz")
     return _document(header, paradigm, (1, 2_000), 0.0235, (20, 20_000), provider=provider, standardized=standardized)
+
+
+def real_document(name):
+    """The document of a real device, from the folder of outside files beside the checkout."""
+    path = Path(__file__).parents[3] / "shared" / "devices" / f"{name}.json.gz"
+    if not path.exists():
+        pytest.skip(f"{path} is missing")
+    return json.loads(gzip.decompress(path.read_bytes()))
 
 
 def capabilities():

@@ -44,6 +44,8 @@ def executables(action, shots, device):
         _require((limits.get("minimumTotalShots") or 1) <= shots <= limits["maximumTotalShots"], "total shots")
     least, most = device["service"]["shotsRange"]
     _require(shots % len(found) == 0 and least <= shots // len(found) <= most, "shots out of range")
+    if ".ionq." in device["braketSchemaHeader"]["name"]:
+        _require(len(_GATE.findall(found[0][2])) * shots <= 1_000_000, "too many gate-shots")
     return found
 
 
@@ -52,9 +54,11 @@ def probabilities(source, inputs, device):
     gates = [
         (name, [inputs[a] if a in inputs else float(a) for a in re.findall(r"[^, ]+", angles)], _numbers(qubits))
         for name, angles, qubits in _GATE.findall(source)
+        if name != "barrier"
     ]
     used = sorted({qubit for *_, qubits in gates for qubit in qubits})
     _require(sorted(_numbers(" ".join(re.findall("measure (.*);", source)))) == used, "measure each qubit in use")
+    _require("barrier" not in source or "barrier" in device["paradigm"].get("nativeGateSet", ()), "no barriers")
     if "#pragma braket verbatim" in source:
         _check_native(gates, device)
     else:

@@ -11,7 +11,7 @@ from urllib.parse import unquote, urlsplit
 import numpy as np
 
 from support import braket_execution as execution
-from support.braket_devices import capabilities
+from support.braket_devices import SIMULATOR, capabilities
 from support.faults import Fate, Ledger, RequestFault, Schedule
 
 ACCOUNT = "123456789012"
@@ -56,6 +56,7 @@ class BraketService(ThreadingHTTPServer):
         self.paused = False
         self.failure = ("the device was interrupted", True)
         self.refusals = {}
+        self.milliseconds = 5
         self.before_reply = lambda operation: None
         self.restart(Schedule(0, rate=0))
 
@@ -117,6 +118,8 @@ class BraketService(ThreadingHTTPServer):
                     raise Refusal(400, "ValidationException", "the client token was used for another request")
                 return {"quantumTaskArn": arn}
         device = self.devices[request["deviceArn"]]
+        if len(request["action"]) > 5_000_000:
+            raise Refusal(400, "ValidationException", "the action is too large")
         try:
             found = execution.executables(json.loads(request["action"]), request["shots"], device)
             circuits = [(p, row, *execution.probabilities(source, inputs, device)) for p, row, source, inputs in found]
@@ -179,6 +182,8 @@ class BraketService(ThreadingHTTPServer):
         if "programs" not in (action := json.loads(task.request["action"])):
             if results:
                 echo = {"action": action}
+                if summary["deviceArn"] == SIMULATOR:
+                    echo["simulatorMetadata"] = _schema("simulator_metadata", executionDuration=self.milliseconds)
                 metadata = {"id": summary["quantumTaskArn"], "shots": shots, "deviceId": summary["deviceArn"]}
                 result = _schema("gate_model_task_result", taskMetadata=metadata, additionalMetadata=echo, **results[0])
                 self.files[f"{folder}/results.json"] = result

@@ -5,6 +5,7 @@ from typing import Any
 
 from qkern.backend import Backend, CircuitFormat, Plugin, UnknownBackendError, hookimpl
 from qkern.ir import Circuit
+from qkern.ir.importing import ImportedCircuit
 
 _NEEDS: dict[str, Any] = {"requires": ("braket",), "install": "qkern[braket]"}
 
@@ -16,15 +17,25 @@ def _open(device: str, /, **options: Any) -> Backend:
         return CloudDevice(device, **options)
     if device not in ("", "sv", "dm"):
         raise UnknownBackendError(f"unknown Braket device {device!r}; use braket:sv, braket:dm or braket:<ARN>")
-    from qkern_braket.local import open_simulator
-
-    return open_simulator(device == "dm", **options)
+    return _open_simulator(device == "dm", **options)
 
 
-def _load(circuit: Any, **options: Any) -> Circuit:
+def _open_simulator(mixed: bool, *, noise_model: Any = None) -> Backend:
+    if noise_model is None:
+        from qkern_braket.local import DensityMatrix, StateVector
+
+        return DensityMatrix() if mixed else StateVector()
+    if not mixed:
+        raise ValueError("a noise model needs the density-matrix simulator, braket:dm")
+    from qkern_braket.noisy import NoisySimulator
+
+    return NoisySimulator(noise_model)
+
+
+def _load(circuit: Any) -> ImportedCircuit:
     from qkern_braket.reading import read_circuit
 
-    return read_circuit(circuit, **options)
+    return read_circuit(circuit)
 
 
 def _dump(circuit: Circuit) -> Any:

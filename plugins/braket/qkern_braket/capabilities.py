@@ -13,6 +13,8 @@ _PROGRAM = "braket.ir.openqasm.program"
 _PROGRAM_SET = "braket.ir.openqasm.program_set"
 # The same for every QPU in Braket's price list, and not part of the capabilities.
 _TASK_FEE = 0.30
+# IonQ's limit on a task's gates times its shots, which is not part of them either.
+_IONQ_GATE_SHOTS = 1_000_000
 # Providers mark a broken qubit or edge with a fidelity that is no better than chance.
 _DEAD = 0.5
 _SECONDS = {"s": 1.0, "ms": 1e-3, "us": 1e-6, "ns": 1e-9}
@@ -30,10 +32,11 @@ def read_capabilities(document: Document, *, is_qpu: bool) -> tuple[Target, Dial
     cost = document["service"].get("deviceCost") or {}
     target = Target(
         paradigm["qubitCount"],
-        frozenset(label for label, name in NAMES.items() if name in supported),
+        frozenset(label for label, name in {**NAMES, "barrier": "barrier"}.items() if name in supported),
         noisy=is_qpu,
         limits=_limits(document, is_qpu),
         paid=True,
+        # A managed simulator bills by the minute and cannot be stopped at a limit, so no price can be promised.
         price=Price(per_job=_TASK_FEE, per_shot=cost["price"]) if cost.get("unit") == "shot" else None,
     )
     native = {name.lower() for name in paradigm.get("nativeGateSet", ())}
@@ -53,7 +56,8 @@ def read_capabilities(document: Document, *, is_qpu: bool) -> tuple[Target, Dial
     return replace(
         target,
         num_qubits=max(qubits) + 1,
-        gates=dialect.gates,
+        gates=dialect.gates | (native & {"barrier"}),
+        native_gates_per_entangler=_gates_per_entangler(entangler),
         edges=None if complete else frozenset(edges),
         qubit_calibration=qubits,
         edge_calibration=edges,
@@ -64,6 +68,8 @@ def _limits(document: Document, is_qpu: bool) -> Limits:
     least, most = document["service"]["shotsRange"]
     # QPUs run in windows of a few hours a day, so much work has to be waiting when one opens.
     limits = Limits(1, most, max(1, least), queued_jobs=200 if is_qpu else 20)
+    if ".ionq." in document["braketSchemaHeader"]["name"]:
+        limits = replace(limits, gate_shots_per_job=_IONQ_GATE_SHOTS)
     sets = document["action"].get(_PROGRAM_SET)
     if not sets or sets["maximumExecutables"] < 2:
         return limits
@@ -71,10 +77,13 @@ def _limits(document: Document, is_qpu: bool) -> Limits:
         limits,
         circuits_per_job=sets["maximumExecutables"],
         shots_per_circuit=min(most, sets["maximumTotalShots"]),
-        # A lone circuit goes as an ordinary task, so a set has two or more.
-        min_shots=max(limits.min_shots, -(-(sets.get("minimumTotalShots") or 0) // 2)),
+        min_shots_per_job=sets.get("minimumTotalShots") or 1,
         shots_per_job=sets["maximumTotalShots"],
     )
+
+
+def _gates_per_entangler(entangler: str) -> int:
+    return 2 if entangler == "iswap" else 1
 
 
 def _labels(paradigm: Document) -> Sequence[int]:
@@ -104,8 +113,9 @@ def _qubit(document: Document, qubit: int) -> QubitCalibration:
     own = _get(shared, "oneQubitProperties", str(qubit))
     measured = {_get(entry, "fidelityType", "name"): entry["fidelity"] for entry in _get(own, "oneQubitFidelity") or ()}
     gate = _first(
-        measured.get("SIMULTANEOUS_RANDOMIZED_BENCHMARKING"),
+        measured.get("SIMULTANEOUS_RANDOMIZED_BENCHMARKING") or None,  # Rigetti writes 0 for "not measured"
         measured.get("RANDOMIZED_BENCHMARKING"),
+        measured.get("SIMULTANEOUS_RANDOMIZED_BENCHMARKING"),
         _get(shared, "singleQubitFidelity", 0, "fidelity"),
         _get(provider, "fidelity", "1Q", "mean"),
         1.0,
@@ -147,7 +157,7 @@ def _edges(document: Document, entangler: str, qubits: set[int]) -> Iterator[tup
         overall = _get(shared, "twoQubitGateFidelity", 0, "fidelity"), _get(provider, "fidelity", "2Q", "mean")
         fidelities = dict.fromkeys(sorted(wired), _first(*overall, 1.0))
     seconds = _first(_seconds(_get(shared, "twoQubitGateDuration")), _get(provider, "timing", "2Q"), 0.0)
-    uses = 2 if entangler == "iswap" else 1
+    uses = _gates_per_entangler(entangler)
     for pair, fidelity in fidelities.items():
         if fidelity > _DEAD and set(pair) <= qubits and (pair in wired or pair[::-1] in wired):
             yield pair, EdgeCalibration(1 - fidelity**uses, uses * seconds)

@@ -4,7 +4,7 @@ import json
 import logging
 import os
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cached_property, partial
 from typing import Any
@@ -15,14 +15,24 @@ from botocore.exceptions import ClientError
 from braket.aws import AwsSession
 from braket.emulation.local_emulator import LocalEmulator
 
-from qkern.backend import BackendError, JobState, JobStatus, PermanentError, QueuedDevice, UnknownBackendError
+from qkern.backend import (
+    BackendError,
+    JobState,
+    JobStatus,
+    Limits,
+    PermanentError,
+    QueuedDevice,
+    Target,
+    UnknownBackendError,
+)
 from qkern.backend.retry import retried
 from qkern.ir import Template
 from qkern.ir.arrays import Floats
 from qkern_braket.capabilities import read_capabilities
 from qkern_braket.errors import classified, scrubbed
-from qkern_braket.programs import Program
-from qkern_braket.results import CONNECTIONS, Label, read_results
+from qkern_braket.native import Dialect
+from qkern_braket.programs import TaskTemplate
+from qkern_braket.results import CONNECTIONS, Label, TaskResult, read_results
 
 _ENDED = {"COMPLETED": JobState.DONE, "FAILED": JobState.FAILED, "CANCELLED": JobState.CANCELLED}
 _CIRCUIT_AT_FAULT = re.compile("compil|valid|support|pars|exceed|too (long|large|many)", re.IGNORECASE)
@@ -34,6 +44,8 @@ _log = logging.getLogger("qkern")
 
 class CloudDevice(QueuedDevice):
     """``braket:<ARN>``. A job is one task: a program set where the device has them, else one circuit.
+
+    The device is read when it is first needed. Collecting a task does not need it.
 
     Args:
         profile: The AWS profile to use. Credentials come from AWS's own configuration only.
@@ -63,28 +75,35 @@ class CloudDevice(QueuedDevice):
             raise ValueError("s3_folder must look like s3://bucket/prefix")
         self._arn, self._s3_folder, self.poll_seconds = arn, s3_folder, poll_seconds
         self._new_session = partial(boto3.Session, profile_name=profile)
-        self._sessions: dict[str, Any] = {}
-        self._used_credentials: Any = None
-        region = _region(arn) or region or os.environ.get("AWS_REGION")
-        device = retried(self, partial(self._describe, region), _OPENING_ATTEMPTS)
-        self._capabilities = device["deviceCapabilities"]
-        is_qpu = device["deviceType"] == "QPU"
-        self.target, self._dialect = read_capabilities(json.loads(self._capabilities), is_qpu=is_qpu)
+        self._sessions: dict[str | None, Any] = {}
+        self._used_credentials: list[Any] = []
+        self._region = _region(arn) or region or os.environ.get("AWS_REGION")
+
+    @property
+    def noisy(self) -> bool:
+        return ":device/qpu/" in self._arn
+
+    @cached_property
+    def target(self) -> Target:  # type: ignore[override]
+        return self._device[0]
 
     def identity(self) -> object:
         return ["braket", self._arn]
 
-    def compile(self, template: Template, measured: tuple[int, ...]) -> Program:
+    def limits_for(self, template: Template, measured: tuple[int, ...]) -> Limits:
+        return TaskTemplate(template, measured, self._dialect).within(self.target.limits)
+
+    def compile(self, template: Template, measured: tuple[int, ...]) -> TaskTemplate:
         self.target.check(template.circuit)
-        program = Program(template, measured, self._dialect)
+        program = TaskTemplate(template, measured, self._dialect)
         if self._dialect and self._emulator:
             try:
-                self._emulator.validate(program.distinct_gates)
+                self._emulator.validate(program.distinct_gates())
             except Exception as error:
                 raise PermanentError(f"Braket's emulator of the device refuses the circuit: {error}") from None
         return program
 
-    def submit(self, program: Program, angles: Floats, shots: int, key: str) -> str:
+    def submit(self, program: TaskTemplate, angles: Floats, shots: int, key: str) -> str:
         action = program.action(angles)
         folder = self._s3_folder or f"s3://{self._session.default_bucket()}/tasks"
         bucket, _, prefix = folder.removeprefix("s3://").partition("/")
@@ -109,49 +128,66 @@ class CloudDevice(QueuedDevice):
         return None
 
     def poll(self, handle: str) -> JobStatus:
-        session = self._session_of(handle)
+        session = self._session_in(_region(handle))
         task = session.braket_client.get_quantum_task(quantumTaskArn=handle)
         if (state := _ENDED.get(task["status"])) is None:
             return JobStatus(JobState.PENDING)
         if (label := Label.of(task)) is None:
             raise PermanentError(f"qkern did not submit the task {handle}")
-        counts, failures = None, list[Mapping[str, Any]]()
+        result = TaskResult()
         # A set that failed or was cancelled may hold results, which are paid for.
         promised = state is JobState.DONE or (label.circuits > 1 and task.get("numSuccessfulShots"))
         if promised or label.circuits > 1:
             with _ignoring(None if promised else "NoSuchKey"):
-                counts, failures = read_results(task, label, partial(_fetch, session.s3_client, task["outputS3Bucket"]))
+                result = read_results(task, label, partial(_fetch, session.s3_client, task["outputS3Bucket"]))
+        failures = result.failures
         lasting = [failure for failure in failures if not failure["retryable"]]
         reason = (lasting or failures or [task])[0].get("failureReason") or ""
         retry = not lasting if failures else not _CIRCUIT_AT_FAULT.search(reason)
         state = JobState.FAILED if failures and state is JobState.DONE else state
-        return JobStatus(state, counts, scrubbed(reason, self._secrets()), retry=retry and state is JobState.FAILED)
+        message = scrubbed(reason, self._secrets())
+        return JobStatus(state, result.counts, message, retry and state is JobState.FAILED, seconds=result.seconds)
 
     def cancel(self, handle: str) -> None:
         with _ignoring("ConflictException"):  # it has ended, or is past stopping
-            self._session_of(handle).cancel_quantum_task(handle)
+            self._session_in(_region(handle)).cancel_quantum_task(handle)
 
     def classify(self, error: Exception) -> BackendError:
         return classified(error, self._secrets())
 
-    def _describe(self, region: str | None) -> Any:
-        session = self._new_session(region_name=region)
-        self._used_credentials = session.get_credentials()
-        self._session = self._sessions[session.region_name] = _Session(session)
-        with _ignoring("ResourceNotFoundException"):
-            return self._session.get_device(self._arn)
-        raise UnknownBackendError(f"Braket has no device {self._arn} in {session.region_name}")
+    @cached_property
+    def _capabilities(self) -> str:
+        def describe() -> str:
+            with _ignoring("ResourceNotFoundException"):
+                return str(self._session.get_device(self._arn)["deviceCapabilities"])
+            raise UnknownBackendError(f"Braket has no device {self._arn} in {self._session.region}")
 
-    def _session_of(self, task_arn: str) -> Any:
+        return retried(self, describe, _OPENING_ATTEMPTS)
+
+    @cached_property
+    def _device(self) -> tuple[Target, Dialect | None]:
+        return read_capabilities(json.loads(self._capabilities), is_qpu=self.noisy)
+
+    @property
+    def _dialect(self) -> Dialect | None:
+        return self._device[1]
+
+    @property
+    def _session(self) -> Any:
+        return self._session_in(self._region)
+
+    def _session_in(self, region: str | None) -> Any:
         """A simulator's task stays in the region it was sent to, whichever is chosen now."""
-        if (region := _region(task_arn)) not in self._sessions:
-            self._sessions[region] = _Session(self._new_session(region_name=region))
+        if region not in self._sessions:
+            session = self._new_session(region_name=region)
+            self._used_credentials.append(session.get_credentials())
+            self._sessions[region] = _Session(session)
         return self._sessions[region]
 
     def _secrets(self) -> list[str | None]:
         # Read as stored: the properties of these names may refresh them over the network.
-        held = vars(self._used_credentials) if self._used_credentials else {}
-        return [held.get(prefix + name) for name in ("access_key", "secret_key", "token") for prefix in ("", "_")]
+        names = [prefix + name for name in ("access_key", "secret_key", "token") for prefix in ("", "_")]
+        return [vars(held).get(name) for held in self._used_credentials if held for name in names]
 
     @cached_property
     def _emulator(self) -> Any:

@@ -53,14 +53,16 @@ class Dialect:
         writer = _Writer(self)
         for gate in template.gates():
             angle, qubits = gate.value(angles.T), gate.qubits
-            if gate.label == "rz":
+            if gate.label == "barrier":
+                writer.pulses.append(Pulse("barrier", qubits))
+            elif gate.label == "rz":
                 writer.turn(qubits[0], angle)
             elif len(qubits) == 1:
                 size = {"sx": pi / 2, "x": pi}.get(gate.name, angle)
                 writer.drive(qubits[0], size, pi / 2 if gate.name == "ry" else 0.0)
             else:
                 writer.entangle(self.listed.get(frozenset(qubits), qubits), angle)
-        used = {qubit for pulse in writer.pulses for qubit in pulse.qubits}
+        used = {qubit for pulse in writer.pulses if pulse.name != "barrier" for qubit in pulse.qubits}
         for qubit in sorted(set(measured) - used):
             writer.hold(qubit)
         return writer.pulses

@@ -1,7 +1,10 @@
 """A template as one OpenQASM program whose inputs take a value per circuit."""
 
+import json
+import re
 from collections.abc import Iterable
-from functools import partial
+from dataclasses import replace
+from functools import cached_property, partial
 from itertools import count
 from typing import Any
 
@@ -11,57 +14,95 @@ from braket.circuits.serialization import IRType
 from braket.circuits.translations import BRAKET_GATES
 from braket.ir import openqasm
 
-from qkern.backend import TooLargeError
+from qkern.backend import Limits, TooLargeError
 from qkern.ir import Template
 from qkern.ir.arrays import Floats
 from qkern_braket.names import NAMES
 from qkern_braket.native import Dialect, Pulse
 
 _MAX_ACTION_BYTES = 5_000_000
+# Angles are cut to 12 decimals, never rounded up out of a gate's range. The sizes are upper bounds on the JSON.
+_STEPS_PER_RADIAN = 1e12
+_BYTES_PER_VALUE, _BYTES_PER_INPUT, _BYTES_PER_OPERAND, _BYTES_PER_GATE = 19, 40, 26, 16
 
 
-class Program:
+class TaskTemplate:
     """With a dialect, native gates on physical qubits in a verbatim box; without one, the template's own gates."""
 
     def __init__(self, template: Template, measured: tuple[int, ...], dialect: Dialect | None) -> None:
         self.measured = measured
+        self._template, self._dialect = template, dialect
         self._pulses = partial(dialect.pulses if dialect else _plain_pulses, template, measured)
-        instructions, numbers = [], count()
-        for name, qubits, arguments in self._pulses(np.zeros((1, template.num_slots))):
-            values = [circuits.FreeParameter(f"x_{next(numbers)}") if np.ndim(a) else float(a) for a in arguments]
-            instructions.append(circuits.Instruction(BRAKET_GATES[name](*values), qubits))
-        self._source = _circuit(instructions, dialect).to_ir(IRType.OPENQASM).source
-        # Braket's emulator judges each gate by its kind and place, in time that grows with the square of their number.
-        self.distinct_gates = _circuit({(i.operator.name, *i.target): i for i in instructions}.values(), dialect)
+        self._outline = self._pulses(np.zeros((1, template.num_slots)))
+
+    def within(self, limits: Limits) -> Limits:
+        """The device's limits for tasks of this template, given Braket's limit on bytes and the gates as sent."""
+        pulses = self._outline
+        inputs = sum(np.ndim(argument) for pulse in pulses for argument in pulse.arguments)
+        operands = sum(len(pulse.qubits) + len(pulse.arguments) for pulse in pulses) + self._template.num_qubits
+        text = 1000 + _BYTES_PER_GATE * len(pulses) + _BYTES_PER_OPERAND * operands + _BYTES_PER_INPUT * inputs
+        rows = (_MAX_ACTION_BYTES - text) // (_BYTES_PER_VALUE * inputs) if inputs else _MAX_ACTION_BYTES // text
+        return replace(
+            limits,
+            circuits_per_job=max(1, min(limits.circuits_per_job, rows)),
+            # The planner counts the template's gates, of which some take no pulse and others several.
+            gate_shots_per_job=min(
+                Limits.gate_shots_per_job,
+                limits.gate_shots_per_job // len(pulses) * max(1, self._template.circuit.gate_counts().total()),
+            ),
+        )
+
+    def distinct_gates(self) -> Any:
+        """A circuit with each kind and place of gate once. Braket's emulator takes time quadratic in the gates."""
+        distinct = {(pulse.name, pulse.qubits): pulse for pulse in self._outline}
+        return self._circuit(distinct.values())
 
     def action(self, angles: Floats) -> str:
-        """The JSON of a task with one circuit per row: a program set, or for one row a plain program."""
-        columns = [a.tolist() for pulse in self._pulses(angles) for a in pulse.arguments if np.ndim(a)]
-        inputs = {f"x_{number}": column for number, column in enumerate(columns)}
-        # The values are known to be floats, and checking each would take longer than all the rest.
-        program: Any = partial(openqasm.Program.construct, source=self._source)
-        if len(angles) == 1:
-            action = program(inputs={name: column[0] for name, column in inputs.items()})
-        else:
-            programs = [program(inputs=inputs)] * (1 if inputs else len(angles))
-            action = openqasm.ProgramSet.construct(programs=programs)
-        if len(text := str(action.json())) > _MAX_ACTION_BYTES:
-            raise TooLargeError(f"the task takes {len(text):,} bytes, and Braket accepts {_MAX_ACTION_BYTES:,}")
+        """The JSON of a task with one circuit per row: a program set, or for one row a plain program.
+
+        Every process writes the same text, as Braket refuses a repeated client token that comes with another body.
+        """
+        columns = [a for pulse in self._pulses(np.asfortranarray(angles)) for a in pulse.arguments if np.ndim(a)]
+        values = np.trunc(np.reshape(columns, (-1, len(angles))) * _STEPS_PER_RADIAN) / _STEPS_PER_RADIAN
+        inputs = (values[:, 0] if len(angles) == 1 else values).tolist()
+        action = self._program | {"inputs": {f"x_{number}": column for number, column in enumerate(inputs)}}
+        if len(angles) > 1:
+            programs = [action] * (1 if inputs else len(angles))
+            action = openqasm.ProgramSet.construct().dict() | {"programs": programs}
+        if len(text := json.dumps(action, separators=(",", ":"))) > _MAX_ACTION_BYTES:
+            raise TooLargeError(
+                f"the task takes {len(text):,} bytes, and Braket accepts {_MAX_ACTION_BYTES:,}; "
+                "use a shorter circuit, or pack=False"
+            )
         return text
 
+    @cached_property
+    def _program(self) -> dict[str, Any]:
+        source = self._circuit(self._outline).to_ir(IRType.OPENQASM).source
+        # The SDK declares the inputs in the order of a set, which differs between processes.
+        numbers = count()
+        source = re.sub(r"(?m)^input float x_\d+;$", lambda _: f"input float x_{next(numbers)};", source)
+        return dict(openqasm.Program(source=source).dict())
 
-def _circuit(instructions: Iterable[Any], dialect: Dialect | None) -> Any:
-    gates = circuits.Circuit(instructions)
-    circuit = circuits.Circuit().add_verbatim_box(gates) if dialect else gates
-    # Some devices must measure every qubit in use, and some report them in ascending order whatever was asked.
-    return circuit.measure(sorted(gates.qubits))
+    def _circuit(self, pulses: Iterable[Pulse]) -> Any:
+        gates, numbers = circuits.Circuit(), count()
+        used = {qubit for pulse in self._outline if pulse.name != "barrier" for qubit in pulse.qubits}
+        for name, qubits, arguments in pulses:
+            values = [circuits.FreeParameter(f"x_{next(numbers)}") if np.ndim(a) else float(a) for a in arguments]
+            if name != "barrier":
+                gates.add_instruction(circuits.Instruction(BRAKET_GATES[name](*values), qubits))
+            elif held := [qubit for qubit in qubits if qubit in used]:
+                gates.barrier(held)
+        circuit = circuits.Circuit().add_verbatim_box(gates) if self._dialect else gates
+        # Some devices must measure every qubit in use, and some report them in ascending order whatever was asked.
+        return circuit.measure(sorted(used))
 
 
 def _plain_pulses(template: Template, measured: tuple[int, ...], angles: Floats) -> list[Pulse]:
     pulses = [
-        Pulse(NAMES[gate.label], gate.qubits, () if gate.angle is None else (gate.value(angles.T),))
+        Pulse(NAMES.get(gate.label, gate.label), gate.qubits, () if gate.angle is None else (gate.value(angles.T),))
         for gate in template.gates()
     ]
     # Idle qubits would vanish, and managed simulators want no gaps between labels.
-    idle = set(range(template.num_qubits)).difference(*(pulse.qubits for pulse in pulses))
+    idle = set(range(template.num_qubits)).difference(*(pulse.qubits for pulse in pulses if pulse.name != "barrier"))
     return pulses + [Pulse("rz", (qubit,), (0.0,)) for qubit in sorted(idle)]

@@ -5,7 +5,7 @@ The SDK's own reader downloads through the default session, and rounds probabili
 
 import posixpath
 import re
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from typing import Any
@@ -15,6 +15,8 @@ import numpy as np
 from qkern.backend import Counts, PermanentError
 
 CONNECTIONS = 10
+_LEAST_BILLED_SECONDS = 3.0
+_KNOWN_SCHEMAS = {(f"braket.task_result.{name}", "1") for name in ("gate_model_task_result", "program_set_task_result")}
 
 Fetch = Callable[[str], Any]
 """Gives the JSON in the file at an S3 key."""
@@ -38,11 +40,32 @@ class Label:
         return cls(found[1], int(found[2]), tuple(map(int, found[3].split(".")))) if found else None
 
 
-def read_results(task: Mapping[str, Any], label: Label, fetch: Fetch) -> tuple[Counts, list[Mapping[str, Any]]]:
-    """The counts of each circuit, and the service's account of each that failed."""
+@dataclass(frozen=True)
+class TaskResult:
+    """What a task left."""
+
+    counts: Counts | None = None
+    failures: Sequence[Mapping[str, Any]] = ()
+    """The service's account of each circuit that failed."""
+    seconds: float | None = None
+    """The time that a managed simulator billed."""
+
+
+def read_results(task: Mapping[str, Any], label: Label, fetch: Fetch) -> TaskResult:
+    """Download and read the result files of a task that has ended."""
     document = fetch(f"{task['outputS3Directory']}/results.json")
+    header = document.get("braketSchemaHeader")
+    if header and (header["name"], header["version"]) not in _KNOWN_SCHEMAS:
+        raise PermanentError(
+            f"Braket sent a result in the schema {header['name']} {header['version']}, which this qkern cannot read. "
+            'Upgrade with `pip install -U "qkern[braket]"` and repeat the call: it collects the same task'
+        )
     if "programResults" not in document:
-        return _counts(document, task.get("numSuccessfulShots") or task["shots"], label.measured), []
+        simulator = (document.get("additionalMetadata") or {}).get("simulatorMetadata")
+        return TaskResult(
+            _counts(document, task.get("numSuccessfulShots") or task["shots"], label.measured),
+            seconds=max(_LEAST_BILLED_SECONDS, simulator["executionDuration"] / 1000) if simulator else None,
+        )
     parts, failures = [Counts.from_dicts([{}], len(label.measured))] * label.circuits, []
     folder = (document.get("s3Location") or [None, task["outputS3Directory"]])[1]
     for row, result in _executables(document["programResults"], folder, fetch):
@@ -50,7 +73,7 @@ def read_results(task: Mapping[str, Any], label: Label, fetch: Fetch) -> tuple[C
             failures.append(result["failureMetadata"])
         elif result.get("measurements") or result.get("measurementProbabilities"):
             parts[row] = _counts(result, task["shots"] // label.circuits, label.measured)
-    return Counts.stack(parts), failures
+    return TaskResult(Counts.stack(parts), failures)
 
 
 def _executables(programs: list[Any], folder: str, fetch: Fetch) -> Iterator[tuple[int, Any]]:
