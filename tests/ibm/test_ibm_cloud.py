@@ -1,24 +1,29 @@
 """Real devices, through the real client, against the loopback service."""
 
+import json
 import logging
 import pickle
 import time
 import traceback
+from contextlib import nullcontext
 from dataclasses import replace
 
 import numpy as np
 import pytest
-from qiskit_ibm_runtime import QiskitRuntimeService
+from qiskit_ibm_runtime import Executor, QiskitRuntimeService
 from qiskit_ibm_runtime.fake_provider import FakeMelbourneV2
+from qiskit_ibm_runtime.quantum_program import QuantumProgram
 
 from qkern import QSVC, FidelityKernel, get_backend
 from qkern.backend import BudgetError, JobCancelledError, PermanentError, TransientError, UnknownBackendError
 from qkern.feature_maps import ZZMap
-from qkern.ir import Circuit, lower
+from qkern.ir import Circuit, Feature, gate, lower
 from qkern.runtime import cancel_jobs, list_jobs
 from qkern.testing import CHECKS
+from qkern.testing.probe import frequencies, true_probabilities
 from qkern_ibm.cloud.account import Transport
 from qkern_ibm.cloud.device import CloudDevice
+from qkern_ibm.cloud.executor import job_inputs
 from support.faults import Fate, Killed, RequestFault
 from support.ibm_service import API, API_KEY, FREE, PAID
 
@@ -35,6 +40,12 @@ def in_small_jobs(name=DEVICE, **options):
     device = get_backend(name, **options)
     device.target = replace(device.target, limits=replace(device.target.limits, circuits_per_job=4))
     return device
+
+
+def submitted(device, circuit=None, measured=(0,), rows=((),), shots=10):
+    """The handle of one job, sent without the runner."""
+    template, table = lower(circuit or Circuit(1).add("x", 0))
+    return device.submit(device.compile(template, measured), table.evaluate(np.array(rows, float)), shots, "0" * 32)
 
 
 def interrupted(device, method="poll"):
@@ -134,7 +145,98 @@ class TestBatches:
 
         service.scripted["POST /jobs"] = [expire]
         kernel_on(in_small_jobs())(X)
-        assert [job.request.get("session_id") for job in service.jobs.values()] == ["batch-0", None, "batch-1"]
+        assert [job.request.get("session_id") for job in service.jobs.values()] == ["batch-0", "batch-1", "batch-1"]
+
+    @pytest.mark.parametrize("timed_out", [True, False])
+    def test_waiting_jobs_are_sent_again_only_if_the_batch_ran_out_of_time(self, service, timed_out):
+        def close(reply):
+            service.jobs["job-0"].polls = 9
+            service.close_batch("batch-0", None if timed_out else 30)
+            return reply
+
+        service.scripted["POST /jobs"] = [close]
+        with nullcontext() if timed_out else pytest.raises(JobCancelledError):
+            kernel_on()(X)
+        assert [job.request["session_id"] for job in service.jobs.values()] == ["batch-0", "batch-1"][: 1 + timed_out]
+
+
+class TestTime:
+    @pytest.mark.parametrize(
+        ("allowed", "job", "batch"),
+        [((7.9, 99.9), 7, 99), ((0.2, 0.2), 1, 1), ((1e6, 1e6), 10_800, 600), ((np.inf, np.inf), None, 600)],
+    )
+    def test_limits_are_rounded_down_and_kept_within_ibms(self, service, allowed, job, batch):
+        device = get_backend(DEVICE)
+        device.allow_seconds(*allowed)
+        request = service.jobs[submitted(device)].request
+        assert (request.get("cost"), service.batches[request["session_id"]]["max_ttl"]) == (job, batch)
+
+    def test_billed_time_is_reported_once_it_is_final(self, service):
+        device = get_backend(DEVICE)
+        handle = submitted(device, shots=4000)
+        assert device.poll(handle).seconds == pytest.approx(3.0)
+        service.usage_is_final = False
+        assert device.poll(handle).seconds is None
+
+    def test_a_snapshot_has_the_times_and_limits_of_its_device(self, service):
+        service.instances[FREE]["ibm_miami"] = 0
+        real, snapshot = get_backend("ibm:ibm_miami").target, get_backend("ibm:fake_miami").target
+        for field in "gates", "limits", "seconds_per_shot", "seconds_per_job":
+            assert getattr(real, field) == getattr(snapshot, field)
+        assert (snapshot.snapshot, snapshot.paid, real.snapshot, real.seconds_per_job) == (True, False, False, 2)
+        assert real.seconds_per_shot == pytest.approx(0.004, rel=0.01)
+
+
+class TestDryRun:
+    def test_each_circuit_goes_to_the_mock_once(self, service):
+        service.mocks = True
+        kernel_on(in_small_jobs())(X)
+        assert [request["backend"] for request in service.dry_runs.values()] == ["mock_melbourne"]
+        kernel_on(get_backend(DEVICE, dry_run=False))(X + 1)
+        assert len(service.dry_runs) == 1
+
+    def test_a_failure_stops_the_call_before_anything_is_paid(self, service):
+        service.mocks, service.dry_run_state = True, {"status": "Failed", "reason": "Invalid delay"}
+        with pytest.raises(PermanentError, match=r"dry run .* Invalid delay"):
+            kernel_on()(X)
+        assert not service.jobs
+
+    @pytest.mark.parametrize(("refusals", "status"), [([403], "Completed"), ([], "Queued")])
+    def test_a_mock_that_is_closed_or_slow_holds_nothing_up(self, service, refusals, status):
+        service.mocks, service.dry_run_state, service.scripted["POST /jobs"] = True, {"status": status}, refusals
+        kernel_on()(X)
+        assert len(service.jobs) == 1
+
+
+class TestPrograms:
+    def test_delays_go_on_the_timing_grid(self, service):
+        circuit = Circuit(2).add("delay", 0, angle=1e-7).add("barrier", 0, 1).add("delay", 1, angle=5e-9).add("x", 0)
+        (item,) = service.jobs[submitted(get_backend("ibm:ibm_manila"), circuit)].program.items
+        # 100 ns are 450 periods, on a grid of 16. The other delay is under the least length of 64.
+        sent = [(step.name, step.params) for step in item.circuit.data]
+        assert sent == [("delay", [448]), ("barrier", []), ("x", []), ("measure", [])]
+
+    @pytest.mark.parametrize("has_rzz", [True, False])
+    def test_a_zz_rotation_of_any_angle_runs_on_any_edge(self, service, has_rzz):
+        service.instances[FREE]["ibm_fez"] = 0
+        device, rows = get_backend("ibm:ibm_fez"), np.array([[-4.0], [-2.0], [-0.7], [np.pi / 2], [2.0], [4.0]])
+        pair = min(edge for edge in device.target.edges if (edge in device.calibration.rzz_edges) == has_rzz)
+        turns = [gate("rx", 0, angle=1.0), gate("rx", 1, angle=2.0), gate("rz", 0, angle=0.6)]
+        circuit = Circuit(
+            2, [*turns, gate("rzz", 0, 1, angle=Feature(0)), *turns, gate("rzz", 0, 1, angle=-2.2), *turns]
+        )
+        handle = submitted(device, Circuit(156, [circuit.on(pair)]), pair, rows, 5000)
+        found = frequencies(device.poll(handle).counts)
+        np.testing.assert_allclose(found, true_probabilities(circuit, (0, 1), rows), atol=0.03)
+        assert service.jobs[handle].program.items[0].circuit.num_nonlocal_gates() == (2 if has_rzz else 4)
+        assert "rzz" not in get_backend("ibm:ibm_fez", use_fractional_gates=False).target.gates
+
+    def test_a_job_of_many_angles_stays_under_the_size_limit(self, service):
+        device = get_backend(DEVICE)
+        template, _ = lower(Circuit(1, [gate("rz", 0, angle=Feature(k)) for k in range(2000)]))
+        rows = device.limits_for(template, (0,)).circuits_per_job
+        inputs = job_inputs(device.compile(template, (0,)), np.random.default_rng(0).normal(size=(100, 2000)), 1)
+        assert 30e6 < len(json.dumps(inputs)) * rows / 100 < 64e6
 
 
 class TestFaults:
@@ -148,6 +250,25 @@ class TestFaults:
         service.scripted["POST /jobs"] = [RequestFault.ERROR_AFTER] * 6
         kernel_on()(X)
         assert service.log.count("POST /jobs") == 1
+
+    def test_the_sdks_public_interface_does_repeat_it(self, service):
+        """This is why jobs go through the SDK's low-level client. When this fails, they need not."""
+        service.scripted["POST /jobs"] = [RequestFault.ERROR_AFTER]
+        program = QuantumProgram(10)
+        program.append_circuit_item(
+            get_backend(DEVICE).compile(lower(Circuit(1).add("x", 0))[0], (0,)).circuit, np.empty((1, 0))
+        )
+        executor = Executor(QiskitRuntimeService().backend("ibm_melbourne"))
+        executor.options.environment.job_tags = ["one job"]
+        executor.run(program)
+        assert len(service.jobs) == 2
+
+    def test_an_unknown_result_schema_says_what_to_upgrade(self, service):
+        service.scripted["GET /jobs/ID/results"] = [lambda text: text.replace('"v2.0"', '"v9.0"')]
+        with pytest.raises(PermanentError, match=r"v9\.0.*pip install -U .*qiskit-ibm-runtime"):
+            kernel_on()(X)
+        assert kernel_on().estimate(X).shots.min() == 200
+        assert len(service.jobs) == 1
 
     def test_a_job_that_is_slow_to_be_listed_is_not_sent_again(self, service, monkeypatch):
         monkeypatch.setattr(CloudDevice, "poll_seconds", 0.15)
@@ -209,26 +330,38 @@ class TestOpening:
         service.scripted[route] = [503, 429, RequestFault.DROP_BEFORE]
         assert get_backend(DEVICE).target.num_qubits == 15
 
+    @pytest.mark.parametrize("name", ["ibm_melbourne", "least_busy"])
+    def test_opening_needs_no_account_and_makes_no_request(self, service, monkeypatch, name):
+        monkeypatch.delenv("QISKIT_IBM_TOKEN")
+        device = pickle.loads(pickle.dumps(get_backend(f"ibm:{name}")))
+        assert (device.identity(), device.noisy, service.log) == (["ibm", name], True, [])
+
+    def test_a_job_is_collected_after_its_device_is_retired(self, service):
+        handle = submitted(get_backend(DEVICE))
+        del service.instances[FREE]["ibm_melbourne"]
+        assert get_backend(DEVICE).find("0" * 32) == handle
+        assert get_backend(DEVICE).poll(handle).counts[0] == {"1": 10}
+
     def test_an_outage_does_not_blame_the_key(self, service):
         service.scripted["POST /v3/resources/search"] = [503] * 99
         with pytest.raises(TransientError, match=r"could not reach IBM Cloud \(HTTP 503\)"):
-            get_backend(DEVICE)
+            _ = get_backend(DEVICE).target
 
     def test_an_unknown_device_lists_the_known_ones(self, service):
         with pytest.raises(UnknownBackendError, match="ibm_manila, ibm_melbourne"):
-            get_backend("ibm:ibm_melborne")
+            _ = get_backend("ibm:ibm_melborne").target
 
     def test_a_missing_account_says_how_to_save_one(self, service, monkeypatch):
         monkeypatch.delenv("QISKIT_IBM_TOKEN")
         with pytest.raises(PermanentError, match="save_account"):
-            get_backend(DEVICE)
+            _ = get_backend(DEVICE).target
 
     def test_a_saved_account_is_chosen_by_name(self, service, ibm_server, monkeypatch):
         monkeypatch.delenv("QISKIT_IBM_TOKEN")
         QiskitRuntimeService.save_account(API_KEY, ibm_server.url + API, channel="ibm_quantum_platform", name="lab")
         assert get_backend(DEVICE, account="lab").target.paid
         with pytest.raises(PermanentError, match="named 'home'"):
-            get_backend(DEVICE, account="home")
+            _ = get_backend(DEVICE, account="home").target
 
     @pytest.mark.parametrize("route", ["GET /backends", "GET /catalog/free"])
     def test_a_fault_never_moves_work_from_a_free_instance_to_a_paid_one(self, service, route):
@@ -242,10 +375,28 @@ class TestOpening:
         kernel_on(get_backend(DEVICE, instance="paid"))(X)
         assert {job.instance for job in service.jobs.values()} == {PAID}
         with pytest.raises(PermanentError, match="gold"):
-            get_backend(DEVICE, instance="gold")
+            _ = get_backend(DEVICE, instance="gold").target
 
 
 class TestLaterProcesses:
+    @pytest.mark.parametrize(("shots", "name"), [(1000, "ibm_miami"), (1_000_000, "ibm_manila")])
+    def test_least_busy_goes_by_the_time_to_finish(self, service, shots, name):
+        """Miami's queue is empty, but each of its shots takes 16 times as long."""
+        service.instances[FREE] = {"ibm_miami": 0, "ibm_manila": 9}
+        device = get_backend("ibm:least_busy")
+        device.select(shots, None)
+        assert device.device_name == name
+
+    def test_least_busy_returns_to_the_device_of_an_earlier_job(self, service):
+        handle, device = submitted(get_backend("ibm:ibm_manila")), get_backend("ibm:least_busy")
+        assert device.target.num_qubits == 15
+        service.offline = {"ibm_manila"}
+        device.select(1000, handle)
+        assert (device.device_name, device.target.num_qubits) == ("ibm_manila", 5)
+        del service.instances[FREE]["ibm_manila"]
+        with pytest.raises(PermanentError, match=r"no device 'ibm_manila'.*new trial"):
+            get_backend("ibm:least_busy").select(1000, handle)
+
     def test_least_busy_takes_the_shortest_queue_online_and_keeps_to_it(self, service):
         assert get_backend("ibm:least_busy").device_name == "ibm_melbourne"
         service.instances[FREE]["ibm_manila"] = 0
@@ -254,7 +405,7 @@ class TestLaterProcesses:
         assert get_backend("ibm:least_busy").device_name == "ibm_manila"
         service.offline.add("ibm_manila")
         with pytest.raises(PermanentError, match="no IBM device is online"):
-            get_backend("ibm:least_busy")
+            _ = get_backend("ibm:least_busy").target
 
     @pytest.mark.parametrize("method", ["submit", "poll"])
     def test_least_busy_finds_its_jobs_on_the_device_of_an_earlier_run(self, service, method):
@@ -294,7 +445,7 @@ class TestCredentials:
     def test_a_wrong_key_is_named_but_not_shown(self, service, monkeypatch):
         monkeypatch.setenv("QISKIT_IBM_TOKEN", wrong := API_KEY[::-1])
         with pytest.raises(PermanentError, match="API key") as caught:
-            get_backend(DEVICE)
+            _ = get_backend(DEVICE).target
         assert wrong not in "".join(traceback.format_exception(caught.value))
 
     def test_none_reaches_an_error_a_log_a_pickle_or_the_journal(self, service, caplog, default_journal):

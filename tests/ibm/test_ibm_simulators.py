@@ -13,14 +13,15 @@ from qiskit_aer import AerSimulator
 from qiskit_aer.noise import NoiseModel, ReadoutError, depolarizing_error
 from qiskit_ibm_runtime import fake_provider
 
-from qkern import FidelityKernel, get_backend
-from qkern.backend import BudgetError, PermanentError, Simulator, UnknownBackendError
-from qkern.feature_maps import ZMap, ZZMap
-from qkern.ir import Circuit, Feature, gate, lower
+from qkern import FidelityKernel, get_backend, numerics
+from qkern.backend import BudgetError, PermanentError, Simulator, TooLargeError, UnknownBackendError
+from qkern.compile import compile_circuit
+from qkern.feature_maps import AngleMap, ZMap, ZZMap
+from qkern.ir import Circuit, Feature, Pauli, gate, lower
 from qkern.testing import CHECKS
-from qkern.testing.probe import frequencies, true_probabilities
+from qkern.testing.probe import frequencies, true_probabilities, true_states
 from qkern_ibm import noise
-from qkern_ibm.native import native_gates, native_program
+from qkern_ibm.native import device_gates, native_circuit
 from qkern_ibm.snapshots import snapshot_folders
 
 X = np.random.default_rng(0).uniform(0, 1.5, (5, 3))
@@ -50,6 +51,7 @@ def scrambler(edges):
     for label, a, b in edges * 2:
         gates += [gate("sx", a), gate("rz", a, angle=Feature(0)), gate("sx", a), gate("x", b), gate("sx", b)]
         gates += [gate("rz", b, angle=0.4 + b), gate(label, a, b), gate("rz", b, angle=Feature(1)), gate("sx", b)]
+        gates += [gate("rz", b, angle=Feature(0)), gate(label, a, b), gate("rz", a, angle=Feature(1)), gate("x", a)]
     return Circuit(1 + max(q for g in gates for q in g.qubits), gates)
 
 
@@ -101,9 +103,39 @@ class TestAer:
         a, b, c = (get_backend("ibm:aer", noise_model=small_noise(p)).identity() for p in (0.01, 0.01, 0.02))
         assert a == b != c
 
+    def test_noise_follows_the_gate_that_was_written(self):
+        model, x, y = NoiseModel(), X[:1], X[1:2]
+        model.add_all_qubit_quantum_error(depolarizing_error(0.2, 1), "ry")
+        backend = get_backend("ibm:aer", noise_model=model)
+        kernel = FidelityKernel(AngleMap(rotation="Y"), backend=backend, shots=100_000, mitigation=None, random_state=0)
+        assert kernel(x, y)[0, 0] == pytest.approx(np.prod((1 + 0.8**2 * np.cos(x - y)) / 2), abs=0.01)
+
+    @pytest.mark.parametrize("names", [["u1", "u2", "u3"], ["u3"], ["u"]])
+    def test_noise_under_an_older_name_is_not_escaped(self, names):
+        model = NoiseModel()
+        model.add_all_qubit_quantum_error(depolarizing_error(0.2, 1), names)
+        counts = sample(
+            get_backend("ibm:aer", noise_model=model), Circuit(1).add("sx", 0).add("sx", 0), (0,), [[]], 10**4
+        )
+        assert frequencies(counts)[0, 1] == pytest.approx((1 + 0.8**2) / 2, abs=0.02)
+
+    def test_changing_a_model_does_not_change_an_open_back_end(self):
+        backend = get_backend("ibm:aer", noise_model=(model := small_noise()))
+        model.add_all_qubit_quantum_error(depolarizing_error(1, 1), "sx")
+        assert frequencies(sample(backend, Circuit(1).add("sx", 0).add("sx", 0), (0,), [[]], 1000))[0, 1] > 0.9
+
+    @pytest.mark.parametrize("method", ["statevector", "matrix_product_state"])
+    def test_expectations_of_wide_circuits(self, method):
+        backend, rows = get_backend("ibm:aer", method=method), np.random.default_rng(0).uniform(0, 1, (2, 10))
+        circuit, paulis = ZZMap().circuit(10), tuple(map(Pauli.parse, ["X0", "Y1 Z2", "Z0 X8 Y9"]))
+        template, table = lower(circuit)
+        expected = numerics.expectations(true_states(circuit, rows), paulis)
+        np.testing.assert_allclose(backend.expectations(template, table.evaluate(rows), paulis), expected, atol=1e-7)
+
     def test_no_gate_escapes_a_devices_noise_model(self):
         backend = get_backend("ibm:aer", noise_model=NoiseModel.from_backend(fake_provider.FakeEssexV2()))
         assert backend.target.edges == get_backend("ibm:essex").target.edges
+        assert not backend.target.noise_by_gate
         circuit = scrambler([("cx", 3, 1), ("cx", 1, 0)])
         found, snapshot = (
             frequencies(sample(b, circuit, (0, 1, 3), [[0.3, 1.1]], 100_000))
@@ -152,6 +184,17 @@ class TestAer:
             kernel(X)
         np.testing.assert_allclose(kernel.set_params(max_shots=10**5)(X), EXACT, atol=0.06)
 
+    def test_a_providers_back_end_is_known_by_its_name_and_settings(self):
+        class Remote(BackendV2):
+            target, max_circuits, run = GenericBackendV2(3, seed=0).target, 2, None
+            _default_options = classmethod(lambda _: Options(machine="ideal", api_token=None, shots=1))
+
+        def identity(**options):
+            return get_backend("ibm", backend=Remote(name="qpu", **options)).identity()
+
+        assert identity() == identity(api_token="new", shots=5) == ["ibm object", "qpu", None]
+        assert identity() != identity(machine="large") != identity(machine="small")
+
     def test_an_aer_object_keeps_its_noise(self):
         simulator = AerSimulator.from_backend(fake_provider.FakeManilaV2())
         raw = FidelityKernel(ZZMap(), backend=get_backend("ibm", backend=simulator), mitigation=None)(X)
@@ -182,7 +225,7 @@ class TestSnapshots:
     @pytest.mark.parametrize("name", ["essex", "melbourne", "brisbane", "fez", "cairo"])
     def test_the_noise_is_that_of_from_backend(self, name):
         backend, fake = get_backend(f"ibm:{name}"), FAKES[name]()
-        (label,) = backend.target.gates - {"rz", "sx", "x"}
+        (label,) = backend.target.gates & {"cx", "cz", "ecr"}
         # Cairo's edge is one of those that have only ecr.
         first = min(backend.target.edges & set(fake.target["ecr" if name == "cairo" else label]))
         second = min(edge for edge in backend.target.edges if len(set(edge) & set(first)) == 1)
@@ -191,7 +234,7 @@ class TestSnapshots:
         angles = table.evaluate(np.array([[0.3, 1.1]]))
         (group,) = backend.compile(template, measured)
 
-        program = native_program(native_gates(template, backend.calibration.supports), circuit.num_qubits)
+        program = native_circuit(device_gates(template, backend.calibration), circuit.num_qubits)
         reference = program.circuit.assign_parameters(program.values(angles)[0])
         reference.save_probabilities(measured)
         for errors in fake.target.values():  # from_backend takes seconds for a whole large device
@@ -203,15 +246,40 @@ class TestSnapshots:
             expected = (1 - flip) * expected + flip * np.flip(expected, 2 - bit)
         np.testing.assert_allclose(group.probabilities(angles)[0], expected.ravel(), atol=1e-9)
         ideal = true_probabilities(circuit, measured, np.array([[0.3, 1.1]])) if circuit.num_qubits < 12 else None
-        assert ideal is None or 1e-4 < abs(ideal - expected.ravel()).max() < 0.15
+        assert ideal is None or 1e-4 < abs(ideal - expected.ravel()).max() < 0.25
 
-    @pytest.mark.parametrize("widest_state", [20, 0], ids=["statevector", "mps"])
-    def test_wide_groups_are_sampled_from_the_same_noise(self, monkeypatch, widest_state):
+    def test_wide_groups_are_sampled_from_the_same_noise(self, monkeypatch):
         run = get_backend("ibm:melbourne"), scrambler([("cx", 5, 6), ("cx", 6, 8)]), (8, 5, 6), [[0.3, 1.1]]
         dense = frequencies(sample(*run, 10**6))
         monkeypatch.setattr(noise, "MAX_DENSITY_QUBITS", 0)
-        monkeypatch.setattr(noise, "_MAX_STATEVECTOR_QUBITS", widest_state)
         np.testing.assert_allclose(frequencies(sample(*run, 1500)), dense, atol=0.04)
+
+    def test_more_than_twenty_interacting_qubits_are_refused(self):
+        kernel = FidelityKernel(ZZMap(reps=1), backend="ibm:fake_fez")
+        assert kernel.plan(np.eye(2, 21)).circuits
+        with pytest.raises(TooLargeError, match=r"21 qubits interact.*emulator:"):
+            kernel(np.eye(2, 21))
+
+    @pytest.mark.parametrize("name", ["essex", "fez"])
+    def test_a_qubit_relaxes_during_a_delay(self, name):
+        backend = get_backend(f"ibm:{name}")
+        figures = backend.target.qubit_calibration[0]
+        circuit = Circuit(3).add("x", 0).add("barrier", 0, 2).add("delay", 0, angle=figures.t1)
+        expected = figures.readout[0] + (1 - sum(figures.readout)) / np.e
+        assert frequencies(sample(backend, circuit, (0,), [[]], 10**9))[0, 1] == pytest.approx(expected, abs=1e-3)
+
+    def test_fractional_gates_are_offered_where_they_work(self):
+        plain, fractional = (get_backend("ibm:kingston", use_fractional_gates=use) for use in (None, True))
+        assert fractional.target.gates - plain.target.gates == {"rx", "rzz"}
+        assert "rzz" not in get_backend("ibm:torino", use_fractional_gates=True).target.gates  # all have the error 1
+        circuit, rows = ZZMap(reps=3).circuit(3), 3 * X
+        (placed,) = compile_circuit(circuit, (0, 1, 2), fractional)
+        assert placed.circuit.gate_counts()["rzz"]
+        found = frequencies(sample(fractional, placed.circuit, placed.measured, rows, 10**6))
+        np.testing.assert_allclose(found, true_probabilities(circuit, (0, 1, 2), rows), atol=0.03)
+
+    def test_identities_are_those_of_the_first_release(self):
+        assert get_backend("ibm:melbourne").identity()[1].startswith("e1fcd877d63cc44c")
 
     def test_separate_groups_keep_their_bits_and_are_independent(self):
         backend = get_backend("ibm:fake_fez")

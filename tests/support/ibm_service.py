@@ -1,6 +1,7 @@
 """IBM Quantum Platform on loopback: enough of its HTTP interface for the real client, with faults on demand.
 
-Jobs are decoded with the SDK's own schemas, checked against the device and run on noiseless Aer.
+Jobs are decoded with the SDK's own schemas, checked with the SDK's own validators and run on noiseless Aer. They are
+billed, capped and batched as IBM's guides describe.
 """
 
 import json
@@ -9,7 +10,9 @@ import re
 import socket
 import threading
 import time
+from copy import deepcopy
 from dataclasses import dataclass
+from datetime import UTC, datetime, timedelta
 from functools import cache
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from urllib.parse import parse_qs, urlsplit
@@ -18,16 +21,20 @@ import jwt
 import numpy as np
 from ibm_quantum_schemas.common import CompressedTensorModel
 from ibm_quantum_schemas.executor.version_2_0 import ParamsModel, QuantumProgramResultModel
+from qiskit.primitives.containers.sampler_pub import SamplerPub
 from qiskit_aer import AerSimulator
-from qiskit_ibm_runtime import fake_provider
 from qiskit_ibm_runtime.quantum_program.converters import quantum_program_from_2_0
+from qiskit_ibm_runtime.utils.backend_converter import convert_to_target
+from qiskit_ibm_runtime.utils.backend_decoder import configuration_from_server_data, properties_from_server_data
+from qiskit_ibm_runtime.utils.utils import is_isa_circuit, is_valid_rzz_pub
 
 from qkern_ibm.snapshots import snapshot_documents
 from support.faults import Fate, Ledger, RequestFault, Schedule
 
 API_KEY = "not-a-real-key-0123456789"
 FREE, PAID = (f"crn:v1:bluemix:public:quantum-computing:us-east:a/0:{plan}::" for plan in ("free", "paid"))
-SNAPSHOTS = {"ibm_melbourne": "FakeMelbourneV2", "ibm_manila": "FakeManilaV2", "ibm_brisbane": "FakeBrisbane"}
+FRACTIONAL = ("ibm_fez", "ibm_kingston")
+OPEN_PLAN_BATCH_SECONDS = 600
 # The SDK uses an address as it stands only if it holds this word; any other becomes a host name of its own making.
 API = "/experimental"
 STATES = {
@@ -37,12 +44,36 @@ STATES = {
     Fate.CANCELLED: {"status": "Cancelled"},
 }
 _aer = cache(lambda method: AerSimulator(method=method))
-_documents = cache(snapshot_documents)
+
+
+@cache
+def _documents(device):
+    """A snapshot's documents. The service lists fractional gates, which the SDK took out before saving them."""
+    configuration, properties = snapshot_documents(device.partition("_")[2])
+    if device in FRACTIONAL:
+        for field in "basis_gates", "supported_instructions":
+            configuration[field] += ["rx", "rzz"]
+    return configuration, properties
 
 
 @cache
 def _qiskit_target(device):
-    return getattr(fake_provider, SNAPSHOTS[device])().target
+    configuration, properties = deepcopy(_documents(device))
+    return convert_to_target(
+        configuration_from_server_data(configuration, use_fractional_gates=True),
+        properties_from_server_data(properties, use_fractional_gates=True),
+    )
+
+
+def _invalid(device, item):
+    """Why the device cannot run a circuit, if it cannot."""
+    target = _qiskit_target(device)
+    step = target.pulse_alignment
+    for delay in item.circuit.get_instructions("delay"):
+        if delay.operation.unit != "dt" or delay.operation.duration % step:
+            return f"a delay is not a multiple of {step} dt"
+    pub = SamplerPub.coerce((item.circuit, item.circuit_arguments))
+    return is_isa_circuit(item.circuit, target) or is_valid_rzz_pub(pub)
 
 
 class Refusal(Exception):
@@ -60,6 +91,7 @@ class Job:
     polls: int
     result: str
     listed_from: float
+    seconds: float = 0.0
 
 
 class Service:
@@ -69,12 +101,16 @@ class Service:
         self.schedule, self.ledger = schedule or Schedule(0, rate=0), Ledger()
         self.instances = {FREE: {"ibm_melbourne": 3, "ibm_manila": 9}}  # each one's devices and their queue lengths
         self.offline = set()
+        self.mocks = False  # whether the account has a mock of each device, for dry runs
+        self.dry_run_state = STATES[Fate.DONE]
+        self.slowdown = 1.0  # the time that shots take, over the time that the device's documents imply
+        self.usage_is_final = True
         self.max_shots = 100_000
         self.out_of_time = False
         self.listing_lag = 0.0
         self.fates = []  # for the next jobs: a Fate, or the state to end in
         self.scripted = {}  # for "METHOD /path", what its next requests meet: a RequestFault, a status, or a function
-        self.jobs, self.batches, self.log = {}, {}, []
+        self.jobs, self.dry_runs, self.batches, self.log = {}, {}, {}, []
         self.lock = threading.RLock()
         self.access_token = jwt.encode({"iat": int(time.time()), "exp": int(time.time()) + 36_000}, "k" * 32)
 
@@ -104,16 +140,27 @@ class Service:
             case "GET", ["catalog", plan]:
                 return {"overview_ui": {"en": {"display_name": plan}}, "metadata": {"pricing": {"type": plan}}}
             case "GET", ["backends"]:
-                return {"devices": [self._listing(name, queue) for name, queue in self.instances[instance].items()]}
-            case "GET", ["backends", device, "configuration"]:
-                return _documents(SNAPSHOTS[device])[0] | {"backend_name": device, "max_shots": self.max_shots}
-            case "GET", ["backends", device, "properties"]:
-                return _documents(SNAPSHOTS[device])[1]
+                devices = [self._listing(name, queue) for name, queue in self.instances[instance].items()]
+                mocks = [
+                    device | {"name": device["name"].replace("ibm", "mock"), "class": "mock"} for device in devices
+                ]
+                return {"devices": devices + mocks * (self.mocks and "include_mocks" in query)}
+            case "GET", ["backends", device, "configuration"] if device in self.instances[instance]:
+                return _documents(device)[0] | {"backend_name": device, "max_shots": self.max_shots}
+            case "GET", ["backends", device, "properties"] if device in self.instances[instance]:
+                return _documents(device)[1]
+            case "GET", ["backends", device, "status"]:
+                return {"state": device not in self.offline, "status": "active"}
             case "GET", ["instances", "usage"]:
                 return {"usage_limit_reached": self.out_of_time}
             case "POST", ["sessions"]:
-                self.batches[batch := f"batch-{len(self.batches)}"] = json.loads(body) | {"accepting_jobs": True}
+                settings = {"max_ttl": OPEN_PLAN_BATCH_SECONDS, "accepting_jobs": True} | json.loads(body)
+                if instance == FREE and settings["max_ttl"] > OPEN_PLAN_BATCH_SECONDS:
+                    raise Refusal(400, "max_ttl is over the limit of the plan")
+                self.batches[batch := f"batch-{len(self.batches)}"] = settings
                 return {"id": batch}
+            case "GET", ["sessions", batch]:
+                return self.batches[batch]
             case "PATCH", ["sessions", batch]:
                 self.batches[batch] |= json.loads(body)
                 return ""
@@ -123,9 +170,24 @@ class Service:
                 listed = [j for j in self.jobs.values() if j.instance == instance and j.listed_from <= time.monotonic()]
                 found = [{"id": job.id} for job in listed if set(query["tags"]) <= set(job.request["tags"])]
                 return {"jobs": found, "count": len(found)}
+            case "GET", ["jobs", name] if name in self.dry_runs:
+                return {"id": name, "state": self.dry_run_state}
             case _, ["jobs", name, *action] if name in self.jobs and self.jobs[name].instance == instance:
                 return self._about(self.jobs[name], *action)
         raise Refusal(404, f"nothing at {path}")
+
+    def close_batch(self, batch, after_seconds=None):
+        """End a batch at its time limit, or earlier as its owner might. The jobs that wait in it are cancelled."""
+        start, settings = datetime(2026, 1, 1, tzinfo=UTC), self.batches[batch]
+        end = start + timedelta(seconds=after_seconds or settings["max_ttl"])
+        settings |= {"accepting_jobs": False, "started_at": start.isoformat(), "closed_at": end.isoformat()}
+        for job in self.jobs.values():
+            if job.request.get("session_id") == batch and job.polls > 0:
+                self._about(job, "cancel")
+
+    @property
+    def billed_seconds(self):
+        return sum(job.seconds for job in self.jobs.values())
 
     def _listing(self, name, queue):
         return {
@@ -138,36 +200,45 @@ class Service:
         if action == "cancel":
             if job.polls <= 0:
                 raise Refusal(409, "the job has ended")
-            job.state, job.polls, job.result = STATES[Fate.CANCELLED], 0, ""
+            job.state, job.polls, job.result, job.seconds = STATES[Fate.CANCELLED], 0, "", 0.0
             return ""
         if action == "results":
             return job.result if job.polls <= 0 else ""
+        if action == "metrics":
+            status = "complete" if self.usage_is_final else "pending"
+            return {"usage": {"status": status, "qpu_charge_time_seconds": job.seconds * self.usage_is_final}}
         job.polls -= 1
-        return {"id": job.id, "state": job.state if job.polls < 0 else {"status": ("Running", "Queued")[job.polls > 0]}}
+        state = job.state if job.polls < 0 else {"status": ("Running", "Queued")[job.polls > 0]}
+        return {"id": job.id, "state": state} | {field: job.request.get(field) for field in ("backend", "session_id")}
 
     def _create(self, instance, request):
-        if request["backend"] not in self.instances[instance] or request["program_id"] != "executor":
+        device = request["backend"].replace("mock", "ibm") if self.mocks else request["backend"]
+        if device not in self.instances[instance] or request["program_id"] != "executor":
             raise Refusal(403, "not available to this instance")
         if "session_id" in request and not self.batches[request["session_id"]]["accepting_jobs"]:
             raise Refusal(409, "the session has been closed")
+        if len(json.dumps(request)) > 64e6:
+            raise Refusal(413, "the payload is too large")
         program, _ = quantum_program_from_2_0(ParamsModel.model_validate(request["params"]))
         (item,) = program.items
-        target = _qiskit_target(request["backend"])
-        for step in item.circuit.data:
-            qubits = tuple(item.circuit.find_bit(qubit).index for qubit in step.qubits)
-            if not target.instruction_supported(step.name, qubits):
-                raise Refusal(400, f"{step.name} on {qubits} is not supported")
+        if problem := _invalid(device, item):
+            raise Refusal(400, problem)
         if program.shots > self.max_shots or program.shots * item.size() > 10_000_000:
             raise Refusal(400, "too many shots")
+        if device != request["backend"]:
+            self.dry_runs[name := f"dry-{len(self.dry_runs)}"] = request
+            return {"id": name, "backend": request["backend"]}
         self.ledger.created(request["tags"][-1])
         fate = self.fates.pop(0) if self.fates else self.schedule.fate()
+        per_shot = self.slowdown * _documents(device)[0].get("default_rep_delay", 250) * 1e-6
+        if (seconds := 2 + program.shots * item.size() * per_shot) > request.get("cost", 3 * 3600):
+            fate, seconds = {"status": "Cancelled", "reason": "RAN TOO LONG", "reason_code": 1305}, request["cost"]
         state = fate if isinstance(fate, dict) else STATES[fate]
         shots = program.shots if fate is Fate.DONE else program.shots // 2 if fate is Fate.PARTIAL else 0
         result = self._execute(item, shots) if shots else "Traceback: no result" if state["status"] == "Failed" else ""
         name, polls = f"job-{len(self.jobs)}", self.schedule.queue_polls()
-        self.jobs[name] = Job(
-            name, instance, request, program, state, polls, result, time.monotonic() + self.listing_lag
-        )
+        listed_from = time.monotonic() + self.listing_lag
+        self.jobs[name] = Job(name, instance, request, program, state, polls, result, listed_from, seconds)
         return {"id": name, "backend": request["backend"]}
 
     def _execute(self, item, shots):

@@ -5,6 +5,7 @@ from typing import Any
 
 from qkern.backend import Backend, CircuitFormat, Plugin, hookimpl
 from qkern.ir import Circuit
+from qkern.ir.importing import ImportedCircuit
 
 _INSTALL = "qkern[ibm]"
 
@@ -23,22 +24,16 @@ def _open(device: str, /, **options: Any) -> Backend:
     return open_snapshot(device, **options)
 
 
-def _load_qiskit(circuit: Any, *, features: Any = None) -> Circuit:
+def _load_qiskit(circuit: Any) -> ImportedCircuit:
     from qkern_ibm.from_qiskit import load_qiskit
 
-    return load_qiskit(circuit, features)
+    return load_qiskit(circuit)
 
 
 def _dump_qiskit(circuit: Circuit) -> Any:
     from qkern_ibm.to_qiskit import dump_qiskit
 
     return dump_qiskit(circuit)
-
-
-def _load_qasm(text: str, *, features: Any = None) -> Circuit:
-    from qkern_ibm.from_qasm import load_qasm
-
-    return load_qasm(text, features)
 
 
 @hookimpl
@@ -56,4 +51,3 @@ def qkern_plugins() -> Iterator[Plugin]:
 @hookimpl
 def qkern_formats() -> Iterator[CircuitFormat]:
     yield CircuitFormat("qiskit", _load_qiskit, _dump_qiskit, ("qiskit",), _INSTALL)
-    yield CircuitFormat("qasm", _load_qasm, Circuit.to_qasm, ("qiskit", "openqasm3", "antlr4"), _INSTALL)

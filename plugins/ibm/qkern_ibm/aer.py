@@ -2,8 +2,11 @@
 
 import hashlib
 import json
+import re
 from collections.abc import Iterable
+from copy import deepcopy
 from dataclasses import replace
+from enum import Enum
 from functools import lru_cache
 from typing import Any
 
@@ -11,23 +14,30 @@ import numpy as np
 from qiskit.providers import BackendV2
 from qiskit.providers.basic_provider import BasicSimulator
 from qiskit.providers.fake_provider import GenericBackendV2
+from qiskit.quantum_info import Pauli as QiskitPauli
 from qiskit_aer import AerSimulator
+from qiskit_aer.noise import NoiseModel
 
 from qkern.backend import Backend, Counts, Limits, QubitCalibration, Sampler, Simulator, Target
-from qkern.ir import GATES, Template
+from qkern.ir import GATES, Pauli, Template
 from qkern.ir.arrays import Complexes, Floats
 from qkern.ir.gates import controlled_label
+from qkern.numerics import require_memory
 from qkern_ibm.aer_runs import MAX_DENSITY_QUBITS, run_rows, sample_rows, seeds
 from qkern_ibm.calibrated import Calibrated
-from qkern_ibm.calibration import EXECUTIONS_PER_JOB, Calibration
-from qkern_ibm.native import Program, aer_name, native_gates, native_program
+from qkern_ibm.calibration import Calibration
+from qkern_ibm.native import OLDER_FORMS, ParameterizedCircuit, aer_name, native_circuit, respelled, template_gates
 from qkern_ibm.snapshots import Snapshot
 
 _LABELS = [controlled_label(name, controls) for name in GATES for controls in range(4)]
 _COVERED = ("noise_model", "basis_gates", "coupling_map")  # options that the target and the errors describe
 _PURE_METHODS = ("automatic", "statevector", "matrix_product_state")
 # Aer keeps every shot's outcome in memory until the job ends.
-_LIMITS = Limits(shots_per_circuit=EXECUTIONS_PER_JOB, shots_per_job=EXECUTIONS_PER_JOB)
+_LIMITS = Limits(shots_per_circuit=10_000_000, shots_per_job=10_000_000)
+_DEVICE_GATES = {"id", "rz", "sx", "x", "u1", "u2", "u3", "cx", "cz", "ecr", "reset"}
+_NOT_A_SETTING = re.compile("shots|seed|token|key|secret|passw|credential|auth|job|tag", re.IGNORECASE)
+# Below this width, reading whole states out of Aer is quicker than asking it for each expectation.
+_EXPECTATIONS_FROM_QUBITS = 10
 
 
 def open_aer(*, backend: Any = None, **options: Any) -> Backend:
@@ -56,7 +66,9 @@ def _open_object(backend: Any) -> Backend:
     if isinstance(backend, IBMBackend):
         raise TypeError(f"this object holds your credentials and cannot be journalled; use 'ibm:{backend.name}'")
     if isinstance(backend, FakeBackendV2):
-        return Snapshot(Calibration.from_qiskit(backend.target))
+        configuration = backend.configuration()
+        timed = {"rep_delay": getattr(configuration, "default_rep_delay", Calibration.rep_delay), "has_delay": True}
+        return Snapshot(replace(Calibration.from_qiskit(backend.target), max_shots=configuration.max_shots, **timed))
     return ObjectSampler(backend)
 
 
@@ -64,7 +76,9 @@ class AerSampler(Sampler):
     """Aer's own sampling. A noise model decides the gates and edges, so that no gate escapes its noise."""
 
     def __init__(self, simulator: Any) -> None:
-        self.simulator = simulator
+        # A copy, so that changing the simulator or its noise model later cannot put other counts under this identity.
+        executor = simulator.options.executor
+        self.simulator = simulator = deepcopy(simulator, {id(executor): executor})
         configuration, model = simulator.configuration(), simulator.options.noise_model
         errors = model.to_dict(serializable=True)["errors"] if model else []
         self._basis = frozenset(configuration.basis_gates)
@@ -72,28 +86,50 @@ class AerSampler(Sampler):
         gates = frozenset([label for label in _LABELS if aer_name(label) in self._basis] + legacy)
         edges = frozenset(map(tuple, configuration.coupling_map or ())) or _noisy_edges(errors)
         width = 1 + max(map(max, edges)) if edges else simulator.num_qubits
-        self.target = Target(width, gates, edges or None, _readout(errors, width), noisy=bool(errors), limits=_LIMITS)
+        self._noisy_gates = {name for error in errors if error["type"] == "qerror" for name in error["operations"]}
+        # A model of a whole device, as from_backend makes, is compiled for as that device is.
+        whole_device = bool(edges) and {"sx", "u2"} & self._noisy_gates and self._noisy_gates <= _DEVICE_GATES
+        self.target = Target(
+            width,
+            gates,
+            edges or None,
+            _readout(errors, width),
+            noisy=bool(errors),
+            limits=_LIMITS,
+            noise_by_gate=bool(errors) and not whole_device,
+        )
         settings = {name: value for name, value in simulator.options.items() if name not in _COVERED}
-        # Each error has a random id, and their order differs between processes.
-        content = [settings, sorted(gates), sorted(edges), sorted(repr(error | {"id": None}) for error in errors)]
+        content = [settings, sorted(gates), sorted(edges), _error_texts(errors)]
         self._digest = hashlib.sha256(json.dumps(content, sort_keys=True, default=repr).encode()).hexdigest()
 
-    def compile(self, template: Template, measured: tuple[int, ...]) -> Program:
+    def compile(self, template: Template, measured: tuple[int, ...]) -> ParameterizedCircuit:
         self.target.check(template.circuit)
-        gates = native_gates(template, lambda name, _: name in self._basis)
-        return native_program(gates, template.num_qubits, measured)
+        gates = (part for gate in template_gates(template) for part in respelled(gate, self._supports))
+        return native_circuit(gates, template.num_qubits, measured)
 
     def sample(self, program: Any, angles: Floats, shots: int, seed: int) -> Counts:
         method = self.simulator.options.method
         active = {qubit for instruction in program.circuit.data for qubit in instruction.qubits}
         if self.target.noisy and method == "automatic" and len(active) <= MAX_DENSITY_QUBITS:
             method = "density_matrix"
+        self._require_memory(len(active), method)
         per_shot = self.target.noisy and method != "density_matrix"
         return sample_rows(self.simulator, program, angles, shots, seed, per_shot=per_shot, method=method)
 
     def identity(self) -> object:
         # The repr of a noise model names its gates but not its errors.
         return ["ibm:aer", self._digest]
+
+    def _supports(self, name: str, _: tuple[int, ...]) -> bool:
+        """A gate goes under an older name, such as ``u2`` for ``sx``, if the model has its error only under that."""
+        noisy_as = self._noisy_gates & OLDER_FORMS.get(name, {}).keys()
+        return name in self._noisy_gates or (name in self._basis and not noisy_as)
+
+    def _require_memory(self, qubits: int, method: str) -> None:
+        """Aer goes by the machine's memory, and knows of no limit on this process."""
+        if method in ("automatic", "statevector", "density_matrix"):
+            size = 16 << qubits * (2 if method == "density_matrix" else 1)
+            require_memory(size, f"Aer's state of {qubits} qubits", "try method='matrix_product_state'")
 
 
 class AerStates(AerSampler, Simulator):
@@ -105,14 +141,27 @@ class AerStates(AerSampler, Simulator):
         self.target = replace(self.target, edges=None)
 
     def states(self, template: Template, angles: Floats) -> Complexes:
-        found = run_rows(self.simulator, _saving_state(self, template), angles, shots=1)
+        width = template.num_qubits
+        require_memory(len(angles) * 48 << width, f"reading states of {width} qubits from Aer", "try backend='local'")
+        found = run_rows(self.simulator, _saving(self, template, ()), angles, shots=1)
         return np.array([data.statevector.data for data in found], dtype=np.complex128)
+
+    def expectations(self, template: Template, angles: Floats, paulis: tuple[Pauli, ...]) -> Floats:
+        if template.num_qubits < _EXPECTATIONS_FROM_QUBITS or not paulis:
+            return super().expectations(template, angles, paulis)
+        self._require_memory(template.num_qubits, self.simulator.options.method)
+        found = run_rows(self.simulator, _saving(self, template, paulis), angles, shots=1)
+        return np.array([[getattr(data, f"e{k}") for k in range(len(paulis))] for data in found], dtype=np.float64)
 
 
 @lru_cache(maxsize=16)
-def _saving_state(backend: AerStates, template: Template) -> Program:
+def _saving(backend: AerStates, template: Template, paulis: tuple[Pauli, ...]) -> ParameterizedCircuit:
+    """A circuit that saves these expectations or, if there are none, its state."""
     program = backend.compile(template, ())
-    program.circuit.save_statevector()
+    for k, pauli in enumerate(paulis):
+        program.circuit.save_expectation_value(QiskitPauli(pauli.letters[::-1]), list(pauli.qubits), label=f"e{k}")
+    if not paulis:
+        program.circuit.save_statevector()
     return program
 
 
@@ -123,8 +172,8 @@ class ObjectSampler(Calibrated, Sampler):
         self.backend = backend
         self.calibration = Calibration.from_qiskit(backend.target)
         limits = replace(_LIMITS, circuits_per_job=backend.max_circuits or _LIMITS.circuits_per_job)
-        target = self.calibration.target(limits, paid=not isinstance(backend, GenericBackendV2 | BasicSimulator))
-        self.target = replace(target, seconds_per_shot=None)
+        target = self.calibration.target(paid=not isinstance(backend, GenericBackendV2 | BasicSimulator))
+        self.target = replace(target, limits=limits, seconds_per_shot=None, seconds_per_job=0.0)
 
     def sample(self, program: Any, angles: Floats, shots: int, seed: int) -> Counts:
         circuits = [program.circuit.assign_parameters(row) for row in program.values(angles)]
@@ -140,8 +189,35 @@ class ObjectSampler(Calibrated, Sampler):
         return Counts.from_dicts([{key[::-1]: n for key, n in row.items()} for row in rows], program.circuit.num_clbits)
 
     def identity(self) -> object:
+        backend, defaults = self.backend, self.backend._default_options()
+        settings = {
+            name: value
+            for name, value in backend.options.items()
+            if not _NOT_A_SETTING.search(name) and _as_json(value) != _as_json(defaults.get(name))
+        }
+        details = [hashlib.sha256(_as_json(settings).encode()).hexdigest()] if settings else []
+        if backend.name is None:
+            details += [type(backend).__qualname__, self.calibration.digest]
         # Paid results outlive a recalibration.
-        return ["ibm object", self.backend.name, None if self.target.paid else self.calibration.digest]
+        return ["ibm object", backend.name, None if self.target.paid else self.calibration.digest, *details]
+
+
+def _as_json(value: Any) -> str:
+    """An option's value, in the same text in every process. An object that is not plain data counts by its type."""
+
+    def plain(item: Any) -> Any:
+        if isinstance(item, NoiseModel):
+            return _error_texts(item.to_dict(serializable=True)["errors"])
+        if isinstance(item, np.generic | np.ndarray):
+            return item.tolist()
+        return str(item) if isinstance(item, Enum | complex) else type(item).__name__
+
+    return json.dumps(value, default=plain)
+
+
+def _error_texts(errors: Iterable[Any]) -> list[str]:
+    """Each error has a random id, and their order differs between processes."""
+    return sorted(repr(error | {"id": None}) for error in errors)
 
 
 def _noisy_edges(errors: Iterable[Any]) -> frozenset[tuple[int, int]]:

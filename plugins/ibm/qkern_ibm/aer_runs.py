@@ -1,18 +1,21 @@
-"""Running a program on Aer for every row of an angle matrix."""
+"""Running a circuit on Aer for every row of an angle matrix."""
 
+from itertools import chain
 from typing import Any
 
 import numpy as np
 
 from qkern.backend import Counts, PermanentError, TooLargeError
 from qkern.ir.arrays import Floats
-from qkern_ibm.native import Program
+from qkern_ibm.native import ParameterizedCircuit
 
 MAX_DENSITY_QUBITS = 11
 """Up to this width one density matrix is quicker than a state vector for each of a thousand shots."""
 
+_SEED_STRIDE = 2113
 
-def run_rows(simulator: Any, program: Program, angles: Floats, **options: Any) -> list[Any]:
+
+def run_rows(simulator: Any, program: ParameterizedCircuit, angles: Floats, **options: Any) -> list[Any]:
     """The result data of each row, from one Aer job that binds the angles itself."""
     circuit = program.circuit
     if circuit.num_parameters:
@@ -33,18 +36,33 @@ def seeds(seed: int, count: int) -> list[int]:
 
 
 def sample_rows(
-    simulator: Any, program: Program, angles: Floats, shots: int, seed: int, *, per_shot: bool, **options: Any
+    simulator: Any,
+    program: ParameterizedCircuit,
+    angles: Floats,
+    shots: int,
+    seed: int,
+    *,
+    per_shot: bool,
+    **options: Any,
 ) -> Counts:
     """Aer's own counts for each row.
 
     Where each shot is simulated on its own (``per_shot``), Aer gives shot ``s`` of row ``r`` the seed
-    ``seed + 2113 r + s``, and rows would share shots. Each row is then a job with a seed of its own.
+    ``seed + 2113 r + s``, so longer rows would share shots. Each such row is then a job with a seed of its own.
     """
-    batches = angles[:, None] if per_shot else [angles]
+    batches = angles[:, None] if per_shot and shots > _SEED_STRIDE else [angles]
     rows = [
         data.counts
         for batch, own in zip(batches, seeds(seed, len(batches)), strict=True)
         for data in run_rows(simulator, program, batch, shots=shots, seed_simulator=own, **options)
     ]
     width = program.circuit.num_clbits
-    return Counts.from_dicts([{f"{int(k, 16):0{width}b}"[::-1]: n for k, n in row.items()} for row in rows], width)
+    digits = 2 * -(-width // 8)
+    text = "".join([outcome[2:].zfill(digits) for row in rows for outcome in row])
+    octets = np.frombuffer(bytes.fromhex(text), np.uint8).reshape(-1, digits // 2)[:, ::-1]
+    return Counts(
+        len(rows),
+        np.repeat(np.arange(len(rows)), list(map(len, rows))),
+        np.unpackbits(octets, axis=1, count=width, bitorder="little"),
+        np.fromiter(chain.from_iterable(map(dict.values, rows)), np.int64),
+    )

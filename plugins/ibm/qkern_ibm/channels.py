@@ -32,9 +32,7 @@ class GateNoise:
         """The whole channel, for a density matrix."""
         size = 2 ** len(self._lifetimes)
         mixed = np.outer(np.eye(size), np.eye(size)) / size
-        return SuperOp(
-            self._relaxation.data @ ((1 - self._depolarising) * np.eye(size**2) + self._depolarising * mixed)
-        )
+        return self._relaxation.data @ ((1 - self._depolarising) * np.eye(size**2) + self._depolarising * mixed)
 
     @cached_property
     def errors(self) -> list[tuple[Any, Sequence[int]]]:
@@ -47,7 +45,7 @@ class GateNoise:
 
 def bit_flip(chance: float) -> Any:
     """A symmetric readout error, as the channel that flips a qubit just before it is read."""
-    return SuperOp((1 - chance) * np.eye(4) + chance * np.eye(4)[::-1])
+    return (1 - chance) * np.eye(4, dtype=complex) + chance * np.eye(4)[::-1]
 
 
 def _relaxation(t1: float, t2: float, time: float) -> Any:

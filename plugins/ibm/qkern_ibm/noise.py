@@ -1,29 +1,29 @@
 """Sampling on Aer under a calibration's noise, one connected group of qubits at a time.
 
-As in ``NoiseModel.from_backend``, noise follows each gate, readout errors are symmetric and idle qubits do not decay.
+As in ``NoiseModel.from_backend``, noise follows each gate, readout errors are symmetric, and an idle qubit decays only
+during a delay.
 """
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, lru_cache
 from typing import Any
 
 import numpy as np
 import rustworkx
-from qiskit.circuit import Instruction, ParameterExpression, QuantumCircuit
-from qiskit.quantum_info import SuperOp
 from qiskit_aer import AerSimulator
 from qiskit_aer.noise import pauli_error
 
-from qkern.backend import Counts
+from qkern.backend import Counts, TooLargeError
 from qkern.ir import Template
-from qkern.ir.arrays import Floats, Ints
+from qkern.ir.arrays import Floats
 from qkern_ibm.aer_runs import MAX_DENSITY_QUBITS, run_rows, sample_rows
 from qkern_ibm.calibration import Calibration, GateFigures
 from qkern_ibm.channels import GateNoise, bit_flip
-from qkern_ibm.native import NativeGate, Program, native_gates
+from qkern_ibm.fusion import FusedCircuit
+from qkern_ibm.native import NativeGate, ParameterizedCircuit, device_gates
 
-_MAX_STATEVECTOR_QUBITS = 20
+MAX_QUBITS = 20
 _MAX_JOINT_BITS = 10
 
 
@@ -38,7 +38,7 @@ def _simulator(method: str) -> Any:
 class Group:
     """Qubits that no gate joins to the others, and the bits of the whole outcome that they give."""
 
-    program: Program
+    program: ParameterizedCircuit
     bits: tuple[int, ...]
 
     @property
@@ -50,113 +50,97 @@ class Group:
         found = [data.probabilities for data in run_rows(_simulator("density_matrix"), self.program, rows, shots=1)]
         return np.broadcast_to(found, (len(angles), 1 << len(self.bits)))
 
-    def shots(self, angles: Floats, shots: int, rng: np.random.Generator) -> Ints:
-        """The bits of each shot of each row, in random order."""
+    def counts(self, angles: Floats, shots: int, rng: np.random.Generator) -> Counts:
         if self.is_dense:
-            counts = Counts.draw(self.probabilities(angles), shots, rng)
-        else:
-            wide = self.program.circuit.num_qubits > _MAX_STATEVECTOR_QUBITS
-            simulator = _simulator("matrix_product_state" if wide else "statevector")
-            counts = sample_rows(simulator, self.program, angles, shots, int(rng.integers(2**62)), per_shot=True)
-        order = np.repeat(np.arange(len(counts.tally)), counts.tally).reshape(len(angles), shots)
-        return counts.bits.take(rng.permuted(order, axis=1), axis=0)
+            return Counts.draw(self.probabilities(angles), shots, rng)
+        seed = int(rng.integers(2**62))
+        return sample_rows(_simulator("statevector"), self.program, angles, shots, seed, per_shot=True)
 
 
 def sample_groups(groups: Sequence[Group], angles: Floats, shots: int, seed: int) -> Counts:
     """The joint counts of independent groups."""
     rng = np.random.default_rng(seed)
     bits = [bit for group in groups for bit in group.bits]
-    if all(group.is_dense for group in groups) and (len(groups) == 1 or len(bits) <= _MAX_JOINT_BITS):
+    if all(group.is_dense for group in groups) and len(bits) <= _MAX_JOINT_BITS:
         joint = np.ones((len(angles), 1))
         for group in groups:
             joint = (group.probabilities(angles)[:, :, None] * joint[:, None]).reshape(len(angles), -1)
-        return Counts.draw(joint, shots, rng).marginal(np.argsort(bits).tolist())
-    samples = np.empty((len(angles), shots, len(bits)), dtype=np.uint8)
-    for group in groups:
-        samples[:, :, group.bits] = group.shots(angles, shots, rng)
-    return Counts.from_samples(samples)
+        counts = Counts.draw(joint, shots, rng)
+    else:
+        counts = Counts.side_by_side([group.counts(angles, shots, rng) for group in groups], rng)
+    return counts.marginal(np.argsort(bits).tolist())
 
 
 class DeviceNoise:
-    """Builds noisy programs, working out each gate's channel when it is first used."""
+    """Builds noisy circuits, working out each gate's channel when it is first used."""
 
     def __init__(self, calibration: Calibration) -> None:
         self.calibration = calibration
-        self._error = cache(self._gate_error)
-        self._channel = cache(self._noisy_channel)
+        self._noise_of = lru_cache(maxsize=8192)(self._gate_noise)
 
     def groups(self, template: Template, measured: tuple[int, ...]) -> list[Group]:
         """The connected parts of a circuit that hold a measured qubit."""
-        gates = list(native_gates(template, self.calibration.supports))
+        gates = [gate for gate in device_gates(template, self.calibration) if gate.name != "barrier"]
         graph: rustworkx.PyGraph[Any, Any] = rustworkx.PyGraph(multigraph=False)
         graph.add_nodes_from(range(template.num_qubits))
         graph.add_edges_from_no_data([(g.qubits[0], g.qubits[1]) for g in gates if len(g.qubits) == 2])
+        parts = [members for members in rustworkx.connected_components(graph) if not members.isdisjoint(measured)]
+        if (widest := max(map(len, parts))) > MAX_QUBITS:
+            raise TooLargeError(
+                f"{widest} qubits interact in this circuit, and Aer simulates at most {MAX_QUBITS} under a snapshot's "
+                "noise. The emulator runs wider circuits on the same calibration: put 'emulator:' before the "
+                "snapshot's name, as in 'emulator:ibm:fake_fez'"
+            )
         groups = []
-        for members in rustworkx.connected_components(graph):
-            if bits := tuple(bit for bit, qubit in enumerate(measured) if qubit in members):
-                wires = {qubit: wire for wire, qubit in enumerate(sorted(members))}
-                build = self._density_circuit if len(wires) <= MAX_DENSITY_QUBITS else self._trajectory_circuit
-                circuit = build([g for g in gates if g.qubits[0] in wires], wires, [measured[bit] for bit in bits])
-                groups.append(Group(Program(circuit), bits))
+        for members in parts:
+            bits = tuple(bit for bit, qubit in enumerate(measured) if qubit in members)
+            wires = {qubit: wire for wire, qubit in enumerate(sorted(members))}
+            steps = [
+                (gate._replace(qubits=tuple(wires[qubit] for qubit in gate.qubits)), self._noise(gate))
+                for gate in gates
+                if gate.qubits[0] in wires
+            ]
+            flips = {wires[measured[bit]]: self.calibration.qubits[measured[bit]].readout[0] for bit in bits}
+            build = _density_circuit if len(wires) <= MAX_DENSITY_QUBITS else _trajectory_circuit
+            groups.append(Group(build(steps, len(wires), flips), bits))
         return groups
 
-    def _density_circuit(self, gates: list[NativeGate], wires: dict[int, int], measured: list[int]) -> Any:
-        """Fixed gates, their noise and the readout error are multiplied into as few superoperators as can be."""
-        steps: list[tuple[Any, tuple[int, ...]]] = []
-        last: dict[int, int] = {}
+    def _noise(self, gate: NativeGate) -> GateNoise | None:
+        if gate.name == "delay":
+            return self._noise_of(GateFigures(time=gate.angles[0]), gate.qubits)
+        return self._noise_of(self.calibration.gates[gate.name].get(gate.qubits, GateFigures()), gate.qubits)
 
-        def add(step: Any, qubits: tuple[int, ...]) -> None:
-            before = {last.get(qubit, -1) for qubit in qubits}
-            fusable = [i for i in before if i >= 0 and isinstance(steps[i][0], SuperOp) and isinstance(step, SuperOp)]
-            if fusable and len(before) == 1:
-                earlier, span = steps[fusable[0]]
-                steps[fusable[0]] = earlier.compose(step, [span.index(qubit) for qubit in qubits]), span
-                return
-            for index in fusable:
-                earlier, span = steps[index]
-                if len(span) == 1:
-                    step = step.compose(earlier, [qubits.index(span[0])], front=True)
-                    steps[index] = None, span
-            last.update(dict.fromkeys(qubits, len(steps)))
-            steps.append((step, qubits))
-
-        for gate in gates:
-            if not any(isinstance(angle, ParameterExpression) for angle in gate.angles):
-                add(self._channel(gate), gate.qubits)
-                continue
-            add(gate.operation(), gate.qubits)
-            if error := self._error(gate.name, gate.qubits):
-                add(error.superoperator, gate.qubits)
-        for qubit in measured:
-            add(bit_flip(self.calibration.qubits[qubit].readout[0]), (qubit,))
-        circuit = QuantumCircuit(len(wires))
-        for step, qubits in steps:
-            if isinstance(step, SuperOp):
-                step = Instruction("superop", len(qubits), 0, [step.data])
-            if step is not None:
-                circuit.append(step, [wires[qubit] for qubit in qubits], copy=False)
-        circuit.save_probabilities([wires[qubit] for qubit in measured])
-        return circuit
-
-    def _trajectory_circuit(self, gates: list[NativeGate], wires: dict[int, int], measured: list[int]) -> Any:
-        circuit = QuantumCircuit(len(wires), len(measured))
-        for gate in gates:
-            qubits = [wires[qubit] for qubit in gate.qubits]
-            circuit.append(gate.operation(), qubits)
-            if error := self._error(gate.name, gate.qubits):
-                for part, positions in error.errors:
-                    circuit.append(part, [qubits[position] for position in positions])
-        for qubit in measured:
-            chance, _ = self.calibration.qubits[qubit].readout
-            circuit.append(pauli_error([("X", chance), ("I", 1 - chance)]), [wires[qubit]])
-        circuit.measure([wires[qubit] for qubit in measured], circuit.clbits)
-        return circuit
-
-    def _noisy_channel(self, gate: NativeGate) -> Any:
-        unitary, error = gate.operation().to_matrix(), self._error(gate.name, gate.qubits)
-        ideal = np.kron(unitary.conj(), unitary)
-        return SuperOp(error.superoperator.data @ ideal if error else ideal)
-
-    def _gate_error(self, name: str, qubits: tuple[int, ...]) -> GateNoise | None:
-        figures = self.calibration.gates[name].get(qubits, GateFigures())
+    def _gate_noise(self, figures: GateFigures, qubits: tuple[int, ...]) -> GateNoise | None:
         return GateNoise(figures, [self.calibration.qubits[qubit] for qubit in qubits]) if any(figures) else None
+
+
+_Steps = Sequence[tuple[NativeGate, GateNoise | None]]
+
+
+def _density_circuit(steps: _Steps, width: int, flips: dict[int, float]) -> ParameterizedCircuit:
+    """A circuit that saves the probabilities of reading the qubits in ``flips``, each with its readout error."""
+    fused = FusedCircuit(width)
+    for gate, noise in steps:
+        if gate.name != "delay":
+            fused.add_gate(gate)
+        if noise:
+            fused.add_channel(noise.superoperator, gate.qubits)
+    for qubit, chance in flips.items():
+        fused.add_channel(bit_flip(chance), (qubit,))
+    result = fused.finish()
+    result.circuit.save_probabilities(list(flips))
+    return result
+
+
+def _trajectory_circuit(steps: _Steps, width: int, flips: dict[int, float]) -> ParameterizedCircuit:
+    """A circuit in which Aer draws the errors for each shot."""
+    result = ParameterizedCircuit(width, len(flips))
+    for gate, noise in steps:
+        if gate.name != "delay":
+            result.add_gate(*gate)
+        for error, positions in noise.errors if noise else ():
+            result.add(error.to_instruction(), [gate.qubits[position] for position in positions])
+    for qubit, chance in flips.items():
+        result.add(pauli_error([("X", chance), ("I", 1 - chance)]).to_instruction(), [qubit])
+    result.circuit.measure(list(flips), result.circuit.clbits)
+    return result

@@ -8,7 +8,7 @@ from qiskit.exceptions import QiskitError
 from qiskit.transpiler import InstructionProperties, generate_preset_pass_manager
 from qiskit.transpiler import Target as QiskitTarget
 
-from qkern.backend import Limits, Placed, Target
+from qkern.backend import Placed, Target
 from qkern.ir import Circuit, lower
 from qkern_ibm.calibration import Calibration
 from qkern_ibm.from_qiskit import Reader
@@ -38,7 +38,7 @@ def transpiled(circuit: Circuit, measured: tuple[int, ...], calibration: Calibra
 
 
 def _pass_managers(calibration: Calibration) -> list[Any]:
-    target = calibration.target(Limits())
+    target = calibration.target()
     if not target.edges:
         return []
     device = _qiskit_target(target)
@@ -50,7 +50,7 @@ def _qiskit_target(target: Target) -> Any:
     live = sorted({qubit for edge in target.edges or () for qubit in edge})
     qubits = {(qubit,): target.qubit_calibration[qubit] for qubit in live}
     device = QiskitTarget(num_qubits=target.num_qubits)
-    for name in sorted(target.gates or ()):
+    for name in sorted((target.gates or frozenset()) - {"barrier", "delay"}):
         places: dict[Any, Any] = dict(target.edge_calibration) if STANDARD_GATES[name].num_qubits == 2 else qubits
         pulses = name != "rz"
         figures = {at: InstructionProperties(pulses * c.gate_time, pulses * c.gate_error) for at, c in places.items()}

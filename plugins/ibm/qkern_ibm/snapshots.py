@@ -5,18 +5,13 @@ import json
 from functools import cached_property
 from importlib.metadata import distribution
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-from qkern.backend import Counts, Limits, Sampler, UnknownBackendError
+from qkern.backend import Counts, Sampler, UnknownBackendError
 from qkern.ir import Template
 from qkern.ir.arrays import Floats
 from qkern_ibm.calibrated import Calibrated
-from qkern_ibm.calibration import EXECUTIONS_PER_JOB, Calibration
-
-if TYPE_CHECKING:
-    from qkern_ibm.noise import DeviceNoise
-
-_BITS_PER_JOB = 300_000_000  # a packed circuit's outcomes are all different, and take a byte for each bit
+from qkern_ibm.calibration import Calibration
 
 
 class Snapshot(Calibrated, Sampler):
@@ -24,8 +19,7 @@ class Snapshot(Calibrated, Sampler):
 
     def __init__(self, calibration: Calibration) -> None:
         self.calibration = calibration
-        shots = min(EXECUTIONS_PER_JOB, _BITS_PER_JOB // calibration.num_qubits)
-        self.target = calibration.target(Limits(shots_per_circuit=shots, shots_per_job=shots))
+        self.target = calibration.target(snapshot=True)
 
     def compile(self, template: Template, measured: tuple[int, ...]) -> Any:
         self._check(template, measured)
@@ -41,7 +35,7 @@ class Snapshot(Calibrated, Sampler):
         return ["ibm snapshot", self.calibration.digest]
 
     @cached_property
-    def _noise(self) -> "DeviceNoise":
+    def _noise(self) -> Any:
         from qkern_ibm.noise import DeviceNoise
 
         return DeviceNoise(self.calibration)
@@ -68,8 +62,10 @@ def snapshot_documents(device: str) -> tuple[Any, Any]:
     return json.loads(configuration.read_bytes()), json.loads(properties.read_bytes())
 
 
-def open_snapshot(device: str, /, **options: Any) -> Snapshot:
+def open_snapshot(device: str, /, *, use_fractional_gates: bool | None = None, **options: Any) -> Snapshot:
     documents = snapshot_documents(device)
     if options:
-        raise TypeError(f"a snapshot takes no options, but got {', '.join(options)}; Aer's options go to 'ibm:aer'")
-    return Snapshot(Calibration.from_documents(*documents, symmetric_readout=True))
+        raise TypeError(f"{min(options)} is not an option of a snapshot; Aer's options go to 'ibm:aer'")
+    return Snapshot(
+        Calibration.from_documents(*documents, symmetric_readout=True, use_fractional_gates=use_fractional_gates)
+    )

@@ -59,9 +59,10 @@ class Account:
             for scheme in "http://", "https://":
                 client._session.mount(scheme, Transport())
 
-    def ask_each(self, first: str, question: Callable[[Any], _Result | None]) -> _Result | None:
+    def ask_each(self, first: str | None, question: Callable[[Any], _Result | None]) -> _Result | None:
         """The first answer from any instance, since an earlier process may have used another than ``first``."""
-        for crn in dict.fromkeys([first, *self.clients]):
+        first = first or next(iter(self.clients), "")
+        for crn in sorted(self.clients, key=lambda crn: crn != first):
             try:
                 if (answer := question(self.clients[crn])) is not None:
                     return answer

@@ -1,19 +1,23 @@
 """A device of IBM Quantum Platform as a queue of jobs."""
 
 import logging
+import math
 import time
 import warnings
-from collections.abc import Callable, Container
+from collections.abc import Callable, Mapping
 from dataclasses import replace
-from functools import partial
+from datetime import datetime
+from functools import cached_property, partial
 from typing import Any, ClassVar, TypeVar
+from weakref import WeakSet
 
 from qkern.backend import (
     BackendError,
+    JobState,
     JobStatus,
-    Limits,
     PermanentError,
     QueuedDevice,
+    Target,
     TransientError,
     UnknownBackendError,
 )
@@ -22,28 +26,34 @@ from qkern.ir.arrays import Floats
 from qkern_ibm.calibrated import Calibrated
 from qkern_ibm.calibration import Calibration
 from qkern_ibm.cloud.account import Account
-from qkern_ibm.cloud.errors import http_status
-from qkern_ibm.cloud.executor import PROGRAM_ID, job_inputs, job_status
+from qkern_ibm.cloud.choice import find_device, quickest_device
+from qkern_ibm.cloud.errors import classified, http_status, is_refusal, unless
+from qkern_ibm.cloud.executor import PROGRAM_ID, billed_seconds, job_inputs, job_status
 
 _Result = TypeVar("_Result")
 _log = logging.getLogger("qkern")
 
-# A fifth of what IBM allows: a result takes a byte for each bit of each shot, and a failed job is lost whole.
-_SHOTS_PER_JOB = 2_000_000
-_SECONDS_PER_JOB = 7200  # IBM stops a job after three hours, and the estimate leaves out the gates
+_LONGEST_JOB, _LONGEST_BATCH = 3 * 3600, 8 * 3600
+_USUAL_SHOTS = 1_000_000
 _OPENING_ATTEMPTS = 8
 _SETTLING_POLLS = 6
+_DRY_RUN_POLLS = 12
 _NO_RESULT = (400, 404, 409, 410)
 
 
 class CloudDevice(Calibrated, QueuedDevice):
     """A real device, reached with an account that ``QiskitRuntimeService.save_account`` has saved.
 
+    The account and the device are read when they are first needed. Collecting a job needs only the account, so it
+    works after the device is retired.
+
     Args:
         device: A name such as ``ibm_fez``, or ``least_busy``.
         account: The name of the saved account; the default one when left out.
         instance: The name or CRN of the instance to charge; the account's own choice when left out.
         batch: Whether the jobs of one call go into a batch, where the plan allows it.
+        dry_run: Whether each circuit first goes to IBM's mock of the device, where the account has one.
+        use_fractional_gates: Whether to use ``rzz`` and ``rx``; by default, where the device has them.
     """
 
     _least_busy: ClassVar[dict[str, str]] = {}
@@ -57,46 +67,95 @@ class CloudDevice(Calibrated, QueuedDevice):
         account: str | None = None,
         instance: str | None = None,
         batch: bool = True,
+        dry_run: bool = True,
+        use_fractional_gates: bool | None = None,
         **other: Any,
     ) -> None:
         if other:
             raise TypeError(
-                f"{min(other)} is not an option of an IBM device; they are account, instance and batch. "
-                "An API key is saved once, with qiskit_ibm_runtime.QiskitRuntimeService.save_account"
+                f"{min(other)} is not an option of an IBM device; they are account, instance, batch, dry_run and "
+                "use_fractional_gates. An API key is saved once, with "
+                "qiskit_ibm_runtime.QiskitRuntimeService.save_account"
             )
         self.name, self._requested = f"ibm:{device}", device
-        self._wants_batch, self._batch = batch, ""
+        self._sign_in = partial(Account, account, instance)
+        self._wants_batch, self._wants_dry_run, self._fractional = batch, dry_run, use_fractional_gates
+        self._choice: tuple[str, str] | None = None
+        self._batch = ""
+        self._job_seconds: int | None = None
+        self._batch_seconds: int | None = None
         self._usage_checked = False
+        self._dry_run_passed: WeakSet[Any] = WeakSet()
         self._settled_at: dict[str, float] = {}
-        self._account = self._patiently(partial(Account, account, instance))
-        self._instance, self.device_name = self._choose()
-        self._client = self._account.clients[self._instance]
-        configuration = self._patiently(partial(self._client.backend_configuration, self.device_name))
-        properties = self._patiently(partial(self._client.backend_properties, self.device_name))
+
+    @property
+    def noisy(self) -> bool:
+        return True
+
+    @property
+    def device_name(self) -> str:
+        """IBM's name for the device; for ``least_busy``, that of the one chosen."""
+        return self._chosen()[1]
+
+    @cached_property
+    def calibration(self) -> Calibration:  # type: ignore[override]
+        configuration = self._with_retries(partial(self._client.backend_configuration, self.device_name))
+        properties = self._with_retries(partial(self._client.backend_properties, self.device_name))
         if not properties:
             raise PermanentError(f"IBM has no calibration for {self.device_name}")
-        self.calibration = Calibration.from_documents(configuration, properties, symmetric_readout=False)
-        target = self.calibration.target(Limits(), paid=True)
-        per_job = min(_SHOTS_PER_JOB, int(_SECONDS_PER_JOB / (target.seconds_per_shot or 1e-9)))
-        per_circuit = min(per_job, configuration.get("max_shots") or per_job)
-        self.target = replace(target, limits=Limits(shots_per_circuit=per_circuit, shots_per_job=per_job))
+        return Calibration.from_documents(
+            configuration, properties, symmetric_readout=False, use_fractional_gates=self._fractional
+        )
+
+    @cached_property
+    def target(self) -> Target:  # type: ignore[override]
+        return self.calibration.target(paid=True)
 
     def identity(self) -> object:
         # Neither the account nor the device that least_busy stands for today: paid results stay valid without them.
         return ["ibm", self._requested]
 
+    def select(self, shots: int, earlier: str | None) -> None:
+        if self._requested != "least_busy" or earlier is None:
+            self._chosen(shots)
+            return
+        try:
+            name = self._with_retries(partial(self._locate, earlier))[1]["backend"]
+            choice = find_device(self._account, name, self._with_retries), name
+        except (PermanentError, UnknownBackendError) as error:
+            raise PermanentError(
+                f"this work must go on where it began, but {error}. To start afresh on another device, use a new trial"
+            ) from None
+        if choice != self._choice:
+            self.finish()
+            for stale in "calibration", "target":
+                vars(self).pop(stale, None)
+        self._choice, self._least_busy[choice[0]] = choice, name
+
+    def allow_seconds(self, job: float, run: float) -> None:
+        self._job_seconds, self._batch_seconds = _time_limit(job, _LONGEST_JOB), _time_limit(run, _LONGEST_BATCH)
+
     def submit(self, program: Any, angles: Floats, shots: int, key: str) -> str:
         self._settled_at[key] = 0.0
         self._warn_if_out_of_time()
+        if self._wants_dry_run and program not in self._dry_run_passed:
+            self._dry_run(job_inputs(program, angles[:1], 1))
+            self._dry_run_passed.add(program)
         inputs = job_inputs(program, angles, shots)
-        if batch := self._open_batch():
+        # A batch closes by itself when its time is up, and then answers 409. A refused request has made no job.
+        for _ in range(2):
+            if not (batch := self._open_batch()):
+                break
             try:
                 return self._post(inputs, key, batch)
             except Exception as error:
-                if not 400 <= (http_status(error) or 0) < 500 or isinstance(self.classify(error), TransientError):
+                if not is_refusal(error):
                     raise
-            # Refused, so there is no job. The batch may have run out of time; the next job opens a new one.
-            self.finish()
+                closed = http_status(error) == 409
+            if not closed:
+                self.finish()
+                break
+            self._batch = ""
         return self._post(inputs, key, None)
 
     def find(self, key: str) -> str | None:
@@ -107,63 +166,99 @@ class CloudDevice(Calibrated, QueuedDevice):
         # A request that lost its reply may still be making its job, so an empty search counts only after a pause.
         settled_at = self._settled_at.setdefault(key, self._after_settling())
         pause = settled_at - time.monotonic()
-        if (handle := self._account.ask_each(self._instance, search)) or pause <= 0:
+        if (handle := self._ask_instances(search)) or pause <= 0:
             return handle
         time.sleep(pause)
-        return self._account.ask_each(self._instance, search)
+        return self._ask_instances(search)
 
     def poll(self, handle: str) -> JobStatus:
         client, job = self._locate(handle)
-        results = partial(_unless, _NO_RESULT, client.job_results, handle)
-        return job_status(job["state"], results, self._account.scrubbed)
+        results = partial(unless, _NO_RESULT, client.job_results, handle)
+        status = job_status(job["state"], results, self._account.scrubbed)
+        if status.state is JobState.PENDING:
+            return status
+        if status.counts is None and not (status.retry or status.split) and _batch_timed_out(client, job):
+            status = replace(status, state=JobState.FAILED, retry=True)
+        return replace(status, seconds=billed_seconds(unless([403, *_NO_RESULT], client.job_metadata, handle)))
 
     def cancel(self, handle: str) -> None:
         client, _ = self._locate(handle)
-        _unless([409], client.job_cancel, handle)
+        unless([409], client.job_cancel, handle)
 
     def classify(self, error: Exception) -> BackendError:
-        return error if isinstance(error, BackendError) else self._account.classify(error)
+        if isinstance(error, BackendError):
+            return error
+        if "_account" not in vars(self):  # the key is not known, so it cannot be taken out of the SDK's text
+            return classified(error, f"could not sign in to IBM Cloud ({type(error).__name__})")
+        return self._account.classify(error)
 
     def finish(self) -> None:
         """Close the batch to new jobs. Those already in it still run."""
         if batch := self._batch:
             self._batch = ""
-            self._patiently(partial(self._client.close_session, batch))
+            self._with_retries(partial(self._client.close_session, batch))
 
-    def _choose(self) -> tuple[str, str]:
-        """The first of the preferred instances that has the device, and the device's name."""
-        offered: set[str] = set()
-        for crn in self._account.preferred:
-            devices = self._patiently(partial(_unless, [403], self._account.clients[crn].list_backends)) or []
-            offered.update(device["name"] for device in devices)
-            if self._requested in offered:
-                return crn, self._requested
-            queues = {d["name"]: d["queue_length"] for d in devices if d["status"]["name"] == "online"}
-            if self._requested == "least_busy" and queues:
-                if self._least_busy.get(crn) not in queues:
-                    self._least_busy[crn] = min(queues, key=queues.__getitem__)
-                    _log.info("the least busy IBM device is %s", self._least_busy[crn])
-                return crn, self._least_busy[crn]
-        known = ", ".join(sorted(offered)) or "none"
-        if self._requested == "least_busy":
-            raise PermanentError(f"no IBM device is online; this account has {known}")
-        raise UnknownBackendError(f"this IBM account has no device {self._requested!r}; it has {known}")
+    @cached_property
+    def _account(self) -> Account:
+        return self._with_retries(self._sign_in)
+
+    @property
+    def _client(self) -> Any:
+        return self._account.clients[self._chosen()[0]]
+
+    def _chosen(self, shots: int = _USUAL_SHOTS) -> tuple[str, str]:
+        """The instance to charge and the device's name, chosen on first use."""
+        if self._choice is None and self._requested == "least_busy":
+            self._choice = instance, name = quickest_device(self._account, shots, self._least_busy, self._with_retries)
+            self._least_busy[instance] = name
+            _log.info("the IBM device that should finish first is %s", name)
+        elif self._choice is None:
+            self._choice = find_device(self._account, self._requested, self._with_retries), self._requested
+        return self._choice
+
+    def _ask_instances(self, question: Callable[[Any], _Result | None]) -> _Result | None:
+        return self._account.ask_each(self._choice[0] if self._choice else None, question)
+
+    def _dry_run(self, inputs: Any) -> None:
+        """Do what the SDK's ``dry_run=True`` does: send the job to the device's mock, which takes no QPU time.
+
+        Only a job that the mock runs and fails stops the work. Access to mocks may be restricted, and they may be slow.
+        """
+        mock = "mock_" + self.device_name.partition("_")[2]
+        listed = unless([400, 403], partial(self._client.list_backends, include_mocks=True)) or []
+        if all(device["name"] != mock for device in listed):
+            self._wants_dry_run = False
+            return
+        send = partial(self._client.program_run, PROGRAM_ID, mock, inputs, None, None, None, ["qkern-dry-run"])
+        if not (reply := unless([400, 403, 404, 409], send)):
+            return
+        for _ in range(_DRY_RUN_POLLS):
+            status = job_status(self._client.job_get(reply["id"])["state"], None, self._account.scrubbed)
+            if status.state is JobState.FAILED and not (status.retry or status.split):
+                raise PermanentError(f"IBM's dry run refused the circuit, so it was not sent: {status.message}")
+            if status.state is not JobState.PENDING:
+                return
+            time.sleep(self.poll_seconds)
 
     def _open_batch(self) -> str:
         if self._wants_batch and not self._batch:
-            try:
-                self._batch = self._client.create_session(self.device_name, self._instance, None, "batch")["id"]
-            except Exception as error:
-                if isinstance(fault := self.classify(error), TransientError):
-                    raise
-                _log.info("sending single jobs, since a batch was refused: %s", fault)
-                self._wants_batch = False
+            instance, name = self._chosen()
+            # A plan refuses a longer time than its own limit, which applies when none is given.
+            for seconds in dict.fromkeys([self._batch_seconds, None]):
+                try:
+                    self._batch = self._client.create_session(name, instance, seconds, "batch")["id"]
+                    return self._batch
+                except Exception as error:
+                    if isinstance(fault := self.classify(error), TransientError):
+                        raise
+            _log.info("sending single jobs, since a batch was refused: %s", fault)
+            self._wants_batch = False
         return self._batch
 
     def _post(self, inputs: Any, key: str, batch: str | None) -> str:
         try:
             reply = self._client.program_run(
-                PROGRAM_ID, self.device_name, inputs, None, None, batch, ["qkern", _tag(key)]
+                PROGRAM_ID, self.device_name, inputs, None, None, batch, ["qkern", _tag(key)], self._job_seconds
             )
             if not isinstance(reply, dict) or "id" not in reply:
                 raise TransientError("IBM's reply to a submission names no job")
@@ -178,20 +273,20 @@ class CloudDevice(Calibrated, QueuedDevice):
 
     def _locate(self, handle: str) -> tuple[Any, Any]:
         def lookup(client: Any) -> tuple[Any, Any] | None:
-            job = _unless([404], client.job_get, handle)
+            job = unless([404], client.job_get, handle)
             return None if job is None else (client, job)
 
-        if found := self._account.ask_each(self._instance, lookup):
+        if found := self._ask_instances(lookup):
             return found
         raise PermanentError(f"this IBM account has no job {handle}; it was deleted, or belongs to another account")
 
     def _warn_if_out_of_time(self) -> None:
-        if not self._usage_checked and (_unless([403], self._client.cloud_usage) or {}).get("usage_limit_reached"):
+        if not self._usage_checked and (unless([403], self._client.cloud_usage) or {}).get("usage_limit_reached"):
             warnings.warn("this IBM instance has used up its QPU time; jobs will wait until it has more", stacklevel=2)
         self._usage_checked = True
 
-    def _patiently(self, action: Callable[[], _Result]) -> _Result:
-        """Retries for the requests that the runner does not drive: opening the device and closing a batch."""
+    def _with_retries(self, action: Callable[[], _Result]) -> _Result:
+        """For the requests that the runner does not retry: reading the device and closing a batch."""
         return retried(self, action, _OPENING_ATTEMPTS)
 
 
@@ -199,11 +294,15 @@ def _tag(key: str) -> str:
     return f"qkern-{key}"
 
 
-def _unless(statuses: Container[int], request: Callable[..., _Result], *args: Any) -> _Result | None:
-    """The answer to a request, or ``None`` where it has one of these HTTP statuses."""
-    try:
-        return request(*args)
-    except Exception as error:
-        if (http_status(error) or 0) not in statuses:
-            raise
-        return None
+def _time_limit(seconds: float, longest: int) -> int | None:
+    """Whole seconds, never rounded up except to 1, as IBM takes 0 for no limit."""
+    return None if math.isinf(seconds) else max(1, min(int(seconds), longest))
+
+
+def _batch_timed_out(client: Any, job: Mapping[str, Any]) -> bool:
+    """Whether the job's batch ran out of time, at which IBM cancels the jobs that still wait in it."""
+    batch = job.get("session_id") and unless([403, 404], client.session_details, job["session_id"])
+    if not batch or not all(batch.get(field) for field in ("started_at", "closed_at", "max_ttl")):
+        return False
+    lasted = datetime.fromisoformat(batch["closed_at"]) - datetime.fromisoformat(batch["started_at"])
+    return bool(lasted.total_seconds() >= batch["max_ttl"] - 1)

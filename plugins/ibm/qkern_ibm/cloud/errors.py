@@ -2,13 +2,15 @@
 
 import re
 import ssl
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Container, Iterable, Iterator
+from typing import Any, TypeVar
 
 from qiskit_ibm_runtime.api.exceptions import RequestsApiError
 from requests import RequestException
 
 from qkern.backend import BackendError, PermanentError, TransientError
 
+_Result = TypeVar("_Result")
 _BUSY = (408, 425, 429)
 # An Authorization header, or a bare JSON web token.
 _CREDENTIAL = re.compile(r"(?i:bearer|apikey)[ =]\S+|eyJ[\w-]+\.[\w.-]+")
@@ -22,6 +24,22 @@ def http_status(error: BaseException) -> int | None:
             if (status := getattr(holder, "status_code", -1)) > 0:
                 return status
     return None
+
+
+def is_refusal(error: BaseException) -> bool:
+    """Whether the service turned the request down for good, so that it had no effect."""
+    status = http_status(error) or 0
+    return 400 <= status < 500 and status not in _BUSY
+
+
+def unless(statuses: Container[int], request: Callable[..., _Result], *args: Any) -> _Result | None:
+    """The answer to a request, or ``None`` where it has one of these HTTP statuses."""
+    try:
+        return request(*args)
+    except Exception as error:
+        if (http_status(error) or 0) not in statuses:
+            raise
+        return None
 
 
 def classified(error: BaseException, message: str) -> BackendError:

@@ -3,18 +3,19 @@
 A plain circuit item runs as it is given: no twirling, dynamical decoupling or mitigation.
 """
 
+import json
 import re
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from qiskit_ibm_runtime.decoders.executor.decoder import ExecutorResultDecoder
+from qiskit_ibm_runtime.decoders.executor.decoder import AVAILABLE_DECODERS, ExecutorResultDecoder
 from qiskit_ibm_runtime.options_models.executor import ExecutorOptions
 from qiskit_ibm_runtime.quantum_program import QuantumProgram
 from qiskit_ibm_runtime.quantum_program.params_converters import QUANTUM_PROGRAM_PARAMS_CONVERTERS
 
-from qkern.backend import Counts, JobState, JobStatus, TransientError
+from qkern.backend import Counts, JobState, JobStatus, PermanentError, TransientError
 from qkern.ir.arrays import Floats
-from qkern_ibm.native import Program
+from qkern_ibm.native import ParameterizedCircuit
 
 PROGRAM_ID = "executor"
 
@@ -23,7 +24,7 @@ _RAN_TOO_LONG = "1305"
 _SERVICE_FAULT = re.compile(r"internal error|temporar|try again|retry", re.IGNORECASE)
 
 
-def job_inputs(program: Program, angles: Floats, shots: int) -> Any:
+def job_inputs(program: ParameterizedCircuit, angles: Floats, shots: int) -> Any:
     """The ``params`` of a job that runs the program once for each row of ``angles``."""
     job = QuantumProgram(shots)
     job.append_circuit_item(program.circuit, program.values(angles))
@@ -31,28 +32,40 @@ def job_inputs(program: Program, angles: Floats, shots: int) -> Any:
 
 
 def job_status(
-    state: Mapping[str, Any], results: Callable[[], str | None], scrubbed: Callable[[str], str]
+    state: Mapping[str, Any], results: Callable[[], str | None] | None, scrubbed: Callable[[str], str]
 ) -> JobStatus:
     """A job's ``state`` as the service gives it, with the counts in ``results()`` once it has ended."""
     status = state["status"].upper()
+    if not status.startswith(("COMPLETED", "FAILED", "CANCELLED")):
+        return JobStatus(JobState.PENDING)
+    counts = _counts(results()) if results else None
     if status == "COMPLETED":
-        if (counts := _counts(results())) is None:
+        if results and counts is None:
             raise TransientError("the job has finished, but IBM has not sent a readable result")
         return JobStatus(JobState.DONE, counts)
-    if not status.startswith(("FAILED", "CANCELLED")):
-        return JobStatus(JobState.PENDING)
     code, reason = str(state.get("reason_code") or state.get("reasonCode") or ""), state.get("reason") or ""
     message = scrubbed((reason or "IBM gave no reason") + (f" (error code {code})" if code else ""))
     if code == _RAN_TOO_LONG or status.endswith("RAN TOO LONG"):
-        return JobStatus(JobState.FAILED, _counts(results()), message, split=True)
+        return JobStatus(JobState.FAILED, counts, message, split=True)
     if status == "FAILED":
-        return JobStatus(JobState.FAILED, _counts(results()), message, retry=bool(_SERVICE_FAULT.search(reason)))
-    return JobStatus(JobState.CANCELLED, _counts(results()), message)
+        return JobStatus(JobState.FAILED, counts, message, retry=bool(_SERVICE_FAULT.search(reason)))
+    return JobStatus(JobState.CANCELLED, counts, message)
+
+
+def billed_seconds(metrics: Mapping[str, Any] | None) -> float | None:
+    """The QPU time in a job's metrics, once IBM has finished counting it."""
+    usage = (metrics or {}).get("usage") or {}
+    return None if usage.get("status", "pending") == "pending" else usage.get("qpu_charge_time_seconds")
 
 
 def _counts(body: str | None) -> Counts | None:
     """A job that did not finish may leave some shots, an error text or nothing."""
     try:
-        return Counts.from_samples(ExecutorResultDecoder.decode(body or "")[0]["c"])
+        if (schema := json.loads(body or "")["schema_version"]) not in AVAILABLE_DECODERS:
+            raise PermanentError(
+                f"IBM sent a result in the schema {schema}, which this qiskit-ibm-runtime cannot read. Upgrade with "
+                '`pip install -U "qkern[ibm]" qiskit-ibm-runtime` and repeat the call: it collects the same job'
+            )
+        return Counts.from_samples(ExecutorResultDecoder.decode(body)[0]["c"])
     except (ValueError, LookupError, TypeError):
         return None
