@@ -12,10 +12,6 @@ class _Drawable(Protocol):
     def operations(self) -> Sequence[Any]: ...
 
 
-def caption(operation: Any) -> str:
-    return str(operation.caption)
-
-
 def columns(circuit: _Drawable) -> list[list[Any]]:
     """The operations, each as far left as it goes without crossing another."""
     result: list[list[Any]] = []
