@@ -63,5 +63,5 @@ def _widened(step: Step, onto: tuple[int, ...]) -> Complexes:
 
     own = matrix.reshape(*stack, *(2,) * 4 * len(step.qubits))
     identity = np.eye(4 ** len(idle)).reshape((2,) * 4 * len(idle))
-    wide = np.einsum(own, [..., *axes(step.qubits)], identity, axes(idle), [..., *axes(onto)])
-    return np.reshape(wide, (*stack, 4**width, 4**width))
+    operands: list[Any] = [own, [..., *axes(step.qubits)], identity, axes(idle), [..., *axes(onto)]]
+    return np.reshape(np.einsum(*operands), (*stack, 4**width, 4**width))

@@ -67,8 +67,9 @@ def _open_object(backend: Any) -> Backend:
         raise TypeError(f"this object holds your credentials and cannot be journalled; use 'ibm:{backend.name}'")
     if isinstance(backend, FakeBackendV2):
         configuration = backend.configuration()
-        timed = {"rep_delay": getattr(configuration, "default_rep_delay", Calibration.rep_delay), "has_delay": True}
-        return Snapshot(replace(Calibration.from_qiskit(backend.target), max_shots=configuration.max_shots, **timed))
+        rep_delay = getattr(configuration, "default_rep_delay", Calibration.rep_delay)
+        calibration = Calibration.from_qiskit(backend.target)
+        return Snapshot(replace(calibration, rep_delay=rep_delay, max_shots=configuration.max_shots, has_delay=True))
     return ObjectSampler(backend)
 
 

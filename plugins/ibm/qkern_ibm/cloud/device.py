@@ -246,7 +246,7 @@ class CloudDevice(Calibrated, QueuedDevice):
             # A plan refuses a longer time than its own limit, which applies when none is given.
             for seconds in dict.fromkeys([self._batch_seconds, None]):
                 try:
-                    self._batch = self._client.create_session(name, instance, seconds, "batch")["id"]
+                    self._batch = str(self._client.create_session(name, instance, seconds, "batch")["id"])
                     return self._batch
                 except Exception as error:
                     if isinstance(fault := self.classify(error), TransientError):
