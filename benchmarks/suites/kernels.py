@@ -167,7 +167,7 @@ def randomized_rows() -> Iterator[Row]:
             for qubit in range(width):
                 qml.Rot(-azimuths[qubit], -polars[qubit], 0, qubit)
 
-        for axes in kernel._axes(width):
+        for axes in kernel.axes(width):
             chances = np.abs(pennylane_states(partial(turn, *axes), width)) ** 2
             total += chances @ weights @ chances.T
         return total / kernel.n_bases

@@ -12,6 +12,7 @@ from .ir import Circuit as Circuit
 from .kernels import FidelityKernel as FidelityKernel
 from .kernels import IntervalKernel as IntervalKernel
 from .kernels import ProjectedKernel as ProjectedKernel
+from .kernels import QuantumFeatures as QuantumFeatures
 from .kernels import RandomizedKernel as RandomizedKernel
 from .learn.auto_map import AutoMap as AutoMap
 from .learn.gaussian_process import GaussianProcessKernel as GaussianProcessKernel
@@ -24,4 +25,7 @@ from .learn.search import PatternSearch as PatternSearch
 from .learn.svc import QSVC as QSVC
 from .learn.svm import QSVR as QSVR
 from .learn.svm import QOneClassSVM as QOneClassSVM
+from .primitives.api import expectations as expectations
+from .primitives.api import plan as plan
+from .primitives.api import run as run
 from .training import TrainedKernel as TrainedKernel

@@ -18,7 +18,18 @@ class JobCancelledError(PermanentError):
 
 
 class BudgetError(BackendError):
-    """The work needs more shots than ``max_shots`` leaves, or a paid device was given no budget."""
+    """The work needs more than a budget leaves, or a paid device was given no budget."""
+
+
+class WeakSignalError(BackendError):
+    """Noise has left too little signal for mitigation to recover."""
+
+    def __str__(self) -> str:
+        return (
+            f"the signal is too weak to recover: {self.args[0]}. Use a narrower or shallower circuit, a quieter device "
+            "or more shots, pack=False, or bit_flips for a wide fidelity kernel. A new trial= measures afresh, and "
+            "mitigation=None gives the raw values."
+        )
 
 
 class TooLargeError(BackendError, ValueError):

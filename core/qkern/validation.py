@@ -3,6 +3,9 @@
 import math
 from collections.abc import Collection
 from numbers import Integral, Real
+from typing import Any
+
+import numpy as np
 
 
 def whole_number(name: str, value: object, least: int = 1) -> int:
@@ -24,3 +27,16 @@ def one_of(name: str, value: object, choices: Collection[str]) -> str:
     if not isinstance(value, str) or value not in choices:
         raise ValueError(f"{name} must be one of {', '.join(map(repr, choices))}, not {value!r}")
     return value
+
+
+def checked_cell_shots(shots: Any, shape: tuple[int, int]) -> np.ndarray:
+    """The total shots that a caller wants for each cell of a matrix."""
+    cells = np.asarray(shots)
+    if cells.shape != shape or cells.dtype.kind not in "iu" or cells.min() < 1:
+        raise ValueError(f"shots must be a {shape} matrix of whole numbers, 1 or more")
+    return cells.astype(np.int64)
+
+
+def count(samples: Any) -> int:
+    """The number of samples in an array, sparse matrix or list."""
+    return int(samples.shape[0]) if hasattr(samples, "shape") else len(samples)

@@ -16,7 +16,7 @@ from typing import Any, Self
 import numpy as np
 
 from qkern.backend.counts import Counts
-from qkern.backend.target import Target
+from qkern.backend.target import Limits, Target
 from qkern.errors import BackendError, PermanentError
 from qkern.ir import Circuit, Template
 from qkern.ir.arrays import Floats
@@ -48,6 +48,10 @@ class Backend:
     def compile(self, template: Template, measured: tuple[int, ...]) -> Any:
         """Translate a template, once, into the program that ``sample`` or ``submit`` receives."""
         return template, measured
+
+    def limits_for(self, template: Template, measured: tuple[int, ...]) -> Limits:
+        """The limits on jobs of this template. Override it where they depend on the template's size."""
+        return self.target.limits
 
     def route(self, circuit: Circuit, measured: tuple[int, ...]) -> Sequence[Placed]:
         """Placements from the vendor's own transpiler, to compete with qkern's on two-qubit gates, then error."""

@@ -2,16 +2,20 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
 from qkern.ir.arrays import Floats, Ints
 from qkern.numerics import marginals
 
+_SHOWN_CIRCUITS, _SHOWN_OUTCOMES = 4, 8
 
-@dataclass(frozen=True, eq=False)
+
+@dataclass(frozen=True, eq=False, repr=False)
 class Counts:
     """Circuit ``circuit[k]`` gave the outcome ``bits[k]`` in ``tally[k]`` shots; a pair may be listed twice.
 
@@ -143,12 +147,35 @@ class Counts:
 
     def __getitem__(self, index: int) -> dict[str, int]:
         """One circuit's tallies by bit string."""
-        rows = self.circuit == range(self.num_circuits)[index]
-        result: dict[str, int] = {}
-        for bits, tally in zip(self.bits[rows].tolist(), self.tally[rows].tolist(), strict=True):
-            outcome = "".join(map(str, bits))
-            result[outcome] = result.get(outcome, 0) + tally
+        (order, starts), number = self._by_circuit, range(self.num_circuits)[index]
+        rows = order[starts[number] : starts[number + 1]]
+        text, width, result = (
+            (self.bits[rows].astype(np.uint8) + ord("0")).tobytes().decode(),
+            self.num_bits,
+            Counter[str](),
+        )
+        for row, tally in enumerate(self.tally[rows].tolist()):
+            result[text[row * width : (row + 1) * width]] += tally
         return dict(sorted(result.items()))
+
+    def __repr__(self) -> str:
+        """The commonest outcomes of the first few circuits."""
+        lines = []
+        for number in range(min(len(self), _SHOWN_CIRCUITS)):
+            tallies = Counter(self[number])
+            shots, rest = tallies.total(), len(tallies) - _SHOWN_OUTCOMES
+            lines.append(f"row {number}: {shots:,} shots")
+            lines += [
+                f"  {bits}  {n:>{len(f'{shots:,}')},}  {n / shots:6.1%}"
+                for bits, n in tallies.most_common(_SHOWN_OUTCOMES)
+            ]
+            lines += [f"  and {rest:,} rarer outcomes"] * (rest > 0)
+        return "\n".join(lines + [f"and {len(self) - _SHOWN_CIRCUITS:,} more rows"] * (len(self) > _SHOWN_CIRCUITS))
+
+    @cached_property
+    def _by_circuit(self) -> tuple[Ints, Ints]:
+        order = np.argsort(self.circuit, kind="stable")
+        return order, np.searchsorted(self.circuit[order], np.arange(len(self) + 1))
 
     def __add__(self, other: Counts) -> Counts:
         if (len(self), self.num_bits) != (len(other), other.num_bits):

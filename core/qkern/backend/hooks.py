@@ -8,6 +8,7 @@ import pluggy
 
 from qkern.backend.contract import Backend
 from qkern.ir import Circuit
+from qkern.ir.importing import ImportedCircuit
 
 hookimpl = pluggy.HookimplMarker("qkern")
 hookspec = pluggy.HookspecMarker("qkern")
@@ -34,7 +35,7 @@ class CircuitFormat:
     """Conversion between the IR and another library's circuits."""
 
     name: str
-    load: Callable[..., Circuit]
+    load: Callable[..., Circuit | ImportedCircuit]
     dump: Callable[[Circuit], Any]
     requires: tuple[str, ...] = ()
     install: str = ""

@@ -13,6 +13,7 @@ from qkern.backend.contract import Backend, QueuedDevice
 from qkern.backend.hooks import CircuitFormat, Plugin
 from qkern.errors import BackendError, MissingSDKError, UnknownBackendError
 from qkern.ir import Circuit
+from qkern.ir.qasm.reader import read_qasm
 
 _Offer = TypeVar("_Offer", Plugin, CircuitFormat)
 
@@ -36,7 +37,7 @@ class _Registry:
 
 @cache
 def _registry() -> _Registry:
-    registry = _Registry()
+    registry = _Registry(formats={"qasm": CircuitFormat("qasm", read_qasm, Circuit.to_qasm)})
     # Built-in plugins load first, so that another package cannot take their names.
     for entry in sorted(entry_points(group="qkern"), key=lambda e: (getattr(e.dist, "name", "") != "qkern", e.name)):
         # One manager each: a hook call stops at the first plugin that raises.

@@ -38,7 +38,7 @@ class Limits:
     queued_jobs: int = 8
     min_shots_per_job: int = 1
     gate_shots_per_job: int = 2**62
-    """The most that a job's gates times its shots may come to. Diagonal one-qubit gates count too."""
+    """The most that the template's gates times a job's shots may come to."""
 
 
 @dataclass(frozen=True)

@@ -19,7 +19,6 @@ from qkern.kernels.base import Kernel
 from qkern.kernels.quantum import DEFAULT_SHOTS, QuantumKernel
 from qkern.kernels.repair import repair_gram
 from qkern.learn.base import quantum_parts, take
-from qkern.plots.layout import device_layout
 from qkern.progress import report_progress
 
 
@@ -200,7 +199,7 @@ def _survival(kernel: QuantumKernel | None, samples: Any) -> float:
     """The chance, by the calibration, that a shot on the kernel's back end has no fault."""
     if kernel is None or not kernel.opened_backend().target.noisy:
         return 1.0
-    return max(1 - device_layout(kernel, take(samples, slice(1))).regions[0].error, 1e-12)
+    return max(1 - kernel.layout(take(samples, slice(1))).regions[0].error, 1e-12)
 
 
 def _concentration(

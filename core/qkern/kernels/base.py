@@ -8,11 +8,7 @@ from sklearn.base import BaseEstimator
 from sklearn.gaussian_process.kernels import Kernel as ProcessKernel
 
 from qkern.ir.arrays import Floats
-
-
-def count(samples: Any) -> int:
-    """The number of samples in an array, sparse matrix or list."""
-    return int(samples.shape[0]) if hasattr(samples, "shape") else len(samples)
+from qkern.validation import count as count
 
 
 class Kernel(BaseEstimator, ProcessKernel):

@@ -49,6 +49,6 @@ def radial(name: str, gamma: float, left: Floats, right: Floats) -> Floats:
     return matrix
 
 
-def linear(left: Floats, right: Floats) -> Floats:
-    """The mean over the qubits of ``Tr(rho sigma)``."""
-    return np.asarray(0.5 + (left @ right.T) * (1.5 / left.shape[1]))
+def linear(count: int, dimension: int, left: Floats, right: Floats) -> Floats:
+    """The mean of ``Tr(rho sigma)`` over ``count`` reduced states of a ``dimension``."""
+    return np.asarray(1 / dimension + (left @ right.T) / (2 * count))

@@ -1,7 +1,8 @@
 """The projected quantum kernel of Huang et al., arXiv 2011.01938."""
 
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Collection
+from dataclasses import dataclass
 from functools import partial
 from typing import Any, Self
 
@@ -9,32 +10,72 @@ import numpy as np
 
 from qkern.backend import Backend
 from qkern.feature_maps.base import FeatureMap
+from qkern.ir import Pauli, Template, one_qubit_paulis
 from qkern.ir.arrays import Floats, Ints
 from qkern.kernels import outer
-from qkern.kernels.mitigation import Estimate
-from qkern.kernels.per_sample import PerSampleKernel, Readings, Samples
+from qkern.kernels.quantum import QuantumKernel, as_batch
+from qkern.kernels.sides import Sides
+from qkern.mitigation import Estimate
+from qkern.primitives.expectations import Expectations
+from qkern.primitives.observables import NAMED, Observables
+from qkern.runtime import Layout, Plan
 from qkern.validation import one_of, positive_number
 
 Outer = Callable[[Floats, Floats], Floats]
 
-_XYZ = np.array([[0, np.pi / 2], [np.pi / 2, np.pi / 2], [0, 0]])
+_PERTURBATIONS = 64
 
 
-class ProjectedKernel(PerSampleKernel):
-    """``K(x, y) = exp(-gamma sum_q ||rho_q(x) - rho_q(y)||^2)``, over the reduced state ``rho_q`` of each qubit.
+@dataclass(frozen=True)
+class ProjectedMatrix:
+    """An ``outer`` kernel on the quantum ``features`` of the distinct rows, each column times its ``scale``."""
 
-    A sample costs one simulation, or three circuits where it is measured. The matrix is positive semidefinite with
-    shots too. ``FidelityKernel`` describes the parameters that are not listed here.
+    sides: Sides
+    features: Expectations
+    scale: Floats
+    outer: Outer
+
+    def values(self) -> Floats:
+        return self._between(self.features.values())
+
+    def estimate(self, shots: Ints | None = None) -> Estimate:
+        """Errors come from moving the features within theirs, so they cover the shift that noise gives a distance."""
+        found = self.features.estimate(self.sides.row_shots(shots))
+        values, rng = self._between(found.values), np.random.default_rng(0)
+        squares = np.zeros(values.shape)
+        for _ in range(_PERTURBATIONS if found.errors.any() else 0):
+            squares += (self._between(rng.normal(found.values, found.errors)) - values) ** 2
+        raw = values if found.report is None else self._between(found.raw)
+        return found.derived(
+            values, np.sqrt(squares / _PERTURBATIONS), self.sides.entry_shots(found.shots.min(axis=1)), raw
+        )
+
+    def plan(self) -> Plan:
+        return self.features.plan()
+
+    def layout(self) -> Layout:
+        return self.features.layout()
+
+    def _between(self, features: Floats) -> Floats:
+        self.sides.require_memory(1)
+        return self.outer(*self.sides.of(features * self.scale))
+
+
+class ProjectedKernel(QuantumKernel):
+    """``K(x, y) = exp(-gamma sum_q ||rho_q(x) - rho_q(y)||^2)``, over the reduced states of qubits or of pairs.
+
+    It is a classical kernel on the columns of ``QuantumFeatures``, so a sample costs one simulation, or three circuits
+    where it is measured (nine for pairs). The matrix is positive semidefinite with shots too. ``RunOptions`` describes
+    the parameters from ``backend`` on.
 
     Args:
+        feature_map: ``ZZMap()`` by default.
+        observables: ``"local"`` for the state of each qubit, or ``"pairs"`` for that of each two that share a gate.
         outer: ``"gaussian"``, ``"exponential"``, ``"matern32"``, ``"matern52"`` or ``"rational_quadratic"``, each a
             function of ``gamma`` times the sum above; ``"linear"``, the mean of ``Tr(rho_q(x) rho_q(y))``; or a
-            function of two matrices whose rows are ``<X_0>, <Y_0>, <Z_0>, <X_1>, ...``, such as a kernel from
-            ``sklearn.gaussian_process``.
+            function of two matrices of quantum features, such as a kernel from ``sklearn.gaussian_process``.
         gamma: A positive number, or ``"scale"``: ``fit`` sets it to the inverse of the training states' total variance,
             and before any fit it is 1.
-        shots: Per circuit. ``None`` is exact where the back end can be, and 1,024 elsewhere.
-        mitigation: ``"auto"`` corrects readout on noisy back ends; ``None`` gives raw frequencies.
 
     Attributes:
         gamma_: The value that ``fit`` fixed.
@@ -45,76 +86,75 @@ class ProjectedKernel(PerSampleKernel):
            [0.368, 1.   ]])
     """
 
+    observables: str
+    outer: str | Outer
+    gamma: float | str
     gamma_: float
 
     def __init__(
         self,
         feature_map: FeatureMap | None = None,
         *,
+        observables: str = "local",
         outer: str | Outer = "gaussian",
         gamma: float | str = "scale",
         backend: str | Backend = "local",
         shots: int | None = None,
+        twirl: bool | str = "auto",
         mitigation: str | None = "auto",
         pack: bool | str = "auto",
+        qubits: Collection[int] | None = None,
+        exclude_qubits: Collection[int] | None = None,
         journal: str | os.PathLike[str] | bool | None = None,
         max_shots: int | None = None,
+        max_cost: float | None = None,
+        max_seconds: float | None = None,
         random_state: Any = None,
         trial: int | str | None = None,
     ) -> None:
-        self.feature_map, self.outer, self.gamma = feature_map, outer, gamma
-        self.backend, self.shots, self.mitigation, self.pack = backend, shots, mitigation, pack
-        self.journal, self.max_shots, self.random_state, self.trial = journal, max_shots, random_state, trial
+        self._store(locals())
 
     def fit(self, X: Any, y: Any = None) -> Self:
         """Fix ``gamma_``. What is measured for it is kept, so the training matrix costs no further shots."""
-        self._outer()
         gamma = self._gamma()
-        if self.gamma == "scale" and self._is_radial():
-            samples = self._samples(X)
-            variance = self._project(samples)[samples.left].var(axis=0).sum() / 2
+        if self._is_radial() and self.gamma == "scale":
+            matrix = self.measurement(*self.angles(X))
+            variance = (matrix.features.values() * matrix.scale)[matrix.sides.left].var(axis=0).sum() / 2
             gamma = 1 / float(variance) if variance > 1e-20 else 1.0
         self.gamma_ = gamma
         return self
 
-    def evaluate(self, X: Any, Y: Any = None) -> Floats:
-        function, samples = self._outer(), self._samples(X, Y)
-        return _between(function, self._project(samples), samples)
+    def measurement(self, template: Template, left: Floats, right: Floats | None = None) -> ProjectedMatrix:
+        observables = Observables.of(one_of("observables", self.observables, NAMED), template.circuit)
+        sides, (scale, count, size) = Sides.of_angles(left, right), _reduced_states(observables.paulis)
+        function: Outer
+        if callable(given := self.outer):
+            scale, function = np.ones(len(scale)), lambda left, right: np.asarray(given(left, right), dtype=np.float64)
+        elif self._is_radial():
+            function = partial(outer.radial, given, self._gamma())
+        else:
+            function = partial(outer.linear, count, size)
+        return ProjectedMatrix(sides, Expectations(self.executor, template, sides.angles, observables), scale, function)
 
     def bloch_vectors(self, X: Any) -> Floats:
         """The expectations of X, Y and Z on each qubit, of shape ``(samples, qubits, 3)``."""
-        samples = self._samples(X)
-        return self._project(samples)[samples.left].reshape(len(samples.left), -1, 3)
+        template, angles, _ = self.angles(X)
+        matrix, columns = self.measurement(template, angles), len(one_qubit_paulis(template.num_qubits))
+        return matrix.features.values()[matrix.sides.left, :columns].reshape(len(angles), -1, 3)
 
     def diag(self, X: Any) -> Floats:
-        function = self._outer()
         if self._is_radial():
             return super().diag(X)
-        return np.array([function(row, row).item() for row in self.bloch_vectors(X).reshape(len(X), 1, -1)])
+        matrix = self.measurement(*self.angles(X))
+        rows = (matrix.features.values() * matrix.scale)[matrix.sides.left, None]
+        return np.array([matrix.outer(row, row).item() for row in rows])
 
-    def estimate(self, X: Any, Y: Any = None, *, shots: Ints | None = None) -> Estimate:
-        """The matrix as ``values``, with ``errors`` and the ``shots`` per circuit behind each entry.
-
-        Shot noise makes samples look further apart, and ``errors`` covers that shift as well as the spread. ``shots``
-        may give each cell its own total; a sample then gets the most that any of its cells asks for.
-        """
-        function, samples = self._outer(), self._samples(X, Y)
-        if shots is None and self.is_exact:
-            values = _between(function, self._project(samples), samples)
-            return Estimate(values, np.zeros(values.shape), np.zeros(values.shape, dtype=np.int64))
-        readings = list(self._readings(samples, shots))
-        vectors, held = _mean_signs(readings, samples)
-        values = _between(function, vectors, samples)
-        errors = _errors(function, samples, vectors, _noise_directions(readings, vectors, held), values)
-        if self._is_radial():
-            errors[samples.left[:, None] == samples.right] = 0
-        return Estimate(values, errors, samples.entry_shots(held.min(axis=1)))
-
-    def _axes(self, num_qubits: int) -> Floats:
-        return np.repeat(_XYZ[:, :, None], num_qubits, axis=2)
+    def to_qasm(self, x: Any) -> list[str]:
+        """OpenQASM 3 for each circuit of one sample as compiled, on physical qubits, with its measurements."""
+        return self.measurement(*self.angles(as_batch(x))).features.to_qasm()
 
     def _is_radial(self) -> bool:
-        return isinstance(self.outer, str) and self.outer in outer.RADIAL
+        return not callable(self.outer) and one_of("outer", self.outer, [*outer.RADIAL, "linear"]) != "linear"
 
     def _gamma(self) -> float:
         if not isinstance(self.gamma, str):
@@ -123,75 +163,14 @@ class ProjectedKernel(PerSampleKernel):
             raise ValueError(f"gamma must be 'scale' or a positive number, not {self.gamma!r}")
         return getattr(self, "gamma_", 1.0)
 
-    def _outer(self) -> Outer:
-        gamma, given = self._gamma(), self.outer
-        if callable(given):
-            return lambda left, right: np.asarray(given(left, right), dtype=np.float64)
-        name = one_of("outer", given, [*outer.RADIAL, "linear"])
-        return outer.linear if name == "linear" else partial(outer.radial, name, gamma)
 
-    def _project(self, samples: Samples) -> Floats:
-        """The Bloch vectors of each distinct row, side by side."""
-        if not self.is_exact:
-            return _mean_signs(list(self._readings(samples, None)), samples)[0]
-        simulator, template, angles = self._simulation(samples)
-        return np.asarray(simulator.bloch_vectors(template, angles), dtype=np.float64).reshape(len(angles), -1)
+def _reduced_states(paulis: tuple[Pauli, ...]) -> tuple[Floats, int, int]:
+    """A scale for each feature, the number of reduced states, and their dimension.
 
-
-def _between(function: Outer, vectors: Floats, samples: Samples) -> Floats:
-    left = vectors[samples.left]
-    return function(left, left if samples.symmetric else vectors[samples.right])
-
-
-def _signs(part: Readings) -> Floats:
-    """``[qubit, read]``: an unbiased score for the measured Pauli operator."""
-    return part.votes[:, :, 0] - part.votes[:, :, 1]
-
-
-def _mean_signs(readings: list[Readings], samples: Samples) -> tuple[Floats, Ints]:
-    """The measured Bloch vectors of each distinct row, side by side, and its shots in each basis."""
-    totals = np.zeros((len(samples.angles), 3, samples.template.num_qubits))
-    shots = np.zeros(totals.shape[:2], dtype=np.int64)
-    for part in readings:
-        counts, (if_zero, if_one) = part.counts, _signs(part).T
-        ones = np.transpose([counts.total(column) for column in counts.bits.T])
-        np.add.at(totals, (part.rows, part.bases), ones * if_one + (counts.shots[:, None] - ones) * if_zero)
-        np.add.at(shots, (part.rows, part.bases), counts.shots)
-    return (totals / shots[..., None]).transpose(0, 2, 1).reshape(len(shots), -1), shots
-
-
-def _noise_directions(readings: list[Readings], vectors: Floats, shots: Ints) -> Floats:
-    """``[basis, k, row, qubit]``: the principal axes of each row's shot noise, one standard deviation long.
-
-    The qubits of one circuit are read in the same shots, so their errors are correlated.
+    Half the squared distance of two scaled rows is the sum of the squared Frobenius distances of their states.
     """
-    means = vectors.reshape(len(vectors), -1, 3).transpose(0, 2, 1)
-    width = means.shape[2]
-    # One more shot of pure noise is counted, so that no error bar is ever zero.
-    scatter = np.tile(np.eye(width), (*shots.shape, 1, 1))
-    for part in readings:
-        counts, signs = part.counts, _signs(part)
-        order = np.argsort(counts.circuit, kind="stable")
-        outcomes = np.split(order, np.searchsorted(counts.circuit[order], np.arange(1, len(counts))))
-        for row, basis, seen in zip(part.rows, part.bases, outcomes, strict=True):
-            deviations = signs[np.arange(width), counts.bits[seen]] - means[row, basis]
-            scatter[row, basis] += (deviations.T * counts.tally[seen]) @ deviations
-    variances, axes = np.linalg.eigh(scatter)
-    return np.asarray(axes * np.sqrt(variances)[:, :, None] / shots[..., None, None]).transpose(1, 3, 0, 2)
-
-
-def _errors(function: Outer, samples: Samples, vectors: Floats, directions: Floats, values: Floats) -> Floats:
-    """How far each entry moves when its rows are displaced along their noise; any outer kernel will do."""
-    left, right = vectors[samples.left], vectors[samples.right]
-    same = samples.left[:, None] == samples.right
-    variance, shift = np.zeros((2, *values.shape))
-    for basis, steps in enumerate(directions):
-        for step in steps:
-            displacement = np.zeros(vectors.shape)
-            displacement[:, basis::3] = step
-            for moved in vectors + displacement, vectors - displacement:
-                of_left = function(moved[samples.left], right) - values
-                of_right = of_left.T if samples.symmetric else function(left, moved[samples.right]) - values
-                variance += (of_left**2 + of_right**2 + 2 * same * of_left * of_right) / 2
-                shift += (of_left + of_right) / 2
-    return np.asarray(np.sqrt(variance + shift**2))
+    groups = {pauli.qubits for pauli in paulis if len(pauli.qubits) == 2}
+    if not groups:
+        return np.ones(len(paulis)), len(paulis) // 3, 2
+    pairs_with = np.bincount(np.ravel(list(groups)), minlength=len(paulis))
+    return np.sqrt([(pairs_with[p.qubits[0]] if len(p.qubits) == 1 else 1) / 2 for p in paulis]), len(groups), 4

@@ -1,63 +1,33 @@
-"""What the kernels that run a feature map on a back end share."""
+"""What the kernels and transformers that run a feature map on a back end share."""
 
-import os
 from contextlib import suppress
-from functools import lru_cache
 from typing import Any
 
 import numpy as np
 
-from qkern.backend import Backend, Simulator
+from qkern.backend import Simulator
 from qkern.feature_maps.base import FeatureMap
 from qkern.feature_maps.pauli import ZZMap
-from qkern.ir import AngleTable, Template, lower
+from qkern.ir import Template
 from qkern.ir.arrays import Floats, Ints
 from qkern.kernels.base import Kernel
-from qkern.runtime import BackendClient, Plan
-from qkern.validation import whole_number
+from qkern.mitigation import Estimate as Estimate
+from qkern.runtime import BackendClient, Layout, Plan
 
-DEFAULT_SHOTS = 1024
 # Up to this size the fixed cost of evaluating angles outweighs that of joining both sides.
 _FEATURES_WORTH_STACKING = 1 << 14
 
 
-class QuantumKernel(Kernel, BackendClient):
-    """A kernel that is computed by running a feature map on a back end. ``FidelityKernel`` describes the parameters."""
+class MapClient(BackendClient):
+    """Runs its ``feature_map`` under its ``RunOptions``."""
 
-    def __init__(
-        self,
-        feature_map: FeatureMap | None = None,
-        *,
-        backend: str | Backend = "local",
-        shots: int | None = None,
-        mitigation: str | None = "auto",
-        pack: bool | str = "auto",
-        journal: str | os.PathLike[str] | bool | None = None,
-        max_shots: int | None = None,
-        random_state: Any = None,
-        trial: int | str | None = None,
-    ) -> None:
-        self.feature_map = feature_map
-        self.backend = backend
-        self.shots = shots
-        self.mitigation = mitigation
-        self.pack = pack
-        self.journal = journal
-        self.max_shots = max_shots
-        self.random_state = random_state
-        self.trial = trial
-
-    @property
-    def numeric(self) -> bool:
-        return self.resolved_map().numeric
+    feature_map: FeatureMap | None
+    shots: int | None
 
     @property
     def is_exact(self) -> bool:
+        """Whether values are free of shot noise."""
         return self.shots is None and isinstance(self.opened_backend(), Simulator)
-
-    def plan(self, X: Any, Y: Any = None) -> Plan:
-        """What ``kernel(X, Y)`` would run, with nothing run."""
-        raise NotImplementedError
 
     def resolved_map(self) -> FeatureMap:
         """The feature map; ``ZZMap()`` if none was given."""
@@ -70,54 +40,67 @@ class QuantumKernel(Kernel, BackendClient):
             )
         return self.feature_map
 
-    def _shots(self) -> int:
-        return DEFAULT_SHOTS if self.shots is None else whole_number("shots", self.shots)
-
-    def _mitigated(self) -> bool:
-        return self.mitigation is not None and self.opened_backend().target.noisy
-
-    def _lower(self, X: Any, Y: Any = None) -> tuple[Template, Floats, Floats | None]:
-        """Check everything, then give the template and both angle matrices; the second is ``None`` if they agree."""
-        if self.mitigation not in ("auto", None):
-            raise ValueError(f"mitigation must be 'auto' or None, not {self.mitigation!r}")
-        self._packing()
+    def angles(self, X: Any, Y: Any = None) -> tuple[Template, Floats, Floats | None]:
+        """Check the samples, then give the template and both angle matrices. The second is ``None`` if they agree."""
         feature_map = self.resolved_map()
-        left, right = (feature_map.encode(X), None) if Y is None or Y is X else feature_map.encode_pair(X, Y)
-        template, left, right = _angles(
-            feature_map, left, None if right is None or np.array_equal(left, right) else right
-        )
-        self._require_qubits("the feature map", template.num_qubits)
-        return template, left, right
-
-    def _simulated(self, template: Template, *matrices: Floats | None) -> tuple[Simulator, Template, list[Any]]:
-        """The exact simulator, with the template and angle matrices rewritten to its gates."""
-        simulator = self.opened_backend()
-        if not isinstance(simulator, Simulator):
-            raise TypeError(f"{simulator.name} is not an exact simulator")
-        if simulator.target.gates is None:
-            return simulator, template, list(matrices)
-        native, table = _in_gates(template, simulator.target.gates)
-        return simulator, native, [None if angles is None else table.evaluate(angles) for angles in matrices]
+        if Y is None or Y is X:
+            return *feature_map.angles(feature_map.encode(X)), None
+        left, right = feature_map.encode_pair(X, Y)
+        if np.array_equal(left, right):
+            return *feature_map.angles(left), None
+        if left.size + right.size <= _FEATURES_WORTH_STACKING:
+            with suppress(ValueError):  # raised again below, with the row numbered within its own side
+                template, angles = feature_map.angles(np.concatenate([left, right]))
+                return template, angles[: len(left)], angles[len(left) :]
+        return *feature_map.angles(left), feature_map.angles(right)[1]
 
 
-def _angles(feature_map: FeatureMap, left: Floats, right: Floats | None) -> tuple[Template, Floats, Floats | None]:
-    if right is not None and left.size + right.size <= _FEATURES_WORTH_STACKING:
-        with suppress(ValueError):  # raised again below, with the row numbered within its own side
-            template, angles = feature_map.angles(np.concatenate([left, right]))
-            return template, angles[: len(left)], angles[len(left) :]
-    return *feature_map.angles(left), None if right is None else feature_map.angles(right)[1]
+class QuantumKernel(MapClient, Kernel):
+    """A kernel that is computed by running a feature map on a back end."""
+
+    @property
+    def numeric(self) -> bool:
+        return self.resolved_map().numeric
+
+    def measurement(self, template: Template, left: Floats, right: Floats | None = None) -> Any:
+        """The matrix of given angles, before anything has run. It has ``values``, ``estimate`` and ``plan``."""
+        raise NotImplementedError
+
+    def evaluate(self, X: Any = None, Y: Any = None, *, x_vec: Any = None, y_vec: Any = None) -> Floats:
+        """The matrix of ``X`` against ``Y``, or against itself. As in Qiskit ML, either may be a single sample."""
+        sides = (X if x_vec is None else x_vec), (Y if y_vec is None else y_vec)
+        batches = (np.reshape(side, (1, -1)) if self._is_one_sample(side) else side for side in sides)
+        values: Floats = self.measurement(*self.angles(*batches)).values()
+        return values
+
+    def __call__(self, X: Any, Y: Any = None, eval_gradient: Any = False) -> Any:
+        if self._is_one_sample(X) or self._is_one_sample(Y):
+            self.angles(X, Y)  # refuses it, as it may also mean many samples of one feature
+        return super().__call__(X, Y, eval_gradient=eval_gradient)
+
+    def estimate(self, X: Any, Y: Any = None, *, shots: Ints | None = None) -> Estimate:
+        """The matrix as ``values``, with each entry's standard error in ``errors`` and the ``shots`` behind it.
+
+        ``shots`` may give each cell its own total. Only the shots that are not yet held are run.
+        """
+        found: Estimate = self.measurement(*self.angles(X, Y)).estimate(shots)
+        return found
+
+    def plan(self, X: Any, Y: Any = None) -> Plan:
+        """What ``kernel(X, Y)`` would run, with nothing run. In exact mode a circuit is the simulation of one row."""
+        plan: Plan = self.measurement(*self.angles(X, Y)).plan()
+        return plan
+
+    def layout(self, X: Any) -> Layout:
+        """The compiled circuit and the regions of the device on which ``kernel(X)`` would run."""
+        layout: Layout = self.measurement(*self.angles(X)).layout()
+        return layout
+
+    def _is_one_sample(self, X: Any) -> bool:
+        is_flat = isinstance(X, list | tuple) and len(X) and np.isscalar(X[0])
+        return bool((is_flat or getattr(X, "ndim", 2) == 1) and self.numeric)
 
 
-def checked_cell_shots(shots: Any, shape: tuple[int, int]) -> Ints:
-    """The total shots that a caller wants for each cell of a matrix."""
-    cells = np.asarray(shots)
-    if cells.shape != shape or cells.dtype.kind not in "iu" or cells.min() < 1:
-        raise ValueError(f"shots must be a {shape} matrix of whole numbers, 1 or more")
-    return cells.astype(np.int64)
-
-
-@lru_cache(maxsize=32)
-def _in_gates(template: Template, gates: frozenset[str]) -> tuple[Template, AngleTable]:
-    from qkern.compile import decompose
-
-    return lower(decompose(template.circuit, gates))
+def as_batch(sample: Any) -> Any:
+    """One sample as a batch of one. A sparse row already is one."""
+    return sample.reshape(1, -1) if hasattr(sample, "nnz") else [sample]

@@ -6,23 +6,25 @@ standard deviation (Neyman's allocation). Which samples matter is itself uncerta
 fitted to matrices drawn within the error bars, and estimated again after each round.
 """
 
+import math
+import secrets
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
+from sklearn.base import clone
 
 from qkern.ir.arrays import Floats, Ints
 from qkern.kernels.base import Kernel
 from qkern.kernels.fidelity import FidelityKernel
-from qkern.kernels.mitigation import Estimate
-from qkern.kernels.overlap_request import NUM_REFERENCES
-from qkern.validation import whole_number
+from qkern.mitigation import Estimate
+from qkern.runtime import Plan
+from qkern.validation import count, whole_number
 
 FitDuals = Callable[[Floats, Floats], Floats]
 
 _PILOT_SHARE = 0.1
 _LEAST_PILOT_SHOTS = 4
-_PILOT_SELF_OVERLAP_SHOTS = 256
 _ROUNDS = 3
 _MACHINES = 8
 _LEAST_INFLUENCE = 0.005
@@ -38,24 +40,32 @@ def measure_adaptively(kernel: Kernel, X: Any, total_shots: int, fit_duals: FitD
         raise ValueError(f"shot_budget needs a FidelityKernel, not a {type(kernel).__name__}")
     if kernel.is_exact:
         raise ValueError("shot_budget needs a kernel that takes shots, but this one is exact; give it shots=1024")
-    size, target = len(kernel.resolved_map().encode(X)), kernel.opened_backend().target
-    least = target.limits.min_shots
+    matrix, target = kernel.measurement(*kernel.angles(X)), kernel.opened_backend().target
+    size, least = count(X), target.limits.min_shots
+    pilot = np.full((size, size), max(least, _LEAST_PILOT_SHOTS, int(2 * _PILOT_SHARE * budget / size**2)))
+
+    def entry_shots(shots: Ints) -> int:
+        """On a noisy device the diagonal is measured too."""
+        return int(np.triu(shots, 0 if target.noisy else 1).sum())
+
+    fresh = clone(kernel).set_params(trial=secrets.token_hex()).plan(X) if target.noisy else Plan(shots=1)
+    overhead = fresh.shots / (fresh.shots - fresh.mitigation_shots)
 
     def cost(shots: Ints) -> int:
-        """On a noisy device the diagonal is measured too, and references get as many shots as any entry."""
-        noise_checks = np.trace(shots) + NUM_REFERENCES * shots.max() if target.noisy else 0
-        return int((shots.sum() - np.trace(shots)) // 2 + noise_checks)
+        return math.ceil(overhead * entry_shots(shots))
 
-    pilot = np.full((size, size), max(least, _LEAST_PILOT_SHOTS, int(2 * _PILOT_SHARE * budget / size**2)))
-    np.fill_diagonal(pilot, max(pilot[0, 0], _PILOT_SELF_OVERLAP_SHOTS))
-    if cost(pilot) > budget:
-        raise ValueError(f"shot_budget={budget:_} is too small for {size} rows: the pilot round needs {cost(pilot):_}")
-    estimate, rng = kernel.estimate(X, shots=pilot), np.random.default_rng(0)
+    if (needed := max(cost(pilot), matrix.plan(pilot).shots)) > budget:
+        raise ValueError(f"shot_budget={budget:_} is too small for {size} rows: the pilot round needs {needed:_}")
+    start, estimate, rng = kernel.usage.shots, matrix.estimate(pilot), np.random.default_rng(0)
     for rounds_left in range(_ROUNDS, 0, -1):
-        held = np.maximum(estimate.shots, 1)
-        allowed = cost(held) + (budget - cost(held)) // rounds_left
-        demand = _demand(estimate, fit_duals, rng)
-        estimate = kernel.estimate(X, shots=_topped_up(held, demand, least, cost, allowed))
+        held, demand = np.maximum(estimate.shots, 1), _demand(estimate, fit_duals, rng)
+        more = (budget - max(cost(held), kernel.usage.shots - start)) // rounds_left
+        wanted = _topped_up(held, demand, least, cost, cost(held) + more)
+        # A round that tops up few entries needs a larger share of references.
+        while more > 0 and target.noisy and kernel.usage.shots - start + matrix.plan(wanted).shots > budget:
+            more = more * 4 // 5
+            wanted = _topped_up(held, demand, least, cost, cost(held) + more)
+        estimate = matrix.estimate(wanted) if more > 0 else estimate
     return estimate
 
 
@@ -75,8 +85,6 @@ def _demand(estimate: Estimate, fit_duals: FitDuals, rng: np.random.Generator) -
     influence = on_margin.T @ ((duals**2).mean(axis=0) + _LEAST_INFLUENCE)
     sensitivity = np.sqrt(influence + influence.T)
     demand = sensitivity * estimate.errors * np.sqrt(estimate.shots)
-    # A self-overlap rescales its whole row, with half its relative error and a deviation of at most a half.
-    np.fill_diagonal(demand, np.linalg.norm(sensitivity * estimate.values, axis=1) / 4)
     return np.asarray(demand)
 
 

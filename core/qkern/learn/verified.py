@@ -11,6 +11,7 @@ from qkern.algorithms import count_queries
 from qkern.ir import Circuit
 from qkern.ir.arrays import Ints
 from qkern.kernels.interval import NOT_FOUND
+from qkern.primitives.sampling import Sampling
 from qkern.runtime import BackendClient
 from qkern.validation import whole_number
 
@@ -103,9 +104,8 @@ class VerifiedSearch(TransformerMixin, BackendClient):
             if guess not in circuits:
                 circuits[guess] = problem.circuit(guess), np.zeros(len(rows), dtype=np.int64)
             circuit, counted = circuits[guess]
-            self._require_qubits("the search", circuit.num_qubits)
-            request, item = self._request(circuit, problem.features[pending].astype(float), shots, problem.measured)
-            counts = self._counts(request)
+            sampling = Sampling(self.executor, circuit, problem.measured, problem.features[pending].astype(float))
+            counts, item = sampling.counts(shots), sampling.position
             fresh = counts.shots[item] - counted[pending]
             counted[pending] += fresh
             result.shots[rows[pending]] += fresh

@@ -7,10 +7,8 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from qkern.ir.arrays import Floats
-from qkern.kernels.fidelity import FidelityKernel
-from qkern.kernels.per_sample import PerSampleKernel
+from qkern.kernels.features import QuantumFeatures
 from qkern.kernels.quantum import QuantumKernel
-from qkern.runtime import Layout
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -18,16 +16,7 @@ if TYPE_CHECKING:
 _NUMBERED_QUBITS = 40
 
 
-def device_layout(kernel: QuantumKernel, X: Any) -> Layout:
-    """The compiled regions on which ``kernel(X)`` would run. Nothing is run."""
-    if isinstance(kernel, FidelityKernel):
-        return kernel._layout(kernel._lower(X)[0])
-    if isinstance(kernel, PerSampleKernel) and (layout := kernel._in_bases(kernel._samples(X), None)[0].layout):
-        return layout
-    raise ValueError(f"a {type(kernel).__name__} on {kernel.opened_backend().name} has no device layout")
-
-
-def plot_layout(kernel: QuantumKernel, X: Any, *, ax: Axes | None = None) -> Axes:
+def plot_layout(kernel: QuantumKernel | QuantumFeatures, X: Any, *, ax: Axes | None = None) -> Axes:
     """The wiring of the kernel's device, with a colour for each region on which ``kernel(X)`` would run.
 
     Nothing is run. Positions follow from the wiring, and need not be those on the chip.
@@ -39,7 +28,7 @@ def plot_layout(kernel: QuantumKernel, X: Any, *, ax: Axes | None = None) -> Axe
     backend = kernel.opened_backend()
     if not backend.target.edges:
         raise ValueError(f"{backend.name} has no fixed wiring, so there is no layout to plot")
-    layout, edges = device_layout(kernel, X), np.array(sorted(backend.target.edges))
+    layout, edges = kernel.layout(X), np.array(sorted(backend.target.edges))
     qubits = np.unique(edges)
     places = np.zeros((qubits[-1] + 1, 2))
     places[qubits] = _positions(np.searchsorted(qubits, edges))

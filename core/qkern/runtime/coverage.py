@@ -1,165 +1,222 @@
 """Which of a request's shots a journal already holds or awaits."""
 
-from collections.abc import Iterator
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import cached_property
 
 import numpy as np
 
-from qkern.backend import BackendError
-from qkern.ir.arrays import Ints
-from qkern.runtime.index import Positions
+from qkern.backend import Counts
+from qkern.ir.arrays import Bools, Floats, Ints
+from qkern.runtime.batches import Progress
+from qkern.runtime.hashing import distinct_rows, row_hashes
 from qkern.runtime.journal import Job, Journal
-from qkern.runtime.request import Measurements, Request
+from qkern.runtime.journal.index import ItemIndex, Positions
+from qkern.runtime.request import Measurements, Request, Run
 
 # Devices drop the odd shot. A circuit that returns this share of its shots is not paid for again.
 _NEARLY_ALL = 0.9
 
 
+class RunRecord:
+    """The jobs of one run that bear on a request: those that hold its items, and all of a run with references."""
+
+    def __init__(self, journal: Journal, run: Run) -> None:
+        self.journal, self.run = journal, run
+        self.regions = journal.regions(run.layout)
+        self.dead: Bools = np.zeros(len(self.regions), dtype=bool)
+        self.jobs: dict[str, Job] = {}
+        self.items: dict[str, Ints] = {}
+        """For each job, ``[circuit, region]``: the request's item that ran there, or -1."""
+
+    @property
+    def progress(self) -> Progress:
+        """Counts the circuits that are queued or have come back."""
+        items = references = 0
+        for job in self.jobs.values():
+            live, is_reference = credited_shots(self.journal, job) > 0, self._references_in(job)[:, 0] >= 0
+            items, references = items + int((live & ~is_reference).sum()), references + int((live & is_reference).sum())
+        return Progress(self.run, items, references)
+
+    @property
+    def num_ended(self) -> int:
+        return sum(not job.is_open for job in self.jobs.values())
+
+    def of_items(self) -> Iterator[Measurements]:
+        return self._read(lambda job: np.where(self.dead, -1, self.items[job.key]))
+
+    def of_references(self) -> Iterator[Measurements]:
+        return self._read(self._references_in)
+
+    def _references_in(self, job: Job) -> Ints:
+        if not len(self.run.references):
+            return np.full((job.circuits, 1), -1)
+        return self._reference_index.find(self.journal.item_hashes(job))
+
+    @cached_property
+    def _reference_index(self) -> ItemIndex:
+        count, arity, width = self.run.references.shape
+        rows, position = distinct_rows(self.run.references.reshape(count * arity, width))
+        return ItemIndex(row_hashes(rows), position.reshape(count, arity))
+
+    def _read(self, wanted_in: Callable[[Job], Ints]) -> Iterator[Measurements]:
+        jobs = sorted(self.jobs.values(), key=lambda job: job.number)
+        starts = np.cumsum([0, *(job.circuits for job in jobs)])
+        for job, start in zip(jobs, starts, strict=False):
+            if job.is_open or (wanted := wanted_in(job)).max() < 0:
+                continue
+            circuits, regions = np.nonzero((wanted >= 0) & (self.journal.returned(job) > 0)[:, None])
+            if len(circuits):
+                counts = self.journal.counts(job)
+                if len(circuits) < len(counts):
+                    groups = np.full(wanted.shape, -1)
+                    groups[circuits, regions] = np.arange(len(circuits))
+                    counts = counts.regroup(groups.ravel(), len(circuits))
+                times: Floats = (start + circuits + 0.5) / starts[-1]
+                yield Measurements(wanted[circuits, regions], regions, times, counts)
+
+
 class Coverage:
     """Follows the journal's jobs for one experiment, whichever process started them."""
 
-    def __init__(self, journal: Journal, experiment: str, request: Request) -> None:
-        self.journal = journal
-        self.experiment = experiment
-        self.request = request
+    def __init__(self, journal: Journal, experiment: str, request: Request, former: str | None = None) -> None:
+        self.journal, self.experiment, self.request = journal, experiment, request
         self.held = np.zeros(request.num_items, dtype=np.int64)
-        """The shots of each item that are measured or queued."""
+        """The shots of each item that are measured or queued, outside dead regions."""
         self.most_blanks = 0
         """The most jobs that ended, while being followed, with nothing for one item."""
-        self._blanks = np.zeros(request.num_items, dtype=np.uint8)
         self.open: dict[str, Job] = {}
-        self._seats: dict[str, Ints] = {}
-        self._with_results: list[Job] = []
-        self._layouts: set[str] = set()
-        """Those on which some item other than a reference has run, or is queued."""
-        earlier, self._newest = journal.jobs_holding(experiment, lambda: request.hashes[request.items])
+        self.records: dict[str, RunRecord] = {}
+        self._blanks = np.zeros(request.num_items, dtype=np.uint8)
+        self._screened: dict[str, int] = {}
+        earlier, self._newest = journal.jobs_holding(experiment, self._item_hashes)
+        if former:
+            earlier += [job for job in journal.jobs_holding(former, self._item_hashes)[0] if job.run is None]
         for job in earlier:
             self._follow(job)
-        # Counts from a day when the device was too noisy would spoil every later call, so they are measured again.
-        if spoiled := {name for name in self._layouts - {request.layout_name} if not self._passes_screen(name)}:
-            self.held[:] = 0
-            self.open, self._with_results, self._layouts = {}, [], set()
-            for job in earlier:
-                if job.layout not in spoiled:
-                    self._follow(job)
+        self.screen()
 
     @property
     def missing(self) -> Ints:
-        """The shots that each item lacks. A new calibration needs references only if something else runs on it."""
-        missing, references = self.request.shots - self.held, self.request.references
-        if references and self.request.layout_name not in self._layouts and missing[references:].max(initial=0) <= 0:
-            missing[:references] = 0
-        return missing
+        """The shots that each item lacks."""
+        return np.maximum(self.request.shots - self.held, 0)
 
-    @property
-    def has_references(self) -> bool:
-        """Whether the references have all their shots back."""
-        lacking = (self.request.shots - self.held)[: self.request.references]
-        return lacking.max(initial=0) <= 0 and not any(map(self._holds_reference, self.open.values()))
+    def counts(self) -> Counts:
+        """Each item's raw counts."""
+        parts = [part for record in self.records.values() for part in record.of_items()]
+        items = np.concatenate([part.items for part in parts])
+        counts = Counts.stack([part.counts for part in parts]).regroup(items, self.request.num_items)
+        return counts.merged() if len(items) > self.request.num_items else counts
+
+    def record(self, run: Run) -> RunRecord:
+        """Follow a run, with all its jobs if it has references."""
+        if run.name not in self.records:
+            self.records[run.name] = RunRecord(self.journal, run)
+            for job in self.journal.jobs_of(run, self.experiment) if len(run.references) else ():
+                self._follow(job)
+        return self.records[run.name]
+
+    def donor(self, record: RunRecord) -> RunRecord:
+        """The record whose references describe this one: itself, or else the newest on its layout that has any."""
+        if record.run.reference_circuits:
+            return record
+        run = self.journal.newest_run_with_references(self.experiment, record.run.layout)
+        return record if run is None else self.record(run)
 
     def refresh(self) -> list[Job]:
         """Read what is new in the journal, and return the awaited jobs that have ended."""
         ended = []
-        for key in list(self.open):
-            job = self.open[key] = self.journal.job(key)
+        for key, before in list(self.open.items()):
+            record, job = self.records[before.run or before.layout], self.journal.job(key)
+            self.open[key] = record.jobs[key] = job
             if not job.is_open:
                 ended.append(self.open.pop(key))
-                self._credit(job, np.full(job.circuits, -job.shots))
-                seats = self._seats[key][self._settle(job) == 0]
-                self._blanks[seats[seats >= 0]] += 1
-                self.most_blanks = max(self.most_blanks, int(self._blanks[seats[seats >= 0]].max(initial=0)))
+                shots = credited_shots(self.journal, job)
+                self._credit(record, job, shots - job.shots)
+                blank = record.items[key][shots == 0]
+                self._blanks[blank[blank >= 0]] += 1
+                self.most_blanks = max(self.most_blanks, int(self._blanks[blank[blank >= 0]].max(initial=0)))
         for job in self.journal.jobs(self.experiment, after=self._newest):
             self._newest = job.number
             self._follow(job)
         return ended
 
-    def measurements(self, first: int | None = None) -> Iterator[Measurements]:
-        """All counts that bear on the request, or on its ``first`` few items, a job at a time."""
-        return self._read(self._layouts, first)
+    def screen(self, *, sparingly: bool = False) -> None:
+        """Stop counting what ran in regions that the references show to be dead, so that it is measured again.
 
-    def screen(self, layout: str) -> None:
-        """Raise if the references measured on a layout show that its counts are of no use."""
-        if self.request.screen:
-            self.request.screen(self._read({layout}, self.request.references))
+        Reading the references takes time, so ``sparingly`` waits until a run has twice the jobs of the last time.
+        """
+        if (references := self.request.references) is None:
+            return
+        for name, record in list(self.records.items()):
+            ended, before = record.num_ended, self._screened.get(name, 0)
+            if len(record.run.references) and ended >= max(before + 1, 2 * before * sparingly):
+                self._screened[name] = ended
+                if ((dead := references.dead_regions(record)) != record.dead).any():
+                    self._credit_all(record, -1)
+                    record.dead = dead
+                    self._credit_all(record, 1)
 
-    def _passes_screen(self, layout: str) -> bool:
-        try:
-            self.screen(layout)
-        except BackendError:
-            return False
-        return True
-
-    def _read(self, layouts: set[str], first: int | None) -> Iterator[Measurements]:
-        for job in (job for job in self._with_results if job.layout in layouts):
-            seats = self._seats[job.key]
-            bearing = (seats >= 0) & (seats < (self.request.num_items if first is None else first))
-            if not bearing.any():
-                continue
-            bearing &= self.journal.returned(job)[:, None] > 0
-            counts = self.journal.counts(job)
-            for column, region in enumerate(self.journal.regions(job.layout)):
-                if len(wanted := np.flatnonzero(bearing[:, column])):
-                    groups = np.full(seats.shape, -1)
-                    groups[wanted, column] = np.arange(len(wanted))
-                    yield Measurements(seats[wanted, column], counts.regroup(groups.ravel(), len(wanted)), region)
+    def _credit_all(self, record: RunRecord, sign: int) -> None:
+        for job in record.jobs.values():
+            self._credit(record, job, sign * credited_shots(self.journal, job))
 
     def _follow(self, job: Job) -> None:
-        seats = self._locate(self.journal.seats(job))
-        if seats.max() < 0:
+        record = self.records.get(job.run or job.layout)
+        if record and job.key in record.jobs:
             return
-        self._seats[job.key] = seats
-        if seats.max() >= self.request.references:
-            self._layouts.add(job.layout)
+        items = self._index.find(self.journal.item_hashes(job))
+        if record is None:
+            run = self._run_of(job)
+            if items.max() < 0 or (job.run and run.variant not in self.request.variants):
+                return
+            record = self.record(run)
+            if job.key in record.jobs:
+                return
+        record.jobs[job.key], record.items[job.key] = job, items
         if job.is_open:
             self.open[job.key] = job
-            self._credit(job, np.full(job.circuits, job.shots))
-        else:
-            self._settle(job)
+        self._credit(record, job, credited_shots(self.journal, job))
 
-    def _holds_reference(self, job: Job) -> bool:
-        first = self._seats[job.key][:, 0]
-        return job.layout == self.request.layout_name and bool(((first >= 0) & (first < self.request.references)).any())
+    def _run_of(self, job: Job) -> Run:
+        """A job's run. Format 1 had none, so there each layout stands for one."""
+        run = (job.run and self.journal.run(job.run)) or Run(job.layout, job.layout, "plain")
+        if self.request.references and not run.reference_circuits:
+            return replace(run, references=self.request.references.substitutes())
+        return run
 
-    def _settle(self, job: Job) -> Ints:
-        returned = self.journal.returned(job)
-        if returned.any():
-            self._with_results.append(job)
-            self._credit(job, np.where(returned >= _NEARLY_ALL * job.shots, job.shots, returned))
-        return returned
+    def _credit(self, record: RunRecord, job: Job, shots: Ints) -> None:
+        circuits, regions = np.nonzero((record.items[job.key] >= 0) & ~record.dead)
+        np.add.at(self.held, record.items[job.key][circuits, regions], shots[circuits])
 
-    def _credit(self, job: Job, shots: Ints) -> None:
-        seats = self._seats[job.key]
-        counted = seats >= self.request.references
-        # A reference fills its whole circuit, and tells only of the layout it ran on.
-        counted[:, 0] |= (seats[:, 0] >= 0) & (job.layout == self.request.layout_name)
-        self.held[seats[counted]] += np.broadcast_to(shots[:, None], seats.shape)[counted]
-
-    def _locate(self, hashes: Ints) -> Ints:
-        """The item that each tuple of row hashes names, or -1."""
-        rows = self._rows.find(hashes)
-        return np.where(rows.min(axis=-1) >= 0, self._items.find(self._code(rows)), -1)
-
-    def _code(self, rows: Ints) -> Ints:
-        return rows @ len(self.request.rows) ** np.arange(rows.shape[-1])[::-1]
+    def _item_hashes(self) -> Ints:
+        return self.request.hashes[self.request.items]
 
     @cached_property
-    def _rows(self) -> Positions:
-        return Positions(self.request.hashes)
-
-    @cached_property
-    def _items(self) -> Positions:
-        return Positions(self._code(self.request.items))
+    def _index(self) -> ItemIndex:
+        return ItemIndex(self.request.hashes, self.request.items)
 
 
-def known_part(journal: Journal, experiment: str, request: Request) -> Request:
-    """The references and the items that the journal has seen, for planning in memory that follows only the journal."""
+def credited_shots(journal: Journal, job: Job) -> Ints:
+    """The shots that each circuit of a job counts for: those it was sent with, unless far fewer came back."""
+    if job.is_open:
+        return np.full(job.circuits, job.shots)
+    returned = journal.returned(job)
+    return np.where(returned >= _NEARLY_ALL * job.shots, job.shots, returned)
+
+
+def known_part(journal: Journal, jobs: list[Job], request: Request) -> Request:
+    """The items that these jobs hold, so that planning takes memory in proportion to the journal alone."""
     if request.among is None or not isinstance(request.shots, int):
         return request
-    positions = Positions(request.hashes)
-    found = (positions.find(journal.seats(job)) for job in journal.jobs(experiment))
-    rows = np.concatenate([seats[seats.min(axis=-1) >= 0] for seats in found])
-    shape = (len(request.rows),) * rows.shape[1]
-    distinct = np.unique(np.ravel_multi_index(tuple(rows.T), shape))
-    items = request.among(np.stack(np.unravel_index(distinct, shape), axis=1))
+    items: Ints = np.empty((0, 2), dtype=np.intp)
+    if jobs:
+        positions = Positions(request.hashes)
+        found = (positions.find(journal.item_hashes(job)) for job in jobs)
+        rows = np.concatenate([numbers[numbers.min(axis=-1) >= 0] for numbers in found])
+        shape = (len(request.rows),) * rows.shape[1]
+        distinct = np.unique(np.ravel_multi_index(tuple(rows.T), shape))
+        items = request.among(np.stack(np.unravel_index(distinct, shape), axis=1))
     return replace(request, num_items=len(items), list_items=lambda: items)

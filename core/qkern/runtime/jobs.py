@@ -7,8 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from qkern.backend import BackendError, QueuedDevice, get_backend
-from qkern.runtime.journal import Job, Journal, default_journal_path
-from qkern.runtime.journal_file import JournalError
+from qkern.runtime.journal import Job, Journal, JournalError, default_journal_path
 from qkern.runtime.remote import Remote
 
 

@@ -1,24 +1,16 @@
 """One compiled circuit that measures several items side by side."""
 
-import hashlib
-import json
 from collections.abc import Sequence
-from dataclasses import dataclass
-from functools import cached_property
+from dataclasses import dataclass, replace
+from functools import cached_property, lru_cache
 
-import numpy as np
-
-from qkern.backend import Placed, QubitCalibration, Target
+from qkern.backend import Backend, Limits, Placed, QubitCalibration, Target, TooLargeError
 from qkern.ir import Circuit, Feature, lower
+from qkern.ir.arrays import Bools, Floats, Ints
+from qkern.runtime.hashing import digest
 
-
-def digest(*content: object) -> str:
-    """A hash of JSON data that is the same in every process. Other objects than NumPy's count by ``repr``."""
-    return hashlib.sha256(json.dumps(content, sort_keys=True, default=_plain).encode()).hexdigest()[:32]
-
-
-def _plain(value: object) -> object:
-    return value.tolist() if isinstance(value, np.generic | np.ndarray) else repr(value)
+# Unrolling a longer circuit to find its depth would take longer than simulating it.
+_MAX_SCHEDULED_GATES = 500_000
 
 
 @dataclass(frozen=True)
@@ -30,6 +22,8 @@ class Region:
     """For each bit, the chances of reading 1 from a 0 and 0 from a 1."""
     error: float
     """The chance, estimated from the calibration, that a shot suffers a fault."""
+    qubits: tuple[int, ...] = ()
+    """The physical qubit that holds each bit."""
 
 
 class Layout:
@@ -38,8 +32,7 @@ class Layout:
     def __init__(self, placements: Sequence[Placed], num_inputs: int, target: Target) -> None:
         from qkern.compile import estimated_error
 
-        self.placements = tuple(placements)
-        self.target = target
+        self.placements, self.num_inputs, self.target = tuple(placements), num_inputs, target
         self.measured = tuple(qubit for placed in placements for qubit in placed.measured)
         circuit = placements[0].circuit
         if len(placements) > 1:
@@ -59,25 +52,58 @@ class Layout:
             for placed in placements
         ]
         self.name = digest(self.template.digest, self.measured, figures)
-        self.regions = tuple(Region(f"{self.name}/{copy}", *region) for copy, region in enumerate(figures))
+        self.regions = tuple(
+            Region(f"{self.name}/{copy}", *region, tuple(map(int, placed.measured)))
+            for copy, (region, placed) in enumerate(zip(figures, placements, strict=True))
+        )
+
+    def angles(self, inputs: Floats, keys: Ints, rounds: Ints, calibrating: Bools) -> tuple[Floats, Bools | None]:
+        """The angle matrix for one row of ``inputs`` per circuit, and which of its bits will be read inverted.
+
+        The other arguments matter to a twirled layout, which describes them.
+        """
+        return self.table.evaluate(inputs), None
 
     @cached_property
     def two_qubit_gates(self) -> int:
-        """How many gates of the first copy act on more than one qubit."""
-        return self.placements[0].circuit.count_entangling()
+        """How many of the device's two-qubit gates the first copy takes."""
+        return self.placements[0].circuit.count_entangling() * self.target.native_gates_per_entangler
 
     @cached_property
-    def seconds_per_shot(self) -> float | None:
-        """The QPU time of one shot: the longest chain of gates plus the device's own overhead."""
-        if self.target.seconds_per_shot is None:
-            return None
-        busy_until = [0.0] * self.template.num_qubits
-        for gate in self.template.gates():
-            first, *rest = gate.qubits
-            timed = (
-                self.target.edge_calibration.get((first, rest[0])) if rest else self.target.qubit_calibration.get(first)
-            )
-            end = max(busy_until[q] for q in gate.qubits) + (timed.gate_time if timed and gate.label != "rz" else 0.0)
-            for qubit in gate.qubits:
-                busy_until[qubit] = end
-        return max(busy_until) + self.target.seconds_per_shot
+    def depth(self) -> int:
+        """The layers of two-qubit gates. For a huge circuit it is their number, which is an upper bound."""
+        from qkern.compile import two_qubit_depth
+
+        if self._is_huge:
+            return self.two_qubit_gates
+        return two_qubit_depth(self.template.circuit) * self.target.native_gates_per_entangler
+
+    @cached_property
+    def duration(self) -> float:
+        """The seconds from the first gate to the measurement; 0 where the back end states no gate times."""
+        from qkern.compile import schedule
+
+        untimed = not (self.target.qubit_calibration or self.target.edge_calibration)
+        return 0.0 if untimed or self._is_huge else schedule(self.template.circuit, self.target).duration
+
+    @cached_property
+    def qubits(self) -> tuple[int, ...]:
+        """The physical qubits in use."""
+        used = {qubit for operation in self.template.circuit.operations for qubit in operation.qubits}
+        return tuple(sorted(map(int, used.union(self.measured))))
+
+    @property
+    def _is_huge(self) -> bool:
+        return self.template.circuit.gate_counts().total() > _MAX_SCHEDULED_GATES
+
+
+@lru_cache(maxsize=32)
+def job_limits(backend: Backend, layout: Layout) -> Limits:
+    """The back end's limits for a layout's template, with that on gates times shots as one on shots."""
+    limits, gates = backend.limits_for(layout.template, layout.measured), layout.template.circuit.gate_counts().total()
+    shots = min(limits.shots_per_job, limits.gate_shots_per_job // max(gates, 1))
+    if shots < max(limits.min_shots, limits.min_shots_per_job):
+        raise TooLargeError(
+            f"a circuit of {gates:,} gates is too long for one job on {backend.name}; use a shorter one"
+        )
+    return replace(limits, shots_per_job=shots)

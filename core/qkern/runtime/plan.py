@@ -1,45 +1,87 @@
-"""How missing shots are cut into jobs, and what that comes to."""
+"""What a call would run, and what an object has run."""
 
-from collections import Counter
-from dataclasses import dataclass, fields
+from __future__ import annotations
 
-import numpy as np
+from dataclasses import dataclass, field, fields, replace
+from typing import Any
 
-from qkern.backend import Limits, Target
-from qkern.ir.arrays import Ints
-from qkern.runtime.request import Request
+from qkern.runtime.layout import Layout
 
-_COUNTS_BYTES_PER_JOB = 1 << 28
+_TOTALS = ("entries", "circuits", "shots", "jobs", "reused_entries", "price", "qpu_seconds", "mitigation_shots")
+_LISTED_QUBITS = 12
+
+
+def _shown(caption: str, form: str = ",d", default: Any = 0) -> Any:
+    return field(default=default, metadata={"caption": caption, "form": form})
 
 
 @dataclass(frozen=True)
 class Plan:
-    """What a call would run."""
+    """What a call would run. Plans add up with ``+``.
 
-    entries: int = 0
-    """The distinct quantities that the call needs, reused ones included."""
-    circuits: int = 0
-    shots: int = 0
-    """The shots of all circuits together."""
-    jobs: int = 0
-    two_qubit_gates: int = 0
-    """For one entry, as compiled."""
-    entries_per_circuit: int = 1
-    reused_entries: int = 0
-    """The entries that are already measured or queued."""
-    price: float | None = None
-    """In US dollars, where the device states its prices."""
-    qpu_seconds: float | None = None
+    Attributes:
+        entries: The distinct kernel entries or circuits that the call needs, reused ones included.
+        circuits: The circuits to send, twirls and references included.
+        shots: The shots of all circuits together.
+        jobs: The submissions to the back end.
+        two_qubit_gates: For one entry, as compiled.
+        entries_per_circuit: How many entries are packed side by side.
+        reused_entries: The entries that are already measured or queued.
+        price: In US dollars, where the device states its prices.
+        qpu_seconds: The device time, where the device states its times.
+        twirls: The circuits over which each entry's shots are spread.
+        mitigation_shots: The part of ``shots`` that mitigation adds.
+        depth: The layers of two-qubit gates.
+        duration: The seconds that the gates of one shot take.
+        estimated_error: The chance, from the calibration, that a shot of one entry suffers a fault.
+        qubits: The physical qubits in use.
+    """
 
-    def __str__(self) -> str:
-        known = {field.name: value for field in fields(self) if (value := getattr(self, field.name)) is not None}
-        return "\n".join(
-            f"{_CAPTIONS.get(name, name.replace('_', ' ')):<26}{value:>14,{'.2f' if isinstance(value, float) else 'd'}}"
-            for name, value in known.items()
+    entries: int = _shown("entries")
+    circuits: int = _shown("circuits")
+    shots: int = _shown("shots")
+    jobs: int = _shown("jobs")
+    two_qubit_gates: int = _shown("two-qubit gates per entry")
+    entries_per_circuit: int = _shown("entries per circuit", default=1)
+    reused_entries: int = _shown("reused entries")
+    price: float | None = _shown("price (USD)", ",.2f", None)
+    qpu_seconds: float | None = _shown("QPU seconds", ",.2f", None)
+    twirls: int = _shown("twirls", default=1)
+    mitigation_shots: int = _shown("shots added by mitigation")
+    depth: int = _shown("two-qubit depth")
+    duration: float = _shown("seconds a shot", ".3g", 0.0)
+    estimated_error: float = _shown("estimated error", ".3f", 0.0)
+    qubits: tuple[int, ...] = ()
+
+    def on(self, layout: Layout) -> Plan:
+        """This plan with the figures of a compiled circuit."""
+        return replace(
+            self,
+            two_qubit_gates=layout.two_qubit_gates,
+            depth=layout.depth,
+            duration=layout.duration,
+            estimated_error=sum(region.error for region in layout.regions) / len(layout.regions),
+            qubits=layout.qubits,
         )
 
+    def __add__(self, other: Plan) -> Plan:
+        """Totals add up, and the figures of one circuit are the larger of the two."""
+        merged: dict[str, Any] = {"qubits": tuple(sorted({*self.qubits, *other.qubits}))}
+        for name in vars(self).keys() - merged.keys():
+            known = [value for value in (getattr(self, name), getattr(other, name)) if value is not None]
+            merged[name] = (sum if name in _TOTALS else max)(known) if known else None
+        return Plan(**merged)
 
-_CAPTIONS = {"two_qubit_gates": "two-qubit gates per entry", "price": "price (USD)", "qpu_seconds": "QPU seconds"}
+    def __str__(self) -> str:
+        lines = [
+            f"{each.metadata['caption']:<26}{value:>14{each.metadata['form']}}"
+            for each in fields(self)
+            if each.metadata and (value := getattr(self, each.name)) is not None
+        ]
+        listed = (
+            ", ".join(map(str, self.qubits)) if len(self.qubits) <= _LISTED_QUBITS else f"{len(self.qubits)} in all"
+        )
+        return "\n".join(lines + [f"{'qubits':<26}{listed:>14}"] * bool(self.qubits))
 
 
 @dataclass
@@ -51,82 +93,11 @@ class Usage:
     jobs: int = 0
     reused_entries: int = 0
 
-    def add(self, other: "Usage") -> None:
-        for name, amount in vars(other).items():
-            setattr(self, name, getattr(self, name) + amount)
+    def add(self, other: Usage | Plan) -> None:
+        for name in vars(self):
+            setattr(self, name, getattr(self, name) + getattr(other, name))
 
     def add_job(self, circuits: int, shots_each: int) -> None:
         self.circuits += circuits
         self.shots += circuits * shots_each
         self.jobs += 1
-
-
-@dataclass(frozen=True, eq=False)
-class Batch:
-    """One job's work: ``seats[circuit, region]`` is an item, or -1 for a region left over."""
-
-    seats: Ints
-    shots: int
-
-
-def _job_shape(need: int, request: Request, limits: Limits) -> tuple[int, int]:
-    """The shots per circuit and the circuits per job for items that each lack ``need`` shots."""
-    rounds = -(-need // min(limits.shots_per_circuit, limits.shots_per_job))
-    shots = max(limits.min_shots, -(-need // rounds))
-    bits = sum(len(region.readout) for region in request.regions)
-    # A packed circuit's outcomes may be held shot by shot until they are split by region.
-    outcomes = shots if len(request.regions) > 1 else min(shots, 2**bits)
-    fitting = _COUNTS_BYTES_PER_JOB // (outcomes * (bits + 16))
-    return shots, max(1, min(limits.circuits_per_job, limits.shots_per_job // shots, fitting))
-
-
-def next_batch(request: Request, missing: Ints, limits: Limits) -> Batch | None:
-    """The next job: items that lack the most shots go first, and references first among them."""
-    need = int(missing.max(initial=0))
-    if need <= 0:
-        return None
-    shots, capacity = _job_shape(need, request, limits)
-    width = len(request.regions)
-    chosen = np.flatnonzero(missing == need)[: capacity * width]
-    references, others = np.split(chosen, [np.searchsorted(chosen, request.references)])
-    seats = np.concatenate([np.repeat(references, width), others, np.full(-len(others) % width, -1)])
-    return Batch(seats.reshape(-1, width)[:capacity], shots)
-
-
-def make_plan(request: Request, missing: Ints, target: Target) -> Plan:
-    """The totals of the jobs that ``next_batch`` would make.
-
-    ``missing`` is per item. Where it stops short, the other items lack all of the request's shots.
-    """
-    entries = request.num_items - request.references
-    references, others = map(_histogram, np.split(missing, [request.references]))
-    if isinstance(request.shots, int) and len(missing) < request.num_items:
-        references[request.shots] += max(0, request.references - len(missing))
-        others[request.shots] += request.num_items - max(len(missing), request.references)
-    width = len(request.regions)
-    reused = entries - others.total()
-    circuits = shots = jobs = 0
-    while (need := max(references + others, default=0)) > 0:
-        each, capacity = _job_shape(need, request, target.limits)
-        group = references[need] + -(-others[need] // width)
-        circuits, shots, jobs = circuits + group, shots + group * each, jobs + -(-group // capacity)
-        for lacking in references, others:
-            lacking[need - each] += lacking.pop(need, 0)
-    layout, price = request.layout, target.price
-    seconds = layout.seconds_per_shot if layout else None
-    return Plan(
-        entries,
-        circuits,
-        shots,
-        jobs,
-        two_qubit_gates=layout.two_qubit_gates if layout else 0,
-        entries_per_circuit=width,
-        reused_entries=reused,
-        price=None if price is None else jobs * price.per_job + circuits * price.per_circuit + shots * price.per_shot,
-        qpu_seconds=None if seconds is None else shots * seconds,
-    )
-
-
-def _histogram(missing: Ints) -> Counter[int]:
-    needs, times = np.unique(missing[missing > 0], return_counts=True)
-    return Counter(dict(zip(needs.tolist(), times.tolist(), strict=True)))

@@ -1,34 +1,132 @@
 """What the runner is asked to measure, and what it hands back."""
 
-from collections.abc import Callable, Iterable
-from dataclasses import dataclass
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
 from functools import cached_property
+from typing import Literal, Protocol, TypeAlias
 
 import numpy as np
 
-from qkern.backend import Counts
-from qkern.ir.arrays import Floats, Ints
+from qkern.backend import Counts, Limits
+from qkern.ir.arrays import Bools, Floats, Ints
+from qkern.runtime.hashing import row_hashes
 from qkern.runtime.layout import Layout, Region
 
-
-def row_hashes(rows: Floats) -> Ints:
-    """A non-zero 64-bit name for each row. Angles are rounded to 2^-32 first, so round-off does not rename a row."""
-    words = (np.rint(np.ldexp(rows, 32)) + 0.0).view(np.uint64)
-    columns = _mix(np.arange(1, rows.shape[1] + 1, dtype=np.uint64))
-    return np.maximum(_mix(_mix(_mix(words) ^ columns).sum(axis=1, dtype=np.uint64)), 1)
+Variant: TypeAlias = Literal["plain", "plain by default", "twirled"]
+"""How circuits were sent. It is ``"plain by default"`` where ``twirl="auto"`` chose not to twirl."""
 
 
-def _mix(words: Ints) -> Ints:
-    """The SplitMix64 finaliser."""
-    words = (words ^ words >> 30) * np.uint64(0xBF58476D1CE4E5B9)
-    words = (words ^ words >> 27) * np.uint64(0x94D049BB133111EB)
-    return words ^ words >> 31
+@dataclass(frozen=True)
+class Circuits:
+    """A request's items as compiled circuits. Each is sent about ``twirls`` times, with that share of its shots."""
+
+    layout: Layout
+    limits: Limits
+    variant: Variant = "plain by default"
+    twirls: int = 1
+
+    @property
+    def name(self) -> str:
+        return self.layout.name
+
+    @property
+    def regions(self) -> tuple[Region, ...]:
+        return self.layout.regions
 
 
-def distinct_rows(rows: Floats) -> tuple[Floats, Ints]:
-    """The distinct rows, ordered by hash, and the position of each given row among them."""
-    _, first, position = np.unique(row_hashes(rows), return_index=True, return_inverse=True)
-    return rows[first], position
+@dataclass(frozen=True)
+class Draws:
+    """A request's items as random draws from exact values, which stand for their circuits on a noiseless simulator."""
+
+    draw: Callable[[Ints, int, Ints], Counts]
+    """Makes the counts of ``(items, shots, shots held so far)``."""
+    bits: int
+    limits: Limits
+    variant: Variant = "plain by default"
+    twirls: int = 1
+
+    @property
+    def name(self) -> str:
+        return f"exact {self.bits} bits"
+
+    @property
+    def regions(self) -> tuple[Region, ...]:
+        return (Region(f"{self.name}/0", ((0.0, 0.0),) * self.bits, 0.0),)
+
+
+Source: TypeAlias = Circuits | Draws
+
+
+@dataclass(frozen=True, eq=False)
+class Run:
+    """The jobs that one call sent on one layout, which share their reference circuits."""
+
+    name: str
+    layout: str
+    variant: Variant
+    item_circuits: int = 0
+    """How many circuits of items were planned."""
+    reference_circuits: int = 0
+    """How many circuits of references are spread evenly among them. They take turns through ``references``."""
+    references: Floats = field(default_factory=lambda: np.empty((0, 0, 0)))
+    """``[reference, row, input]``: like the items, but belonging to no sample."""
+    calibrating: bool = False
+    """Whether the references ignore their inputs, and are made to give all zeros."""
+
+
+@dataclass(frozen=True, eq=False)
+class Measurements:
+    """Counts of one job. Their circuit ``c`` measured ``items[c]``, in the region ``regions[c]`` of the layout."""
+
+    items: Ints
+    regions: Ints
+    times: Floats
+    """When each ran, from 0 at the start of its run to 1 at the end."""
+    counts: Counts
+
+
+class RunCounts(Protocol):
+    """What a journal holds of one run."""
+
+    run: Run
+    regions: tuple[Region, ...]
+
+    @property
+    def num_ended(self) -> int:
+        """How many of its jobs have ended."""
+
+    def of_items(self) -> Iterator[Measurements]:
+        """The counts of the request's items, but for those from dead regions."""
+
+    def of_references(self) -> Iterator[Measurements]:
+        """The counts of ``run.references``, whose positions stand in ``items``."""
+
+
+class References(Protocol):
+    """Chooses the reference circuits of a noisy run, and judges its regions by them."""
+
+    is_wanted: bool
+    """Whether references are to be run. If not, those of earlier runs still tell which regions were dead."""
+
+    def size(self, items: int, circuits: int, source: Circuits) -> int:
+        """How many reference circuits to run among the ``circuits`` that measure this many ``items``."""
+
+    def choose(self, circuits: int, source: Circuits, rng: np.random.Generator) -> tuple[Floats, bool]:
+        """The ``references`` and ``calibrating`` of a run with this many reference circuits."""
+
+    def substitutes(self) -> Floats:
+        """Items of known value that a run with no references of its own may hold."""
+
+    def dead_regions(self, counts: RunCounts) -> Bools:
+        """The regions whose references show that they have too little signal to be of use."""
+
+    def refusal(self, counts: RunCounts) -> Exception:
+        """The error for a run whose regions are all dead."""
+
+    def check(self, source: Circuits) -> None:
+        """Raise if the calibration alone shows that the circuits are not worth paying for."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -43,17 +141,17 @@ class Request:
     """Returns the row numbers of each item. Planning calls it only if there are earlier results to compare with."""
     shots: int | Ints
     """The shots wanted in all, for every item or for each."""
-    layout: Layout | None
-    draw: Callable[[Ints, int, Ints], Counts] | None = None
-    """Without a layout: makes the counts of ``(items, shots, shots held so far)`` from exact probabilities."""
-    drawn_bits: int = 1
-    """The width of the outcomes that ``draw`` makes."""
-    references: int = 0
-    """How many of the first items are noise references, which run on every region of the layout."""
-    screen: "Callable[[Iterable[Measurements]], None] | None" = None
-    """Is shown the references as soon as they are measured, and raises if the rest is not worth running."""
+    prepare: Callable[[], Source]
+    """Compiles the circuits. It is called only if something must run, as it may contact the device."""
+    variants: tuple[Variant, ...] = ("plain", "plain by default", "twirled")
+    """The variants whose earlier counts may be reused. Those of a format 1 journal always may."""
+    references: References | None = None
     among: Callable[[Ints], Ints] | None = None
-    """Returns the references, then those of the given row numbers that are other items, without listing all items."""
+    """Returns those of the given row numbers that are items, without listing all items."""
+    label: str = ""
+    """Tells apart requests that take different items from the same rows."""
+    former_subject: str | None = None
+    """The subject under which a format 1 journal holds the same items, where that differs."""
 
     @cached_property
     def items(self) -> Ints:
@@ -63,21 +161,6 @@ class Request:
     def hashes(self) -> Ints:
         return row_hashes(self.rows)
 
-    @property
-    def regions(self) -> tuple[Region, ...]:
-        if self.layout:
-            return self.layout.regions
-        return (Region(f"{self.layout_name}/0", ((0.0, 0.0),) * self.drawn_bits, 0.0),)
-
-    @property
-    def layout_name(self) -> str:
-        return self.layout.name if self.layout else f"exact {self.drawn_bits} bits"
-
-
-@dataclass(frozen=True, eq=False)
-class Measurements:
-    """The counts that one region of one job gave: circuit ``c`` of ``counts`` measured item ``items[c]``."""
-
-    items: Ints
-    counts: Counts
-    region: Region
+    @cached_property
+    def source(self) -> Source:
+        return self.prepare()

@@ -88,7 +88,7 @@ def _native_gates(probe: Probe) -> list[Gate]:
     ]
     target = probe.target
     if target.gates is not None:
-        unknown = target.gates - {g.label for g in offered}
+        unknown = target.gates - {g.label for g in offered} - {"barrier", "delay"}
         _require(not unknown, f"the target lists gates that the IR does not have: {sorted(unknown)}")
         offered = [g for g in offered if g.label in target.gates]
     widest = 2 if target.edges is not None else target.num_qubits or 5
@@ -97,7 +97,7 @@ def _native_gates(probe: Probe) -> list[Gate]:
 
 def _every_gate_matches_its_matrix(probe: Probe) -> None:
     """Each gate stands between generic rotations, with a bound angle and then with a fixed one."""
-    backend, rng = probe.opened_backend(), np.random.default_rng(0)
+    backend, rng = probe.backend, np.random.default_rng(0)
     for native in _native_gates(probe):
         width = len(native.qubits)
         # Controls start mostly at 1, so that what happens under them is seen.
@@ -124,7 +124,7 @@ def _bits_follow_the_measured_order(probe: Probe) -> None:
     rows = np.pi * np.eye(len(busy))
     for measured in tuple(range(width)), (width - 1, *range(width - 2)):
         _compare_counts(probe, f"measuring qubits {measured}", circuit, measured, rows)
-    if isinstance(backend := probe.opened_backend(), Simulator):
+    if isinstance(backend := probe.backend, Simulator):
         _compare_states(backend, "bit order", circuit, rows)
 
 
@@ -161,7 +161,7 @@ def _circuits_are_sampled_independently(probe: Probe) -> None:
 
 
 def _seeds_repeat_and_differ(probe: Probe) -> None:
-    backend = probe.opened_backend()
+    backend = probe.backend
     if not isinstance(backend, Sampler) or probe.target.paid:
         return
     layout = Layout([probe.place(_coin(probe), (0,))], 1, probe.target)
@@ -175,7 +175,7 @@ def _seeds_repeat_and_differ(probe: Probe) -> None:
 
 
 def _exact_results_agree_with_the_states(probe: Probe) -> None:
-    backend = probe.opened_backend()
+    backend = probe.backend
     if not isinstance(backend, Simulator):
         return
     layer = [gate("ry", 0, angle=Feature(0)), gate("cx", 0, 2), gate("rz", 2, angle=Feature(1)), gate("sx", 2)]
@@ -197,7 +197,7 @@ def _exact_results_agree_with_the_states(probe: Probe) -> None:
 
 
 def _a_key_leads_back_to_its_job(probe: Probe) -> None:
-    device = probe.opened_backend()
+    device = probe.backend
     if not isinstance(device, QueuedDevice):
         return
     shots = probe.shots(10)

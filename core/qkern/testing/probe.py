@@ -10,22 +10,22 @@ from qkern.compile import decompose, estimated_error
 from qkern.ir import Circuit, Gate
 from qkern.ir.arrays import Complexes, Floats
 from qkern.numerics import probabilities
-from qkern.runtime import BackendClient, Layout, Request
+from qkern.runtime import Executor, Layout, Request, RunOptions
+from qkern.runtime.layout import job_limits
+from qkern.runtime.request import Circuits
 from qkern.testing.reference import simulate
 
 
-class Probe(BackendClient):
+class Probe:
     """Sends circuits through the runner without simplifying them, so that each native gate reaches the plugin."""
 
     def __init__(self, backend: str | Backend, max_shots: int | None = None) -> None:
-        self.backend = backend
-        self.max_shots = max_shots
-        self.journal = False
-        self.random_state = 0
+        self._executor = Executor(RunOptions(backend, journal=False, max_shots=max_shots, random_state=0))
+        self.backend = self._executor.backend
 
     @property
     def target(self) -> Target:
-        return self.opened_backend().target
+        return self.backend.target
 
     def shots(self, wanted: int) -> int:
         """The nearest number of shots that one circuit may have."""
@@ -60,7 +60,9 @@ class Probe(BackendClient):
         numbered = np.column_stack([rows, np.arange(len(rows))])
         layout = Layout([self.place(circuit, measured)], numbered.shape[1], self.target)
         items = np.arange(len(rows))[:, None]
-        return self._counts(Request(secrets.token_hex(), numbered, len(rows), lambda: items, shots, layout))
+        source = Circuits(layout, job_limits(self.backend, layout))
+        request = Request(secrets.token_hex(), numbered, len(rows), lambda: items, shots, lambda: source)
+        return self._executor.complete([request])[0].counts()
 
     def noise_allowance(self, circuit: Circuit, measured: tuple[int, ...]) -> float:
         """How far noise may move the chance of an outcome."""

@@ -16,7 +16,7 @@ def simulate(circuit: Circuit, start: int = 0) -> Complexes:
     state = np.zeros(2**width, dtype=complex)
     state[start] = 1
     tensor = state.reshape((2,) * width).T  # axis q is qubit q
-    for gate in circuit.gates():
+    for gate in circuit.without_directives().gates():
         if isinstance(gate.angle, Expr):
             raise ValueError(f"bind the circuit first: {gate.label} has the angle {gate.angle}")
         part = np.moveaxis(tensor, gate.qubits, range(len(gate.qubits)))[(1,) * len(gate.controls)]

@@ -16,10 +16,10 @@ from qkern.ir.arrays import Floats, Ints
 from qkern.kernels.alignment import resolve_task, target_columns
 from qkern.kernels.base import Kernel
 from qkern.kernels.fidelity import FidelityKernel
-from qkern.kernels.mitigation import Estimate
 from qkern.kernels.quantum import QuantumKernel
 from qkern.learn.base import adapted_kernel, take
 from qkern.learn.svc import QSVC
+from qkern.mitigation import Estimate
 from qkern.runtime import Plan, Usage
 from qkern.training.descent import adam, lbfgs
 from qkern.training.losses import Loss, alignment_loss, svm_loss

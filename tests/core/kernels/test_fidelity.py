@@ -12,7 +12,7 @@ from sklearn.svm import SVC
 from qkern import Circuit, FidelityKernel
 from qkern.feature_maps import CircuitMap, ZMap, ZZMap
 from qkern.kernels import repair_gram
-from qkern.kernels.draws import draw_pairs
+from qkern.primitives.draws import draw_pairs
 from qkern.testing import simulate
 from support.backends import RecordingSampler
 
@@ -69,7 +69,7 @@ def test_errors_are_the_binomial_ones(rows):
 def test_draws_follow_the_binomial_distribution(shots, p):
     size = 100_000
     hashes = np.column_stack([np.arange(size), np.arange(size) + 1]).astype(np.uint64)
-    hits = draw_pairs(np.full(size, p), hashes, shots, np.zeros(size, np.int64), 5)
+    hits = draw_pairs(np.full(size, p), hashes, np.full(size, shots), np.zeros(size, np.int64), 5)
     edges = np.unique([-1, *stats.binom.ppf(np.linspace(0.001, 0.999, 40), shots, p), shots])
     expected = size * np.diff(stats.binom.cdf(edges, shots, p))
     assert stats.chisquare(np.histogram(hits, edges + 0.5)[0], expected).pvalue > 1e-3

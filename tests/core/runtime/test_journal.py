@@ -123,7 +123,7 @@ def test_numpy_numbers_name_the_same_run(path):
 def test_a_small_call_reads_only_the_jobs_that_concern_it(path):
     kernel = FidelityKernel(backend=RecordingSampler(), shots=10, journal=path)
     first, *_ = [kernel([[0.01 * k, 0.0]], X[:2]) for k in range(20)]
-    with mock.patch.object(Journal, "seats", autospec=True, side_effect=Journal.seats) as read:
+    with mock.patch.object(Journal, "item_hashes", autospec=True, side_effect=Journal.item_hashes) as read:
         assert np.array_equal(kernel([[0.0, 0.0]], X[:2]), first)
     assert read.call_count == 2  # the newest job for the index, and the one that holds these entries
 

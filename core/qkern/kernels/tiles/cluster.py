@@ -4,21 +4,22 @@ import pickle
 import threading
 import warnings
 from collections import deque
-from collections.abc import Callable, Generator, Iterator
+from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import cache
 from importlib.util import find_spec
-from typing import Any
+from typing import Any, TypeVar
+
+import numpy as np
 
 from qkern.backend import MissingSDKError
 from qkern.ir.arrays import Floats
-from qkern.kernels.base import Kernel
-from qkern.kernels.tiles.grid import Grid, Tile
 from qkern.runtime import BackendClient, Usage
 
 # One tile runs and one waits, so that no thread idles while a result travels.
 _TILES_PER_THREAD = 2
 
+_Task = TypeVar("_Task")
 _task = threading.local()
 
 
@@ -42,10 +43,13 @@ def count_threads(client: Any) -> int:
     return max(1, sum(client.nthreads().values()))
 
 
-def compute_tiles(
-    client: Any, kernel: Kernel, grid: Grid, tiles: list[Tile]
-) -> Generator[tuple[Tile, Floats], None, None]:
-    """The tiles in the order in which they finish. Their usage and warnings become those of ``kernel``."""
+def compute(
+    client: Any, estimator: Any, method: str, samples: Callable[[Any], Any], tasks: Mapping[_Task, Sequence[Any]]
+) -> Generator[tuple[_Task, Floats], None, None]:
+    """Call a method once for each task, on the ``samples`` of its blocks, and yield the results as they come.
+
+    Their usage and warnings become those of ``estimator``.
+    """
     import cloudpickle
     from distributed import as_completed
 
@@ -53,21 +57,20 @@ def compute_tiles(
         # A task rather than `scatter`: the scheduler can then restore what a dead worker held.
         return client.submit(bytes, cloudpickle.dumps(value), pure=False)
 
-    sent_kernel, sent_block = send(kernel), cache(lambda block: send(grid.samples(block)))
-    # The smallest go last, so that workers finish together.
-    waiting, finished = deque(sorted(tiles, key=grid.entries, reverse=True)), as_completed(loop=client.loop)
-    running: dict[Any, Tile] = {}
+    sent, sent_block = send(estimator), cache(lambda block: send(samples(block)))
+    waiting, finished = deque(tasks), as_completed(loop=client.loop)
+    running: dict[Any, _Task] = {}
     try:
         while waiting or running:
             for _ in range(min(len(waiting), _TILES_PER_THREAD * count_threads(client) - len(running))):
-                tile = waiting.popleft()
-                future = client.submit(kernel_tile, sent_kernel, *map(sent_block, grid.blocks(tile)), pure=False)
-                running[future] = tile
+                task = waiting.popleft()
+                future = client.submit(kernel_tile, sent, method, *map(sent_block, tasks[task]), pure=False)
+                running[future] = task
                 finished.add(future)
             batch = finished.next_batch()
             for future, (values, usage, raised) in zip(batch, client.gather(batch), strict=True):
-                if isinstance(kernel, BackendClient):
-                    kernel._usage.add(usage)
+                if isinstance(estimator, BackendClient):
+                    estimator._session.usage.add(usage)
                 for warning in raised:
                     warnings.warn(warning, stacklevel=1)
                 yield running.pop(future), values
@@ -76,15 +79,16 @@ def compute_tiles(
             client.cancel(list(running))
 
 
-def kernel_tile(pickled_kernel: bytes, *blocks: bytes) -> tuple[Floats, Usage, list[Warning]]:
-    """One task. It has its own copy of the kernel, so its result does not depend on the worker's other tasks."""
-    kernel = pickle.loads(pickled_kernel)
-    kernel._usage = usage = Usage()
+def kernel_tile(pickled: bytes, method: str, *blocks: bytes) -> tuple[Floats, Usage, list[Warning]]:
+    """One task. It has its own copy of the estimator, so its result does not depend on the worker's other tasks."""
+    estimator, usage = pickle.loads(pickled), Usage()
+    if isinstance(estimator, BackendClient):
+        estimator._session.usage = usage
     if not isinstance(warnings.showwarning, _Forward):
         warnings.showwarning = _Forward(warnings.showwarning)
     _task.raised = []
     try:
-        return kernel(*map(pickle.loads, blocks)), usage, _task.raised
+        return np.asarray(getattr(estimator, method)(*map(pickle.loads, blocks))), usage, _task.raised
     finally:
         del _task.raised
 

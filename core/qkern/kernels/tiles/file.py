@@ -113,7 +113,8 @@ class MatrixFile:
 
     def finish(self) -> Floats:
         """Give the whole file its name, and map it."""
-        self._data().replace(self.path)
+        if not self.path.exists():  # a finished file may be mapped already, and Windows renames no open file
+            self._partial.replace(self.path)
         matrix: Floats = np.load(self.path, mmap_mode="r")
         return matrix
 

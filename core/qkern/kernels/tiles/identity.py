@@ -2,6 +2,7 @@
 
 import copy
 import inspect
+from dataclasses import replace
 from functools import partial
 from numbers import Integral
 from typing import Any
@@ -9,53 +10,61 @@ from typing import Any
 import joblib
 from scipy import sparse
 
-from qkern.kernels.base import Kernel
-from qkern.kernels.quantum import QuantumKernel
 from qkern.runtime import BackendClient, row_hashes
-from qkern.runtime.layout import digest
+from qkern.runtime.hashing import digest
+
+_ADDED = {"twirl": "auto", "observables": "local"} | dict.fromkeys(
+    ["qubits", "exclude_qubits", "max_cost", "max_seconds"]
+)
 
 
-def fingerprint(kernel: Kernel, X: Any, Y: Any) -> str:
+def fingerprint(kernel: Any, X: Any, Y: Any) -> str:
     """A hash of the samples and of all that the kernel's values depend on, but for a seed that nobody chose."""
     settings = kernel.get_params(deep=False) | {name: v for name, v in vars(kernel).items() if name.endswith("_")}
     if isinstance(kernel, BackendClient):
         seed = int(kernel.random_state) if isinstance(kernel.random_state, Integral) else None
         backend = digest(kernel.opened_backend().identity())
         settings |= {"backend": backend, "random_state": seed, "journal": None, "max_shots": None}
+        # Parameters that were added after the first files were written count only where they are set.
+        settings |= {"max_cost": None, "max_seconds": None}
+        settings = {name: v for name, v in settings.items() if name not in _ADDED or repr(v) != repr(_ADDED[name])}
     # A sparse matrix caches flags about itself, which must not count.
     samples: Any = [(s.shape, s.data, s.indices, s.indptr) if sparse.issparse(s) else s for s in (X, Y)]
-    if isinstance(kernel, QuantumKernel):
+    if isinstance(kernel, BackendClient):
         # The circuit and its angles say all about the map and the data, however they were written.
-        template, *sides = kernel._lower(X, Y)
+        template, *sides = kernel.angles(X, Y)
         settings["feature_map"] = template.digest
         samples = [None if angles is None else row_hashes(angles) for angles in sides], Y is None
     named = {name: getattr(v, "__qualname__", "") if _is_function(v) else v for name, v in settings.items()}
     return str(joblib.hash([type(kernel).__qualname__, named, samples], hash_name="sha1"))
 
 
-def holds_function(kernel: Kernel) -> bool:
+def holds_function(kernel: Any) -> bool:
     """Whether a parameter is a function, of which ``fingerprint`` sees only the name."""
     return any(map(_is_function, kernel.get_params(deep=False).values()))
 
 
-def is_accounted(kernel: Kernel) -> bool:
+def is_accounted(kernel: Any) -> bool:
     """Whether the kernel keeps a journal or a budget, or runs on a device that is remote or paid."""
-    if not isinstance(kernel, BackendClient):
-        return False
-    return bool(kernel.journal) or kernel.max_shots is not None or kernel._is_remote()
+    return any(client.executor.is_recorded for client in _clients(kernel))
 
 
-def seed_of(kernel: Kernel) -> int | None:
-    return kernel._base_seed() if isinstance(kernel, BackendClient) else None
+def seed_of(kernel: Any) -> int | None:
+    return kernel._session.seed(kernel.random_state) if isinstance(kernel, BackendClient) else None
 
 
-def with_seed(kernel: Kernel, seed: int | None) -> Kernel:
+def with_seed(kernel: Any, seed: int | None) -> Any:
     """A copy that shares the kernel's usage and samples from ``seed``, in whichever process it is used."""
     if seed is None or not isinstance(kernel, BackendClient) or isinstance(kernel.random_state, Integral):
         return kernel
     pinned = copy.copy(kernel)
-    pinned.random_state, pinned._entropy, pinned._live = None, seed, kernel._live
+    pinned.random_state, pinned._session = None, replace(kernel._session, entropy=seed)
     return pinned
+
+
+def _clients(kernel: Any) -> list[BackendClient]:
+    """The kernel, or those of its parts, that run circuits."""
+    return [part for part in (kernel, *kernel.get_params().values()) if isinstance(part, BackendClient)]
 
 
 def _is_function(value: object) -> bool:

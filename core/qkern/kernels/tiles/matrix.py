@@ -12,14 +12,13 @@ from scipy import sparse
 
 from qkern.backend import Simulator, TooLargeError
 from qkern.ir.arrays import Floats
-from qkern.kernels.base import Kernel, count
-from qkern.kernels.quantum import QuantumKernel
 from qkern.kernels.tiles import cluster, identity
 from qkern.kernels.tiles.file import Label, MatrixFile
 from qkern.kernels.tiles.grid import Grid, Tile
+from qkern.numerics import require_memory
 from qkern.progress import report_progress
 from qkern.runtime import BackendClient
-from qkern.validation import whole_number
+from qkern.validation import count, whole_number
 
 DEFAULT_EDGE = 2048
 MAX_TILES = 1_000_000
@@ -28,19 +27,16 @@ _TILES_PER_THREAD = 8
 
 
 def tiled_matrix(
-    kernel: Kernel, X: Any, Y: Any, out: str | os.PathLike[str] | None, client: Any, tile: int | None
+    kernel: Any, X: Any, Y: Any, out: str | os.PathLike[str] | None, client: Any, tile: int | None
 ) -> Floats:
     """See ``Kernel.matrix``."""
     if out is not None and not isinstance(out, str | os.PathLike):
         raise TypeError(f"out must be the name of a .npy file, not a {type(out).__name__}")
-    if client is not None and identity.is_accounted(kernel):
-        raise ValueError(
-            "a journal, a budget or a remote device cannot be shared between Dask workers, and shots could be spent "
-            "twice; leave out client=, or use a local back end without journal and max_shots"
-        )
+    if client is not None:
+        _require_unaccounted(kernel)
     X, Y = _sliceable(X), None if Y is None or Y is X else _sliceable(Y)
-    if isinstance(kernel, QuantumKernel):
-        kernel._lower(X, Y)  # checks every row before any tile is run
+    if isinstance(kernel, BackendClient):
+        kernel.angles(X, Y)  # checks every row before any tile is run
     with ExitStack() as stack:
         if client is not None:
             client = stack.enter_context(cluster.connected(client))
@@ -52,7 +48,32 @@ def tiled_matrix(
         return _in_file(kernel, grid, client, file)
 
 
-def _grid(kernel: Kernel, X: Any, Y: Any, client: Any, tile: int | None) -> Grid:
+def tiled_rows(features: Any, X: Any, client: Any, tile: int | None) -> Floats:
+    """See ``QuantumFeatures.matrix``."""
+    _require_unaccounted(features)
+    X, pinned = _sliceable(X), identity.with_seed(features, identity.seed_of(features))
+    features.angles(X)  # checks every row before any is run
+    with cluster.connected(client) as connected:
+        shares = _TILES_PER_THREAD * cluster.count_threads(connected)
+        step = min(DEFAULT_EDGE, math.ceil(count(X) / shares)) if tile is None else whole_number("tile", tile)
+        tasks = {start: [start] for start in range(0, count(X), step)}
+        parts = {}
+        with closing(cluster.compute(connected, pinned, "_values", lambda at: X[at : at + step], tasks)) as results:
+            for start, values in results:
+                parts[start] = values
+                report_progress("tiles", len(parts), len(tasks))
+    return np.concatenate([parts[start] for start in tasks])
+
+
+def _require_unaccounted(kernel: Any) -> None:
+    if identity.is_accounted(kernel):
+        raise ValueError(
+            "a journal, a budget or a remote device cannot be shared between Dask workers, and shots could be spent "
+            "twice; leave out client=, or use a local back end without journal and max_shots"
+        )
+
+
+def _grid(kernel: Any, X: Any, Y: Any, client: Any, tile: int | None) -> Grid:
     rows, columns = count(X), count(X if Y is None else Y)
     if not rows or not columns:
         raise ValueError(f"{'Y' if rows else 'X'} has no samples")
@@ -69,11 +90,9 @@ def _grid(kernel: Kernel, X: Any, Y: Any, client: Any, tile: int | None) -> Grid
     return Grid(X, Y, (rows, columns), edge)
 
 
-def _in_memory(kernel: Kernel, grid: Grid, client: Any) -> Floats:
-    try:
-        matrix = np.empty(grid.shape)
-    except MemoryError:
-        raise TooLargeError(f"a {grid.shape} matrix does not fit in memory; name a file for it with out=") from None
+def _in_memory(kernel: Any, grid: Grid, client: Any) -> Floats:
+    require_memory(8 * math.prod(grid.shape), f"a {grid.shape} matrix", "name a file for it with out=")
+    matrix = np.empty(grid.shape)
     with closing(_computed(kernel, grid, client, list(grid.tiles()))) as tiles:
         for tile, values in tiles:
             for region, part in grid.placed(tile, values):
@@ -81,7 +100,7 @@ def _in_memory(kernel: Kernel, grid: Grid, client: Any) -> Floats:
     return matrix
 
 
-def _in_file(kernel: Kernel, grid: Grid, client: Any, file: MatrixFile) -> Floats:
+def _in_file(kernel: Any, grid: Grid, client: Any, file: MatrixFile) -> Floats:
     fingerprint = identity.fingerprint(kernel, grid.X, grid.Y)
     label = file.earlier_label(fingerprint) or Label(fingerprint, grid.edge, identity.seed_of(kernel))
     kernel, grid = identity.with_seed(kernel, label.seed), replace(grid, edge=label.edge)
@@ -94,7 +113,7 @@ def _in_file(kernel: Kernel, grid: Grid, client: Any, file: MatrixFile) -> Float
     return file.finish()
 
 
-def _compare_corner(kernel: Kernel, grid: Grid, file: MatrixFile, tile: Tile) -> None:
+def _compare_corner(kernel: Any, grid: Grid, file: MatrixFile, tile: Tile) -> None:
     """Notice a changed function by computing a few held entries again, where they can be repeated."""
     if isinstance(kernel, BackendClient) and not isinstance(kernel.opened_backend(), Simulator):
         return
@@ -105,20 +124,23 @@ def _compare_corner(kernel: Kernel, grid: Grid, file: MatrixFile, tile: Tile) ->
         raise file.refusal("was made with another function among the kernel parameters")
 
 
-def _computed(kernel: Kernel, grid: Grid, client: Any, tiles: list[Tile]) -> Generator[tuple[Tile, Floats], None, None]:
+def _computed(kernel: Any, grid: Grid, client: Any, tiles: list[Tile]) -> Generator[tuple[Tile, Floats], None, None]:
     total = sum(1 for _ in grid.tiles())
     if client is None:
         results = ((tile, _compute(kernel, grid, tile)) for tile in tiles)
     else:
-        results = cluster.compute_tiles(client, kernel, grid, tiles)
+        # The smallest go last, so that workers finish together.
+        tasks = {tile: grid.blocks(tile) for tile in sorted(tiles, key=grid.entries, reverse=True)}
+        results = cluster.compute(client, kernel, "__call__", grid.samples, tasks)
     with closing(results):
         for done, result in enumerate(results, total - len(tiles) + 1):
             yield result
             report_progress("tiles", done, total)
 
 
-def _compute(kernel: Kernel, grid: Grid, tile: Tile) -> Floats:
-    return kernel(*map(grid.samples, grid.blocks(tile)))
+def _compute(kernel: Any, grid: Grid, tile: Tile) -> Floats:
+    values: Floats = kernel(*map(grid.samples, grid.blocks(tile)))
+    return values
 
 
 def _sliceable(samples: Any) -> Any:

@@ -65,12 +65,25 @@ def _draw(probability: float, shots: int, first: np.uint64, second: np.uint64, s
 
 
 @njit(cache=True, nogil=True)
-def draw_pairs(probabilities: Floats, hashes: Ints, shots: int, held: Ints, seed: int) -> Ints:
-    """The hits in ``shots`` further shots of each pair of row ``hashes``, which has had ``held`` before."""
+def draw_pairs(probabilities: Floats, hashes: Ints, shots: Ints, held: Ints, seed: int) -> Ints:
+    """The hits in the further ``shots`` of each pair of row ``hashes``, which has had ``held`` before."""
     hits = np.empty(len(probabilities), np.int64)
     for k in range(len(hits)):
         stream = np.uint64(seed) + _mix(np.uint64(held[k]))
-        hits[k] = _draw(probabilities[k], shots, hashes[k, 0], hashes[k, 1], stream)
+        hits[k] = _draw(probabilities[k], shots[k], hashes[k, 0], hashes[k, 1], stream)
+    return hits
+
+
+@njit(cache=True, nogil=True)
+def draw_strings(
+    values: Floats, rows: Ints, columns: Ints, hashes: Ints, streams: Ints, shots: int, held: Ints, seed: int
+) -> Ints:
+    """For each circuit, the shots that give +1 for each of its ``columns`` of ``values[rows]``, and then ``shots``."""
+    hits = np.full((len(rows), columns.shape[1] + 1), shots)
+    for k in range(len(rows)):
+        stream = np.uint64(seed) + _mix(np.uint64(held[k]))
+        for j in range(columns.shape[1]):
+            hits[k, j] = _draw((1 + values[rows[k], columns[k, j]]) / 2, shots, hashes[rows[k]], streams[k, j], stream)
     return hits
 
 

@@ -1,12 +1,13 @@
-"""The SQLite journal. A job is written three times: its intent, its handle, then its counts."""
+"""What a journal holds. A job is written three times: its intent, its handle, then its counts."""
 
 import functools
+import io
 import json
 import os
 import sqlite3
 import zlib
 from collections.abc import Callable, Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
@@ -14,11 +15,12 @@ import platformdirs
 
 from qkern.backend import Backend, Counts, JobState, JobStatus
 from qkern.ir import Template, circuit_from_data, circuit_to_data
-from qkern.ir.arrays import Floats, Ints
-from qkern.runtime.index import JobIndex
-from qkern.runtime.journal_file import JournalError, JournalFile
-from qkern.runtime.layout import Region
-from qkern.runtime.request import Request
+from qkern.ir.arrays import Bools, Floats, Ints
+from qkern.runtime.journal.file import JournalError, JournalFile
+from qkern.runtime.journal.index import JobIndex
+from qkern.runtime.layout import Layout, Region
+from qkern.runtime.plan import Plan
+from qkern.runtime.request import Run
 
 INTENT = "intent"
 REJECTED = "rejected"
@@ -48,10 +50,31 @@ class Job:
     message: str
     retry: bool
     split: bool
+    run: str | None
+    """``None`` for a job from format 1."""
 
     @property
     def is_open(self) -> bool:
         return self.state in (INTENT, JobState.PENDING)
+
+
+@dataclass(frozen=True, eq=False)
+class NewJob:
+    """A job that is about to be written down."""
+
+    key: str
+    experiment: str
+    run: Run
+    backend: Backend
+    account: str | None
+    item_hashes: Ints
+    shots: int
+    angles: Floats | None
+    flips: Bools | None
+    """``[circuit, bit]``: the bits that readout twirling inverts."""
+    cost: Plan
+    allowed_seconds: float
+    """The device time that it may take at most, which counts against the budget until it has ended."""
 
 
 class Journal(JournalFile):
@@ -65,35 +88,52 @@ class Journal(JournalFile):
     def jobs(self, experiment: str | None = None, after: int = 0) -> list[Job]:
         """The jobs numbered above ``after``, of one experiment or of all."""
         if experiment is None:
-            return [Job(*row) for row in self._read("SELECT * FROM jobs WHERE number > ?", after)]
-        query = "SELECT * FROM jobs WHERE experiment = ? AND number > ? ORDER BY number"
-        return [Job(*row) for row in self._read(query, experiment, after)]
+            return self._jobs("number > ?", after)
+        return self._jobs("experiment = ? AND number > ?", experiment, after)
+
+    def jobs_of(self, run: Run, experiment: str) -> list[Job]:
+        """The jobs of a run. For a layout that stands for one, those from format 1 that ran on it."""
+        if run.name != run.layout:
+            return self._jobs("run = ?", run.name)
+        return [job for job in self._jobs("experiment = ? AND layout = ?", experiment, run.layout) if job.run is None]
 
     def jobs_holding(self, experiment: str, items: Callable[[], Ints]) -> tuple[list[Job], int]:
         """The jobs that may hold one of the tuples of row hashes ``items()``, and the number of the newest job seen."""
         with self._mutex:
             index = self._indexes.setdefault(experiment, JobIndex())
             for job in self.jobs(experiment, after=index.newest):
-                index.add(job.number, job.key, self.seats(job))
+                index.add(job.number, job.key, self.item_hashes(job))
             return [self.job(key) for key in (index.candidates(items()) if index.newest else ())], index.newest
 
     def job(self, key: str) -> Job:
-        return Job(*self._read("SELECT * FROM jobs WHERE key = ?", key)[0])
+        return self._jobs("key = ?", key)[0]
 
-    def spent(self, account: str) -> int:
-        """The shots submitted under a budget. Failed jobs count, as they may have been billed."""
-        return int(self._read("SELECT TOTAL(shots) FROM accounts WHERE name = ?", account)[0][0])
+    def run(self, name: str) -> Run | None:
+        return self._run("name = ?", name)
+
+    def newest_run_with_references(self, experiment: str, layout: str) -> Run | None:
+        """Among those of an experiment on a layout, the newest run that has results."""
+        condition = "experiment = ? AND layout = ? AND reference_circuits AND name IN "
+        return self._run(condition + "(SELECT run FROM details JOIN results USING (key))", experiment, layout)
+
+    def spent(self, account: str) -> tuple[int, float, float]:
+        """The shots, dollars and seconds used under a budget. Failed jobs count, as they may have been billed."""
+        shots = int(self._read("SELECT TOTAL(shots) FROM accounts WHERE name = ?", account)[0][0])
+        query = "SELECT TOTAL(dollars), TOTAL(seconds) FROM details JOIN jobs USING (key) WHERE account = ?"
+        dollars, seconds = self._read(query, account)[0] if self.has_runs else (0.0, 0.0)
+        return shots, dollars, seconds
 
     def regions(self, layout: str) -> tuple[Region, ...]:
         if layout not in self._regions:
             stored = json.loads(self._read("SELECT regions FROM layouts WHERE name = ?", layout)[0][0])
             self._regions[layout] = tuple(
-                Region(r["name"], tuple(map(tuple, r["readout"])), r["error"]) for r in stored
+                Region(r["name"], tuple(map(tuple, r["readout"])), r["error"], tuple(r.get("qubits", ())))
+                for r in stored
             )
         return self._regions[layout]
 
-    def seats(self, job: Job) -> Ints:
-        """The row hashes of each item, of shape ``(circuits, regions, rows per item)``; 0 marks a spare region."""
+    def item_hashes(self, job: Job) -> Ints:
+        """The row hashes of each item, of shape ``(circuits, regions, rows per item)``; 0 marks an unused region."""
         (stored,) = self._checked("SELECT seats, crc FROM inputs WHERE key = ?", job)
         return np.frombuffer(stored, "<u8").reshape(job.circuits, len(self.regions(job.layout)), -1)
 
@@ -111,65 +151,58 @@ class Journal(JournalFile):
         return np.frombuffer(rows[0][0], "<i8") if rows else np.zeros(job.circuits, np.int64)
 
     def counts(self, job: Job) -> Counts:
-        """The counts of each seat of an ended job, in the order of ``seats``."""
+        """The counts of each region of each circuit of an ended job, with any readout twirl undone."""
         _, circuit, packed, tally = self._checked(
             "SELECT returned, circuit, bits, tally, crc FROM results WHERE key = ?", job
         )
         regions = self.regions(job.layout)
         width = len(regions[0].readout)
         bits = np.unpackbits(np.frombuffer(packed, np.uint8), count=len(tally) // 8 * width).reshape(-1, width)
-        return Counts(
-            job.circuits * len(regions),
-            np.frombuffer(circuit, "<i4").astype(np.intp),
-            bits,
-            np.frombuffer(tally, "<i8"),
-        )
-
-    def add(
-        self,
-        key: str,
-        experiment: str,
-        request: Request,
-        backend: Backend,
-        account: str | None,
-        seats: Ints,
-        shots: int,
-        work: Floats | Counts,
-    ) -> Job:
-        """Write down a job: the intent to submit the angles ``work``, or a local run that gave the counts ``work``."""
-        finished = isinstance(work, Counts)
-        program = None
-        if request.layout and not finished:
-            template = request.layout.template
-            program = json.dumps([circuit_to_data(template.circuit), template.num_slots, request.layout.measured])
-        with self._writing() as db:
-            regions = json.dumps([asdict(region) for region in request.regions])
-            db.execute(
-                "INSERT INTO layouts VALUES (?, ?, ?) ON CONFLICT (name) DO UPDATE SET program = excluded.program "
-                "WHERE program IS NULL",
-                (request.layout_name, regions, program),
+        total, numbers = job.circuits * len(regions), np.frombuffer(circuit, "<i4").astype(np.intp)
+        if job.run and (flips := self._checked("SELECT flips, crc FROM details WHERE key = ?", job)[0]):
+            bits ^= (
+                np.unpackbits(np.frombuffer(flips, np.uint8), count=total * width).reshape(-1, width).take(numbers, 0)
             )
+        return Counts(total, numbers, bits, np.frombuffer(tally, "<i8"))
+
+    def add_run(self, run: Run, experiment: str, regions: Sequence[Region]) -> None:
+        """Write down a run and its layout, unless they are there."""
+        np.save(inputs := io.BytesIO(), run.references.astype("<f8"))
+        sizes = run.item_circuits, run.reference_circuits
+        with self._writing() as db:
+            db.execute(
+                "INSERT OR IGNORE INTO layouts VALUES (?, ?, NULL)", (run.layout, json.dumps(list(map(vars, regions))))
+            )
+            db.execute(
+                "INSERT OR IGNORE INTO runs VALUES (?, ?, ?, ?, ?, ?, ?, ?)",
+                (run.name, run.layout, run.variant, *sizes, inputs.getvalue(), run.calibrating, experiment),
+            )
+
+    def add(self, job: NewJob, *, layout: Layout | None = None, counts: Counts | None = None) -> Job:
+        """Write down the intent to submit a job on ``layout``, or a local job that gave ``counts``."""
+        key, circuits, backend, cost = job.key, len(job.item_hashes), job.backend, job.cost
+        hashes = job.item_hashes.astype("<u8").tobytes()
+        angles = job.angles.astype("<f8").tobytes() if layout and job.angles is not None else None
+        flips = b"" if job.flips is None else np.packbits(job.flips).tobytes()
+        with self._writing() as db:
+            query = "SELECT 1 FROM layouts WHERE name = ? AND program IS NULL"
+            if layout and db.execute(query, (layout.name,)).fetchall():
+                program = [circuit_to_data(layout.template.circuit), layout.template.num_slots, layout.measured]
+                db.execute("UPDATE layouts SET program = ? WHERE name = ?", (json.dumps(program), layout.name))
+            place = job.experiment, job.run.layout, backend.name, _options(backend)
             db.execute(
                 "INSERT INTO jobs (key, experiment, layout, backend, options, account, circuits, shots, state) "
                 "VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)",
-                (
-                    key,
-                    experiment,
-                    request.layout_name,
-                    backend.name,
-                    _options(backend),
-                    account,
-                    len(seats),
-                    shots,
-                    INTENT,
-                ),
+                (key, *place, job.account, circuits, job.shots, INTENT),
             )
-            _charge(db, account, len(seats) * shots)
-            angles = None if isinstance(work, Counts) else work.astype("<f8").tobytes()
-            hashes = seats.astype("<u8").tobytes()
+            _charge(db, job.account, circuits * job.shots)
             db.execute("INSERT INTO inputs VALUES (?, ?, ?, ?)", (key, hashes, angles, _crc([hashes])))
-            if isinstance(work, Counts):
-                _end(db, key, JobStatus(JobState.DONE, work), len(request.regions))
+            db.execute(
+                "INSERT INTO details VALUES (?, ?, ?, ?, ?, ?, ?)",
+                (key, job.run.name, flips, cost.price or 0, job.allowed_seconds, cost.qpu_seconds or 0, _crc([flips])),
+            )
+            if counts is not None:
+                _end(db, key, JobStatus(JobState.DONE, counts), job.item_hashes.shape[1])
         return self.job(key)
 
     def set_handle(self, key: str, handle: str) -> None:
@@ -184,12 +217,24 @@ class Journal(JournalFile):
             query = "UPDATE jobs SET state = ?, message = ? WHERE key = ? AND state = ?"
             if db.execute(query, (REJECTED, message, key, INTENT)).rowcount:
                 _charge(db, job.account, -job.circuits * job.shots)
+                db.execute("UPDATE details SET dollars = 0, seconds = 0 WHERE key = ?", (key,))
 
     def end(self, key: str, status: JobStatus) -> None:
         """Record how a job ended. Only the first record counts, so two pollers cannot add its counts twice."""
         regions = len(self.regions(self.job(key).layout))
         with self._writing() as db:
             _end(db, key, status, regions)
+
+    def _jobs(self, condition: str, *parameters: object) -> list[Job]:
+        table = "jobs.*, run FROM jobs LEFT JOIN details USING (key)" if self.has_runs else "*, NULL FROM jobs"
+        return [Job(*row) for row in self._read(f"SELECT {table} WHERE {condition} ORDER BY number", *parameters)]
+
+    def _run(self, condition: str, *parameters: object) -> Run | None:
+        query = f"SELECT * FROM runs WHERE {condition} ORDER BY rowid DESC LIMIT 1"
+        if not (self.has_runs and (rows := self._read(query, *parameters))):
+            return None
+        name, layout, variant, items, references, inputs, calibrating, _ = rows[0]
+        return Run(name, layout, variant, items, references, np.load(io.BytesIO(inputs)), bool(calibrating))
 
     def _checked(self, query: str, job: Job) -> list[bytes]:
         """A job's arrays, once they match the checksum selected after them. SQLite itself keeps none."""
@@ -204,6 +249,8 @@ def _end(db: sqlite3.Connection, key: str, status: JobStatus, regions: int) -> N
         "UPDATE jobs SET state = ?, message = ?, retry = ?, split = ? WHERE key = ? AND state IN (?, ?)",
         (status.state, status.message, status.retry, status.split, key, INTENT, JobState.PENDING),
     ).rowcount
+    if changed and (status.seconds is not None or status.state == JobState.DONE):
+        db.execute("UPDATE details SET seconds = COALESCE(?, expected_seconds) WHERE key = ?", (status.seconds, key))
     if changed and status.counts is not None:
         returned, counts = status.counts.shots.astype("<i8"), status.counts.split(regions)
         arrays = returned, counts.circuit.astype("<i4"), np.packbits(counts.bits), counts.tally.astype("<i8")

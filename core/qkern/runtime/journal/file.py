@@ -11,7 +11,7 @@ from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 
 _APPLICATION_ID = int.from_bytes(b"qkrn")
 _SCHEMA = f"""
@@ -28,7 +28,23 @@ CREATE TABLE results (key TEXT PRIMARY KEY, returned BLOB, circuit BLOB, bits BL
 CREATE TABLE accounts (name TEXT PRIMARY KEY, shots INTEGER NOT NULL);
 CREATE INDEX jobs_by_experiment ON jobs (experiment);
 PRAGMA application_id = {_APPLICATION_ID};
-PRAGMA user_version = {FORMAT_VERSION};
+PRAGMA user_version = 1;
+COMMIT;
+"""
+# Format 2 only adds tables. It is applied at the first write, so a format 1 file that is only read stays as it is.
+_TO_FORMAT_2 = """
+BEGIN IMMEDIATE;
+CREATE TABLE IF NOT EXISTS runs (
+    name TEXT PRIMARY KEY, layout TEXT NOT NULL, variant TEXT NOT NULL, item_circuits INTEGER NOT NULL,
+    reference_circuits INTEGER NOT NULL, inputs BLOB NOT NULL, calibrating INTEGER NOT NULL, experiment TEXT NOT NULL
+);
+CREATE TABLE IF NOT EXISTS details (
+    key TEXT PRIMARY KEY, run TEXT NOT NULL, flips BLOB, dollars REAL NOT NULL, seconds REAL NOT NULL,
+    expected_seconds REAL NOT NULL, crc INTEGER NOT NULL
+);
+CREATE INDEX IF NOT EXISTS runs_by_layout ON runs (experiment, layout);
+CREATE INDEX IF NOT EXISTS details_by_run ON details (run);
+PRAGMA user_version = 2;
 COMMIT;
 """
 
@@ -49,6 +65,7 @@ class JournalFile:
         self._mutex = threading.RLock()
         if path and path.is_dir():
             raise JournalError(f"the journal {path} is a folder; name a file, such as {path / 'run.qkj'}")
+        self._has_runs = False
         self._connect()
         if self._is_blank():
             with self.locked(), self._transaction() as db:
@@ -59,6 +76,12 @@ class JournalFile:
     def is_current(self) -> bool:
         """Whether ``path`` is still the file that was opened, rather than deleted or replaced."""
         return self._inode == _inode(self.path)
+
+    @property
+    def has_runs(self) -> bool:
+        """Whether the file has the tables of format 2, which another process may add at any time."""
+        self._has_runs = self._has_runs or self._read("PRAGMA user_version")[0][0] >= 2
+        return self._has_runs
 
     @contextmanager
     def locked(self) -> Iterator[None]:
@@ -96,6 +119,8 @@ class JournalFile:
                     raise JournalError(f"the journal {self.path} was replaced by another file during the run")
                 self._connect(copy_of=self._db)
             with self._transaction() as db:
+                if not self.has_runs:
+                    db.executescript(_TO_FORMAT_2)
                 yield db
 
     def _is_blank(self) -> bool:

@@ -17,8 +17,23 @@ class Positions:
 
     def find(self, values: Ints) -> Ints:
         """The position of each value, or -1."""
+        if not len(self._sorted):
+            return np.full(values.shape, -1)
         near = np.minimum(np.searchsorted(self._sorted, values), len(self._sorted) - 1)
         return np.where(self._sorted[near] == values, self._order[near], -1)
+
+
+class ItemIndex:
+    """Finds items, which are tuples of row numbers, by the hashes of their rows."""
+
+    def __init__(self, row_hashes: Ints, items: Ints) -> None:
+        self._place_values = len(row_hashes) ** np.arange(items.shape[1])[::-1]
+        self._rows, self._items = Positions(row_hashes), Positions(items @ self._place_values)
+
+    def find(self, hashes: Ints) -> Ints:
+        """The item that each tuple of row hashes names, or -1."""
+        rows = self._rows.find(hashes)
+        return np.where(rows.min(axis=-1) >= 0, self._items.find(rows @ self._place_values), -1)
 
 
 class JobIndex:
@@ -32,9 +47,9 @@ class JobIndex:
         self._keys: list[str] = []
         self._runs: list[Ints] = []
 
-    def add(self, number: int, key: str, seats: Ints) -> None:
+    def add(self, number: int, key: str, items: Ints) -> None:
         """Note a job and the row hashes of its items."""
-        run = _words(seats) | np.uint64(len(self._keys))
+        run = _words(items) | np.uint64(len(self._keys))
         while self._runs and len(self._runs[-1]) <= 2 * len(run):
             run = np.concatenate([self._runs.pop(), run])
         self._runs.append(np.sort(run))

@@ -1,0 +1,146 @@
+"""Overlaps from counts: the chance that ``U(x)`` and then the inverse of ``U(y)`` give all zeros.
+
+A quarter of the references pair a row with itself. They should give all zeros, so they show how often each bit flips.
+The others pair two different rows, as the data do, and their true values are simulated.
+"""
+
+import math
+from dataclasses import replace
+
+import numpy as np
+
+from qkern.backend import Task, TooLargeError
+from qkern.errors import WeakSignalError
+from qkern.ir import Template
+from qkern.ir.arrays import Bools, Floats, Ints
+from qkern.mitigation import readout
+from qkern.mitigation.references import JITTER, MIN_SURVIVAL, Fit, Reader, Sums, simulator_for
+from qkern.runtime import Measurements
+from qkern.runtime.request import Circuits, Run, RunCounts
+
+_GOLDEN_ANGLE = np.pi * (3 - np.sqrt(5))
+
+
+class OverlapReader(Reader):
+    """Reads overlaps between the ``rows`` of a template that are numbered in ``left`` and those in ``right``."""
+
+    share, bounds, unverified = 0.18, (0.0, 1.0), (0.0, 0.15**2, 0.0)
+
+    def __init__(
+        self, template: Template, rows: Floats, left: Ints, right: Ints, bit_flips: int, is_wanted: bool
+    ) -> None:
+        super().__init__(is_wanted)
+        self._template, self._rows, self._sides, self._bit_flips = template, rows, (left, right), bit_flips
+        width = template.num_qubits
+        self.floor = sum(math.comb(width, weight) for weight in range(bit_flips + 1)) / (1 << width)
+
+    def substitutes(self) -> Floats:
+        """Each row with itself, and the two fixed rows that format 1 journals hold as their references."""
+        slots = self._rows.shape[1]
+        fixed = (np.arange(1, 2 * slots + 1) * _GOLDEN_ANGLE % (2 * np.pi)).reshape(2, slots)
+        return np.repeat(np.concatenate([self._rows, fixed])[:, None], 2, axis=1)
+
+    def check(self, source: Circuits) -> None:
+        predicted = 1 - source.regions[0].error
+        if self.is_wanted and source.layout.target.paid and not self._bit_flips and predicted < MIN_SURVIVAL / 10:
+            raise WeakSignalError(f"the calibration predicts that {predicted:.2%} of it survives, so nothing was run")
+
+    def _references(self, count: int, rng: np.random.Generator) -> Floats:
+        first, second = (self._rows[rng.choice(side, count)] for side in self._sides)
+        # Some pairs are drawn closer together, so that the true values span the whole range.
+        distance = np.resize([0.0, 1.0, 0.5, 1.0], count)[:, None] * rng.uniform(0.7, 1, (count, 1))
+        if self._bit_flips or not simulator_for(Task("overlaps", self._template, 2 * count, count**2)):
+            distance[:] = 0
+        start = first + rng.normal(0, JITTER, first.shape)
+        return np.stack([start, start + distance * (second - first)], axis=1)
+
+    def _true_values(self, run: Run) -> tuple[Floats, bool]:
+        apart, true = ~_self_overlaps(run), np.ones((len(run.references), 1))
+        if not apart.any():
+            return true, False
+        true[apart], (first, second) = np.nan, np.moveaxis(run.references[apart], 1, 0)
+        simulator = simulator_for(Task("overlaps", self._template, 2 * len(first), len(first) ** 2))
+        try:
+            if simulator and not self._bit_flips:
+                true[apart, 0] = np.diagonal(simulator.overlaps(self._template, first, second))
+        except TooLargeError:  # only running a circuit shows how entangled it is
+            pass
+        return true, not np.isnan(true).any()
+
+    def _placement(self, items: Ints) -> tuple[Ints, Bools, Ints]:
+        return items, np.ones((1, 1), dtype=bool), np.zeros(len(items), dtype=np.intp)
+
+    def _sums(self, part: Measurements, signs: Floats, columns: Bools, groups: Ints) -> Sums:
+        """An outcome's score is an unbiased estimate of whether at most ``bit_flips`` of its true bits are 1."""
+        counts, zero = part.counts, (1 + signs) / 2
+        by_weight, start = np.zeros((self._bit_flips + 1, len(counts.tally))), 2 * part.regions[counts.circuit]
+        by_weight[0] = 1
+        for bit, read in enumerate(counts.bits.T):
+            is_zero = zero[:, bit].take(start + read)
+            flipped = by_weight[:-1] * (1 - is_zero) if self._bit_flips else 0
+            by_weight *= is_zero
+            by_weight[1:] += flipped
+        scores = by_weight.sum(axis=0)
+        return Sums(*(columns[groups] * counts.total(values)[:, None] for values in (1.0, scores, scores**2)))
+
+    def _expected_slopes(self, counts: RunCounts) -> Floats:
+        return np.clip([(1 - region.error) / _read_right(region.readout) for region in counts.regions], MIN_SURVIVAL, 1)
+
+    def _signs(self, counts: RunCounts, parts: list[Measurements]) -> Floats:
+        signs = super()._signs(counts, parts)
+        for region, (shots, singles, products) in enumerate(_self_overlap_moments(counts, parts, signs)):
+            if shots:
+                noise = np.maximum(np.diag(products) - singles**2, 1 / shots) / shots
+                pairs = products[np.triu_indices(len(singles), 1)]
+                signs[region] = readout.corrected_signs(signs[region], singles, pairs, noise)
+        return signs
+
+    def _survival(self, counts: RunCounts, parts: list[Measurements], fit: Fit) -> tuple[Floats, Floats, Floats]:
+        """The share of a self-overlap that is left, and then that of each bit, as one dead bit spoils an overlap."""
+        raw, own = readout.raw_signs(counts.regions), _self_overlaps(counts.run)[:, None]
+        pooled = np.zeros((len(raw), 3, 1))
+        for part in parts:
+            np.add.at(pooled, part.regions, np.stack(self._sums(part, raw, own, part.items), axis=1))
+        sums = Sums(*pooled.swapaxes(0, 1))
+        shots, scale = (
+            np.maximum(sums.shots, 1),
+            (1 - self.floor) * np.array([[_read_right(r.readout)] for r in counts.regions]),
+        )
+        whole, error = (sums.total / shots - self.floor) / scale, np.sqrt(self.shot_variance(sums) / shots) / scale
+        of_bits = np.array([singles for _, singles, _ in _self_overlap_moments(counts, parts, raw)])
+        checked = of_bits[:, : 0 if self._bit_flips else None]
+        return np.hstack([whole, checked]), np.hstack([error, np.ones(checked.shape) / np.sqrt(shots)]), of_bits
+
+
+def _self_overlaps(run: Run) -> Bools:
+    return np.asarray((run.references[:, 0] == run.references[:, 1]).all(axis=1))
+
+
+def _read_right(readouts: tuple[tuple[float, float], ...]) -> float:
+    return max(math.prod(1 - sum(pair) / 2 for pair in readouts), MIN_SURVIVAL)
+
+
+def _self_overlap_moments(
+    counts: RunCounts, parts: list[Measurements], signs: Floats
+) -> list[tuple[int, Floats, Floats]]:
+    """For each region: the shots of its self-overlaps, each bit's mean sign, and the mean products of two signs."""
+    regions, width = signs.shape[:2]
+    shots, singles, products = (
+        np.zeros(regions, dtype=int),
+        np.zeros((regions, width)),
+        np.zeros((regions, width, width)),
+    )
+    for part in parts:
+        found = part.counts.regroup(
+            np.where(_self_overlaps(counts.run)[part.items], part.regions, -1), regions
+        ).merged()
+        found = replace(found, bits=found.bits.astype(np.intp))
+        for region in np.unique(found.circuit):
+            own = found.circuit == region
+            scores, tally = signs[region][np.arange(width), found.bits[own]], found.tally[own]
+            shots[region] += tally.sum()
+            singles[region] += tally @ scores
+            products[region] += (scores.T * tally) @ scores
+    return [
+        (n, first / max(n, 1), second / max(n, 1)) for n, first, second in zip(shots, singles, products, strict=True)
+    ]

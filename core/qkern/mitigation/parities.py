@@ -1,0 +1,162 @@
+"""Expectations of Pauli strings from counts: the mean parity of some bits, after a change of basis.
+
+A reference is a sample's circuit with its angles moved a little, and its true values are simulated. Where that would
+take too long, references keep every qubit unentangled through the same gates and should give all zeros. Those see each
+qubit's own errors but not its neighbours', so they correct too little rather than too much, and error bars are wider.
+"""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from qkern.backend import Task, TooLargeError
+from qkern.ir import Pauli, Template
+from qkern.ir.arrays import Bools, Floats, Ints
+from qkern.mitigation import readout
+from qkern.mitigation.references import JITTER, Fit, Reader, Sums, simulator_for
+from qkern.runtime import Measurements
+from qkern.runtime.request import Circuits, Run, RunCounts
+
+_BASIS_JITTER = 0.4
+_SAME_BASIS = 0.5
+
+
+@dataclass(frozen=True)
+class Bases:
+    """Rows of angles, each measured in every one of some bases. Item ``i`` is row ``rows[i]`` in basis ``bases[i]``."""
+
+    template: Template
+    """Ends in a change of basis, whose angles are its last slots."""
+    angles: Floats
+    changes: Floats
+    """``[basis, slot]``: the angles of each change of basis."""
+    rows: Ints
+    bases: Ints
+
+
+class ParityReader(Reader):
+    """Reads the parity of each set of ``qubits``. ``measured[basis, column]`` says in which bases each is read."""
+
+    share, bounds, unverified = 0.24, (-1.0, 1.0), (0.1**2, 0.0, 1.0)
+
+    def __init__(self, bases: Bases, qubits: list[tuple[int, ...]], measured: Bools, is_wanted: bool) -> None:
+        super().__init__(is_wanted)
+        self._bases, self._qubits, self._measured = bases, qubits, measured
+        self.num_columns, self.num_groups = len(qubits), 1 if measured.all() else len(measured)
+        self._paulis = tuple(Pauli(wires, "Z" * len(wires)) for wires in dict.fromkeys(qubits))
+
+    def size(self, items: int, circuits: int, source: Circuits) -> int:
+        total = super().size(items, circuits, source)
+        possible = source.variant == "twirled" or self._simulates(total // self._twirls_each(total, source))
+        return total if possible else 0
+
+    def choose(self, circuits: int, source: Circuits, rng: np.random.Generator) -> tuple[Floats, bool]:
+        references = super().choose(circuits, source, rng)[0]
+        return references, not self._simulates(len(references))
+
+    def bit_signs(self, counts: RunCounts) -> Floats:
+        """Signs that undo single bit flips, from a reader whose columns are every qubit and then every pair."""
+        fit, width = self.fit(counts), self._bases.template.num_qubits
+        if fit.survival is None:
+            return fit.signs
+        parts = zip(fit.signs, fit.slope, fit.variance[2], strict=True)
+        return np.array([readout.corrected_signs(s, f[:width], f[width:], noise[:width]) for s, f, noise in parts])
+
+    def _simulates(self, count: int) -> bool:
+        return simulator_for(Task("expectations", self._bases.template, count, paulis=self._paulis)) is not None
+
+    def _references(self, count: int, rng: np.random.Generator) -> Floats:
+        angles, changes = self._bases.angles, self._bases.changes
+        near = angles[rng.choice(len(angles), count)] + rng.normal(0, JITTER, (count, angles.shape[1]))
+        turned = changes[np.arange(count) % len(changes)]
+        # A circuit with no angles of its own can differ from the data only in the basis.
+        turned = turned + (not angles.shape[1]) * rng.uniform(-_BASIS_JITTER, _BASIS_JITTER, turned.shape)
+        return np.hstack([near, turned])[:, None]
+
+    def _true_values(self, run: Run) -> tuple[Floats, bool]:
+        rows, template = run.references[:, 0], self._bases.template
+        true = np.full((len(rows), self.num_columns), 1.0 if run.calibrating else np.nan)
+        simulator = (
+            None if run.calibrating else simulator_for(Task("expectations", template, len(rows), paulis=self._paulis))
+        )
+        if simulator is None:
+            return true, False
+        try:
+            values = simulator.expectations(template, rows, self._paulis)
+        except TooLargeError:  # only running a circuit shows how entangled it is
+            return true, False
+        position = {pauli.qubits: column for column, pauli in enumerate(self._paulis)}
+        values = values[:, [position[wires] for wires in self._qubits]]
+        return np.where(self._informs(rows), values, np.nan), True
+
+    def _informs(self, rows: Floats) -> Bools:
+        """``[reference, column]``: whether the column's qubits were read in a basis that the data are read in."""
+        if self.num_groups == 1 and len(self._measured) > 1:
+            return np.ones((len(rows), self.num_columns), dtype=bool)
+        changes, width = self._bases.changes, self._bases.template.num_qubits
+        own = changes[self._measured.argmax(axis=0)].reshape(self.num_columns, 2, width)
+        given = rows[:, -2 * width :].reshape(len(rows), 2, width)
+        columns = [
+            (abs(given[:, :, list(q)] - own[c][:, list(q)]) < _SAME_BASIS).all(axis=(1, 2))
+            for c, q in enumerate(self._qubits)
+        ]
+        return np.transpose(columns)
+
+    def _placement(self, items: Ints) -> tuple[Ints, Bools, Ints]:
+        return self._bases.rows[items], self._measured, self._bases.bases[items]
+
+    def _sums(self, part: Measurements, signs: Floats, columns: Bools, groups: Ints) -> Sums:
+        return self.sums(part, signs, columns, groups, np.empty((0, self.num_columns)))[0]
+
+    def sums(
+        self, part: Measurements, signs: Floats, columns: Bools, groups: Ints, weights: Floats
+    ) -> tuple[Sums, Floats]:
+        """The sums of each parity, and of the square of each weighted sum of parities in ``weights``."""
+        from qkern.mitigation.scoring import parity_sums
+
+        counts = part.counts
+        listed, combined = _rows_as_lists(columns), _rows_as_lists(weights.T)
+        arrays = counts.circuit, np.ascontiguousarray(counts.bits, dtype=np.uint8), counts.tally, part.regions, groups
+        circuit, bits, tally, regions, groups = (np.require(array, requirements=["C", "W"]) for array in arrays)
+        total, squares, of_sums = parity_sums(
+            circuit,
+            bits,
+            tally,
+            regions,
+            groups,
+            signs,
+            self._supports,
+            listed,
+            combined,
+            np.ascontiguousarray(weights),
+        )
+        return Sums(columns[groups] * counts.total(1.0)[:, None], total, squares), of_sums
+
+    def _offset_doubt(self, run: Run) -> float:
+        return 0.003 if run.variant == "twirled" else 0.05
+
+    def _expected_slopes(self, counts: RunCounts) -> Floats:
+        return np.ones(len(counts.regions))
+
+    def _survival(self, counts: RunCounts, parts: list[Measurements], fit: Fit) -> tuple[Floats, Floats, Floats]:
+        member = np.zeros((self._bases.template.num_qubits, self.num_columns))
+        member[self._supports[1], np.repeat(np.arange(self.num_columns), np.diff(self._supports[0]))] = 1
+        scale = np.exp(np.log(readout.contrasts(fit.signs)) @ member)
+        survival, error, sizes = fit.slope * scale, np.sqrt(fit.variance[2]) * scale, member.sum(axis=0)
+        precision, per_bit = 1 / (error**2 + 1e-4) / sizes**4, np.maximum(survival, 0) ** (1 / sizes)
+        weight = precision @ member.T
+        return (
+            survival,
+            error,
+            np.where(weight > 0, (precision * per_bit) @ member.T / np.maximum(weight, 1e-300), np.nan),
+        )
+
+    @cached_property
+    def _supports(self) -> tuple[Ints, Ints]:
+        return np.cumsum([0, *map(len, self._qubits)]), np.concatenate(self._qubits).astype(np.intp)
+
+
+def _rows_as_lists(matrix: np.ndarray) -> tuple[Ints, Ints]:
+    """Where each row's non-zero columns start in one list, and that list."""
+    return np.concatenate([[0], np.count_nonzero(matrix, axis=1).cumsum()]), np.ascontiguousarray(np.nonzero(matrix)[1])

@@ -1,0 +1,309 @@
+"""Reading counts with the help of reference circuits, whose true values are known.
+
+References go through the same template as the data, with inputs near the data's, and are spread evenly through each
+run. ``Reader`` holds what all quantities share. A subclass says how an outcome is scored and what a reference's true
+value is.
+"""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+import numpy as np
+
+from qkern.backend import Simulator, Task
+from qkern.backend.registry import resolve_backend
+from qkern.errors import WeakSignalError
+from qkern.ir.arrays import Bools, Floats, Ints
+from qkern.mitigation import readout
+from qkern.mitigation.estimate import Estimate
+from qkern.mitigation.report import Findings, NoiseReport, drift_table
+from qkern.mitigation.response import Response, fit_response
+from qkern.runtime import Coverage, Measurements
+from qkern.runtime.request import Circuits, Run, RunCounts
+
+MIN_SURVIVAL = 0.05
+JITTER = 0.15
+"""The radians by which a reference's angles differ from those of a sample, so that no sample is its own reference."""
+
+_SIMULATION_SECONDS = 20
+_FEWEST, _MOST = 12, 192
+"""The references of a run take the shots of between this many items, unless it has fewer items itself."""
+
+
+class Sums(NamedTuple):
+    """``[circuit, column]``: the shots, and the sums of their scores and of the squares of those."""
+
+    shots: Floats
+    total: Floats
+    squares: Floats
+
+
+@dataclass(frozen=True)
+class Fit:
+    """What the references of one run say about its noise. Arrays are ``[region, column]``."""
+
+    signs: Floats
+    offset: Floats
+    slope: Floats
+    variance: Floats
+    """``[power, region, column]``: the variance of a prediction, as a quadratic in the true value."""
+    spread: Floats
+    """``[region, column]``: a further variance for each unit of the true value's magnitude."""
+    drift: float = 0.0
+    """The relative change of all slopes from the start of the run to its end."""
+    survival: tuple[Floats, Floats] | None = None
+    """The share of the signal that is left, and its standard error, in any number of columns."""
+    findings: Findings | None = None
+
+
+class Reader(ABC):
+    """Chooses references for one kind of quantity, and turns counts into estimates of it."""
+
+    share: float
+    """The references' shots, as a share of the items'."""
+    bounds: tuple[float, float]
+    floor: float = 0.0
+    """The value that random bits give."""
+    num_columns: int = 1
+    num_groups: int = 1
+    """How many sets of columns need references of their own."""
+    unverified: tuple[float, float, float]
+    """Where references are unlike the data, the model's variance for each unit of squared loss of signal: constant,
+    and proportional to the value's magnitude and to its square."""
+
+    def __init__(self, is_wanted: bool) -> None:
+        self.is_wanted = is_wanted
+        self._fits: dict[str, tuple[int, Fit]] = {}
+
+    @abstractmethod
+    def _references(self, count: int, rng: np.random.Generator) -> Floats:
+        """The inputs of ``count`` references."""
+
+    @abstractmethod
+    def _true_values(self, run: Run) -> tuple[Floats, bool]:
+        """``[reference, column]``, NaN where one tells nothing of a column, and whether they are like the data."""
+
+    @abstractmethod
+    def _sums(self, part: Measurements, signs: Floats, columns: Bools, groups: Ints) -> Sums:
+        """Score circuit ``c`` in the columns ``columns[groups[c]]``."""
+
+    @abstractmethod
+    def _placement(self, items: Ints) -> tuple[Ints, Bools, Ints]:
+        """The row of the result that each item adds to, and the ``columns`` and ``groups`` that it is scored in."""
+
+    @abstractmethod
+    def _survival(self, counts: RunCounts, parts: list[Measurements], fit: Fit) -> tuple[Floats, Floats, Floats]:
+        """``Fit.survival``, and ``[region, bit]``: the factor by which each bit's signal has shrunk."""
+
+    @abstractmethod
+    def _expected_slopes(self, counts: RunCounts) -> Floats:
+        """``[region]``: the share of the signal that gate errors leave, by the calibration."""
+
+    def _signs(self, counts: RunCounts, parts: list[Measurements]) -> Floats:
+        return readout.calibrated_signs(counts.regions, counts.run.variant == "twirled")
+
+    def _offset_doubt(self, run: Run) -> float:
+        return 0.02
+
+    def size(self, items: int, circuits: int, source: Circuits) -> int:
+        wanted = max(circuits * max(self.share, min(_FEWEST / items, 2)), 2, self.num_groups)
+        total = int(min(wanted, _MOST * source.twirls))
+        return total - total % self._twirls_each(total, source)
+
+    def choose(self, circuits: int, source: Circuits, rng: np.random.Generator) -> tuple[Floats, bool]:
+        return self._references(circuits // self._twirls_each(circuits, source), rng), False
+
+    def substitutes(self) -> Floats:
+        return np.empty((0, 0, 0))
+
+    def check(self, source: Circuits) -> None:
+        return None
+
+    def dead_regions(self, counts: RunCounts) -> Bools:
+        weak = self._weak(counts)
+        # With a dead qubit in every region, the other qubits' values are still worth having.
+        dead = weak.any(axis=1) if self.num_columns == 1 or not weak.any(axis=1).all() else weak.all(axis=1)
+        return np.asarray(dead & (self.is_wanted or not dead.all()))
+
+    def refusal(self, counts: RunCounts) -> Exception:
+        survival, error = (np.min(part, axis=1) for part in self.fit(counts).survival or ())
+        return WeakSignalError(f"only {max(survival.max(), 0):.1%} (+-{error.max():.1%}) of it survived the noise")
+
+    def fit(self, counts: RunCounts) -> Fit:
+        """What the references that have come back say."""
+        if self._fits.get(counts.run.name, (None,))[0] != counts.num_ended:
+            self._fits[counts.run.name] = counts.num_ended, self._fitted(counts)
+        return self._fits[counts.run.name][1]
+
+    def estimate(self, coverage: Coverage, num_rows: int, mitigate: bool) -> Estimate:
+        """``[row, column]``: the values of everything that a request measured."""
+        raw, corrected = _Pool(num_rows, self), _Pool(num_rows if mitigate else 0, self)
+        findings = {}
+        for record in list(coverage.records.values()):
+            donor = coverage.donor(record) if mitigate else None
+            fit = donor and self.fit(donor)
+            for part in record.of_items():
+                rows, columns, groups = self._placement(part.items)
+                raw.add(rows, self._sums(part, readout.raw_signs(record.regions), columns, groups))
+                if donor and fit:
+                    gain = 1 + (donor is record) * fit.drift * (part.times - 0.5)
+                    corrected.add(rows, self._sums(part, fit.signs, columns, groups), fit, part.regions, gain)
+                    findings[donor.run.name] = fit.findings
+        if not mitigate:
+            return raw.estimate()
+        found = corrected.estimate()
+        report = NoiseReport(raw.estimate().values, found.values, found.errors, [*filter(None, findings.values())])
+        return replace(found, report=report)
+
+    def shot_variance(self, sums: Sums) -> Floats:
+        """The variance of one shot's score. Half a shot at each bound is added, so that it is never zero."""
+        low, high = self.bounds
+        mean = (sums.total + (low + high) / 2) / (sums.shots + 1)
+        return np.asarray(np.maximum((sums.squares + (low**2 + high**2) / 2) / (sums.shots + 1) - mean**2, 0))
+
+    def _twirls_each(self, circuits: int, source: Circuits) -> int:
+        """A reference gets as many twirls as an item, unless that leaves too few references to fit."""
+        twirls = source.twirls
+        while twirls > 1 and circuits // twirls < _FEWEST * self.num_groups:
+            twirls //= 2
+        return twirls
+
+    def _weak(self, counts: RunCounts) -> Bools:
+        """Where too little signal is left, and the references are enough to be sure of it."""
+        survival, error = self.fit(counts).survival or np.ones((2, len(counts.regions), 1))
+        return np.asarray((survival < np.maximum(MIN_SURVIVAL, 3 * error)) & (survival + 3 * error < 5 * MIN_SURVIVAL))
+
+    def _fitted(self, counts: RunCounts) -> Fit:
+        parts, shape = list(counts.of_references()), (len(counts.regions), self.num_columns)
+        signs, expected = self._signs(counts, parts), np.repeat(self._expected_slopes(counts), self.num_columns)
+        true, verified = self._true_values(counts.run) if parts else (np.empty(0), False)
+        if not parts or np.isnan(true).all():
+            slope = expected.reshape(shape)
+            fit = Fit(signs, np.zeros(shape), slope, np.zeros((3, *shape)), np.zeros(shape))
+            return self._doubted(fit, 1 - slope * readout.contrasts(signs).mean(axis=1, keepdims=True) + JITTER)
+        references = _ReferenceCounts(self, parts, true, signs, len(counts.regions))
+        doubt, drift = self._offset_doubt(counts.run), 0.0
+        for _ in range(2):
+            response = fit_response(*references.pooled(drift), expected, doubt)
+            drift, over_time = references.drift(response)
+        variance = (response.variance + np.outer([1, 0, 0], response.spread[0])).reshape(3, *shape)
+        offset, slope, spread = (part.reshape(shape) for part in (response.offset, response.slope, response.spread[1]))
+        fit = Fit(signs, offset, slope, variance, spread, drift)
+        survival, error, of_bits = self._survival(counts, parts, fit)
+        qubits = {
+            "qubit": np.ravel([region.qubits or range(len(region.readout)) for region in counts.regions]),
+            "measured_error": (1 - np.minimum(of_bits.ravel(), 1)) / 2,
+            "calibrated_error": np.mean([region.readout for region in counts.regions], axis=-1).ravel(),
+        }
+        findings = Findings(references.held_out(response, readout.raw_signs(counts.regions)), over_time, qubits)
+        fit = replace(fit, survival=(survival, error), findings=findings)
+        return fit if verified else self._doubted(fit, 1 - np.clip(survival[:, : self.num_columns], 0, 1))
+
+    def _doubted(self, fit: Fit, loss: Floats) -> Fit:
+        """Widen the error bars of a fit that no reference like the data has checked."""
+        constant, linear, square = (term * (fit.slope * loss) ** 2 for term in self.unverified)
+        return replace(
+            fit, variance=fit.variance + np.array([constant, 0 * loss * fit.slope, square]), spread=fit.spread + linear
+        )
+
+
+def simulator_for(task: Task) -> Simulator | None:
+    """The local simulator, if it can give the true values of references soon enough."""
+    local = resolve_backend("local")
+    return local if isinstance(local, Simulator) and local.cost(task) <= _SIMULATION_SECONDS else None
+
+
+class _ReferenceCounts:
+    """The scores of each reference circuit of a run, relative to the reader's floor."""
+
+    def __init__(self, reader: Reader, parts: list[Measurements], true: Floats, signs: Floats, regions: int) -> None:
+        self._reader, self._parts, self._informs = reader, parts, ~np.isnan(true)
+        self._true, self._shape = np.nan_to_num(true - reader.floor), (len(true), regions, true.shape[1])
+        self._where = tuple(np.concatenate([getattr(part, name) for part in parts]) for name in ("items", "regions"))
+        self._times = np.concatenate([part.times for part in parts])
+        self._each = self._scored(signs)
+        self._sums = Sums(*map(self._added, self._each))
+        self._noise = reader.shot_variance(self._sums) / np.maximum(self._sums.shots, 1) * (self._sums.shots > 0)
+
+    def pooled(self, drift: float) -> tuple[Floats, Floats, Floats, Floats]:
+        """The arguments of ``fit_response``, with each true value scaled by the drift at the times when it ran."""
+        shots = self._sums.shots
+        exposure = self._added(self._each.shots * (1 + drift * (self._times - 0.5))[:, None]) / np.maximum(shots, 1)
+        return np.tile(self._true, self._shape[1]) * exposure, self._mean(self._sums), self._noise, shots
+
+    def drift(self, response: Response) -> tuple[float, dict[str, Floats]]:
+        """The steady change of the signal, shrunk as far as noise explains it, and the signal in each interval."""
+        (reference, region), each = self._where, self._each
+        offset, slope = (part.reshape(self._shape[1:])[region] for part in (response.offset, response.slope))
+        expected, found = slope * self._true[reference], each.total - each.shots * (offset + self._reader.floor)
+        products, squares = (expected * found).sum(axis=1), (each.shots * expected**2).sum(axis=1)
+        surprise = (products - squares) ** 2
+        time = self._times - np.average(self._times, weights=squares + 1e-300)
+        leverage = max(squares @ time**2, 1e-300)
+        rate, variance = (products - squares) @ time / leverage, surprise @ time**2 / leverage**2
+        trust = max(1 - 4 * variance / max(rate**2, 1e-300), 0) * (len(time) >= _FEWEST)
+        return float(np.clip(rate * trust, -1, 1)), drift_table(self._times, products, squares, surprise)
+
+    def held_out(self, response: Response, raw_signs: Floats) -> dict[str, Floats]:
+        """The columns of ``NoiseReport.references``."""
+        seen, true, floor = self._sums.shots > 0, np.tile(self._true, self._shape[1]), self._reader.floor
+        slope, raw = np.maximum(response.slope, MIN_SURVIVAL), Sums(*map(self._added, self._scored(raw_signs)))
+        of_fit = np.polynomial.polynomial.polyval(true, response.variance, tensor=False)
+        variance = self._noise + of_fit + response.spread[0] + response.spread[1] * abs(true)
+        columns = {"true": true + floor, "raw": self._mean(raw) + floor, "error": np.sqrt(variance) / slope}
+        columns["mitigated"] = np.clip(true + floor + response.held_out / slope, *self._reader.bounds)
+        return {name: values[seen] for name, values in columns.items()}
+
+    def _scored(self, signs: Floats) -> Sums:
+        found = (self._reader._sums(part, signs, self._informs, part.items) for part in self._parts)
+        return Sums(*map(np.concatenate, zip(*found, strict=True)))
+
+    def _added(self, of_circuits: Floats) -> Floats:
+        """``[reference, region and column]``."""
+        table = np.zeros(self._shape)
+        np.add.at(table, self._where, of_circuits)
+        return table.reshape(len(table), -1)
+
+    def _mean(self, sums: Sums) -> Floats:
+        return np.asarray((sums.total - self._reader.floor * sums.shots) / np.maximum(sums.shots, 1))
+
+
+class _Pool:
+    """Adds up the circuits of each value, whichever runs and regions they ran in."""
+
+    def __init__(self, num_rows: int, reader: Reader) -> None:
+        self._reader, self._shape = reader, (num_rows, reader.num_columns)
+        self._sums = Sums(*np.zeros((3, *self._shape)))
+        self._fitted: Floats | None = None
+
+    def add(
+        self, rows: Ints, sums: Sums, fit: Fit | None = None, regions: Ints | None = None, gain: Floats | None = None
+    ) -> None:
+        self._add(self._sums, rows, sums)
+        if fit and gain is not None:
+            self._fitted = np.zeros((6, *self._shape)) if self._fitted is None else self._fitted
+            slope = np.maximum(fit.slope, MIN_SURVIVAL)[regions] * gain[:, None]
+            others = (table[regions] for table in (fit.offset, *fit.variance, fit.spread))
+            self._add(self._fitted, rows, (sums.shots * term for term in (slope, *others)))
+
+    def estimate(self) -> Estimate:
+        reader, shots = self._reader, np.maximum(self._sums.shots, 1)
+        values, variance = self._sums.total / shots, reader.shot_variance(self._sums) / shots
+        if self._fitted is not None:
+            slope, offset, constant, linear, square, spread = self._fitted / shots
+            slope = np.maximum(slope, MIN_SURVIVAL / 2)
+            excess = np.clip((values - reader.floor - offset) / slope, -2, 2)
+            variance = (variance + constant + linear * excess + square * excess**2 + spread * abs(excess)) / slope**2
+            # A value that is mostly amplified noise is drawn towards that of random bits.
+            values = np.clip(reader.floor + excess / (1 + (4 * variance) ** 2), *reader.bounds)
+        return Estimate(values, np.sqrt(np.clip(variance, 0, 1)), self._sums.shots.astype(np.int64))
+
+    @staticmethod
+    def _add(into: Iterable[Floats], rows: Ints, amounts: Iterable[Floats]) -> None:
+        for table, amount in zip(into, amounts, strict=True):
+            cells = (rows[:, None] * table.shape[1] + np.arange(table.shape[1])).ravel()
+            np.add.at(table.reshape(-1), cells, amount.ravel())

@@ -1,0 +1,195 @@
+"""Pauli twirling of entangling gates and of readout (Wallman and Emerson, arXiv 1512.01098).
+
+A random Pauli string goes before each entangling gate, and the one that undoes it after. Averaged over the choices, any
+error of the gate acts as random Pauli errors, which only shrink expectations. The Paulis merge into the neighbouring
+runs of one-qubit gates. Each run is sent as three Euler angles, so all twirls of all rows share one template.
+
+A Pauli is coded in two bits a qubit, the lower for X and the upper for Z.
+"""
+
+import math
+from collections import defaultdict
+from dataclasses import dataclass, field
+from functools import cache, reduce
+from itertools import product
+from typing import NamedTuple
+
+import numpy as np
+
+from qkern.compile import euler_gates
+from qkern.ir import GATES, Circuit, Feature, Gate, lower
+from qkern.ir.arrays import Bools, Complexes, Floats, Ints
+from qkern.mitigation.decoupling import decoupled
+from qkern.runtime import Layout, distinct_rows
+from qkern.runtime.hashing import digest, mix
+
+_BLOCK = 16
+"""Within this many consecutive twirls, a gate gets each of its Paulis equally often. That cancels its coherent error
+to first order, which independent choices would only shrink."""
+_ORDERS = np.argsort(mix(np.arange(1, 1 + 1024 * _BLOCK, dtype=np.uint64)).reshape(-1, _BLOCK)).astype(np.uint8)
+_WIDEST_TWIRLED = 3
+_X, _Z = 1, 2
+_IDENTITY: Complexes = np.eye(2, dtype=complex)
+_PAULIS = (np.eye(2), *(GATES[name].operator for name in "xzy"))
+_PREPARATIONS = {_Z: np.eye(2), _X: GATES["h"].operator, _X | _Z: GATES["s"].operator @ GATES["h"].operator}
+"""From the zero state to an eigenstate of each Pauli."""
+
+
+class _Frames(NamedTuple):
+    """How to twirl one kind of gate."""
+
+    before: Ints
+    """``[choice, qubit]``: Paulis that the gate turns into Paulis, whatever its angle."""
+    after: Ints
+    inputs: tuple[np.ndarray, ...]
+    """For each qubit, the preparation of a product state that the gate leaves unentangled."""
+    outputs: tuple[np.ndarray, ...]
+
+
+@dataclass
+class _Stretch:
+    """A run of one-qubit gates, and the entangling gates on either side as ``(number, position of this qubit)``."""
+
+    previous: tuple[int, int] | None = None
+    gates: list[Gate] = field(default_factory=list)
+    following: tuple[int, int] | None = None
+    bit: int | None = None
+    """The bit that is measured right after it."""
+
+
+class TwirledLayout(Layout):
+    """A layout whose circuits each get their own Pauli frames."""
+
+    def __init__(self, plain: Layout) -> None:
+        vars(self).update(placements=plain.placements, num_inputs=plain.num_inputs, target=plain.target)
+        self.measured, self.regions, self._plain = plain.measured, plain.regions, plain
+        self._stretches: list[_Stretch] = []
+        self._frames: list[_Frames] = []
+        circuit = Circuit(plain.template.num_qubits, self._rewritten(), plain.template.circuit.name)
+        self.template, self.table = lower(decoupled(circuit, plain.target))
+        self.name = digest(plain.name, self.template.digest)
+
+    def angles(self, inputs: Floats, keys: Ints, rounds: Ints, calibrating: Bools) -> tuple[Floats, Bools | None]:
+        """The angle matrix, and which bits will be read inverted.
+
+        Args:
+            inputs: One row for each circuit.
+            keys: A random number for each circuit, which is the same in all twirls of its item.
+            rounds: Which twirl of its item each circuit is.
+            calibrating: The circuits that are to stay in a product state and give all zeros, whatever their inputs.
+        """
+        rows, position = distinct_rows(inputs)
+        plain = self._plain.table.evaluate(rows)
+        euler = np.empty((3, len(self._stretches), len(rows) + 1))
+        for number, stretch in enumerate(self._stretches):
+            matrices = (gate.kind.matrix(gate.value(plain.T)) for gate in stretch.gates)
+            euler[:, number, :-1] = _euler_angles(reduce(_then, matrices, _IDENTITY)).reshape(3, -1)
+            euler[:, number, -1] = _euler_angles(self._calibration(stretch)) if calibrating.any() else 0
+        first, tilt, last = euler.take(np.where(calibrating, len(rows), position), axis=2)
+
+        choices = _balanced_choices(keys, rounds, len(self._frames))
+        flips = (_balanced_choices(~keys, rounds // 2, len(self.measured)) ^ rounds) & 1
+        before, after = np.zeros((2, *first.shape), dtype=np.uint8)
+        for number, stretch in enumerate(self._stretches):
+            if stretch.previous:
+                before[number] = self._frames[stretch.previous[0]].after[
+                    choices[stretch.previous[0]], stretch.previous[1]
+                ]
+            if stretch.following:
+                gate, qubit = stretch.following
+                after[number] = self._frames[gate].before[choices[gate], qubit]
+            elif stretch.bit is not None:
+                after[number] = flips[stretch.bit] * _X
+        # X is ry(pi) rz(pi) and also rz(pi) ry(pi), up to a phase, and it reverses the rz that it is moved past.
+        turned = [
+            np.where(before & _X, math.pi - first, first) + math.pi * (before >> 1),
+            tilt + math.pi * ((before ^ after) & _X),
+            np.where(after & _X, math.pi - last, last) + math.pi * (after >> 1),
+        ]
+        columns = np.stack(turned, axis=1).reshape(-1, len(inputs))
+        columns -= math.tau * np.rint(columns / math.tau)
+        return self.table.evaluate(np.concatenate([plain[position].T, columns]).T), flips.T.astype(bool)
+
+    def _rewritten(self) -> list[Gate]:
+        """The plain template's gates, with each run of one-qubit gates as Euler angles in further columns."""
+        gates: list[Gate] = []
+        current: defaultdict[int, _Stretch] = defaultdict(_Stretch)
+
+        def close(qubit: int) -> None:
+            stretch, slot = current.pop(qubit, _Stretch()), self._plain.template.num_slots + 3 * len(self._stretches)
+            if stretch.gates or stretch.previous or stretch.following or stretch.bit is not None:
+                self._stretches.append(stretch)
+                gates.extend(euler_gates(self.target.gates, qubit, *map(Feature, range(slot, slot + 3))))
+
+        for gate in self._plain.template.gates():
+            if len(gate.qubits) == 1 and not gate.is_directive:
+                current[gate.qubits[0]].gates.append(gate)
+                continue
+            for position, qubit in enumerate(gate.qubits):
+                neighbour = None if gate.is_directive else (len(self._frames), position)
+                current[qubit].following = neighbour
+                close(qubit)
+                current[qubit].previous = neighbour
+            gates.append(gate)
+            if not gate.is_directive:
+                self._frames.append(_frames_of(gate.name, len(gate.controls)))
+        for bit, qubit in enumerate(self.measured):
+            current[qubit].bit = bit
+        for qubit in list(current):
+            close(qubit)
+        return gates
+
+    def _calibration(self, stretch: _Stretch) -> np.ndarray:
+        """The unitary that takes a qubit from the state that one gate leaves to the one that the next is given."""
+        arrives = self._frames[stretch.previous[0]].outputs[stretch.previous[1]] if stretch.previous else np.eye(2)
+        leaves = self._frames[stretch.following[0]].inputs[stretch.following[1]] if stretch.following else np.eye(2)
+        return np.asarray(leaves @ arrives.conj().T)
+
+
+def _balanced_choices(keys: Ints, rounds: Ints, count: int) -> Ints:
+    """``[choice, circuit]``: numbers below 16, each of which comes once in a block of rounds."""
+    blocks = mix(keys + (rounds // _BLOCK).astype(np.uint64))
+    orders = mix(blocks ^ mix(np.arange(1, count + 1, dtype=np.uint64))[:, None]) % np.uint64(len(_ORDERS))
+    return np.asarray(_ORDERS[orders, rounds % _BLOCK])
+
+
+def _then(first: Complexes, second: Complexes) -> Complexes:
+    """``second @ first`` for stacks of 2 x 2 matrices, for which ``matmul`` is slow."""
+    return np.asarray(second[..., :, :1] * first[..., :1, :] + second[..., :, 1:] * first[..., 1:, :])
+
+
+def _euler_angles(unitary: Complexes) -> Floats:
+    """The angles of ``rz``, ``ry`` and ``rz`` that give each unitary up to a phase."""
+    (a, b), (c, d) = np.moveaxis(unitary, (-2, -1), (0, 1))
+    phase = np.sqrt((a * d - b * c).astype(complex))
+    half_sum, half_difference = np.angle(d / phase), np.angle(c / phase)
+    # With no tilt or a whole flip only one of the two has a meaning, and the first rotation is left at zero.
+    half_sum, half_difference = (
+        np.where(abs(d) < 1e-9, half_difference, half_sum),
+        np.where(abs(c) < 1e-9, half_sum, half_difference),
+    )
+    return np.array([half_sum - half_difference, 2 * np.arctan2(abs(c), abs(d)), half_sum + half_difference])
+
+
+@cache
+def _frames_of(name: str, controls: int) -> _Frames:
+    kind = GATES[name]
+    width, zeros = controls + kind.arity, [np.eye(2)] * (controls + kind.arity)
+    if width > _WIDEST_TWIRLED:
+        identities = np.zeros((_BLOCK, width), dtype=np.uint8)
+        return _Frames(identities, identities, tuple(zeros), tuple(zeros))
+    unitary = np.eye(1 << width, dtype=complex)
+    unitary[-(1 << kind.arity) :, -(1 << kind.arity) :] = kind.matrix(1.0 if kind.is_rotation else None)
+    strings = np.array(list(product(range(4), repeat=width)), dtype=np.uint8)
+    matrices = np.array([reduce(np.kron, [_PAULIS[letter] for letter in string]) for string in strings])
+    overlaps = np.einsum("aij,bji->ab", unitary @ matrices @ unitary.conj().T, matrices).real / len(unitary)
+    sources, images = np.nonzero(abs(abs(overlaps) - 1) < 1e-9)
+    inputs, outputs = list(zeros), list(zeros)
+    for source, image in zip(sources, images, strict=True):
+        # An eigenstate of a one-qubit Pauli that stays a one-qubit Pauli is not entangled by the gate.
+        if np.count_nonzero(strings[source]) == np.count_nonzero(strings[image]) == 1:
+            into, out = strings[source].argmax(), strings[image].argmax()
+            inputs[into] = _PREPARATIONS[strings[source, into]]
+            outputs[out] = _PREPARATIONS[strings[image, out]] @ _PAULIS[int(overlaps[source, image] < 0)]
+    repeated = np.arange(_BLOCK) % len(sources)
+    return _Frames(strings[sources[repeated]], strings[images[repeated]], tuple(inputs), tuple(outputs))

@@ -1,0 +1,153 @@
+"""``run``, ``expectations`` and ``plan``: any circuit, on any back end, for any number of rows."""
+
+from collections.abc import Collection, Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from qkern.backend import Counts
+from qkern.feature_maps.base import FeatureMap
+from qkern.foreign import as_circuit
+from qkern.ir import Circuit, Gate, Template, lower
+from qkern.ir.arrays import Floats
+from qkern.mitigation import Estimate
+from qkern.mitigation.methods import method_named
+from qkern.primitives.expectations import Expectations
+from qkern.primitives.observables import Observables
+from qkern.primitives.sampling import Sampling
+from qkern.runtime import Executor, Plan, RunOptions, row_hashes
+from qkern.validation import whole_number
+
+
+def run(circuit: Any, X: Any = None, *, measure: Sequence[int] | None = None, **options: Any) -> Counts:
+    """Run a circuit once for each row of ``X``, and return the counts as they were measured.
+
+    The circuit is translated and routed for the back end, but none of its work is optimised away.
+
+    Args:
+        circuit: A ``Circuit``, a feature map, a Qiskit or Braket circuit, a PennyLane tape, or OpenQASM text.
+        X: One row of features for each run, or ``None`` for a circuit with no parameters.
+        measure: The qubits to read: character ``b`` of an outcome is the qubit ``measure[b]``. By default those that
+            the circuit itself measures, or else all.
+        options: Any of ``RunOptions``, such as ``backend``, ``shots`` (1,024 by default) and ``max_cost``.
+
+    >>> run(Circuit(3).add("x", 0).add("cx", 0, 2), shots=100)[0]
+    {'101': 100}
+    """
+    executor = _executor(options)
+    sampling = _sampling(executor, circuit, X, measure)
+    return sampling.counts(executor.shots).regroup(np.argsort(sampling.position), len(sampling.position))
+
+
+def expectations(circuit: Any, observables: Any, X: Any = None, **options: Any) -> Estimate:
+    """The ``values`` of observables and their standard ``errors``, each of shape ``(rows, observables)``.
+
+    Values are exact where the back end is a noiseless simulator and ``shots`` is ``None``, and are mitigated on a noisy
+    one. Pauli strings that agree on every qubit that they share are measured by one circuit.
+
+    Args:
+        circuit: As for ``run``.
+        observables: A list of Pauli strings such as ``"X0 Z2"``, and of dicts from such strings to their weights. Or
+            ``"local"`` for X, Y and Z on each qubit, or ``"pairs"`` for those and their products on neighbours.
+        X: One row of features for each run, or ``None`` for a circuit with no parameters.
+        options: Any of ``RunOptions``. ``shots`` is for each circuit.
+
+    >>> bell = Circuit(2).add("h", 0).add("cx", 0, 1)
+    >>> expectations(bell, ["X0 X1", {"Y0 Y1": 0.5, "Z1": 2}]).values.round(3)
+    array([[ 1. , -0.5]])
+    """
+    return _expectations(_executor(options), circuit, observables, X).estimate()
+
+
+def plan(
+    circuit: Any, observables: Any = None, X: Any = None, *, measure: Sequence[int] | None = None, **options: Any
+) -> Plan:
+    """What ``expectations`` would run or, with no observables, what ``run`` would. Nothing is run.
+
+    >>> plan(Circuit(2).add("h", 0).add("cx", 0, 1), ["Z0", "Z0 Z1", "X0 X1"], shots=100).circuits
+    2
+    """
+    executor = _executor(options)
+    if observables is None:
+        return _sampling(executor, circuit, X, measure).plan(executor.shots)
+    if measure is not None:
+        raise ValueError("give either observables or measure, not both")
+    return _expectations(executor, circuit, observables, X).plan()
+
+
+def _executor(options: dict[str, Any]) -> Executor:
+    if unknown := options.keys() - vars(RunOptions()).keys():
+        raise TypeError(f"there is no option {min(unknown)!r}; the options are {', '.join(vars(RunOptions()))}")
+    method_named(options.get("mitigation"))
+    return Executor(RunOptions(**options))
+
+
+def _sampling(executor: Executor, source: Any, X: Any, measure: Sequence[int] | None) -> Sampling:
+    template, angles, own = _lowered(source, X)
+    measured = (own or range(template.num_qubits)) if measure is None else measure
+    if isinstance(measured, str) or not isinstance(measured, Collection) or not len(measured):
+        raise ValueError(f"measure must list at least one qubit, such as [0, 1], not {measure!r}")
+    measured = [whole_number("each qubit of measure", qubit, least=0) for qubit in measured]
+    if max(measured) >= template.num_qubits or len(set(measured)) < len(measured):
+        raise ValueError(f"measure must list distinct qubits of a circuit of {template.num_qubits}, not {measured}")
+    circuit, number = _without_idle_qubits(template.circuit, measured)
+    # Equal rows are separate runs, so each is numbered among its equals.
+    order = np.argsort(hashes := row_hashes(angles), kind="stable")
+    repeat = np.empty(len(angles))
+    repeat[order] = np.arange(len(order)) - np.searchsorted(hashes[order], hashes[order])
+    rows, preserve = np.column_stack([angles, repeat]), not isinstance(source, FeatureMap)
+    return Sampling(executor, circuit, tuple(number[qubit] for qubit in measured), rows, preserve)
+
+
+def _expectations(executor: Executor, source: Any, given: Any, X: Any) -> Expectations:
+    template, angles, _ = _lowered(source, X)
+    observables = Observables.of(given, template.circuit)
+    if isinstance(source, FeatureMap):
+        return Expectations(executor, template, angles, observables)
+    circuit, number = _without_idle_qubits(template.circuit, [q for p in observables.paulis for q in p.qubits] or [0])
+    if circuit is not template.circuit:
+        template, observables = Template(circuit, template.num_slots), observables.on(number)
+    return Expectations(executor, template, angles, observables, preserve=True)
+
+
+def _lowered(source: Any, X: Any) -> tuple[Template, Floats, tuple[int, ...] | None]:
+    """The template, its angle matrix, and the qubits that the source itself measures."""
+    if isinstance(source, FeatureMap):
+        if X is None:
+            raise ValueError("a feature map needs X, with one row of features for each run")
+        return *source.angles(source.encode(X)), None
+    circuit, measured = as_circuit(source)
+    if circuit.num_weights:
+        raise ValueError(
+            f"the circuit has {circuit.num_weights} weight(s) with no value; use circuit.bind(weights=...)"
+        )
+    template, table = lower(circuit)
+    return template, table.evaluate(_features(X, circuit.num_features)), measured
+
+
+def _features(X: Any, needed: int) -> Floats:
+    if X is None and needed:
+        raise ValueError(f"the circuit reads {needed} feature(s), so it needs X, with one row of them for each run")
+    if X is None:
+        return np.empty((1, 0))
+    from sklearn.utils import check_array
+
+    rows = np.asarray(check_array(X, dtype=np.float64, ensure_min_features=0, input_name="X"))
+    if rows.shape[1] != needed:
+        raise ValueError(f"the circuit reads {needed} feature(s), but X has {rows.shape[1]} column(s)")
+    return rows
+
+
+def _without_idle_qubits(circuit: Circuit, wanted: Collection[int]) -> tuple[Circuit, dict[int, int]]:
+    """The circuit on just the qubits that it acts on or that are ``wanted``, and the new number of each."""
+    acting = [op for op in circuit.operations if not (isinstance(op, Gate) and op.is_directive)]
+    number = {old: new for new, old in enumerate(sorted({*wanted, *(q for op in acting for q in op.qubits)}))}
+    if len(number) == circuit.num_qubits:
+        return circuit, number
+    moved = [
+        replace(op, targets=targets, controls=tuple(number[q] for q in op.controls))
+        for op in circuit.operations
+        if (targets := tuple(number[q] for q in op.targets if q in number))
+    ]
+    return Circuit(len(number), moved, circuit.name), number

@@ -1,0 +1,169 @@
+"""Observables as users write them, and the measurement bases that they share."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property, lru_cache
+from itertools import combinations, pairwise, product
+from numbers import Number
+from typing import Any
+
+import numpy as np
+
+from qkern.ir import Circuit, Pauli, one_qubit_paulis
+from qkern.ir.arrays import Bools, Floats, Ints
+from qkern.runtime.hashing import digest
+
+NAMED = ("local", "pairs")
+_LETTERS = "ZXY"
+_AXES = np.array([[0, 0], [0, np.pi / 2], [np.pi / 2, np.pi / 2]])
+"""The azimuth and the polar angle of each letter."""
+_ORTHOGONAL_ARRAY = np.array([[a, b, (a + b) % 3, (a + 2 * b) % 3] for a, b in product(range(3), repeat=2)])
+"""Any two of its four columns hold all nine pairs of letters."""
+
+
+@dataclass(frozen=True)
+class Observables:
+    """Weighted sums of Pauli strings, each as ``(string, weight)`` pairs."""
+
+    sums: tuple[tuple[tuple[Pauli, float], ...], ...]
+
+    @classmethod
+    def of(cls, given: Any, circuit: Circuit) -> Observables:
+        """From ``"local"``, ``"pairs"``, one observable or a list of them, for the qubits of a circuit."""
+        if isinstance(given, str) and given in NAMED:
+            return _named(given, circuit)
+        is_single = isinstance(given, str | Mapping | Pauli) or hasattr(given, "to_sparse_list")
+        if not (is_single or isinstance(given, Iterable)):
+            raise TypeError(f"observables must be 'local', 'pairs' or a list such as ['X0', 'Z0 Z1'], not {given!r}")
+        found = cls(tuple(map(_terms, [given] if is_single else given)))
+        if not found.sums:
+            raise ValueError("there are no observables to measure")
+        for pauli in found.paulis:
+            if pauli.qubits[-1] >= circuit.num_qubits:
+                raise ValueError(f"the observable {pauli} is outside a circuit of {circuit.num_qubits} qubit(s)")
+        return found
+
+    @property
+    def names(self) -> list[str]:
+        return [
+            " + ".join(str(p) if w == 1 else f"{w:g} {p}" for p, w in terms).replace("+ -", "- ") for terms in self.sums
+        ]
+
+    @cached_property
+    def paulis(self) -> tuple[Pauli, ...]:
+        """The distinct strings, but for the identity."""
+        return tuple(dict.fromkeys(pauli for terms in self.sums for pauli, _ in terms if pauli.qubits))
+
+    @cached_property
+    def digest(self) -> str:
+        """A hash of the ``paulis``."""
+        return digest(list(map(str, self.paulis)))
+
+    @cached_property
+    def is_plain(self) -> bool:
+        """Whether the observables are just their ``paulis``."""
+        return self.sums == tuple(((pauli, 1.0),) for pauli in self.paulis)
+
+    @cached_property
+    def weights(self) -> Any:
+        """``[pauli, observable]``, as a sparse matrix."""
+        from scipy import sparse
+
+        matrix, row = sparse.dok_array((len(self.paulis), len(self.sums))), {p: k for k, p in enumerate(self.paulis)}
+        for column, terms in enumerate(self.sums):
+            for pauli, weight in terms:
+                if pauli.qubits:
+                    matrix[row[pauli], column] = weight
+        return matrix.tocsc()
+
+    def combine(self, values: Floats) -> Floats:
+        """The observables' values from those of the ``paulis``."""
+        if self.is_plain:
+            return values
+        return np.asarray(values @ self.weights + [sum(w for p, w in terms if not p.qubits) for terms in self.sums])
+
+    def on(self, qubits: Mapping[int, int]) -> Observables:
+        """The same observables with their qubits renumbered, in the same order."""
+        return Observables(
+            tuple(
+                tuple((Pauli(tuple(qubits[q] for q in p.qubits), p.letters), w) for p, w in terms)
+                for terms in self.sums
+            )
+        )
+
+
+def neighbours(circuit: Circuit) -> list[tuple[int, int]]:
+    """The pairs of qubits that share a gate, or consecutive qubits if none do."""
+    groups = {gate.qubits for gate in circuit.without_directives().gates()}
+    pairs = {pair for qubits in groups for pair in combinations(sorted(qubits), 2)}
+    return sorted(pairs) or list(pairwise(range(circuit.num_qubits)))
+
+
+@lru_cache(maxsize=16)
+def shared_bases(paulis: tuple[Pauli, ...], num_qubits: int) -> tuple[Floats, Bools]:
+    """Few bases that between them measure all the strings. Strings share one if they commute on every qubit.
+
+    Returns ``[basis, azimuth or polar angle, qubit]``, and ``[basis, string]``: whether the basis measures the string.
+    """
+    strings = [(list(p.qubits), np.array([_LETTERS.index(letter) for letter in p.letters])) for p in paulis]
+    letters = _first_fit(strings, num_qubits)
+    if len(letters) > len(_ORTHOGONAL_ARRAY) and (colours := _four_colours(paulis, num_qubits)) is not None:
+        letters = _ORTHOGONAL_ARRAY[:, colours]
+    measured = np.transpose([(letters[:, qubits] == own).all(axis=1) for qubits, own in strings])
+    used = measured.any(axis=1)
+    return _AXES[letters[used]].transpose(0, 2, 1), measured[used]
+
+
+def _first_fit(strings: Sequence[tuple[list[int], Ints]], num_qubits: int) -> Ints:
+    """``[basis, qubit]``: each string, longest first, joins the first basis that it fits. Free qubits are read in Z."""
+    letters = np.empty((0, num_qubits), dtype=np.intp)
+    for qubits, own in sorted(strings, key=lambda string: -len(string[0])):
+        fits = ((letters[:, qubits] == own) | (letters[:, qubits] < 0)).all(axis=1)
+        if not fits.any():
+            letters, fits = np.vstack([letters, np.full(num_qubits, -1)]), np.append(fits, True)
+        letters[fits.argmax(), qubits] = own
+    return np.maximum(letters, 0)
+
+
+def _four_colours(paulis: Sequence[Pauli], num_qubits: int) -> list[int] | None:
+    """A colour for each qubit that differs within each string, if no string has over two qubits and four are enough."""
+    import rustworkx as rx
+
+    if any(len(pauli.qubits) > 2 for pauli in paulis):
+        return None
+    graph: rx.PyGraph[None, None] = rx.PyGraph(multigraph=False)
+    graph.add_nodes_from([None] * num_qubits)
+    graph.add_edges_from_no_data([(p.qubits[0], p.qubits[1]) for p in paulis if len(p.qubits) == 2])
+    colours = rx.graph_greedy_color(graph, strategy=rx.ColoringStrategy.Saturation)
+    return [colours[qubit] for qubit in range(num_qubits)] if max(colours.values()) < 4 else None
+
+
+@lru_cache(maxsize=16)
+def _named(name: str, circuit: Circuit) -> Observables:
+    pairs = neighbours(circuit) if name == "pairs" else []
+    joint = [Pauli(pair, "".join(letters)) for pair in pairs for letters in product("XYZ", repeat=2)]
+    return Observables(tuple(((pauli, 1.0),) for pauli in (*one_qubit_paulis(circuit.num_qubits), *joint)))
+
+
+def _terms(observable: Any) -> tuple[tuple[Pauli, float], ...]:
+    if hasattr(observable, "to_sparse_list"):  # Qiskit's SparsePauliOp
+        listed = [(" ".join(map("{}{}".format, *term)) or "I", weight) for *term, weight in observable.to_sparse_list()]
+    else:
+        listed = list(observable.items()) if isinstance(observable, Mapping) else [(observable, 1.0)]
+    if not listed:
+        raise ValueError("an observable has no terms")
+    terms: dict[Pauli, float] = {}
+    for string, weight in listed:
+        if not isinstance(string, str | Pauli):
+            raise TypeError(
+                f"an observable is a string such as 'X0 Z1', or a dict from those to weights, not {string!r}"
+            )
+        number = complex(weight) if isinstance(weight, Number) else complex(math.nan)  # type: ignore[call-overload]
+        if number.imag or not math.isfinite(number.real):
+            raise ValueError(f"the weight of {string} must be a finite real number, not {weight!r}")
+        pauli = Pauli.parse(str(string))
+        terms[pauli] = terms.get(pauli, 0.0) + number.real
+    return tuple(terms.items())

@@ -1,0 +1,207 @@
+"""From a circuit and its rows to requests: compilation, then the variants that mitigation adds."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from functools import lru_cache, partial
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from qkern.backend import Backend, Limits, Placed, QueuedDevice, Simulator, Target
+from qkern.ir import AngleTable, Circuit, Template, lower
+from qkern.ir.arrays import Floats, Ints
+from qkern.mitigation.methods import Method, Rewrite, method_named
+from qkern.runtime import Executor, Layout, Plan, Request
+from qkern.runtime.hashing import digest
+from qkern.runtime.layout import job_limits
+from qkern.runtime.request import Circuits, References, Variant
+
+if TYPE_CHECKING:
+    from qkern.compile import Packing
+
+_REUSABLE: dict[bool | str, tuple[Variant, ...]] = {
+    "auto": ("twirled", "plain by default"),
+    True: ("twirled",),
+    False: ("plain", "plain by default"),
+}
+_FEWEST_TWIRLS, _MOST_TWIRLS = 16, 64
+_FEWEST_SHOTS_PER_TWIRL = 8
+_FEE_SHARE = 0.25
+"""How much the fees for further circuits may add to a bill under ``twirl="auto"``."""
+
+
+@dataclass(frozen=True)
+class PlainCircuit:
+    """A circuit to compile as it is. With ``preserve``, none of its work is optimised away."""
+
+    circuit: Circuit
+    measured: tuple[int, ...]
+    num_inputs: int
+    preserve: bool = False
+
+    def subject(self, packing: Packing) -> str:
+        template, table = lower(self.circuit)
+        return digest("circuit", template.digest, list(map(str, table.angles)), self.measured, packing)
+
+    def compile(self, backend: Backend, packing: Packing, qubits: frozenset[int] | None) -> tuple[Placed, ...]:
+        from qkern.compile import compile_circuit
+
+        return compile_circuit(self.circuit, self.measured, backend, packing, qubits=qubits, preserve=self.preserve)
+
+
+@dataclass(frozen=True)
+class OverlapCircuit:
+    """``U(x)`` then the inverse of ``U(y)``. Its inputs are the angles of ``x``, then those of ``y``."""
+
+    template: Template
+    keep_outcomes: bool
+
+    @property
+    def num_inputs(self) -> int:
+        return 2 * self.template.num_slots
+
+    def subject(self, packing: Packing) -> str:
+        return digest("overlap", self.template.digest, packing, self.keep_outcomes)
+
+    def compile(self, backend: Backend, packing: Packing, qubits: frozenset[int] | None) -> tuple[Placed, ...]:
+        from qkern.compile import compile_overlap
+
+        return compile_overlap(self.template, backend, packing, keep_outcomes=self.keep_outcomes, qubits=qubits)
+
+
+Logical = PlainCircuit | OverlapCircuit
+
+
+class Sender:
+    """Makes the requests that measure one logical circuit under an executor's options."""
+
+    def __init__(self, executor: Executor, logical: Logical) -> None:
+        self.executor, self.logical = executor, logical
+        method = method_named(executor.options.mitigation)
+        self.method: Method = method if executor.backend.noisy else method_named(None)
+
+    @property
+    def mitigates(self) -> bool:
+        return self.executor.options.mitigation is not None and self.executor.backend.noisy
+
+    def layout(self, rewrite: Rewrite | None = None) -> Layout:
+        """The circuit as compiled, before any twirling."""
+        executor = self.executor
+        place = executor.backend, executor.backend.target, executor.packing, executor.allowed_qubits()
+        return _compiled(self.logical, *place, rewrite)
+
+    def requests(
+        self,
+        rows: Floats,
+        num_items: int,
+        list_items: Callable[[], Ints],
+        shots: int | Ints,
+        reader: Callable[[bool], References] | None = None,
+        **details: Any,
+    ) -> list[Request]:
+        """One request for the circuit and, where there is a ``reader``, one for each that mitigation adds."""
+        executor, options = self.executor, self.executor.options
+        chosen = (
+            [] if options.qubits is None and not options.exclude_qubits else [options.qubits, options.exclude_qubits]
+        )
+        requests = []
+        for name, rewrite in [("", None), *(self.method.rewrites.items() if reader else ())]:
+            subject = _subject(self.logical, executor.packing)
+            subject = digest(subject, name, chosen) if name or chosen else subject
+            references = reader(self.mitigates) if reader and executor.backend.noisy else None
+            prepare = partial(self._circuits, rewrite, int(np.max(shots, initial=1)))
+            parts = rows, num_items, list_items, shots, prepare, _REUSABLE[options.twirl], references
+            requests.append(Request(subject, *parts, **details))
+        if (
+            options.pack == "auto"
+            and executor.packing != "one"
+            and not (chosen or isinstance(executor.backend, QueuedDevice))
+        ):
+            # Format 1 journals hold a snapshot's counts unpacked.
+            requests[0] = replace(requests[0], former_subject=_subject(self.logical, "one"))
+        return requests
+
+    def plan(self, requests: Sequence[Request]) -> Plan:
+        """The plan of the requests, in which all but the first count as mitigation."""
+        first, *added = (self.executor.plan([request]) for request in requests)
+        for plan in added:
+            costs = {name: getattr(plan, name) for name in ("circuits", "shots", "jobs", "price", "qpu_seconds")}
+            first += Plan(mitigation_shots=plan.shots, **costs)
+        return first
+
+    def _circuits(self, rewrite: Rewrite | None, shots: int) -> Circuits:
+        backend, choice, layout = self.executor.backend, self.executor.options.twirl, self.layout(rewrite)
+        target = backend.target
+        if choice is True or (choice == "auto" and target.noisy and not target.noise_by_gate):
+            twirled = _twirled(layout)
+            limits = job_limits(backend, twirled)
+            twirls = _count_twirls(shots, limits, target if choice == "auto" else None)
+            if choice is True or twirls > 1:
+                return Circuits(twirled, limits, "twirled", twirls)
+        return Circuits(layout, job_limits(backend, layout), "plain by default" if choice == "auto" else "plain")
+
+
+def in_native_gates(
+    executor: Executor, template: Template, *matrices: Floats | None
+) -> tuple[Simulator, Template, list[Any]]:
+    """The exact simulator, with the template and the angle matrices rewritten to its gates."""
+    simulator = executor.backend
+    if not isinstance(simulator, Simulator):
+        raise TypeError(f"{simulator.name} is not an exact simulator")
+    executor.require_qubits(template.num_qubits)
+    if simulator.target.gates is None:
+        return simulator, template, list(matrices)
+    native, table = _decomposed(template, simulator.target.gates)
+    return simulator, native, [None if angles is None else table.evaluate(angles) for angles in matrices]
+
+
+def _count_twirls(shots: int, limits: Limits, priced: Target | None) -> int:
+    """How many circuits to spread an item's shots over, so that the twirls' scatter stays below the shot noise."""
+    wanted = min(max(2 ** round(math.log2(math.sqrt(shots) / 2.5)), _FEWEST_TWIRLS), _MOST_TWIRLS)
+    most = max(1, shots // max(limits.min_shots, _FEWEST_SHOTS_PER_TWIRL))
+    if priced:
+        per_job, price = min(limits.circuits_per_job, max(1, limits.shots_per_job // shots * wanted)), priced.price
+        fees = [(priced.seconds_per_job / limits.circuits_per_job, priced.seconds_per_shot or 0)]
+        fees += [(price.per_circuit + price.per_job / per_job, price.per_shot)] if price else []
+        for fee, per_shot in fees:
+            most = min(most, 1 + int(_FEE_SHARE * (1 + shots * per_shot / fee))) if fee else most
+    wanted = min(wanted, 1 << most.bit_length() - 1)
+    # A job has one number of shots, so a divisor saves a job for the remainder.
+    return next((count for count in range(wanted, min(most, 2 * wanted - 1) + 1) if shots % count == 0), wanted)
+
+
+@lru_cache(maxsize=32)
+def _subject(logical: Logical, packing: Packing) -> str:
+    return logical.subject(packing)
+
+
+@lru_cache(maxsize=32)
+def _compiled(
+    logical: Logical,
+    backend: Backend,
+    target: Target,
+    packing: Packing,
+    qubits: frozenset[int] | None,
+    rewrite: Rewrite | None,
+) -> Layout:
+    if rewrite is None:
+        return Layout(logical.compile(backend, packing, qubits), logical.num_inputs, target)
+    plain = _compiled(logical, backend, target, packing, qubits, None).placements
+    return Layout([Placed(rewrite(p.circuit, target), p.measured) for p in plain], logical.num_inputs, target)
+
+
+@lru_cache(maxsize=32)
+def _twirled(layout: Layout) -> Layout:
+    from qkern.mitigation.twirling import TwirledLayout
+
+    return TwirledLayout(layout)
+
+
+@lru_cache(maxsize=32)
+def _decomposed(template: Template, gates: frozenset[str]) -> tuple[Template, AngleTable]:
+    from qkern.compile import decompose
+
+    return lower(decompose(template.circuit, gates))

@@ -1,0 +1,47 @@
+"""The hashes under which results are stored. Journals depend on them, so they must not change."""
+
+import hashlib
+import json
+
+import numpy as np
+
+from qkern.ir.arrays import Floats, Ints
+
+
+def digest(*content: object) -> str:
+    """A hash of JSON data that is the same in every process. Other objects than NumPy's count by ``repr``."""
+    return hashlib.sha256(json.dumps(content, sort_keys=True, default=_plain).encode()).hexdigest()[:32]
+
+
+def array_digest(*arrays: np.ndarray | int) -> str:
+    """A hash of the bytes of arrays, for those too large for ``digest``."""
+    return hashlib.sha256(b"".join(np.asarray(array).tobytes() for array in arrays)).hexdigest()
+
+
+def as_seed(*content: object) -> int:
+    """A 60-bit seed that follows from JSON data."""
+    return int(digest(*content)[:15], 16)
+
+
+def row_hashes(rows: Floats) -> Ints:
+    """A non-zero 64-bit name for each row. Angles are rounded to 2^-32 first, so round-off does not rename a row."""
+    words = (np.rint(np.ldexp(rows, 32)) + 0.0).view(np.uint64)
+    columns = mix(np.arange(1, rows.shape[1] + 1, dtype=np.uint64))
+    return np.maximum(mix(mix(mix(words) ^ columns).sum(axis=1, dtype=np.uint64)), 1)
+
+
+def distinct_rows(rows: Floats) -> tuple[Floats, Ints]:
+    """The distinct rows, ordered by hash, and the position of each given row among them."""
+    _, first, position = np.unique(row_hashes(rows), return_index=True, return_inverse=True)
+    return rows[first], position
+
+
+def mix(words: Ints) -> Ints:
+    """The SplitMix64 finaliser."""
+    words = (words ^ words >> np.uint64(30)) * np.uint64(0xBF58476D1CE4E5B9)
+    words = (words ^ words >> np.uint64(27)) * np.uint64(0x94D049BB133111EB)
+    return words ^ words >> np.uint64(31)
+
+
+def _plain(value: object) -> object:
+    return value.tolist() if isinstance(value, np.generic | np.ndarray) else repr(value)
