@@ -16,10 +16,11 @@ from qkern.diagnostics.wrap import wrap_around
 from qkern.ir.arrays import Floats, Ints
 from qkern.kernels.alignment import centered_alignment
 from qkern.kernels.base import Kernel
-from qkern.kernels.quantum import DEFAULT_SHOTS, QuantumKernel
+from qkern.kernels.quantum import QuantumKernel
 from qkern.kernels.repair import repair_gram
 from qkern.learn.base import quantum_parts, take
 from qkern.progress import report_progress
+from qkern.runtime.options import DEFAULT_SHOTS
 
 
 @dataclass(frozen=True, repr=False)
