@@ -10,6 +10,7 @@ from qkern import Circuit, FidelityKernel, get_backend
 from qkern.backend import EdgeCalibration, QubitCalibration, TooLargeError
 from qkern.feature_maps import ZZMap
 from qkern.ir import Feature, gate
+from qkern_local.emulator import sampling
 from qkern_local.emulator.density import DensityEngine
 from qkern_local.emulator.trajectories import TrajectoryEngine, engine
 from support.backends import line_target
@@ -78,6 +79,15 @@ def test_trajectories_have_the_distribution_of_the_density_matrix(noise, length)
         trajectories.sample(angles, 30_001, rng), DensityEngine(group).probabilities(angles), strict=True
     ):
         assert_sampled_from(bits, np.ones(len(bits)), chances)
+
+
+@pytest.mark.parametrize("t2", [0.5, 1, 1.3, 2])
+@pytest.mark.parametrize("last", [[], [gate("sx", 0)]], ids=["population", "coherence"])
+def test_trajectories_relax_with_t1_and_t2(t2, last):
+    backend = get_backend("emulator", t1=1, t2=t2, gate_time=0)
+    group, angles = largest_group(backend, Circuit(1, [gate("sx", 0), gate("delay", 0, angle=0.7), *last]), [[0]], (0,))
+    bits = TrajectoryEngine(group, backend.noise).sample(angles, 100_000, np.random.default_rng(0))
+    assert bits.mean() == pytest.approx((1 + np.exp(-0.7 / t2)) / 2 if last else np.exp(-0.7) / 2, abs=0.006)
 
 
 @pytest.mark.parametrize("noise", [{}, {"over_rotation": 0.03, "detuning": 2e5}], ids=["calibrated", "coherent"])
@@ -153,6 +163,14 @@ def test_packed_copies_are_independent_and_each_exact():
         for group, angles in (largest_group(backend, circuit, row, qubits) for qubits in [(0, 1, 2), (87, 88, 89)])
     )
     assert_sampled_from(counts.bits[:, [0, 1, 2, 87, 88, 89]], counts.tally, np.kron(last, first))
+
+
+def test_rows_drawn_in_parts_keep_their_order(monkeypatch):
+    monkeypatch.setattr(sampling, "_SHOT_BYTES", 2500)
+    flip = [gate("sx", 0), gate("rz", 0, angle=Feature(0)), gate("sx", 0)]
+    circuit, ones = Circuit(14, flip + [gate("cx", *edge) for edge in line(14)]), [1, 0, 0, 1, 0]
+    counts = sample(emulator(line_target(14), scale=0), circuit, np.pi * (1 - np.array(ones))[:, None], 10)
+    assert [counts[row] for row in range(5)] == [{str(one) * 14: 10} for one in ones]
 
 
 def test_a_seed_gives_the_same_shots_on_any_number_of_threads(monkeypatch):

@@ -13,6 +13,10 @@ from qkern_local.emulator.groups import Group
 from qkern_local.emulator.noise import Noise
 from qkern_local.emulator.trajectories import TrajectoryEngine
 
+_SHOT_BYTES = 1 << 28
+
+_Engine = DensityEngine | TrajectoryEngine
+
 
 class GroupSampler:
     """The groups of one noisy circuit."""
@@ -30,8 +34,16 @@ class GroupSampler:
             for other in dense[1:]:
                 joint = (other.probabilities(angles)[:, :, None] * joint[:, None]).reshape(rows, -1)
             return Counts.draw(joint, shots, rng).marginal(np.argsort(columns).tolist())
-        require_memory(rows * shots * (3 * len(columns) + 48), "a job's list of shots", "use fewer shots")
-        bits = np.empty((rows, shots, len(columns)), np.uint8)
+        # Each shot is held until equal ones are merged, so many rows are drawn in parts.
+        size = shots * (3 * len(columns) + 48)
+        part = max(1, _SHOT_BYTES // size)
+        require_memory(min(part, rows) * size, "the list of shots", "use fewer shots for each circuit")
+        return Counts.stack(
+            [self._shots(engines, angles[row : row + part], shots, rng) for row in range(0, rows, part)]
+        )
+
+    def _shots(self, engines: list[_Engine], angles: Floats, shots: int, rng: np.random.Generator) -> Counts:
+        bits = np.empty((len(angles), shots, sum(len(group.bits) for group in self.groups)), np.uint8)
         for group, engine in zip(self.groups, engines, strict=True):
             if isinstance(engine, DensityEngine):
                 totals = np.cumsum(np.maximum(engine.probabilities(angles), 0), axis=1)
@@ -41,9 +53,7 @@ class GroupSampler:
         return Counts.from_samples(bits)
 
 
-def _quicker(
-    density: DensityEngine, trajectories: TrajectoryEngine, rows: int, shots: int
-) -> DensityEngine | TrajectoryEngine:
+def _quicker(density: DensityEngine, trajectories: TrajectoryEngine, rows: int, shots: int) -> _Engine:
     # Trajectories are not even planned where that would take longer than the density matrix.
     seconds = density.seconds(rows)
     if seconds == math.inf:

@@ -36,14 +36,13 @@ class DensityEngine:
 
     def probabilities(self, angles: Floats) -> Floats:
         """The chance of each outcome for each row of ``angles``, with the first measured qubit as the lowest bit."""
-        width, steps, slotted = self.group.width, self._steps, [s for s in self._fused if s.slot is not None]
+        width, slotted = self.group.width, [s for s in self._fused if s.slot is not None]
         size = 8 * 4**width
         lanes = min(len(angles), 128, max(16, _CACHE_BYTES // size), _STATE_BYTES // size)
         threads = threads_for(self.seconds(len(angles))) if size * lanes <= _STATE_BYTES // 16 else 1
-        require_memory(
-            size * lanes + (32 * len(angles) << len(self.group.bits)), "the density matrix", "use fewer qubits"
-        )
-        start, read = z_strings(range(width)), z_strings(self.group.measured)
+        tables = len(self._fused) * 4**width + (32 * len(angles) << len(self.group.bits))
+        require_memory(threads * size * lanes + tables, "the density matrix", "use fewer qubits or shots")
+        steps, start, read = self._steps, z_strings(range(width)), z_strings(self.group.measured)
         slots, factors = np.array([s.slot for s in slotted], np.intp), np.array([s.factor / 2 for s in slotted])
         result = np.empty((len(angles), len(read)))
 

@@ -35,7 +35,7 @@ class CliffordFrame:
         self._followers: list[int] = []
         self._string = cache(PauliString.of)
         for qubit in range(group.width):
-            self._add(self._string("Z", (qubit,)), MEASURE)
+            self._add(self._string("Z", (qubit,)), MEASURE, -1, 1.0)
         remaining = list(classes)
         for operation in reversed(group.operations):
             if isinstance(operation, Rotation):
@@ -73,7 +73,7 @@ class CliffordFrame:
             negated = self.table.anticommuting(self._string("X", relaxation.qubits))
             self._add(self._string("Z", relaxation.qubits), DAMP, -1, min(1.0, decay / chance), negated)
 
-    def _add(self, string: PauliString, kind: int, slot: int = -1, value: float = 0.0, negated: int = 0) -> None:
+    def _add(self, string: PauliString, kind: int, slot: int, value: float, negated: int = 0) -> None:
         followers, unseen = 1 << self.table.size, self.table.anticommuting(string) | negated
         while unseen:
             followers |= self._followers[unseen.bit_length() - 1]

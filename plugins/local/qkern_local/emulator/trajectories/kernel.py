@@ -25,7 +25,7 @@ STEP = np.dtype(
         ("leaving", np.intp),  # the bit that a measurement removes from the index, or -1
         ("mask", np.intp),  # the strings that a decay or the eigenvalue -1 negates
         ("slot", np.intp),
-        ("value", np.float64),
+        ("value", np.float64),  # a rotation's angle or the factor on its slot; otherwise the strength
     ]
 )
 ERROR = np.dtype([("masks", np.intp, 4), ("generators", np.intp), ("damping", np.intp)])
@@ -89,24 +89,14 @@ def run_shots(tables: Tables, angles: Floats, rng: np.random.Generator, state: n
                     damped[string, lane] = False
                     flipped = negated[word, lane] & bit != 0
                     sign = -step.sign if flipped else step.sign
-                    # A measurement is damping of strength 1 whose decay is the outcome 1.
-                    strength = step.value if step.kind == DAMP else 1.0
-                    excited = min(1.0, max(0.0, (1 - sign * means[lane] / norms[lane]) / 2))
-                    chance, draw = strength * excited, rng.random()
-                    one = draw < chance
-                    if one != (flipped and step.kind == MEASURE):
+                    excited, draw = min(1.0, max(0.0, (1 - sign * means[lane] / norms[lane]) / 2)), rng.random()
+                    decayed, on_zero, on_one = _kraus(step.value, excited, norms[lane], draw)
+                    plain[lane], weights[0, lane] = (on_zero + on_one) / 2, sign * (on_zero - on_one) / 2
+                    if decayed != (flipped and step.kind == MEASURE):
                         for k in range(len(twirl)):
                             negated[k, lane] ^= masks[step.mask, k]
-                    if one:
-                        zero_part, one_part = 0.0, 1 / math.sqrt(excited * norms[lane])
-                    else:
-                        zero_part = 1 / math.sqrt((1 - chance) * norms[lane])
-                        one_part = zero_part * math.sqrt(1 - strength)
-                    plain[lane], weights[0, lane] = (zero_part + one_part) / 2, sign * (zero_part - one_part) / 2
                     if step.kind == MEASURE and tables.columns[string] >= 0:
-                        # Given the outcome, the draw is still uniform in its interval, and decides the readout error.
-                        false_one, false_zero = tables.readout[string, 0], tables.readout[string, 1]
-                        read = draw >= chance * false_zero if one else 1 - draw <= (1 - chance) * false_one
+                        read = _read(excited, draw, tables.readout[string, 0], tables.readout[string, 1])
                         bits[circuit, first + lane, tables.columns[string]] = read
                 _apply(state, rows, step.x, step.z, plain, weights)
                 if step.leaving >= 0:
@@ -158,6 +148,21 @@ def _draw_errors(
                     mask = error.masks[generator]
                     for word in range(len(twirl)):
                         negated[word, lane] ^= masks[mask, word]
+
+
+@_inlined
+def _kraus(strength: float, excited: float, norm: float, draw: float) -> tuple[bool, float, float]:
+    """Whether a qubit decays, and the normalised factors on its 0 and 1 parts. A measurement has strength 1."""
+    if draw < strength * excited:
+        return True, 0.0, 1 / math.sqrt(excited * norm)
+    scale = 1 / math.sqrt((1 - strength * excited) * norm)
+    return False, scale, scale * math.sqrt(1 - strength)
+
+
+@_inlined
+def _read(excited: float, draw: float, false_one: float, false_zero: float) -> bool:
+    """The draw that decided an outcome is still uniform within its interval, so it also decides the readout error."""
+    return draw >= excited * false_zero if draw < excited else 1 - draw <= (1 - excited) * false_one
 
 
 @_inlined
