@@ -12,6 +12,7 @@ ENGINES = {
     "mps": "qkern_local.mps:MpsEngine",
     "sparse": "qkern_local.sparse:SparseEngine",
     "lightcone": "qkern_local.lightcone:LightConeEngine",
+    "approximate": "qkern_local.approximate:ApproximateEngine",
 }
 
 

@@ -4,6 +4,7 @@ import inspect
 import math
 from collections.abc import Callable
 from dataclasses import replace
+from itertools import islice
 from pkgutil import resolve_name
 from typing import Any, TypeVar
 
@@ -29,14 +30,24 @@ class LocalSimulator(Simulator):
         memory_limit: The working memory of a job in bytes, apart from its result. Each engine has its own default.
         precision: ``"double"``, or ``"single"`` for state vectors of half the size.
         device: ``"cpu"``, or ``"gpu"`` for CuPy's current device.
+        tolerance: Allows expectation values to be approximated to about this error, where no exact engine is quick.
     """
 
-    def __init__(self, *, memory_limit: int | None = None, precision: str = "double", device: str = "cpu") -> None:
-        self._options: dict[str, Any] = {"precision": precision, "device": device}
+    def __init__(
+        self,
+        *,
+        memory_limit: int | None = None,
+        precision: str = "double",
+        device: str = "cpu",
+        tolerance: float | None = None,
+    ) -> None:
+        self._options: dict[str, Any] = {"precision": precision, "device": device, "tolerance": tolerance}
         if memory_limit is not None:
             self._options["memory_limit"] = checked_limit(memory_limit)
         self._engines: dict[str, Simulator] = {}
-        self._open(next(iter(ENGINES)))  # reports a bad option or a missing GPU at once
+        # Opening engines reports a bad option or a missing GPU at once. Most jobs need only the first.
+        for name in islice(ENGINES, 1 if tolerance is None else None):
+            self._open(name)
 
     def cost(self, task: Task) -> float:
         return self._offers(task)[0][0]
@@ -44,6 +55,10 @@ class LocalSimulator(Simulator):
     def engine(self, task: Task) -> Simulator:
         """The engine with the lowest cost for a task."""
         return self._offers(task)[0][1]
+
+    def for_training(self, task: Task) -> Simulator:
+        seconds, engine = self._offers(task)[0]
+        return engine.for_training(task) if seconds < math.inf else self
 
     def states(self, template: Template, angles: Floats) -> Complexes:
         return self._run(Task("states", template, len(angles)), lambda engine: engine.states(template, angles))
@@ -94,7 +109,7 @@ class LocalSimulator(Simulator):
         """Try the engines from the cheapest on. Some find out only by running whether a task is too large."""
         reason = None
         for seconds, engine in self._offers(task):
-            if seconds < math.inf or getattr(engine, "depends_on_angles", False):
+            if seconds < math.inf or engine.depends_on_angles:
                 try:
                     return call(engine)
                 except TooLargeError as error:

@@ -37,7 +37,7 @@ def diagonalised(gates: Iterable[Gate]) -> Iterator[Gate | Diagonal]:
         if isinstance(item, Diagonal):
             yield item if len(item.qubits) > 1 else item.core
         elif item.controls:
-            yield from _in_eigenbasis(item)
+            yield from in_eigenbasis(item)
         else:
             yield item
 
@@ -86,14 +86,14 @@ def _expanded(gates: Iterable[Gate]) -> Iterator[Gate]:
             yield from _expanded(gate.expanded())
 
 
-def _in_eigenbasis(gate: Gate) -> Iterator[Gate | Diagonal]:
-    """A controlled gate as controlled phases between two basis changes on its target."""
+def in_eigenbasis(gate: Gate) -> Iterator[Gate | Diagonal]:
+    """A gate with one target as phase gates between two basis changes on its target."""
     rotations, common, relative = _eigenbasis(gate.kind)
     angle, controls = 1.0 if gate.angle is None else gate.angle, gate.controls
     back = [Gate(name, gate.targets, turn) for name, turn in rotations]
     yield from undo(back)
     yield Diagonal(Gate("p", gate.targets, relative * angle, controls), gate.qubits)
-    if common:
+    if common and controls:
         phase = Gate("p", controls[-1:], common * angle, controls[:-1])
         yield Diagonal(phase, controls) if len(controls) > 1 else phase
     yield from back

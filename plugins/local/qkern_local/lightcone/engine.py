@@ -15,6 +15,7 @@ from qkern.numerics import require_memory
 from qkern.numerics.memory import gibibytes
 from qkern.numerics.threads import run_tasks, shared, threads_for
 from qkern.progress import report_progress
+from qkern_local import gpu
 from qkern_local.lightcone import arrays
 from qkern_local.lightcone.schedule import ENTRY_BYTES, Batch, Room, Schedule
 from qkern_local.statevector import StatevectorEngine
@@ -52,7 +53,7 @@ class LightConeEngine(Simulator):
 
     def __init__(self, *, memory_limit: int | None = None, device: str = "cpu") -> None:
         self._dense = StatevectorEngine(memory_limit=memory_limit, device=device)
-        self._gpu = self._dense._gpu
+        self._gpu = gpu.open_gpu()[0] if gpu.wanted(device) else None
         self.memory_limit = self._dense.memory_limit
         self._rooms: dict[bool, Room] = {}
 

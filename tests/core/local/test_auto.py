@@ -1,0 +1,111 @@
+import math
+import pickle
+
+import numpy as np
+import pytest
+
+import qkern_local
+from qkern import get_backend
+from qkern.backend import Simulator, Task, TooLargeError
+from qkern.feature_maps import ZZMap
+from qkern.ir import one_qubit_paulis
+from qkern_local import gpu
+from tests.support.circuits import random_job
+from tests.support.engines import assert_gradients
+from tests.support.graphs import grid, heavy_hex
+
+
+def job(width, rows=2, **options):
+    return random_job(ZZMap(**options).circuit(width), rows)
+
+
+def task(kind, width, rows, gradient=False, **options):
+    details = {"overlaps": {"entries": rows * rows // 2}, "expectations": {"paulis": one_qubit_paulis(width)}}
+    return Task(kind, job(width, **options)[0], rows, gradient=gradient, **details.get(kind, {"shots": 1000}))
+
+
+@pytest.mark.parametrize(
+    ("wanted", "expected"),
+    [
+        (lambda: task("overlaps", 14, 500, entanglement="full"), "Statevector"),
+        (lambda: task("overlaps", 22, 500), "Mps"),
+        (lambda: task("overlaps", 13, 100), "Mps"),
+        (lambda: task("states", 10, 100), "Statevector"),
+        (lambda: task("samples", 60, 10), "Mps"),
+        (lambda: task("expectations", 6, 100), "Statevector"),
+        (lambda: task("expectations", 14, 1000, entanglement="full"), "Statevector"),
+        (lambda: task("expectations", 20, 1000, reps=3), "LightCone"),
+        (lambda: task("expectations", 156, 1, reps=3, entanglement=heavy_hex()), "LightCone"),
+        (lambda: task("expectations", 100, 50, gradient=True, entanglement=grid(10)), "LightCone"),
+    ],
+)
+def test_each_task_goes_to_its_engine(wanted, expected):
+    # A limit written as a float must suit every engine.
+    local = pickle.loads(pickle.dumps(get_backend("local", memory_limit=1e9)))
+    assert type(local.engine(wanted())).__name__ == f"{expected}Engine"
+
+
+class Eager(Simulator):
+    """Claims every task for next to nothing, and refuses wide ones only when it runs them."""
+
+    def __init__(self, *, precision):
+        self.value = {"single": 0.25, "double": 0.5}[precision]
+
+    def cost(self, task):
+        return 1e-3
+
+    def expectations(self, template, angles, paulis):
+        if template.num_qubits > 50:
+            raise TooLargeError("too wide")
+        return np.full((len(angles), len(paulis)), self.value)
+
+
+def test_a_new_engine_needs_only_a_cost_and_may_still_refuse(monkeypatch):
+    monkeypatch.setitem(qkern_local.ENGINES, "eager", f"{__name__}:Eager")
+    local = get_backend("local", precision="single")
+    assert (local.bloch_vectors(*job(40, rows=500)) == 0.25).all()
+    wide = job(60, rows=500)
+    np.testing.assert_allclose(local.bloch_vectors(*wide), get_backend("local:mps").bloch_vectors(*wide), atol=1e-12)
+
+
+def test_gradients_are_passed_on():
+    assert_gradients(get_backend("local"), *job(4, rows=5))
+    template, angles = job(40, entanglement="full")
+    assert get_backend("local").overlap_gradient(template, angles, np.ones((2, 2))) is None
+
+
+def test_a_deep_circuit_with_little_entanglement_is_still_exact():
+    template, angles = job(40, reps=24)
+    assert get_backend("local").cost(task("overlaps", 40, 2, reps=24)) == math.inf
+    np.testing.assert_allclose(get_backend("local").overlaps(template, 0 * angles), np.ones((2, 2)), atol=1e-9)
+
+
+@pytest.mark.parametrize(
+    ("method", "width", "options", "named", "unnamed"),
+    [
+        ("bloch_vectors", 60, {"reps": 24}, ["tolerance=", "fewer repetitions"], ["linear", "memory_limit="]),
+        ("bloch_vectors", 30, {"entanglement": "full"}, ["tolerance=", "'linear'", "memory_limit=2**36"], []),
+        ("overlaps", 100, {"entanglement": grid(10), "reps": 1}, ["QuantumFeatures"], ["tolerance", "repetitions"]),
+        ("states", 60, {}, ["state vectors of 60 qubits"], ["linear", "tolerance", "max_bond"]),
+    ],
+)
+def test_the_advice_fits_the_case(method, width, options, named, unnamed):
+    with pytest.raises(TooLargeError) as caught:
+        getattr(get_backend("local"), method)(*job(width, **options))
+    assert [words for words in named + unnamed if words in str(caught.value)] == named
+
+
+def test_the_device_reaches_light_cones(monkeypatch):
+    xp, used = pytest.importorskip("array_api_strict"), []
+    monkeypatch.setattr(gpu, "open_gpu", lambda: (xp, 1 << 22))
+    monkeypatch.setattr(xp, "concat", lambda arrays, join=xp.concat: used.append(1) or join(arrays))
+    template, angles = job(25, rows=3, entanglement=grid(5), reps=1)
+    paulis, weights = one_qubit_paulis(25), np.random.default_rng(0).normal(size=(3, 75))
+    on_cpu, on_device = get_backend("local"), get_backend("local", device="gpu")
+    for call in (
+        lambda backend: backend.expectations(template, angles, paulis),
+        lambda backend: backend.expectation_gradient(template, angles, paulis, weights),
+    ):
+        used.clear()
+        np.testing.assert_allclose(call(on_device), call(on_cpu), atol=1e-12)
+        assert used
