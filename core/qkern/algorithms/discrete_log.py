@@ -10,10 +10,11 @@ from typing import Any
 import numpy as np
 
 from qkern.algorithms.adders import modular_adder
-from qkern.algorithms.amplification import ORACLE
 from qkern.algorithms.bits import from_bits, load_bits, registers, to_bits
+from qkern.errors import TooLargeError
 from qkern.ir import Circuit, Feature, Operation, gate, undo
 from qkern.ir.arrays import Ints
+from qkern.ir.circuit import ORACLE
 
 MAX_PRIME = 1 << 20
 _GUARD_BITS = 2
@@ -37,6 +38,10 @@ class ShorLogarithm:
     @classmethod
     def of(cls, prime: int, generator: int | None = None) -> "ShorLogarithm":
         """Check the group. The generator is the smallest one unless given."""
+        if isinstance(prime, Integral) and int(prime) > MAX_PRIME:
+            raise TooLargeError(
+                f"prime must be a prime number from 3 to {MAX_PRIME:,}, not {prime:,}; use a smaller group"
+            )
         if not isinstance(prime, Integral) or not 3 <= prime <= MAX_PRIME or _prime_factors(int(prime)) != {prime}:
             raise ValueError(f"prime must be a prime number from 3 to {MAX_PRIME:,}, not {prime!r}")
         modulus = int(prime)
