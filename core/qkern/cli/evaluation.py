@@ -29,6 +29,7 @@ def evaluate(job: Job, data: Dataset, quantum: Any, folds: int | None, metric: s
     metrics = list(dict.fromkeys([scoring.checked_metric(metric, y, sizes) if metric else usual[0], *usual]))
     outputs: dict[str, list[Any]] = {name: [] for name in _CAPTIONS}
     seconds, clients = dict.fromkeys(_CAPTIONS, 0.0), []
+    first: Any = None
     for done, (train, test) in enumerate(splits):
         report_progress("folds", done, len(splits))
         part = Dataset(data.X.iloc[train], data.y[train])
@@ -38,6 +39,7 @@ def evaluate(job: Job, data: Dataset, quantum: Any, folds: int | None, metric: s
             outputs[name].append((model.predict if data.regression else model.decision_function)(data.X.iloc[test]))
             seconds[name] += time.perf_counter() - start
             clients += models.clients_in(model)
+            first = first or (model, part.X)
     report_progress("folds", len(splits), len(splits))
     truths = [y[test] for _, test in splits]
     return {
@@ -45,7 +47,8 @@ def evaluate(job: Job, data: Dataset, quantum: Any, folds: int | None, metric: s
         "metric": metrics[0],
         "folds": len(splits),
         **{name: {**_summary(metrics, outputs[name], truths, sizes), "seconds": seconds[name]} for name in _CAPTIONS},
-        **models.report_usage(job, clients),
+        **models.report_usage(clients),
+        **models.report_noise(job, *first, training=True),
     }
 
 

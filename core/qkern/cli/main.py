@@ -7,7 +7,7 @@ from typing import Any
 
 import click
 
-from qkern.cli import devices, learning, reproduce
+from qkern.cli import circuits, devices, learning, reproduce
 from qkern.cli.output import Progress, library_notes
 from qkern.io.tables.builtin import BUILT_IN
 
@@ -58,8 +58,8 @@ def _message(error: BaseException) -> str:
 @click.group(
     cls=_Commands,
     commands=[
-        *(learning.evaluate, learning.fit, learning.predict, learning.kernel, learning.plan),
-        *(devices.backends, devices.jobs, reproduce.reproduce),
+        *(learning.evaluate, learning.fit, learning.predict, learning.kernel, learning.features),
+        *(learning.plan, circuits.run, devices.backends, devices.jobs, reproduce.reproduce),
     ],
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
     epilog=f"DATA is a CSV, TSV, .xlsx, Parquet, ARFF, libsvm or .npy file, - for standard input, "

@@ -5,11 +5,12 @@ from dataclasses import asdict, replace
 from typing import Any
 
 import numpy as np
+from sklearn.base import clone
 from sklearn.svm import SVC, SVR, LinearSVC, LinearSVR
 
 import qkern
 from qkern.cli.options import Job
-from qkern.cli.output import note
+from qkern.cli.output import note, show_noise_report
 from qkern.cli.preparation import (
     Steps,
     categories_in,
@@ -21,16 +22,17 @@ from qkern.cli.preparation import (
 )
 from qkern.io.tables.dataset import Dataset, training_set
 from qkern.io.tables.sources import open_table
+from qkern.io.tables.table import Table
 from qkern.learn.auto_map import AutoMap
 from qkern.runtime import BackendClient, Usage
 
 _MAP_OPTIONS = ("reps", "entanglement", "bandwidth", "pattern", "interval")
 
 
-def load_job(job: Job, *, needs_target: bool) -> tuple[Job, Dataset]:
+def load_job(job: Job, *, needs_target: bool, table: Table | None = None) -> tuple[Job, Dataset]:
     """The job's data, and the job with the defaults that depend on it filled in."""
     data = training_set(
-        open_table(job.data, job.reading), job.reading, needs_target=needs_target, verbatim=job.searches
+        table or open_table(job.data, job.reading), job.reading, needs_target=needs_target, verbatim=job.searches
     )
     if job.rows is not None and job.rows < len(data.X):
         data = _sample(data, job.rows, job.seed)
@@ -53,7 +55,7 @@ def _sample(data: Dataset, count: int, seed: int) -> Dataset:
 
 
 def _with_search_defaults(job: Job, X: Any) -> Job:
-    if job.qubits or job.scale:
+    if job.width or job.scale:
         raise ValueError(f"the {job.feature_map} map reads samples as they are, so it takes no --qubits or --scale")
     if job.feature_map == "pattern" and not job.pattern:
         raise ValueError("--map pattern needs the pattern to look for, such as --pattern GATTACA")
@@ -72,13 +74,30 @@ def make_quantum(job: Job, data: Dataset) -> Any:
     """The unfitted part of the model that runs circuits: a kernel, features or a search. Its clones share a budget."""
     running = {**job.running, "random_state": job.seed}
     feature_map = _make_map(job, data)
+    if job.observables is not None:
+        if job.kernel not in ("features", "projected"):
+            raise ValueError("--observable is for --kernel features or --kernel projected")
+        running["observables"] = job.observables
+    if job.kernel == "features":
+        if job.landmarks:
+            raise ValueError("--kernel features needs no Gram matrix, so it takes no --landmarks")
+        return qkern.QuantumFeatures(feature_map, **running)
     if job.kernel != "interval":
         return getattr(qkern, f"{job.kernel.title()}Kernel")(feature_map, **running)
     if not job.searches:
         raise ValueError("--kernel interval compares the results of a search, so it needs --map grover or pattern")
-    if running.pop("shots", None):
-        raise ValueError("a search takes the shots that it needs, so --kernel interval takes no --shots")
+    if unused := running.keys() & {"shots", "mitigation"}:
+        raise ValueError(f"a search repeats until its answer is checked, so --kernel interval takes no --{min(unused)}")
     return qkern.PatternSearch(job.pattern, **running) if job.pattern else qkern.GroverSearch(**running)
+
+
+def adapted(quantum: Any, X: Any) -> Any:
+    """A copy of a kernel or of features, with its default map adapted to the prepared rows. Nothing is run."""
+    copy = clone(quantum)
+    if isinstance(getattr(copy, "feature_map", None), AutoMap):
+        target = copy.opened_backend().target
+        copy.feature_map.adapt(X, None, target.num_qubits, target.noisy)
+    return copy
 
 
 def is_exact(quantum: Any) -> bool:
@@ -88,9 +107,9 @@ def is_exact(quantum: Any) -> bool:
 
 def quantum_steps(job: Job, data: Dataset, quantum: Any) -> Steps:
     """The learner for these training rows."""
-    from sklearn.base import clone
-
     steps: Steps = []
+    if job.kernel == "features":
+        return [("features", adapted(quantum, prepared(job, data.X))), ("svm", _linear_svm(job, data))]
     if job.kernel == "interval":
         lengths = set(_lengths(data.X))
         steps = [("search", clone(quantum))]
@@ -174,14 +193,15 @@ def headline(result: dict[str, Any]) -> str:
     """``describe`` in two lines."""
     task = f", {len(result['classes'])} classes" if result["classes"] else ", regression" if result["task"] else ""
     circuit = f"map on {result['qubits']} qubits" if result["qubits"] else "search"
+    method = "quantum features" if result["kernel"] == "features" else f"{result['kernel']} kernel"
     return (
         f"{result['data']}: {result['rows']:,} rows, {len(result['features']):,} features{task}\n"
-        f"{result['kernel']} kernel, {result['map']} {circuit}, "
+        f"{method}, {result['map']} {circuit}, "
         f"{'exact' if result['exact'] else 'sampled'} on {result['backend']}"
     )
 
 
-def report_usage(job: Job, clients: list[Any]) -> dict[str, Any]:
+def report_usage(clients: list[Any]) -> dict[str, Any]:
     """What the clients ran together, as the end of a JSON result. Shots and reuse are also noted."""
     usages = [asdict(client.usage) for client in clients]
     total = {name: sum(usage[name] for usage in usages) for name in asdict(Usage())}
@@ -191,13 +211,28 @@ def report_usage(job: Job, clients: list[Any]) -> dict[str, Any]:
     return {"usage": total}
 
 
+def report_noise(job: Job, model: Any, X: Any, *, training: bool) -> dict[str, Any]:
+    """If asked, show the noise report of the model's run on the rows ``X``, from the counts that it already holds."""
+    if not job.noise_report:
+        return {}
+    for step in [step for _, step in model.steps] if hasattr(model, "steps") else [model]:
+        if clients := clients_in(step):
+            # Training measures all pairs of rows, and prediction each row against the support vectors.
+            basis = getattr(step, "components_", None if training else getattr(step, "support_vectors_", None))
+            rows = [X] if basis is None else [np.asarray(X), basis]
+            free = hasattr(clients[0], "estimate") and not is_exact(clients[0]) and not clients[0].plan(*rows).shots
+            return show_noise_report(clients[0].estimate(*rows).report if free else None)
+        X = step.transform(X) if hasattr(step, "transform") else X
+    return show_noise_report(None)
+
+
 def _make_map(job: Job, data: Dataset) -> Any:
     names = [name for name in qkern.feature_maps.__all__ if name.endswith("Map")]  # type: ignore[attr-defined]
     known = {name.removesuffix("Map").lower(): name for name in names if name not in ("CircuitMap", "FeatureMap")}
     if job.feature_map in (None, "auto"):
         feature_map, reduced = AutoMap(), reduced_width(job, data.X)
-        if job.qubits is not None:
-            feature_map.copies = max(1, job.qubits // encoded_width(data.X))
+        if job.width is not None:
+            feature_map.copies = max(1, job.width // encoded_width(data.X))
         if (reduced or categories_in(data.X)) and job.scale is not False:
             # One scale for all features, so that weak principal components and rare categories are not blown up.
             feature_map.scale = math.sqrt(data.X.shape[1] / (reduced or encoded_width(data.X)))

@@ -1,4 +1,4 @@
-"""The options that several commands share, gathered into one value."""
+"""The options that several commands share, each declared once and gathered into one value."""
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, fields
@@ -8,24 +8,27 @@ from typing import Any
 
 import click
 
-from qkern.io.files import check_writable
+from qkern.cli.parameters import Observable, OutputFile, QubitList, QubitsOrCount, Switch
 from qkern.io.tables import Reading
 
 Command = Callable[..., None]
+Option = Callable[[Command], Command]
 _POSITIVE = click.FloatRange(0, min_open=True)
 _COUNT = click.IntRange(1)
 
 
 @dataclass(frozen=True)
 class Job:
-    """DATA, how to read it, and the model to use. An option that a command lacks keeps its default."""
+    """DATA, how to read it, the model to use and how to run it. An option that a command lacks keeps its default."""
 
     data: str
     reading: Reading
     running: dict[str, Any]
-    """The run options that were given, under their names in Python."""
+    """The ``RunOptions`` that were given."""
+    noise_report: bool = False
     rows: int | None = None
-    qubits: int | None = None
+    width: int | None = None
+    """The number of qubits to reduce the features to."""
     scale: bool | None = None
     feature_map: str | None = None
     reps: int | None = None
@@ -33,6 +36,7 @@ class Job:
     bandwidth: float | None = None
     pattern: str | None = None
     interval: int | None = None
+    observables: Any = None
     kernel: str = "fidelity"
     penalty: float = 1.0
     balance: bool = True
@@ -46,96 +50,128 @@ class Job:
         return self.feature_map in ("grover", "pattern")
 
 
-class OutputFile(click.Path):
-    """A file to write, checked before any work is done."""
+def _repeatable(*names: str, help: str, metavar: str = "COLUMN", **settings: Any) -> Option:
+    return click.option(*names, metavar=metavar, multiple=True, help=f"{help} May be repeated.", **settings)
 
-    def __init__(self) -> None:
-        super().__init__(dir_okay=False, writable=True, readable=False, path_type=Path)
 
-    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
-        if value == "-":
-            self.fail("give a file name; without this option, results go to standard output", param, ctx)
-        path = Path(str(super().convert(value, param, ctx)))
-        try:
-            check_writable(path)
-        except OSError as error:
-            self.fail(str(error), param, ctx)
-        return path
+def _named_or_listed(ctx: click.Context, param: click.Parameter, given: tuple[Any, ...]) -> Any:
+    named = [observable for observable in given if observable in ("local", "pairs")]
+    if named and len(given) > 1:
+        raise click.BadParameter(f"{named[0]} cannot be combined with other observables")
+    return named[0] if named else list(given) or None
+
+
+def kernel_option(*others: str) -> Option:
+    """``--kernel``, with the choices that a command adds to the three quantum kernels."""
+    choices = click.Choice(["fidelity", "projected", "randomized", *others])
+    return click.option("--kernel", type=choices, default="fidelity", show_default=True)
 
 
 as_json = click.option("--json", "as_json", is_flag=True, help="Print the result as JSON.")
+keep = _repeatable("--keep", help="Copy a column, such as an ID, to the output.")
+observables = _repeatable(
+    "--observable",
+    "observables",
+    type=Observable(),
+    callback=_named_or_listed,
+    metavar="TEXT",
+    help="local, pairs, or a sum of Pauli strings such as 'Z0 Z1 - 0.5 X2'.",
+)
+seed = click.option("--seed", type=click.IntRange(0, 2**32 - 1), default=0, help="Fixes splits and simulated shots.")
 
-READING = [
-    click.argument("data"),
-    click.option("--drop", metavar="COLUMN", multiple=True, help="Leave a column out. May be repeated."),
+PARSING = [
+    _repeatable("--drop", help="Leave a column out."),
     click.option("--decimal", type=click.Choice([".", ","]), help="The decimal mark, where a file leaves it open."),
     click.option("--encoding", default="utf-8", show_default=True, help="The encoding of a text file."),
     click.option("--header-line", type=click.IntRange(0), help="The line with the column names; 0 for none."),
     click.option("--sheet", help="The sheet of a workbook."),
 ]
-KERNEL = [
+READING = [click.argument("data"), *PARSING]
+ENCODING = [
     click.option("--target", metavar="COLUMN", help="The column to predict; it is never a feature."),
-    click.option("--feature", "features", metavar="COLUMN", multiple=True, help="Use only these. May be repeated."),
-    click.option("--category", metavar="COLUMN", multiple=True, help="Read as categories. May be repeated."),
+    _repeatable("--feature", "features", help="Use only these columns."),
+    _repeatable("--category", help="Read a column of numbers as categories."),
     click.option("--rows", type=click.IntRange(2), help="Use a random sample of this many rows."),
-    click.option("--qubits", type=_COUNT, help="Reduce the features to this many by PCA. By default all are used."),
     click.option("--scale/--no-scale", default=None, help="Standardise the features first.  [default: scale]"),
     click.option("--map", "feature_map", type=str.lower, metavar="NAME", help="auto (the default), zz, z, iqp, ..."),
     click.option("--reps", type=_COUNT, help="The repetitions of the map."),
     click.option("--entanglement", metavar="NAME", help="The map's pairs: linear, circular, full, ... or a device."),
     click.option("--bandwidth", type=_POSITIVE, help="The factor on the features."),
     click.option("--pattern", metavar="TEXT", help="What --map pattern looks for in each text."),
-    click.option(
-        "--interval", type=_COUNT, help="For --map grover or pattern: the distance at which positions differ."
-    ),
-    click.option(
-        "--kernel", type=click.Choice(["fidelity", "projected", "randomized", "interval"]), default="fidelity"
-    ),
-    click.option("--shots", type=_COUNT, help="Per entry. By default exact where possible, else 1,024."),
-    click.option("--trial", metavar="LABEL", help="A new label asks for a fresh measurement."),
-    click.option("--seed", type=click.IntRange(0, 2**32 - 1), default=0, help="Fixes splits and simulated shots."),
+    click.option("--interval", type=_COUNT, help="For --map grover or pattern: how far apart similar positions lie."),
+    observables,
+    seed,
 ]
 LEARNER = [
     click.option("--task", type=click.Choice(["classification", "regression"]), help="By default, from the target."),
     click.option("-C", "--C", "penalty", type=_POSITIVE, default=1.0, show_default=True, help="The SVM's penalty."),
-    click.option(
-        "--balance/--no-balance", default=True, help="Weigh each class equally, however rare.  [default: balance]"
-    ),
+    click.option("--balance/--no-balance", default=True, help="Weigh classes equally.  [default: balance]"),
 ]
-LANDMARKS = [click.option("--landmarks", type=_COUNT, help="Approximate the kernel from this many rows (Nystroem).")]
-RUNNING = [
-    click.option("--backend", metavar="NAME", help="local (the default), ibm:melbourne, ...; see `qkern backends`."),
-    click.option("--max-shots", type=click.IntRange(0), help="A hard budget, which paid devices require."),
-    click.option("--journal", type=OutputFile(), help="A file that keeps measured counts between runs."),
+METHOD = [
+    kernel_option("features", "interval"),
+    click.option("--landmarks", type=_COUNT, help="Approximate the kernel from this many rows (Nystroem)."),
 ]
-_RUN_OPTIONS = ("backend", "shots", "trial", "max_shots", "journal")
+NOISE_REPORT = click.option("--noise-report", is_flag=True, help="Report how noisy the run was, at no further cost.")
+
+_RUN_OPTIONS: dict[str, dict[str, Any]] = {
+    "backend": {"metavar": "NAME", "help": "local (the default), ibm:melbourne, ...; see `qkern backends`."},
+    "shots": {"type": _COUNT, "help": "For each circuit or entry. By default exact where possible, else 1,024."},
+    "twirl": {"type": Switch(), "help": "Send circuits in random Pauli frames. auto does so on noisy back ends."},
+    "mitigation": {"type": click.Choice(["auto", "zne", "none"], False), "help": "How noisy counts are read."},
+    "pack": {"type": Switch(), "help": "Run circuits side by side. auto does so on devices and their snapshots."},
+    "exclude_qubits": {"type": QubitList(), "help": "Physical qubits to avoid, such as 3,5,10-20."},
+    "journal": {"type": OutputFile(), "help": "A file that keeps measured counts between runs."},
+    "trial": {"metavar": "LABEL", "help": "A new label asks for a fresh measurement."},
+    "max_shots": {"type": click.IntRange(0), "help": "A hard budget. A paid device needs one of the three."},
+    "max_cost": {"type": click.FloatRange(0), "metavar": "USD", "help": "A hard budget in dollars."},
+    "max_seconds": {"type": click.FloatRange(0), "help": "A hard budget in seconds of device time."},
+}
 
 
-def takes_job(*options: Callable[[Command], Command]) -> Callable[[Command], Command]:
-    """Add the options to a command, which receives them as its first argument, a ``Job``."""
+def takes_job(*options: Option) -> Option:
+    """Add these options and the run options to a command, which receives them as its first argument, a ``Job``."""
+    choice = "The only physical qubits to use, such as 3,5,10-20."
+    if ENCODING[0] in options:
+        reduce = "A single number N instead reduces the features to N by PCA."
+        qubits = _repeatable("--qubits", type=QubitsOrCount(), metavar="N|LIST", help=f"{choice} {reduce}")
+    else:
+        qubits = _repeatable("--qubits", type=QubitList(), metavar="LIST", help=choice)
+    running = [click.option(f"--{name.replace('_', '-')}", **settings) for name, settings in _RUN_OPTIONS.items()]
 
     def decorate(command: Command) -> Command:
         @wraps(command)
         def gathered(**given: Any) -> None:
             _refuse_overwriting_input(given)
-
-            def taken(names: Iterable[str]) -> dict[str, Any]:
-                return {name: given.pop(name) for name in names if name in given}
-
-            running = {name: value for name, value in taken(_RUN_OPTIONS).items() if value is not None}
-            job = Job(reading=Reading(**taken(Reading._fields)), running=running, **taken(f.name for f in fields(Job)))
-            command(job, **given)
+            command(_take_job(given), **given)
 
         result: Command = gathered
-        for option in reversed(options):
+        for option in reversed([*options, qubits, *running]):
             result = option(result)
         return result
 
     return decorate
 
 
+def _take_job(given: dict[str, Any]) -> Job:
+    """The job, whose values are removed from ``given``."""
+
+    def taken(names: Iterable[str]) -> dict[str, Any]:
+        return {name: given.pop(name) for name in names if name in given}
+
+    running = {name: value for name, value in taken(_RUN_OPTIONS).items() if value is not None}
+    if running.get("mitigation") == "none":
+        running["mitigation"] = None
+    for choice in given.pop("qubits"):
+        if isinstance(choice, int):
+            given["width"] = choice
+        else:
+            running["qubits"] = running.get("qubits", []) + choice
+    return Job(reading=Reading(**taken(Reading._fields)), running=running, **taken(f.name for f in fields(Job)))
+
+
 def _refuse_overwriting_input(given: dict[str, Any]) -> None:
-    for output in filter(None, map(given.get, ("output", "report"))):
-        for name in "data", "model", "journal":
+    inputs = {"data": "data", "fit_on": "data", "model": "model", "journal": "journal", "circuit": "circuit"}
+    for output in filter(None, map(given.get, ("output", "report", "plot"))):
+        for name, kind in inputs.items():
             if given.get(name) and Path(given[name]).resolve() == output.resolve():
-                raise click.UsageError(f"the output would overwrite the {name} file {output}")
+                raise click.UsageError(f"the output would overwrite the {kind} file {output}")

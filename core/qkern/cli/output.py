@@ -95,6 +95,37 @@ def write_matrix(matrix: Any, path: Path | None) -> None:
             arrow_csv.write_csv(table, stream, arrow_csv.WriteOptions(include_header=False, batch_size=256))
 
 
+def write_table(columns: Sequence[tuple[str, Any]], path: Path | None) -> None:
+    """Write named columns as CSV, or as Parquet or the bare numbers in ``.npy`` if the name ends so."""
+    import numpy as np
+    import pyarrow as pa
+    from pyarrow import csv as arrow_csv
+
+    names, cells = zip(*columns, strict=True)
+    suffix = path.suffix.lower() if path else ""
+    if suffix == ".npy":
+        write_matrix(np.column_stack(cells), path)
+    elif suffix in (".parquet", ".pq"):
+        from pyarrow import parquet
+
+        with _binary_output(path) as stream:
+            parquet.write_table(pa.table(list(map(pa.array, cells)), names=names), stream)
+    elif all(isinstance(column, np.ndarray) and column.dtype.kind == "f" for column in cells):
+        with _binary_output(path) as stream:
+            arrow_csv.write_csv(pa.table(list(cells), names=list(map(_as_text, names))), stream)
+    else:
+        write_csv([names, *zip(*(np.asarray(column, dtype=object).tolist() for column in cells), strict=True)], path)
+
+
+def show_noise_report(report: Any) -> dict[str, Any]:
+    """Print a ``NoiseReport`` beside the notes, and return its tables for a JSON result."""
+    if report is None:
+        note("there is no noise report, as nothing was mitigated")
+        return {"noise_report": None}
+    click.echo(f"\n{report}\n", err=True)
+    return {"noise_report": {name: getattr(report, name).to_dict("list") for name in ("references", "drift", "qubits")}}
+
+
 def write_text(text: str, path: Path | None) -> None:
     """Write UTF-8 to a file or standard output."""
     with _binary_output(path) as stream:

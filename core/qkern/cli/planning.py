@@ -11,7 +11,6 @@ from qkern.cli.options import Job
 from qkern.cli.output import print_table
 from qkern.cli.preparation import prepared
 from qkern.io.tables.dataset import Dataset
-from qkern.learn.base import adapted_kernel
 from qkern.learn.nystroem import QNystroem
 from qkern.runtime import Plan
 
@@ -20,29 +19,38 @@ _METHODS = ("fidelity", "projected", "randomized", "nystroem")
 
 def plan(job: Job, data: Dataset) -> dict[str, Any]:
     """The plan of the job's training matrix, and of each other method that can do it."""
+    if job.kernel == "interval":
+        raise ValueError("a search repeats until its answer is checked, so its cost is not known in advance")
     X = prepared(job, data.X)
     asked = "nystroem" if job.landmarks else job.kernel
     plans: dict[str, Plan] = {}
     refusals = {}
     for method in asked, *(other for other in _METHODS if other != asked):
-        kernel = models.make_quantum(job if method == "nystroem" else replace(job, kernel=method), data)
         try:
+            kernel = models.make_quantum(job if method == asked else _with_method(job, method), data)
             if method == "nystroem":
                 plans[method] = QNystroem(kernel, n_components=job.landmarks or 100, random_state=job.seed).plan(X)
             else:
-                plans[method] = adapted_kernel(kernel, X).plan(X)
+                plans[method] = models.adapted(kernel, X).plan(X)
         except (BackendError, ValueError) as error:
             if method == asked:
                 raise
             refusals[method] = str(error)
     return {
-        **models.describe(job, data, adapted_kernel(models.make_quantum(job, data), X)),
         **asdict(plans[asked]),
+        "physical_qubits": plans[asked].qubits,
+        **models.describe(job, data, models.adapted(models.make_quantum(job, data), X)),
         "method": asked,
         "methods": {method: asdict(found) for method, found in plans.items()},
         "refused": refusals,
         "cheapest": min(plans, key=lambda method: _cost(plans[method])),
     }
+
+
+def _with_method(job: Job, method: str) -> Job:
+    if method == "nystroem":
+        return job if job.kernel in _METHODS else _with_method(job, "fidelity")
+    return replace(job, kernel=method, observables=job.observables if method == "projected" else None)
 
 
 def print_plan(result: dict[str, Any]) -> None:

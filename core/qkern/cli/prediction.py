@@ -17,7 +17,7 @@ def model_input(model: Any, table: Table, job: Job) -> Any:
     names, width = list(getattr(model, "feature_names_in_", ())), getattr(model, "n_features_in_", 1)
     columns = names or list(range(width))
     known = preparation.text_columns(model, columns)
-    reads_texts = hasattr(first, "pattern") or not getattr(getattr(first, "kernel_", None), "numeric", True)
+    reads_texts = hasattr(first, "pattern") or not _reads_numbers(getattr(first, "kernel_", first))
     text = [0] if reads_texts and width == 1 else [columns.index(column) for column in known]
     imputes = bool(known) or any(type(part).__name__.endswith("Imputer") for part in parts)
     X = features_for(table, job.reading, names or width, text, imputes)
@@ -25,6 +25,10 @@ def model_input(model: Any, table: Table, job: Job) -> Any:
     preparation.note_unseen(frame, known)
     preparation.note_missing(frame)
     return X
+
+
+def _reads_numbers(step: Any) -> bool:
+    return bool(getattr(step.resolved_map() if hasattr(step, "resolved_map") else step, "numeric", True))
 
 
 def outputs(model: Any, X: Any, scores: bool, probabilities: bool) -> tuple[Any, dict[str, dict[str, Any]]]:

@@ -29,9 +29,9 @@ def encoded_width(X: Any) -> int:
 
 def reduced_width(job: Job, X: Any) -> int | None:
     """The number of principal components that ``--qubits`` asks for, if it needs any."""
-    if job.qubits is None:
+    if job.width is None:
         return None
-    room = 2 ** min(job.qubits, 32) if job.feature_map == "amplitude" else job.qubits
+    room = 2 ** min(job.width, 32) if job.feature_map == "amplitude" else job.width
     return room if room < encoded_width(X) else None
 
 

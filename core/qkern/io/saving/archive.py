@@ -13,6 +13,7 @@ from qkern.io.files import atomic_write
 from qkern.io.saving.classes import ModelFileError
 from qkern.io.saving.decoder import Decoder
 from qkern.io.saving.encoder import Encoder
+from qkern.runtime import RunOptions
 
 FORMAT = "qkern model"
 VERSION = 1
@@ -70,6 +71,7 @@ def load(
         "journal": journal,
     }
     settings = {name: value for name, value in given.items() if value is not None} | run_options
+    RunOptions(**settings)  # refuses an unknown name or a wrong value
     with open(path, "rb") as stream:
         try:
             with zipfile.ZipFile(stream) as archive:

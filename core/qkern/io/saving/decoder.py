@@ -22,7 +22,7 @@ from qkern.ir import circuit_from_data
 
 
 class Decoder:
-    """The inverse of ``Encoder``. ``settings`` replace parameters of every qkern object that has them."""
+    """The inverse of ``Encoder``. ``settings`` replace parameters of every object that runs circuits."""
 
     def __init__(self, read_array: Callable[[int], Any], settings: dict[str, Any]) -> None:
         self.read_array = read_array
@@ -73,7 +73,7 @@ class Decoder:
         elif unknown := params.keys() - accepted.keys():
             raise ModelFileError(f"its {kind.__name__} has the unknown parameter {min(unknown)!r}; upgrade qkern")
         else:
-            settings = {key: value for key, value in self.settings.items() if key in accepted}
+            settings = {key: value for key, value in self.settings.items() if key in accepted and "backend" in accepted}
             wanted = params.keys() - {*LOCAL_SETTINGS, *settings}
         estimator = kind(**{key: self.decode(params[key]) for key in wanted}, **settings)
         state = {key: self.decode(value) for key, value in fitted.items() if is_fitted_name(key)}
