@@ -2,6 +2,7 @@
 
 import cmath
 from collections.abc import Callable
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -48,6 +49,11 @@ def sign_oracle(circuit: Any) -> Circuit:
 
 def tabulate(predicate: Callable[[int], object], size: int | None) -> list[bool]:
     """The truth table from which a predicate's oracle is built. It takes one call for each element."""
+    return [bool(predicate(element)) for element in range(predicate_size(size))]
+
+
+def predicate_size(size: int | None) -> int:
+    """The number of elements that was given for a predicate, checked."""
     if size is None:
         raise ValueError("a predicate does not say how many elements there are; give size=N")
     if size > MAX_PREDICATE_SIZE:
@@ -55,9 +61,10 @@ def tabulate(predicate: Callable[[int], object], size: int | None) -> list[bool]
             f"a predicate is called on every element to build its oracle, which is limited to {MAX_PREDICATE_SIZE:,} "
             f"elements, not {size:,}; search a smaller range"
         )
-    return [bool(predicate(element)) for element in range(size)]
+    return size
 
 
+@lru_cache(maxsize=256)
 def marked_by(oracle: Circuit, size: int) -> Ints:
     """The elements below ``size`` whose sign an oracle flips, found by simulating it on all of them at once."""
     width, control = index_width(size), oracle.num_qubits

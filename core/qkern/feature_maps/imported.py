@@ -6,7 +6,6 @@ from typing import Any
 
 from qkern.feature_maps.amplitude import AmplitudeMap
 from qkern.feature_maps.base import FeatureMap
-from qkern.foreign import as_circuit as as_circuit
 from qkern.foreign import read_format, with_roles
 from qkern.ir import Circuit, Feature
 from qkern.ir.importing import ImportedCircuit

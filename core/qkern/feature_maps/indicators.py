@@ -1,5 +1,6 @@
 """Reading indicator functions: truth tables, dense or sparse, predicates and oracle circuits."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -7,22 +8,38 @@ import numpy as np
 from scipy import sparse
 
 from qkern.algorithms.bits import index_width
-from qkern.algorithms.oracles import as_oracle, marked_by, tabulate
+from qkern.algorithms.oracles import as_oracle, marked_by, predicate_size, tabulate
 from qkern.foreign import is_circuit
 from qkern.ir import Circuit
 from qkern.ir.arrays import Ints
 from qkern.validation import whole_number
 
 
-@dataclass(frozen=True)
+@dataclass(eq=False)
 class Indicator:
-    """A function on ``range(size)`` that is 1 on the ``marked`` elements, and its oracle if it came as one."""
+    """A function on ``range(size)`` that is 1 on some elements. A predicate is not called until it is needed."""
 
     size: int
-    marked: Ints
+    known: Ints | None = None
+    """The marked elements, once they are known."""
     circuit: Circuit | None = None
+    predicate: Callable[[int], object] | None = None
     reads: int = 0
     """The elements on which a predicate or a circuit was evaluated to learn ``marked``."""
+
+    @property
+    def marked(self) -> Ints:
+        """The elements on which it is 1, in ascending order."""
+        if self.known is None:
+            assert self.predicate is not None
+            self.known, self.reads = np.flatnonzero(tabulate(self.predicate, self.size)), self.size
+        return self.known
+
+    def scan(self) -> int | None:
+        """The first marked element, found by asking for 0, 1, 2, ... in turn."""
+        if self.predicate is not None:
+            return next(filter(self.predicate, range(self.size)), None)
+        return int(self.marked[0]) if len(self.marked) else None
 
 
 def read_indicators(X: Any, size: int | None = None) -> list[Indicator]:
@@ -54,12 +71,11 @@ def _read(row: int, sample: Any, size: int | None) -> Indicator:
         try:
             oracle = as_oracle(sample, size and index_width(size))
             size = size or 1 << oracle.num_qubits
-            return Indicator(size, marked_by(oracle, size), oracle, size)
+            return Indicator(size, marked_by(oracle, size), oracle, reads=size)
         except ValueError as error:
             raise type(error)(f"row {row}: {error}") from None
     if callable(sample):
-        answers = tabulate(sample, size)
-        return Indicator(len(answers), np.flatnonzero(answers), reads=len(answers))
+        return Indicator(predicate_size(size), predicate=sample)
     table = sample.toarray().ravel() if sparse.issparse(sample) else np.asarray(sample)
     if table.ndim != 1:
         raise ValueError(

@@ -1,6 +1,8 @@
 """The four learners of Muser et al., Figure 1b, with their oracle queries counted."""
 
-from typing import Any, NamedTuple, Self
+from collections.abc import Callable
+from itertools import combinations, product
+from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
 from sklearn.base import BaseEstimator, ClassifierMixin
@@ -9,8 +11,8 @@ from sklearn.utils.validation import check_is_fitted
 from qkern.algorithms import count_queries
 from qkern.backend import Backend
 from qkern.feature_maps.grover import GroverMap
-from qkern.feature_maps.indicators import read_indicators
-from qkern.ir.arrays import Ints
+from qkern.feature_maps.indicators import Indicator, read_indicators
+from qkern.ir.arrays import Floats
 from qkern.kernels.fidelity import FidelityKernel
 from qkern.kernels.interval import NOT_FOUND, IntervalKernel
 from qkern.learn.search import GroverSearch
@@ -21,18 +23,47 @@ APPROACHES = ("classical kernel", "classical preprocessing", "quantum kernel", "
 
 
 class Cost(NamedTuple):
-    """Calls of an indicator function, classical or as an oracle, and runs of a circuit."""
+    """What one call ran.
+
+    Attributes:
+        queries: Calls of an indicator function, classical or as an oracle.
+        shots: Runs of a circuit.
+        reads: Further evaluations of predicates and oracle circuits, made to build or check their oracles.
+    """
 
     queries: int
     shots: int
+    reads: int
+
+
+class ScanningKernel(IntervalKernel):
+    """The interval kernel on indicator functions, which scans both functions anew for each entry."""
+
+    numeric: ClassVar[bool] = False
+    queries = 0
+
+    def evaluate(self, X: Any, Y: Any = None) -> Floats:
+        sides = X, X if Y is None else Y
+        positions = np.zeros(len(sides[0])), np.zeros(len(sides[1]))
+        for pair in combinations(range(len(X)), 2) if Y is None else product(range(len(X)), range(len(Y))):
+            for side, found, index in zip(sides, (positions[0], positions[Y is not None]), pair, strict=True):
+                found[index], queries = _scanned(side[index])
+                self.queries += queries
+        return super().evaluate(positions[0], positions[Y is not None])
+
+
+def _scanned(indicator: Indicator) -> tuple[int, int]:
+    """The position that a classical scan finds, and its number of queries."""
+    position = indicator.scan()
+    return (NOT_FOUND, indicator.size) if position is None else (position, position + 1)
 
 
 class IndicatorLearner(ClassifierMixin, BaseEstimator):
     """Classifies indicator functions by an SVM on the interval kernel, and counts what that costs.
 
     The marked element is found by a scan or by Grover's search, once for each sample ("preprocessing") or anew
-    inside each kernel entry ("kernel"). The functions count as black boxes: a sample costs the same whether or not
-    it has been seen before, although the simulation does not repeat the work.
+    inside each kernel entry ("kernel"). Costs are counted from what runs. The quantum approaches do not repeat a
+    circuit that they have already run, so a function that they have seen before costs less.
 
     Args:
         approach: ``"classical kernel"``, ``"classical preprocessing"``, ``"quantum kernel"`` or
@@ -47,11 +78,11 @@ class IndicatorLearner(ClassifierMixin, BaseEstimator):
 
     Attributes:
         svc_: The fitted ``QSVC``.
-        training_cost_: The ``queries`` and ``shots`` that ``fit`` took.
+        training_cost_: The ``Cost`` of ``fit``.
 
     >>> X, y = np.eye(16), np.arange(16) < 8
-    >>> IndicatorLearner("quantum preprocessing", interval=4).fit(X, y).predict_with_cost(X[:1])
-    (array([ True]), Cost(queries=4, shots=1))
+    >>> IndicatorLearner("quantum preprocessing", interval=4).fit(X[::2], y[::2]).predict_with_cost(X[3:4])
+    (array([ True]), Cost(queries=4, shots=1, reads=0))
     """
 
     def __init__(
@@ -83,15 +114,13 @@ class IndicatorLearner(ClassifierMixin, BaseEstimator):
         self.n_features_in_ = self.search_.n_features_in_
         kernel: Any = IntervalKernel(self.interval, self.n_features_in_)
         if self.approach == "quantum kernel":
-            kernel = FidelityKernel(self._map(), shots=whole_number("shots", self.shots), **running)
-        samples, queries, shots = self._prepare(X)
-        self.svc_ = QSVC(kernel, C=self.C).fit(samples, y)
-        self.classes_, self.support_queries_ = self.svc_.classes_, queries[self.svc_.support_]
-        # In a kernel, each sample is searched once for every other, and each pair is one circuit.
-        others = len(queries) - 1
-        if self.approach.endswith("kernel"):
-            queries, shots = queries * others, self._shots_per_entry() * len(queries) * others // 2
-        self.training_cost_ = Cost(int(queries.sum()), shots)
+            feature_map = GroverMap(self.interval, size=self.n_features_in_)
+            kernel = FidelityKernel(feature_map, shots=whole_number("shots", self.shots), **running)
+        elif self.approach == "classical kernel":
+            kernel = ScanningKernel(self.interval, self.n_features_in_)
+        self.svc_ = QSVC(kernel, C=self.C)
+        _, self.training_cost_ = self._counted(lambda samples: self.svc_.fit(samples, y), X)
+        self.classes_ = self.svc_.classes_
         return self
 
     def predict(self, X: Any) -> Any:
@@ -101,29 +130,30 @@ class IndicatorLearner(ClassifierMixin, BaseEstimator):
     def predict_with_cost(self, X: Any) -> tuple[Any, Cost]:
         """The classes, and the total cost of finding them."""
         check_is_fitted(self)
-        samples, queries, shots = self._prepare(X)
-        total, supports = int(queries.sum()), self.support_queries_
-        if self.approach.endswith("kernel"):
-            total = total * len(supports) + int(supports.sum()) * len(queries)
-            shots = self._shots_per_entry() * len(queries) * len(supports)
-        return self.svc_.predict(samples), Cost(total, shots)
+        return self._counted(self.svc_.predict, X)
 
-    def _map(self) -> GroverMap:
-        return GroverMap(self.interval, size=self.n_features_in_)
-
-    def _shots_per_entry(self) -> int:
-        return self.shots if self.approach == "quantum kernel" else 0
-
-    def _prepare(self, X: Any) -> tuple[Any, Ints, int]:
-        """What the SVM is given, the queries that one use of each sample takes, and the shots of any searches."""
-        if self.approach == "quantum preprocessing":
-            result = self.search_.search(X)
-            return result.positions, result.queries, int(result.shots.sum())
+    def _counted(self, step: Callable[[Any], Any], X: Any) -> tuple[Any, Cost]:
+        """The result of one step of the SVM on the samples, with all that was run for it."""
         self.search_._check_columns(X)
         indicators = read_indicators(X, self.n_features_in_)
-        if self.approach == "quantum kernel":
-            per_state = count_queries(self._map().circuit(self.n_features_in_))
-            return X, np.full(len(indicators), per_state * self.shots), 0
-        # A scan asks for 0, 1, 2, ... and stops at the first marked element.
-        positions = np.array([each.marked[0] if len(each.marked) else NOT_FOUND for each in indicators])
-        return positions[:, None], np.where(positions == NOT_FOUND, self.n_features_in_, positions + 1), 0
+        samples: Any = indicators
+        queries, shots = (-spent for spent in self._spent(indicators))
+        if self.approach == "quantum preprocessing":
+            found = self.search_.search(indicators)
+            samples, queries = found.positions, found.oracle_calls + int(found.checks.sum())
+        elif self.approach == "classical preprocessing":
+            positions, each = np.transpose([_scanned(indicator) for indicator in indicators])
+            samples, queries = positions[:, None], int(each.sum())
+        result = step(samples)
+        in_kernel, all_shots = self._spent(indicators)
+        return result, Cost(queries + in_kernel, shots + all_shots, sum(each.reads for each in indicators))
+
+    def _spent(self, indicators: list[Indicator]) -> tuple[int, int]:
+        """The queries that the kernel has made so far, and the shots of the kernel or the search."""
+        kernel = getattr(self.svc_, "kernel_", None)
+        if not isinstance(kernel, FidelityKernel):
+            return getattr(kernel, "queries", 0), self.search_.usage.shots
+        # A shot prepares one state and undoes another, in each region that it is packed into.
+        per_state = count_queries(kernel.angles(indicators[:1], None)[0].circuit)
+        regions = 1 if kernel.executor.packing == "one" else len(kernel.layout(indicators[:1]).regions)
+        return kernel.usage.shots * regions * 2 * per_state, kernel.usage.shots

@@ -2,7 +2,7 @@
 
 import os
 from collections import defaultdict
-from collections.abc import Hashable, Iterable, Sequence
+from collections.abc import Collection, Hashable, Iterable, Sequence
 from functools import lru_cache
 from typing import Any, Self
 
@@ -17,7 +17,8 @@ from qkern.feature_maps.indicators import Indicator, read_indicators
 from qkern.feature_maps.texts import Pattern
 from qkern.ir import Circuit
 from qkern.ir.arrays import Floats, Ints
-from qkern.learn.verified import Position, Problem, SearchResult, VerifiedSearch, growing_shots
+from qkern.kernels.interval import NOT_FOUND
+from qkern.learn.verified import Position, Problem, SearchResult, VerifiedSearch
 
 # With this many shots for each guess at the number of answers, a noiseless search misses less than once in 10^9.
 _CERTAIN_SHOTS = 16
@@ -29,32 +30,33 @@ class _AmplifiedSearch(VerifiedSearch):
     """A search by amplitude amplification, which has to guess how many answers there are."""
 
     def _stages(self, width: int) -> list[tuple[int, int]]:
-        """One answer is tried first and longest. Under noise it gets enough shots to be hit even by chance."""
-        limit = self._attempts(_CERTAIN_SHOTS << width if self.opened_backend().target.noisy else _CERTAIN_SHOTS)
-        stages = []
-        for shots in growing_shots(1, limit):
-            guesses = width if shots in (min(4, limit), min(_CERTAIN_SHOTS, limit)) else 1
-            stages += [(1 << k, shots) for k in range(guesses)]
-        return stages
+        """One answer is tried first and longest. The other powers of two are tried in two of the rounds."""
+        totals = self._totals(_CERTAIN_SHOTS)
+        widened = {min(total, totals[-1]) for total in ((16, 64) if self.opened_backend().noisy else (4, 16))}
+        return [(1 << k, shots) for shots in totals for k in range(width if shots in widened else 1)]
 
 
 class GroverSearch(_AmplifiedSearch):
     """Finds the element that each sample marks, by Grover's search.
 
     A sample is a truth table (a dense or sparse row), a predicate, or a circuit that flips the sign of marked
-    elements, which is run as given. The result is -1 if nothing is marked, and any one element if several are.
+    elements. A circuit may come from any library, and is run as given. The result is -1 if nothing is marked, and any
+    one element if several are.
 
     Args:
         size: The number of elements. Only predicates and circuits with work qubits need it.
         exact: ``False`` uses plain Grover, which needs a second shot now and then.
-        max_attempts: The most shots of one circuit for one sample. By default enough to trust a -1: 16 without
-            noise, and 16 for each element with it.
+        max_attempts: The most shots of one circuit for one sample. By default it is 16 without noise, which
+            is enough to trust a -1, and 256 with it.
 
-    The other parameters are those of ``FidelityKernel``.
+    ``RunOptions`` describes the parameters from ``backend`` on.
 
     >>> GroverSearch().fit_transform([[0, 0, 1, 0], [0, 0, 0, 0]]).ravel()
     array([ 2, -1])
     """
+
+    size: int | None
+    exact: bool
 
     def __init__(
         self,
@@ -63,16 +65,18 @@ class GroverSearch(_AmplifiedSearch):
         exact: bool = True,
         max_attempts: int | None = None,
         backend: str | Backend = "local",
+        twirl: bool | str = "auto",
         pack: bool | str = "auto",
+        qubits: Collection[int] | None = None,
+        exclude_qubits: Collection[int] | None = None,
         journal: str | os.PathLike[str] | bool | None = None,
         max_shots: int | None = None,
+        max_cost: float | None = None,
+        max_seconds: float | None = None,
         random_state: Any = None,
+        trial: int | str | None = None,
     ) -> None:
-        self.size = size
-        self.exact = exact
-        self.max_attempts = max_attempts
-        self.backend, self.pack, self.journal = backend, pack, journal
-        self.max_shots, self.random_state = max_shots, random_state
+        self._store(locals())
 
     def fit(self, X: Any, y: Any = None) -> Self:
         """Check the samples and note their number of elements. Nothing is searched."""
@@ -80,17 +84,17 @@ class GroverSearch(_AmplifiedSearch):
         self._note_columns(X)
         return self
 
-    def search(self, X: Any) -> SearchResult:
-        self._check_columns(X)
-        indicators = read_indicators(X, self.size or getattr(self, "n_features_in_", None))
-        result = SearchResult.blank(len(indicators))
-        for rows in _grouped(each.circuit or len(each.marked) for each in indicators):
-            self._solve(self._problem(indicators, rows), self._stages(index_width(indicators[0].size)), result)
-        return result
-
     def get_feature_names_out(self, input_features: Any = None) -> np.ndarray:
         """The name of the one output column."""
         return np.array(["position"], dtype=object)
+
+    def _problems(self, X: Any) -> tuple[list[Problem], SearchResult]:
+        self._check_columns(X)
+        indicators = read_indicators(X, self.size or getattr(self, "n_features_in_", None))
+        groups = _grouped(each.circuit or len(each.marked) for each in indicators)
+        result = SearchResult.blank(len(indicators))
+        result.reads[:] = [each.reads for each in indicators]
+        return [self._problem(indicators, rows) for rows in groups], result
 
     def _problem(self, indicators: list[Indicator], rows: list[int]) -> Problem:
         first = indicators[rows[0]]
@@ -109,6 +113,8 @@ class GroverSearch(_AmplifiedSearch):
             circuit,
             lambda outcome: [(int(from_bits(outcome)),)],
             lambda row, position: position[0] in indicators[row].marked,
+            1 << width,
+            lambda row: len(indicators[row].marked),
         )
 
 
@@ -128,6 +134,10 @@ class PatternSearch(_AmplifiedSearch):
     array([ 3,  0, -1])
     """
 
+    pattern: Any
+    wrap: bool
+    exact: bool
+
     def __init__(
         self,
         pattern: Any = None,
@@ -136,17 +146,18 @@ class PatternSearch(_AmplifiedSearch):
         exact: bool = True,
         max_attempts: int | None = None,
         backend: str | Backend = "local",
+        twirl: bool | str = "auto",
         pack: bool | str = "auto",
+        qubits: Collection[int] | None = None,
+        exclude_qubits: Collection[int] | None = None,
         journal: str | os.PathLike[str] | bool | None = None,
         max_shots: int | None = None,
+        max_cost: float | None = None,
+        max_seconds: float | None = None,
         random_state: Any = None,
+        trial: int | str | None = None,
     ) -> None:
-        self.pattern = pattern
-        self.wrap = wrap
-        self.exact = exact
-        self.max_attempts = max_attempts
-        self.backend, self.pack, self.journal = backend, pack, journal
-        self.max_shots, self.random_state = max_shots, random_state
+        self._store(locals())
 
     def fit(self, X: Any, y: Any = None) -> Self:
         """Check the pattern and the samples. Nothing is searched."""
@@ -154,21 +165,17 @@ class PatternSearch(_AmplifiedSearch):
         self._note_columns(X)
         return self
 
-    def search(self, X: Any) -> SearchResult:
-        self._check_columns(X)
-        pattern = Pattern(self.pattern)
-        texts = pattern.read(X)
-        result = SearchResult.blank(len(texts), pattern.symbols.ndim)
-        for rows in _grouped(text.shape for text in texts):
-            if pattern.fits(texts[rows[0]]):
-                problem = self._problem(pattern, texts, rows)
-                self._solve(problem, self._stages(len(problem.measured)), result)
-        return result
-
     def get_feature_names_out(self, input_features: Any = None) -> np.ndarray:
         """``position`` for texts, and ``position_0``, ``position_1``, ... for images."""
         axes = Pattern(self.pattern).symbols.ndim
         return np.array(["position"] if axes == 1 else [f"position_{axis}" for axis in range(axes)], dtype=object)
+
+    def _problems(self, X: Any) -> tuple[list[Problem], SearchResult]:
+        self._check_columns(X)
+        pattern = Pattern(self.pattern)
+        texts = pattern.read(X)
+        groups = [rows for rows in _grouped(text.shape for text in texts) if pattern.fits(texts[rows[0]])]
+        return [self._problem(pattern, texts, rows) for rows in groups], SearchResult.blank(len(texts), texts[0].ndim)
 
     def _problem(self, pattern: Pattern, texts: list[Floats], rows: list[int]) -> Problem:
         shape = texts[rows[0]].shape
@@ -182,6 +189,8 @@ class PatternSearch(_AmplifiedSearch):
             lambda guess: _matching(*structure, bool(self.wrap), guess, bool(self.exact)),
             lambda outcome: [tuple(int(from_bits(outcome[list(index)])) for index in indices)],
             lambda row, position: pattern.matches(texts[row], position, self.wrap),
+            1 << sum(map(len, indices)),
+            lambda row: len(pattern.occurrences(texts[row], self.wrap)),
         )
 
 
@@ -194,13 +203,17 @@ class DiscreteLog(VerifiedSearch):
     Args:
         prime: The modulus.
         generator: The base; by default the smallest that generates the group.
-        max_attempts: The most shots for one sample, 128 by default. If none checks out, that is an error.
+        max_attempts: The most shots for one sample, 128 by default and 256 under noise. If none checks out,
+            ``transform`` raises an error.
 
-    The other parameters are those of ``FidelityKernel``.
+    ``RunOptions`` describes the parameters from ``backend`` on.
 
     >>> DiscreteLog(prime=11, generator=2).fit_transform([[8], [5]]).ravel()
     array([3, 4])
     """
+
+    prime: int
+    generator: int | None
 
     def __init__(
         self,
@@ -209,14 +222,18 @@ class DiscreteLog(VerifiedSearch):
         *,
         max_attempts: int | None = None,
         backend: str | Backend = "local",
+        twirl: bool | str = "auto",
+        pack: bool | str = "auto",
+        qubits: Collection[int] | None = None,
+        exclude_qubits: Collection[int] | None = None,
         journal: str | os.PathLike[str] | bool | None = None,
         max_shots: int | None = None,
+        max_cost: float | None = None,
+        max_seconds: float | None = None,
         random_state: Any = None,
+        trial: int | str | None = None,
     ) -> None:
-        self.prime = prime
-        self.generator = generator
-        self.max_attempts = max_attempts
-        self.backend, self.journal, self.max_shots, self.random_state = backend, journal, max_shots, random_state
+        self._store(locals())
 
     def fit(self, X: Any, y: Any = None) -> Self:
         """Check the group and the samples, and keep the base as ``generator_``. No circuit runs."""
@@ -224,31 +241,35 @@ class DiscreteLog(VerifiedSearch):
         self.n_features_in_ = 1
         return self
 
-    def search(self, X: Any) -> SearchResult:
-        shor, elements = self._read(X)
-        distinct, number = np.unique(elements, return_inverse=True)
-
-        def holds(row: int, position: Position) -> bool:
-            return pow(shor.generator, position[0], shor.prime) == int(distinct[row])
-
-        problem = Problem(
-            range(len(distinct)),
-            shor.features(distinct),
-            shor.measured,
-            lambda _: shor.circuit(),
-            lambda outcome: [(logarithm,) for logarithm in shor.candidates(outcome)],
-            holds,
-        )
-        result, limit = SearchResult.blank(len(distinct)), self._attempts(_LOGARITHM_SHOTS)
-        self._solve(problem, [(1, shots) for shots in growing_shots(1, limit)], result)
-        if not result.found.all():
-            row = result.found[number].argmin()
-            raise BackendError(f"no logarithm for row {row} checked out in {limit} shot(s); raise max_attempts")
-        return SearchResult(*(values[number] for values in vars(result).values()))
+    def transform(self, X: Any) -> Ints:
+        """The verified logarithm of each sample, of shape ``(samples, 1)``."""
+        logarithms = super().transform(X)
+        if logarithms.min() == NOT_FOUND:
+            row, shots = logarithms.argmin(), self._stages(0)[-1][1]
+            raise BackendError(f"no logarithm for row {row} checked out in {shots} shot(s); raise max_attempts")
+        return logarithms
 
     def get_feature_names_out(self, input_features: Any = None) -> np.ndarray:
         """The name of the one output column."""
         return np.array(["logarithm"], dtype=object)
+
+    def _problems(self, X: Any) -> tuple[list[Problem], SearchResult]:
+        shor, elements = self._read(X)
+        distinct, number = np.unique(elements, return_inverse=True)
+        problem = Problem(
+            range(len(elements)),
+            shor.features(distinct).astype(np.int8)[number],
+            shor.measured,
+            lambda _: shor.circuit(),
+            lambda outcome: [(logarithm,) for logarithm in shor.candidates(outcome)],
+            lambda row, position: pow(shor.generator, position[0], shor.prime) == int(elements[row]),
+            shor.prime - 1,
+            lambda _: 1,
+        )
+        return [problem], SearchResult.blank(len(elements))
+
+    def _stages(self, width: int) -> list[tuple[int, int]]:
+        return [(1, shots) for shots in self._totals(_LOGARITHM_SHOTS)]
 
     def _read(self, X: Any) -> tuple[ShorLogarithm, Ints]:
         shor = ShorLogarithm.of(self.prime, self.generator)

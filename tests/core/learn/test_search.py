@@ -48,17 +48,32 @@ def test_plain_grover_is_repeated_where_it_misses():
     assert (result.queries == 2 * result.shots + result.checks).all()
 
 
-@pytest.mark.parametrize("chance", [0.2, 0.5])
-def test_noise_costs_shots_but_never_a_wrong_answer(chance):
-    result = GroverSearch(backend=Scrambling(chance), random_state=0).search(np.eye(9, 8))
+def test_noise_costs_shots_but_never_a_wrong_answer():
+    search = GroverSearch(backend=Scrambling(0.2), twirl=False, random_state=0)
+    assert search.plan(np.eye(8)).shots == 8 * 16
+    result = search.search(np.eye(9, 8))
     assert result.positions.ravel().tolist() == [*range(8), -1]
-    assert result.shots[:8].max() > 1
-    texts = ["0110", "1100", "1001"]
-    assert PatternSearch("11", backend=Scrambling(chance), random_state=0).transform(texts).ravel().tolist() == [
-        1,
-        0,
-        -1,
-    ]
+    assert result.guessing.tolist() == [1 / 8] * 8 + [0]
+    assert result.success_per_shot[:8].mean() == pytest.approx(0.8**3, abs=0.1)
+    assert "against 0.125 by guessing" in str(result)
+    found = PatternSearch("11", backend=Scrambling(0.2), random_state=0).transform(["0110", "1100", "1001"])
+    assert found.ravel().tolist() == [1, 0, -1]
+
+
+def test_noise_alone_finds_little_more_than_one_guess_would():
+    search = GroverSearch(backend=Scrambling(0.5), twirl=False, random_state=0)
+    result = search.search(np.eye(32))
+    assert result.found.sum() <= 4
+    assert result.checks.mean() < 3
+    assert result.success_per_shot[~result.found].mean() == pytest.approx(1 / 32, abs=0.01)
+    with pytest.raises(BackendError, match=r"noise hid the answer .* against 0.0312 by guessing"):
+        search.transform(np.eye(32))
+
+
+def test_a_weak_signal_gets_more_shots():
+    result = GroverSearch(backend=Scrambling(0.36), twirl=False, random_state=0).search(np.eye(8))
+    assert result.found.all()
+    assert result.shots.max() > 16
 
 
 def test_any_number_of_marked_elements():
@@ -90,6 +105,30 @@ def test_predicates_and_circuits():
     result = GroverSearch(size=8).search(samples)
     assert result.positions.ravel().tolist() == [6, 5, 3, -1]
     assert result.queries[:3].tolist() == [2 + 1] * 3
+    assert result.reads.tolist() == [8] * 4
+
+
+def test_an_openqasm_oracle():
+    oracle = "OPENQASM 3; qubit[3] q; negctrl @ ctrl @ z q[1], q[0], q[2];"
+    assert GroverSearch().fit_transform([oracle]).item() == 5
+
+
+@pytest.mark.parametrize("approach", APPROACHES)
+def test_every_call_of_a_predicate_is_reported(approach):
+    calls = []
+    X = [lambda k, j=j: calls.append(k) or k == j for j in range(16)]
+    learner = IndicatorLearner(approach, 4, size=16, shots=32, random_state=0).fit(X[::2], np.arange(8) < 4)
+    cost = learner.predict_with_cost(X[1:4:2])[1]
+    costs = np.add(learner.training_cost_, cost)
+    assert (costs[0] if approach.startswith("classical") else costs[2]) == len(calls)
+    assert cost.reads == (0 if approach.startswith("classical") else 32)
+
+
+@pytest.mark.parametrize("approach", APPROACHES[2:])
+def test_work_that_is_not_repeated_is_not_counted(approach):
+    learner = IndicatorLearner(approach, shots=10, random_state=0).fit(np.eye(4)[[0, 0, 2, 2]], [0, 0, 1, 1])
+    assert learner.training_cost_.shots == {"quantum kernel": 10, "quantum preprocessing": 2}[approach]
+    assert learner.predict_with_cost(np.eye(4)[:1])[1].shots == 0
 
 
 def test_patterns_are_found_as_python_finds_them():
@@ -173,14 +212,14 @@ def test_interval_kernel():
 
 
 def test_the_four_learners_agree_and_count_their_queries():
-    X, y, positions = make_indicators(45, 64, return_positions=True, random_state=1)
-    scans, iterations = positions.ravel() + 1, 6
+    positions = np.random.default_rng(1).permutation(64)[:45]
+    X, y, scans, iterations = np.eye(64)[positions], positions < 32, positions + 1, 6
     for approach in APPROACHES:
         learner = IndicatorLearner(approach, 16, shots=500, random_state=0).fit(X[:40], y[:40])
         labels, cost = learner.predict_with_cost(X[40:])
         assert (labels == y[40:]).all()
         support = learner.svc_.support_
-        assert (cost, learner.training_cost_) == {
+        assert (cost[:2], learner.training_cost_[:2]) == {
             "classical kernel": ((np.add.outer(scans[40:], scans[support]).sum(), 0), (39 * scans[:40].sum(), 0)),
             "classical preprocessing": ((scans[40:].sum(), 0), (scans[:40].sum(), 0)),
             "quantum kernel": tuple((n * 500 * 4 * iterations, n * 500) for n in (5 * len(support), 780)),
@@ -210,6 +249,10 @@ def test_generated_texts_are_varied_and_repeatable():
         (lambda: GroverSearch(max_attempts=0).transform(np.eye(4)), ValueError, "max_attempts must be"),
         (lambda: GroverSearch(max_shots=3).transform(np.eye(4)), BudgetError, "max_shots"),
         (lambda: GroverSearch(backend=Scrambling(0, 2)).transform(np.eye(8)), TooLargeError, "needs 3 qubits"),
+        (lambda: GroverSearch().fit([Circuit(21)]), TooLargeError, "20 input qubits"),
+        (lambda: GroverSearch(size=1 << 40).fit([bool]), TooLargeError, "16,777,216 elements"),
+        (lambda: PatternSearch("GATC").transform(["A" * 10_900]), TooLargeError, "limit is 8,192 symbols"),
+        (lambda: DiscreteLog(2**31 - 1).fit([[2]]), TooLargeError, "1,048,576"),
         (lambda: PatternSearch().fit(["01"]), ValueError, "give the pattern"),
         (lambda: DiscreteLog(7).fit([[3], [7]]), ValueError, "row 1 is 7, not a whole number from 1 to 6"),
         (lambda: DiscreteLog(7).fit([[1.5]]), ValueError, "row 0 is 1.5"),

@@ -91,15 +91,21 @@ def classical_bound(scale: Scale) -> pd.DataFrame:
 
 
 def queries(scale: Scale) -> pd.DataFrame:
-    """What each learner of Figure 1b spends on one new function, as N grows and the training size stays."""
-    rows, training = [], 40
+    """What each learner of Figure 1b spends on one new function, as N grows and the training size stays.
+
+    All functions differ, so that no learner saves work by having seen one before.
+    """
+    rows = []
     for width in scale.widths:
-        X, y = make_indicators(training + scale.test_size // 8, 1 << width, sparse=True, random_state=width)
+        X, y, positions = make_indicators(1000, 1 << width, sparse=True, return_positions=True, random_state=width)
+        distinct = np.sort(np.unique(positions, return_index=True)[1])
+        train, test = np.split(distinct, [min(40, 3 * len(distinct) // 4)])
+        test = test[: max(32, scale.test_size // 8)]
         for approach in APPROACHES:
             learner = IndicatorLearner(approach, 1 << width - 2, shots=scale.shots[-1], random_state=0)
-            labels, cost = learner.fit(X[:training], y[:training]).predict_with_cost(X[training:])
-            each = np.divide(cost, len(labels))
-            rows.append((approach, 1 << width, *each, len(learner.svc_.support_), np.mean(labels == y[training:])))
+            labels, cost = learner.fit(X[train], y[train]).predict_with_cost(X[test])
+            each = cost.queries / len(test), cost.shots / len(test)
+            rows.append((approach, 1 << width, *each, len(learner.svc_.support_), np.mean(labels == y[test])))
         report_progress("counting queries", scale.widths.index(width) + 1, len(scale.widths))
     return pd.DataFrame(rows, columns=["learner", "N", "queries", "shots", "support vectors", "accuracy"])
 
