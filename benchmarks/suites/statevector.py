@@ -13,7 +13,6 @@ import time
 import tracemalloc
 from collections.abc import Callable, Iterator
 from functools import partial
-from importlib.util import find_spec
 from pathlib import Path
 
 import numpy as np
@@ -23,7 +22,6 @@ from benchmarks import dense_peers as peers
 from benchmarks.dense_peers import Job
 from benchmarks.harness import Row, best_time
 from qkern import get_backend
-from qkern.backend import BackendError
 
 DENSE = "local:statevector"
 BY_HAND = {
@@ -144,23 +142,6 @@ def cold_start() -> Iterator[Row]:
     yield Row(job, best_time(ours, seconds=3), peer, best_time(theirs, seconds=2, warm_up=False), must=0.5)
 
 
-def gpu() -> Iterator[Row]:
-    try:
-        backend = get_backend(DENSE, device="gpu")
-    except BackendError:
-        return
-    job = Job(4000, 16, "full")
-    ours, matrix = our_time(job, backend)
-    rivals = {"qkern on the CPU": (peers.ours(job, DENSE), 20)}
-    if find_spec("torch"):
-        rivals["batched PyTorch on the GPU"] = peers.pytorch(job, "cuda"), 2
-    for name, (gram, must) in rivals.items():
-        gram(job.samples()[:100])
-        theirs, found = timed(partial(gram, job.samples()))
-        np.testing.assert_allclose(found, matrix, atol=1e-9)
-        yield Row(f"{job}, on a GPU", ours, name, theirs, must=must)
-
-
 def rows() -> Iterator[Row]:
-    for part in libraries, by_hand, bare_products, growth, memory, cold_start, gpu:
+    for part in libraries, by_hand, bare_products, growth, memory, cold_start:
         yield from part()

@@ -1,13 +1,11 @@
 """The parameter-shift rule: exact derivatives in a template's angles, from runs at other angles (arXiv 2107.12390)."""
 
-import copy
-from collections.abc import Iterator
+from collections.abc import Callable, Sequence
 from functools import cache, lru_cache
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
 
-from qkern.feature_maps.imported import CircuitMap
 from qkern.ir import Circuit, Feature, Gate, GateKind, Template
 from qkern.ir.arrays import Bools, Floats, Ints
 from qkern.runtime import Plan
@@ -16,20 +14,25 @@ from qkern.runtime import Plan
 _VALUES_PER_CALL = 1 << 22
 
 
+class Measurable(Protocol):
+    """A fidelity kernel or ``QuantumFeatures``: a model whose values are linear in each row's density matrix."""
+
+    @property
+    def is_exact(self) -> bool: ...
+
+    @property
+    def measurement(self) -> Callable[..., Any]: ...
+
+
 class ShiftRule:
-    """The rule for the slots of a template that are ``moving``, run by a kernel or by ``QuantumFeatures``.
+    """The rule for the slots of a template that are ``moving``, run by a model within its budget."""
 
-    It shifts one gate at a time, so ``model`` is a copy whose feature map is the template with a column for each gate.
-    The copy shares the original's usage and budget.
-    """
-
-    def __init__(self, model: Any, template: Template, moving: Bools) -> None:
-        circuit, self._slots = _unshared(template)
-        self.model = copy.copy(model)
-        self.model.feature_map = CircuitMap(circuit)
+    def __init__(self, model: Measurable, template: Template, moving: Bools) -> None:
+        self._model = model
+        self._template, self._slots = _unshared(template)
         terms = [
             (gate.slot, *term)
-            for gate in circuit.gates()
+            for gate in self._template.gates()
             if gate.slot is not None and moving[self._slots[gate.slot]]
             for term in _terms(gate.kind, bool(gate.controls))
         ]
@@ -40,25 +43,17 @@ class ShiftRule:
         """The shifted copies of each row that a gradient runs."""
         return len(self._shifts)
 
-    def samples(self, angles: Floats) -> Floats:
-        """An angle matrix as samples for ``model``."""
-        return angles[:, self._slots]
-
     def plan(self, angles: Floats, *others: Floats) -> Plan:
         """What ``gradient`` would run."""
-        if not len(self):
-            return Plan()
-        plan: Plan = self.model.plan(self._shifted(angles, slice(None)), *map(self.samples, others))
-        return plan
+        return self._measurement(slice(None), angles, others).plan() if len(self) else Plan()
 
-    def gradient(self, method: str, weights: Floats, angles: Floats, *others: Floats) -> Floats:
-        """The gradient in ``angles`` of ``sum(weights * model.method(angles, *others))``, with ``others`` held fixed.
-
-        The method's values must be linear in each row's density matrix, as overlaps and expectations are.
-        """
-        gradient, fixed = np.zeros(angles.shape), [self.samples(other) for other in others]
-        for part in self._parts(weights.size + len(angles) * len(self._slots)):
-            values = np.asarray(getattr(self.model, method)(self._shifted(angles, part), *fixed))
+    def gradient(self, weights: Floats, angles: Floats, *others: Floats) -> Floats:
+        """The gradient in ``angles`` of ``sum(weights * values)``. A kernel's other side, ``others``, is held fixed."""
+        gradient = np.zeros(angles.shape)
+        per_shift = weights.size + len(angles) * len(self._slots)
+        step = max(1, _VALUES_PER_CALL // per_shift if self._model.is_exact else len(self))
+        for part in (slice(start, start + step) for start in range(0, len(self), step)):
+            values = self._measurement(part, angles, others).values()
             by_shift = (values.reshape(-1, *weights.shape) * weights).sum(axis=2)
             np.add.at(gradient.T, self._slots[self._columns[part]], self._factors[part, None] * by_shift)
         return gradient
@@ -68,29 +63,27 @@ class ShiftRule:
         # Each row is on both sides of the matrix, and its overlap with itself is constant.
         both_sides = weights + weights.T
         np.fill_diagonal(both_sides, 0)
-        return self.gradient("evaluate", both_sides, angles, angles)
+        return self.gradient(both_sides, angles, angles)
 
-    def _parts(self, values_per_shift: int) -> Iterator[slice]:
-        step = max(1, _VALUES_PER_CALL // values_per_shift if self.model.is_exact else len(self))
-        return (slice(start, start + step) for start in range(0, len(self), step))
-
-    def _shifted(self, angles: Floats, part: slice) -> Floats:
+    def _measurement(self, part: slice, angles: Floats, others: Sequence[Floats]) -> Any:
         """All rows under the first shift of ``part``, then under the second, and so on."""
         shifts = self._shifts[part]
-        samples = np.tile(self.samples(angles), (len(shifts), 1, 1))
-        samples[np.arange(len(shifts)), :, self._columns[part]] += shifts[:, None]
-        return samples.reshape(-1, len(self._slots))
+        shifted = np.tile(angles[:, self._slots], (len(shifts), 1, 1))
+        shifted[np.arange(len(shifts)), :, self._columns[part]] += shifts[:, None]
+        fixed = (np.ascontiguousarray(other[:, self._slots]) for other in others)
+        return self._model.measurement(self._template, shifted.reshape(-1, len(self._slots)), *fixed)
 
 
 @lru_cache(maxsize=32)
-def _unshared(template: Template) -> tuple[Circuit, Ints]:
+def _unshared(template: Template) -> tuple[Template, Ints]:
+    """The template with a column for each gate, as the rule shifts one gate at a time; and each column's slot."""
     gates, slots = [], []
     for gate in template.gates():
         if gate.slot is not None:
             slots.append(gate.slot)
             gate = Gate(gate.name, gate.targets, Feature(len(slots) - 1), gate.controls)
         gates.append(gate)
-    return Circuit(template.num_qubits, gates), np.array(slots)
+    return Template(Circuit(template.num_qubits, gates), len(slots)), np.array(slots)
 
 
 @cache

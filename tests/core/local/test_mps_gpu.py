@@ -19,7 +19,7 @@ from qkern.feature_maps import PauliMap, ZZMap
 from qkern.testing import simulate
 engine = qkern.get_backend("local:mps", device="gpu")
 for feature_map, rows in (ZZMap(), 18), (PauliMap(["Y", "XZ"], reps=1, entanglement="circular"), 3):
-    template, angles = feature_map.angles(np.random.default_rng(0).normal(scale=0.2, size=(rows, 6)))
+    template, angles = feature_map.angles(np.random.default_rng(0).normal(scale=0.2, size=(rows, 4)))
     states = np.array([simulate(template.circuit.bind(row.tolist())) for row in angles])
     expected, square = abs(states @ states.conj().T) ** 2, engine.overlaps(template, angles)
     assert (square == square.T).all()

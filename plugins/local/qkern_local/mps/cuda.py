@@ -18,7 +18,7 @@ from qkern_local.mps.packed import Packed
 from qkern_local.mps.tensors import Pattern
 
 # A kernel with more products than this compiles slowly, and its environments no longer fit in registers.
-_MOST_PRODUCTS = 4000
+_MOST_PRODUCTS = 1000
 
 _KERNEL = """
 def contract(kets, bras, sites, symmetric, out):
@@ -26,20 +26,22 @@ def contract(kets, bras, sites, symmetric, out):
     i, j = top * {lanes} + row, left * {lanes} + column
     if i >= out.shape[0] or j >= out.shape[1] or (symmetric and i > j):
         return
-    {environment} = 0j
-    e0 = 1 + 0j
+    {environment} = 0.0
+    e0r = 1.0
     for site in range(sites.shape[0]):
         kind, ket, bra = sites[site, 0], sites[site, 1], sites[site, 2]
         {branches}
-    value = min(e0.real * e0.real + e0.imag * e0.imag, 1.0)
+    value = min(e0r * e0r + e0i * e0i, 1.0)
     out[i, j] = value
     if symmetric:
         out[j, i] = value
 """
 _LOADS = (
-    "k{0} = complex(kets[top, ket + {0}, 0, row], kets[top, ket + {0}, 1, row])",
-    "b{0} = complex(bras[left, bra + {0}, 0, column], -bras[left, bra + {0}, 1, column])",
+    "k{0}r, k{0}i = kets[top, ket + {0}, 0, row], kets[top, ket + {0}, 1, row]",
+    "b{0}r, b{0}i = bras[left, bra + {0}, 0, column], -bras[left, bra + {0}, 1, column]",
 )
+# Written in real arithmetic, each product takes four fused multiply-adds.
+_PARTS = {"r": "{0}r * {1}r - {0}i * {1}i", "i": "{0}r * {1}i + {0}i * {1}r"}
 
 _uploaded: WeakKeyDictionary[Packed, Any] = WeakKeyDictionary()
 
@@ -72,7 +74,7 @@ def kernel_source(patterns: tuple[Pattern, ...]) -> tuple[str, Ints]:
         for side, (start, sums, length) in enumerate(stages):
             terms = contraction.terms[start : start + 2 * sums * length].reshape(sums, length, 2) // STRIDE
             lines += [f"    {line}" for line in _stage_lines(terms.tolist(), side)]
-    environment = " = ".join(f"e{entry}" for entry in range(kinds[:, 1, 1].max()))
+    environment = " = ".join(f"e{entry}{part}" for entry in range(kinds[:, 1, 1].max()) for part in _PARTS)
     source = _KERNEL.format(lanes=LANES, environment=environment, branches="\n        ".join(lines))
     return source, np.column_stack([chosen.ravel(), contraction.sites[:, :, 0] // STRIDE]).astype(np.int32)
 
@@ -82,7 +84,9 @@ def _stage_lines(sums: list[list[list[int]]], side: int) -> Iterator[str]:
     source, factor, target = ("ekh", "hbe")[side]
     yield from map(_LOADS[side].format, sorted({y for terms in sums for x, y in terms if x}))
     for number, terms in enumerate(sums):
-        yield f"{target}{number} = " + " + ".join(f"{source}{x - 1} * {factor}{y}" for x, y in terms if x)
+        for part, form in _PARTS.items():
+            products = (form.format(f"{source}{x - 1}", f"{factor}{y}") for x, y in terms if x)
+            yield f"{target}{number}{part} = {' + '.join(products)}"
 
 
 @lru_cache(maxsize=16)

@@ -1,0 +1,75 @@
+"""Finds the differentiable function of a model, and combines those of sums, products and multiples of kernels."""
+
+import copy
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from qkern.autodiff.function import Backward, Function, Wanted
+from qkern.autodiff.projected import Projected
+from qkern.autodiff.quantum import Features, Fidelity
+from qkern.ir.arrays import Floats
+from qkern.kernels.features import QuantumFeatures
+from qkern.kernels.fidelity import FidelityKernel
+from qkern.kernels.projected import ProjectedKernel
+from qkern.runtime import Plan
+
+
+def differentiable(model: Any) -> Function:
+    """The function of a kernel, or of ``QuantumFeatures``."""
+    if isinstance(model, FidelityKernel):
+        return Fidelity(model)
+    if isinstance(model, ProjectedKernel):
+        return Projected(model)
+    if isinstance(model, QuantumFeatures):
+        return Features(model)
+    raise TypeError(
+        f"qkern cannot differentiate a {type(model).__name__}; give a FidelityKernel, a ProjectedKernel, a sum, "
+        "product or multiple of those, or QuantumFeatures"
+    )
+
+
+class _Combination(Function):
+    """``scale`` times the sum or product of the kernels in some attributes. Their weights follow one another."""
+
+    def __init__(self, model: Any, names: Sequence[str], *, multiply: bool = False, scale: float = 1.0) -> None:
+        super().__init__(model)
+        self._parts = {name: differentiable(getattr(model, name)) for name in names}
+        self._multiply, self._scale = multiply, scale
+
+    def initial_weights(self, n_features: int) -> Floats:
+        return np.concatenate([part.initial_weights(n_features) for part in self._parts.values()])
+
+    def known_weights(self) -> Floats | None:
+        known = [weights for part in self._parts.values() if (weights := part.known_weights()) is not None]
+        return np.concatenate(known) if len(known) == len(self._parts) else None
+
+    def with_weights(self, weights: Floats, n_features: int) -> Any:
+        model = copy.copy(self.model)
+        for name, (part, share) in zip(self._parts, self._shares(weights, n_features), strict=True):
+            setattr(model, name, part.with_weights(share, n_features))
+        return model
+
+    def forward(self, sides: Sequence[Floats], weights: Floats) -> tuple[Floats, Backward]:
+        shares = self._shares(weights, sides[0].shape[1])
+        values, backwards = zip(*(part.forward(sides, share) for part, share in shares), strict=True)
+
+        def backward(by_value: Floats, wanted: Wanted) -> list[Floats]:
+            factors = values[::-1] if self._multiply else [self._scale] * len(values)
+            found = (part(factor * by_value, wanted) for part, factor in zip(backwards, factors, strict=True))
+            *by_sides, by_weights = zip(*found, strict=True)
+            return [*(np.sum(parts, axis=0) for parts in by_sides), np.concatenate(by_weights)]
+
+        return values[0] * values[1] if self._multiply else self._scale * sum(values), backward
+
+    def plan(self, sides: Sequence[Floats], weights: Floats, wanted: Wanted) -> Plan:
+        return sum(
+            (part.plan(sides, share, wanted) for part, share in self._shares(weights, sides[0].shape[1])), Plan()
+        )
+
+    def _shares(self, weights: Floats, n_features: int) -> list[tuple[Function, Floats]]:
+        ends = np.cumsum([len(part.initial_weights(n_features)) for part in self._parts.values()])
+        if len(weights) != ends[-1]:
+            raise ValueError(f"the feature maps have {ends[-1]} weights here, but {len(weights)} were given")
+        return list(zip(self._parts.values(), np.split(weights, ends[:-1]), strict=True))
