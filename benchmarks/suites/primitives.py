@@ -1,7 +1,7 @@
 """`qkern.run` and `qkern.expectations` on `local`.
 
-Each job has 1,000 rows of a ZZ map with two repetitions. Counts take 1,024 shots, and the observables are Z on each qubit
-and XX on each two neighbours. Each peer gets all rows in one batched call, and its values are checked against qkern's.
+Each job has 1,000 rows of a ZZ map with two repetitions. Counts take 1,024 shots, and the observables are Z on each
+qubit and XX on each two neighbours. A peer gets all rows in one batched call, and its values are checked.
 """
 
 from collections.abc import Callable, Iterator
