@@ -1,5 +1,5 @@
 """Whether a quantum kernel helps on a data set, and what stands in its way."""
 
-from qkern.diagnostics.diagnosis import Diagnosis, diagnose
+import lazy_loader
 
-__all__ = ["Diagnosis", "diagnose"]
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

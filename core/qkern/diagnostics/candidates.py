@@ -16,7 +16,7 @@ from qkern.ir.arrays import Floats
 from qkern.kernels.base import Kernel
 from qkern.kernels.projected import ProjectedKernel
 from qkern.kernels.quantum import QuantumKernel
-from qkern.learn.base import adapted_kernel, kernel_parts, quantum_parts
+from qkern.learn.base import adapted_kernel, quantum_parts
 from qkern.training import TrainedKernel
 
 FACTORS = 2.0 ** np.arange(-4, 4)
@@ -62,7 +62,7 @@ def exact_twin(kernel: Kernel) -> Kernel:
 
 def reads_labels(kernel: Kernel) -> bool:
     """Whether fitting may depend on ``y``. Any ``fit`` that is not known to ignore it counts."""
-    return any(type(part).fit not in (Kernel.fit, ProjectedKernel.fit) for part in kernel_parts(kernel))
+    return any(type(term).fit not in (Kernel.fit, ProjectedKernel.fit) for term in kernel.terms())
 
 
 def fit_on(kernel: Kernel, samples: Any, y: Any) -> Kernel:

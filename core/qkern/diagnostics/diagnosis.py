@@ -15,12 +15,11 @@ from qkern.diagnostics.subject import read_subject
 from qkern.diagnostics.wrap import wrap_around
 from qkern.ir.arrays import Floats, Ints
 from qkern.kernels.alignment import centered_alignment
-from qkern.kernels.base import Kernel
+from qkern.kernels.base import Kernel, take
 from qkern.kernels.quantum import QuantumKernel
 from qkern.kernels.repair import repair_gram
-from qkern.learn.base import quantum_parts, take
+from qkern.learn.base import quantum_parts
 from qkern.progress import report_progress
-from qkern.runtime.options import DEFAULT_SHOTS
 
 
 @dataclass(frozen=True, repr=False)
@@ -208,7 +207,7 @@ def _concentration(
 ) -> measures.Concentration:
     if exact is None or on_device is None:
         return measures.concentration(gram)
-    shots = on_device.shots or DEFAULT_SHOTS
+    shots = on_device.executor.shots
     return measures.concentration(gram, shots, measures.shot_variances(exact, samples, gram, shots, survival))
 
 

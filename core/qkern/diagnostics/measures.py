@@ -8,11 +8,10 @@ import numpy as np
 from sklearn.base import clone
 
 from qkern.ir.arrays import Floats
-from qkern.kernels.base import Kernel
+from qkern.kernels.base import Kernel, take
 from qkern.kernels.fidelity import FidelityKernel
 from qkern.kernels.geometry import geometric_difference
 from qkern.kernels.quantum import QuantumKernel
-from qkern.learn.base import take
 
 _RIDGE = 0.01
 _SIGNAL_TO_NOISE = 10

@@ -14,8 +14,8 @@ from matplotlib.figure import Figure
 
 from qkern import plots
 from qkern.diagnostics.findings import QUANTUM, Exhibits, Findings, shot_count
+from qkern.kernels.base import take
 from qkern.kernels.quantum import QuantumKernel
-from qkern.learn.base import take
 from qkern.learn.svc import QSVC
 from qkern.learn.svm import QSVR
 

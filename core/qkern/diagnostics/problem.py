@@ -15,8 +15,7 @@ from qkern.diagnostics.splits import FOLDS, Split, independent_blocks, inner_spl
 from qkern.diagnostics.subject import Subject
 from qkern.ir.arrays import Floats, Ints
 from qkern.kernels.alignment import resolve_task, target_columns
-from qkern.kernels.base import Kernel
-from qkern.learn.base import other_samples, real_targets
+from qkern.learn.base import checked_samples, real_targets
 from qkern.validation import whole_number
 
 MIN_ROWS = 2 * FOLDS
@@ -55,7 +54,7 @@ class Problem:
             known = np.arange(len(self.y)) if fitted_on is None else fitted_on
             preparation = clone(preparation).fit(_safe_indexing(X, known), self.y[known])
             X = preparation.transform(X)
-        samples = _checked_samples(self.subject.kernel, X)
+        samples = checked_samples(self.subject.kernel, X)
         width = samples.shape[1] if getattr(samples, "ndim", 0) == 2 and not sparse.issparse(samples) else 0
         names = getattr(X, "columns", [f"x{index}" for index in range(width)])
         if preparation is not None:
@@ -89,7 +88,7 @@ def checked_problem(
     whole_number("max_rows", max_rows, least=MIN_ROWS)
     X, task, rng = subject.X, resolve_task(y, task), np.random.default_rng(random_state)
     if X is not None and subject.preparation is None:
-        samples = _checked_samples(subject.kernel, X)
+        samples = checked_samples(subject.kernel, X)
         X = X if hasattr(X, "columns") else samples
     values = _checked_targets(y, task)
     check_consistent_length(X, subject.gram, values, groups)
@@ -134,13 +133,6 @@ def checked_problem(
         inner_splits(splits, strata, groups, rng),
         independent_blocks(cv, strata, groups, rng),
     )
-
-
-def _checked_samples(kernel: Kernel, X: Any) -> Any:
-    if not kernel.numeric:
-        return other_samples(X)
-    rows = check_array(X, dtype=np.float64, accept_sparse="csr", input_name="X")
-    return rows.toarray() if sparse.issparse(rows) else rows
 
 
 def _checked_targets(y: Any, task: str) -> Any:

@@ -1,5 +1,8 @@
 from .alignment import centered_alignment as centered_alignment
 from .base import Kernel as Kernel
+from .base import ProductKernel as ProductKernel
+from .base import ScaledKernel as ScaledKernel
+from .base import SumKernel as SumKernel
 from .features import QuantumFeatures as QuantumFeatures
 from .fidelity import FidelityKernel as FidelityKernel
 from .geometry import engineered_labels as engineered_labels

@@ -1,26 +1,59 @@
-"""What estimators ask of a kernel."""
+"""What estimators ask of a kernel, and the kernels that its operators make."""
 
+import math
 import os
+from numbers import Real
 from typing import Any, Literal, Self, overload
 
 import numpy as np
 from sklearn.base import BaseEstimator
+from sklearn.gaussian_process.kernels import Hyperparameter
 from sklearn.gaussian_process.kernels import Kernel as ProcessKernel
 
-from qkern.ir.arrays import Floats
+from qkern.ir.arrays import Floats, Ints
+from qkern.kernels.composition import propagated, require_budgets
+from qkern.mitigation import Estimate
+from qkern.runtime import Plan, Usage
 from qkern.validation import count as count
+
+# Those of scikit-learn's ConstantKernel.
+_WEIGHT_BOUNDS = 1e-5, 1e5
+
+
+def take(samples: Any, index: Ints | slice) -> Any:
+    """Some of the samples of an array, sparse matrix or list."""
+    if isinstance(samples, list) and not isinstance(index, slice):
+        return [samples[position] for position in index]
+    return samples[index]
 
 
 class Kernel(BaseEstimator, ProcessKernel):
     """A similarity between samples, valid as the ``kernel`` of ``SVC``, ``KernelPCA`` or a Gaussian process.
 
-    An entry depends on its two samples and on what ``fit`` fixed, never on the other rows of a call.
+    An entry depends on its two samples and on what ``fit`` fixed, never on the other rows of a call. Kernels add and
+    multiply with ``+`` and ``*``, and take a weight by ``*``.
     """
 
     # A Gaussian-process kernel compares by value and has no hash; these hold usage and seeds of their own.
     __eq__ = object.__eq__
     __hash__ = object.__hash__
-    hyperparameters = ()
+
+    def __add__(self, other: Any) -> Any:
+        return SumKernel(self, other) if isinstance(other, Kernel) else super().__add__(other)
+
+    def __radd__(self, other: Any) -> Any:
+        return self if isinstance(other, int) and not other else super().__radd__(other)  # sum() starts from 0
+
+    def __mul__(self, other: Any) -> Any:
+        if isinstance(other, Real):
+            return ScaledKernel(self, float(other))
+        return ProductKernel(self, other) if isinstance(other, Kernel) else super().__mul__(other)
+
+    def __rmul__(self, other: Any) -> Any:
+        return self * other if isinstance(other, Real) else super().__rmul__(other)
+
+    def __truediv__(self, divisor: float) -> Any:
+        return self * (1 / divisor)
 
     @overload
     def __call__(self, X: Any, Y: Any = None, eval_gradient: Literal[False] = False) -> Floats: ...
@@ -72,6 +105,15 @@ class Kernel(BaseEstimator, ProcessKernel):
         """Each sample's value with itself."""
         return np.ones(count(X))
 
+    def terms(self) -> "list[Kernel]":
+        """The kernels that this one is a sum or product of, or itself."""
+        return [self]
+
+    @property
+    def hyperparameters(self) -> list[Hyperparameter]:
+        """What a Gaussian process may tune."""
+        return []
+
     @property
     def numeric(self) -> bool:
         """Whether samples are dense rows of real numbers, rather than strings, sparse rows or oracles."""
@@ -88,3 +130,139 @@ class Kernel(BaseEstimator, ProcessKernel):
     def is_exact(self) -> bool:
         """Whether entries are free of sampling noise, so that a Gram matrix needs no repair."""
         return True
+
+
+class CompositeKernel(Kernel):
+    """A kernel that is computed from others. A call runs nothing unless all their budgets allow all of it."""
+
+    def fit(self, X: Any, y: Any = None) -> Self:
+        """Fit each term."""
+        require_budgets([term for term in self.terms() if type(term).fit is not Kernel.fit], X)
+        for term in self.terms():
+            term.fit(X, y)
+        return self
+
+    def __call__(self, X: Any, Y: Any = None, eval_gradient: Any = False) -> Any:
+        """The matrix and, if a Gaussian process asks, its gradient in the logarithm of each weight."""
+        if not eval_gradient:
+            return self.evaluate(X, Y)
+        parts = self._matrices(X, Y)
+        values = self._combined(parts)
+        # The matrix is linear in each weight.
+        slopes = [self._combined(parts, doubled=scaled) - values for scaled in self._scaled().values()]
+        return values, np.dstack([np.empty((*values.shape, 0)), *slopes])
+
+    def evaluate(self, X: Any, Y: Any = None) -> Floats:
+        return self._combined(self._matrices(X, Y))
+
+    def estimate(self, X: Any, Y: Any = None) -> Estimate:
+        """The matrix as ``values``, with ``errors`` propagated from the terms, and their ``shots`` added up."""
+        require_budgets(self.terms(), X, Y)
+        estimates = [
+            term.estimate(X, Y) if hasattr(term, "estimate") else Estimate.exact(term(X, Y)) for term in self.terms()
+        ]
+        return propagated(self._combined, estimates)
+
+    def diag(self, X: Any) -> Floats:
+        return self._combined([term.diag(X) for term in self.terms()])
+
+    def plan(self, X: Any, Y: Any = None) -> Plan:
+        """What ``kernel(X, Y)`` would run for all terms together, with nothing run."""
+        return sum((term.plan(X, Y) for term in self.terms() if hasattr(term, "plan")), Plan())
+
+    def terms(self) -> list[Kernel]:
+        return list(dict.fromkeys(term for operand in self._operands() for term in operand.terms()))
+
+    @property
+    def usage(self) -> Usage:
+        """What all terms have run."""
+        total = Usage()
+        for term in self.terms():
+            total.add(getattr(term, "usage", Usage()))
+        return total
+
+    @property
+    def hyperparameters(self) -> list[Hyperparameter]:
+        """The weights."""
+        return [Hyperparameter(name, "numeric", _WEIGHT_BOUNDS) for name in self._scaled()]
+
+    @property
+    def numeric(self) -> bool:
+        return all(term.numeric for term in self.terms())
+
+    @property
+    def is_exact(self) -> bool:
+        return all(term.is_exact for term in self.terms())
+
+    def _operands(self) -> list[Kernel]:
+        operands = [value for name, value in vars(self).items() if name in ("k1", "k2", "kernel")]
+        if not all(isinstance(operand, Kernel) for operand in operands):
+            raise TypeError(f"a {type(self).__name__} is made of qkern kernels, not of {operands!r}")
+        return operands
+
+    def _apply(self, *operands: Floats) -> Floats:
+        raise NotImplementedError
+
+    def _matrices(self, X: Any, Y: Any) -> list[Floats]:
+        require_budgets(self.terms(), X, Y)
+        return [term(X, Y) for term in self.terms()]
+
+    def _combined(self, parts: list[Floats], doubled: Kernel | None = None) -> Floats:
+        """The result from the values of ``terms()``."""
+        by_term = dict(zip(self.terms(), parts, strict=True))
+
+        def value(kernel: Kernel) -> Floats:
+            if not isinstance(kernel, CompositeKernel):
+                return by_term[kernel]
+            result = kernel._apply(*map(value, kernel._operands()))
+            return 2 * result if kernel is doubled else result
+
+        return value(self)
+
+    def _scaled(self) -> "dict[str, ScaledKernel]":
+        """The kernels that have a weight, by the name of that parameter."""
+        parts = {"": self} | {f"{name}__": value for name, value in self.get_params().items()}
+        return {f"{prefix}weight": part for prefix, part in parts.items() if isinstance(part, ScaledKernel)}
+
+
+class SumKernel(CompositeKernel):
+    """``k1 + k2``.
+
+    >>> from qkern import FidelityKernel, ProjectedKernel
+    >>> (0.5 * FidelityKernel() + ProjectedKernel()).diag(np.zeros((1, 2)))
+    array([1.5])
+    """
+
+    def __init__(self, k1: Kernel, k2: Kernel) -> None:
+        self.k1 = k1
+        self.k2 = k2
+
+    def _apply(self, *operands: Floats) -> Floats:
+        return operands[0] + operands[1]
+
+
+class ProductKernel(CompositeKernel):
+    """``k1 * k2``, entry by entry."""
+
+    def __init__(self, k1: Kernel, k2: Kernel) -> None:
+        self.k1 = k1
+        self.k2 = k2
+
+    def _apply(self, *operands: Floats) -> Floats:
+        return operands[0] * operands[1]
+
+
+class ScaledKernel(CompositeKernel):
+    """``weight * kernel``. A Gaussian process tunes the weight."""
+
+    def __init__(self, kernel: Kernel, weight: float = 1.0) -> None:
+        self.kernel = kernel
+        self.weight = weight
+
+    def _operands(self) -> list[Kernel]:
+        if not (isinstance(self.weight, Real) and 0 <= self.weight < math.inf):
+            raise ValueError(f"a kernel's weight must be a number, 0 or more, not {self.weight!r}")
+        return super()._operands()
+
+    def _apply(self, *operands: Floats) -> Floats:
+        return self.weight * operands[0]

@@ -9,16 +9,18 @@ from sklearn.base import BaseEstimator, clone
 from sklearn.utils import check_array
 from sklearn.utils.validation import check_is_fitted, validate_data
 
+from qkern.backend import Simulator
 from qkern.ir.arrays import Floats, Ints
-from qkern.kernels.base import Kernel, count
+from qkern.kernels.base import CompositeKernel, Kernel, count, take
+from qkern.kernels.composition import require_budgets
 from qkern.kernels.fidelity import FidelityKernel
 from qkern.kernels.precomputed import PrecomputedKernel, symmetric_gram
 from qkern.kernels.quantum import QuantumKernel
 from qkern.kernels.repair import REPAIRS, Repair, repair_gram
 from qkern.learn.auto_map import AutoMap
-from qkern.learn.products import product_batches, take
+from qkern.learn.products import product_batches
 from qkern.progress import report_progress
-from qkern.runtime import Plan
+from qkern.runtime import BackendClient, Plan
 
 
 def kernel_parts(kernel: Any) -> list[Kernel]:
@@ -81,16 +83,22 @@ class KernelEstimator(BaseEstimator):
         result: Self = super().set_params(**with_default_kernel(self.kernel, params))
         return result
 
-    def plan(self, X: Any) -> Plan:
-        """What fitting to ``X`` would run, with the map that it would choose. Nothing is run."""
-        samples = clone(self)._samples(X, or_default(self.kernel), reset=True)
-        kernel = adapted_kernel(self.kernel, samples)
-        if not isinstance(kernel, QuantumKernel) or getattr(self, "shot_budget", None) is not None:
-            raise ValueError("only a fit with a fixed quantum kernel and no shot_budget can be planned in advance")
-        return kernel.plan(samples, self._measured_against(samples))
+    def plan(self, X: Any, y: Any = None) -> Plan:
+        """What fitting would run, with the map that it would choose and any training. Nothing is run."""
+        samples = checked_samples(self.plannable_kernel(), X)
+        kernel: Any = adapted_kernel(self.kernel, samples)
+        plan: Plan = kernel.plan(samples, self.measured_against(samples))
+        return plan
 
-    def _measured_against(self, samples: Any) -> Any:
-        """The columns of the matrix that a fit needs."""
+    def plannable_kernel(self) -> Kernel:
+        """The kernel, if what a fit runs with it is known in advance."""
+        kernel = or_default(self.kernel)
+        if not hasattr(kernel, "plan") or getattr(self, "shot_budget", None) is not None:
+            raise ValueError("only a fit with a quantum kernel and no shot_budget can be planned in advance")
+        return kernel
+
+    def measured_against(self, samples: Any) -> Any:
+        """Those of the training samples whose columns of the kernel matrix a fit needs."""
         return samples
 
     def __sklearn_tags__(self) -> Any:
@@ -141,7 +149,7 @@ class KernelEstimator(BaseEstimator):
 
     def _samples(self, X: Any, kernel: Kernel, *, reset: bool) -> Any:
         if not kernel.numeric and not hasattr(X, "columns"):
-            return other_samples(X)
+            return _other_samples(X)
         plain = _is_plain(X, 2, "f") and X.dtype == np.float64 and not hasattr(self, "feature_names_in_")
         if plain and (reset or X.shape[1] == self.n_features_in_):
             self.n_features_in_: int = X.shape[1]
@@ -156,7 +164,7 @@ class KernelEstimator(BaseEstimator):
                 raise ValueError(f"{error}The columns were {names} at fit, but are {list(X.columns)}.") from None
             raise
         if not kernel.numeric:
-            return other_samples(rows)
+            return _other_samples(rows)
         return rows.toarray() if sparse.issparse(rows) else rows
 
     def _fit_kernel(self, samples: Any, y: Any, weights: Floats | None) -> None:
@@ -168,6 +176,8 @@ class KernelEstimator(BaseEstimator):
                 part.set_params(task=task)
             if task == "classification" and getattr(part, "C", 0) is None:
                 part.set_params(C=getattr(self, "C", None))
+        if isinstance(kernel, CompositeKernel):  # fitting one term may run circuits before the others are checked
+            require_budgets(kernel.terms(), samples, self.measured_against(samples))
         self.kernel_ = kernel.fit(samples, y)
 
     def _repaired(self, gram: Floats, row_weights: Floats | None = None) -> Repair:
@@ -218,7 +228,7 @@ def or_default(kernel: Any) -> Kernel:
     return kernel
 
 
-def other_samples(X: Any) -> Any:
+def _other_samples(X: Any) -> Any:
     """Strings, sparse rows or oracles, in a container that ``take`` can index. The kernel checks their content."""
     if isinstance(X, str):
         raise ValueError("X is a single string; give a list of samples")
@@ -226,3 +236,27 @@ def other_samples(X: Any) -> Any:
     if not count(samples):
         raise ValueError("X has no samples")
     return samples
+
+
+def checked_samples(kernel: Kernel, X: Any) -> Any:
+    """The samples as an estimator gives them to this kernel."""
+    if not kernel.numeric:
+        return _other_samples(X)
+    rows = check_array(X, dtype=np.float64, accept_sparse="csr", input_name="X")
+    return rows.toarray() if sparse.issparse(rows) else rows
+
+
+def split_pipeline(model: Any) -> tuple[Any, Any]:
+    """The steps of a pipeline before its kernel, or ``None``; and the step that has the kernel, or the model itself."""
+    if not hasattr(model, "steps"):
+        return None, model
+    holders = [at for at, (_, step) in enumerate(model.steps) if isinstance(step, Kernel | KernelEstimator)]
+    if not holders:
+        raise TypeError("the pipeline has no quantum kernel; end it with an estimator such as QSVC or QSVR")
+    preparation = model[: holders[0]] if holders[0] else None
+    for step in () if preparation is None else preparation.get_params().values():
+        if isinstance(step, BackendClient) and not isinstance(step.opened_backend(), Simulator):
+            raise ValueError(
+                f"no shots may be spent here, so give the pipeline's {type(step).__name__} backend='local'"
+            )
+    return preparation, model[holders[0]]

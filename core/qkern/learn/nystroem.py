@@ -7,9 +7,8 @@ from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
 from sklearn.utils import check_random_state
 
 from qkern.ir.arrays import Floats, Ints
-from qkern.kernels.base import Kernel, count
+from qkern.kernels.base import Kernel, count, take
 from qkern.learn.base import KernelEstimator
-from qkern.learn.products import take
 from qkern.validation import whole_number
 
 
@@ -54,7 +53,8 @@ class QNystroem(ClassNamePrefixFeaturesOutMixin, TransformerMixin, KernelEstimat
         self._check_fitted()
         return np.asarray(self._product(X, self.components_, self.normalization_))
 
-    def _measured_against(self, samples: Any) -> Any:
+    def measured_against(self, samples: Any) -> Any:
+        """The landmarks."""
         return take(samples, self._landmarks(samples))
 
     def _landmarks(self, samples: Any) -> Ints:

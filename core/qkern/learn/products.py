@@ -4,14 +4,14 @@ For a fidelity kernel, ``sum_j c_j K(x, y_j)`` is the expectation in the state o
 ``sum_j c_j |y_j><y_j|``. On few qubits that is much cheaper than the entries.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from typing import Any, NamedTuple
 from weakref import WeakKeyDictionary
 
 import numpy as np
 
 from qkern.ir.arrays import Complexes, Floats, Ints
-from qkern.kernels.base import Kernel, count
+from qkern.kernels.base import Kernel, count, take
 from qkern.kernels.fidelity import FidelityKernel
 
 _BATCH_ENTRIES = 1 << 23
@@ -20,24 +20,18 @@ _MOST_AMPLITUDES = 256
 _HELD_AMPLITUDES = 1 << 25
 
 
-def take(samples: Any, index: Ints | slice) -> Any:
-    """Some of the samples of an array, sparse matrix or list."""
-    if isinstance(samples, list) and not isinstance(index, slice):
-        return [samples[position] for position in index]
-    return samples[index]
-
-
 def product_batches(kernel: Kernel, samples: Any, basis: Any, coefficients: Floats) -> Iterator[Floats]:
     """``kernel(samples, basis) @ coefficients``, a batch of rows at a time. ``coefficients`` may be a matrix."""
-    multiply: Callable[[Any], Floats]
-    if not len(coefficients):
-        multiply, width = lambda batch: np.zeros((count(batch), *coefficients.shape[1:])), 1
-    elif (found := _operator_form(kernel, basis, coefficients)) is not None:
-        multiply, width = found, 4 * found.operators.shape[1]
-    else:
-        multiply, width = lambda batch: kernel(batch, basis) @ coefficients, max(coefficients.shape)
+    kernel, columns = _innermost(kernel), coefficients.shape[1:]
+    operators = _cheaper_operators(kernel, basis, coefficients) if len(coefficients) else None
+    width = max(1, *coefficients.shape) if operators is None else 4 * operators.matrices.shape[1]
     step = min(_BATCH_ROWS, max(1, _BATCH_ENTRIES // width))
-    return (multiply(take(samples, slice(start, start + step))) for start in range(0, count(samples), step))
+    for start in range(0, count(samples), step):
+        batch = take(samples, slice(start, start + step))
+        if operators is not None:
+            yield _expectations(_states(kernel, batch, operators.simulator), operators.matrices).reshape(-1, *columns)
+        else:
+            yield kernel(batch, basis) @ coefficients if len(coefficients) else np.zeros((count(batch), *columns))
 
 
 class LazyGram:
@@ -68,27 +62,20 @@ def amplitudes(kernel: Kernel, samples: Any) -> int:
     kernel = _innermost(kernel)
     if type(kernel) is not FidelityKernel or not (kernel.numeric and kernel.is_exact):
         return 0
-    feature_map, simulator = kernel.resolved_map(), kernel.opened_backend()
-    template = feature_map.angles(feature_map.encode(samples[:1]))[0]
-    size = 1 << template.num_qubits
+    size, simulator = 1 << kernel.angles(samples[:1])[0].num_qubits, kernel.opened_backend()
     return size if size <= _MOST_AMPLITUDES and simulator.name in ("local", "local:statevector") else 0
 
 
-class _OperatorForm(NamedTuple):
-    kernel: Any
-    operators: Complexes
-    shape: tuple[int, ...]
-
-    def __call__(self, samples: Any) -> Floats:
-        return _expectations(_states(self.kernel, samples), self.operators).reshape(-1, *self.shape)
+class _Operators(NamedTuple):
+    matrices: Complexes
+    simulator: Any
 
 
-_last_operators: WeakKeyDictionary[Kernel, tuple[list[Any], Complexes | None]] = WeakKeyDictionary()
+_last_operators: WeakKeyDictionary[Kernel, tuple[list[Any], _Operators | None]] = WeakKeyDictionary()
 
 
-def _operator_form(kernel: Kernel, basis: Any, coefficients: Floats) -> _OperatorForm | None:
-    """The product as expectations, where that is cheaper. The operators are kept for the kernel's next call."""
-    kernel = _innermost(kernel)
+def _cheaper_operators(kernel: Any, basis: Any, coefficients: Floats) -> _Operators | None:
+    """The operators, where their expectations are cheaper than entries. They are kept for the kernel's next call."""
     if type(kernel) is not FidelityKernel or kernel.feature_map is None:
         return None
     inputs = kernel.feature_map, kernel.backend, kernel.shots, kernel.bit_flips, basis, coefficients
@@ -98,9 +85,11 @@ def _operator_form(kernel: Kernel, basis: Any, coefficients: Floats) -> _Operato
         a is b or (type(a) is bytes and a == b) for a, b in zip(key, known, strict=True)
     ):
         cheaper = 0 < amplitudes(kernel, basis) * coefficients[0].size <= 2 * len(coefficients) + 64
-        operators = _operators(_states(kernel, basis), coefficients) if cheaper else None
+        operators = (
+            _Operators(_operators(_states(kernel, basis), coefficients), kernel.opened_backend()) if cheaper else None
+        )
         _last_operators[kernel] = key, operators
-    return None if operators is None else _OperatorForm(kernel, operators, coefficients.shape[1:])
+    return operators
 
 
 def _innermost(kernel: Kernel) -> Any:
@@ -108,9 +97,8 @@ def _innermost(kernel: Kernel) -> Any:
     return kernel.kernel_ if hasattr(kernel, "loss_curve_") else kernel  # type: ignore[attr-defined]
 
 
-def _states(kernel: Any, samples: Any) -> Complexes:
-    feature_map = kernel.resolved_map()
-    states: Complexes = kernel.opened_backend().states(*feature_map.angles(feature_map.encode(samples)))
+def _states(kernel: Any, samples: Any, simulator: Any = None) -> Complexes:
+    states: Complexes = (simulator or kernel.opened_backend()).states(*kernel.angles(samples)[:2])
     kernel.count_simulations(len(states))
     return states
 

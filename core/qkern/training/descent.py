@@ -1,6 +1,9 @@
 """The optimisers. Each returns the final vector and the loss at each step."""
 
+import inspect
+import warnings
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -44,3 +47,32 @@ def adam(step: Step, start: Floats, parameters: Parameters, max_iter: int, rate:
         vector = parameters.clipped(np.round(moved * 2.0**16) * 2.0**-16)
         report_progress(_TASK, done, max_iter)
     return vector, curve
+
+
+def own_optimizer(
+    optimizer: Any, value: Callable[[Floats], float], step: Step, start: Floats, parameters: Parameters, max_iter: int
+) -> tuple[Floats, list[float]]:
+    """A method of SciPy's ``minimize``, a function called like it, or an object that has one, as Qiskit's do."""
+    curve: list[float] = []
+
+    def loss(vector: Floats) -> float:
+        curve.append(value(parameters.clipped(vector)))
+        return curve[-1]
+
+    if isinstance(optimizer, str):
+        optimizer = partial(minimize, method=optimizer, options={"maxiter": max_iter})
+    function = getattr(optimizer, "minimize", optimizer)
+    bounds = [
+        tuple(None if np.isinf(end) else end for end in ends)
+        for ends in zip(parameters.lower, parameters.upper, strict=True)
+    ]
+    offered = {"jac": lambda vector: step(parameters.clipped(vector))[1], "bounds": bounds}
+    accepted = inspect.signature(function).parameters
+    takes_all = any(parameter.kind is parameter.VAR_KEYWORD for parameter in accepted.values())
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Method .* (does not use gradient|cannot handle bounds)")
+        result = function(loss, start.copy(), **{k: v for k, v in offered.items() if takes_all or k in accepted})
+    vector = np.asarray(getattr(result, "x", result), dtype=np.float64)
+    if vector.shape != start.shape or not np.isfinite(vector).all():
+        raise ValueError(f"the optimizer must return {len(start)} finite numbers, or hold them in .x, not {result!r}")
+    return parameters.clipped(vector), curve

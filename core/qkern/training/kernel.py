@@ -1,32 +1,44 @@
 """A kernel that fits its feature map to the targets."""
 
 import math
+from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
+from copy import deepcopy
+from dataclasses import replace
 from functools import cache, partial
-from typing import Any, Self, cast
+from itertools import chain
+from typing import Any, Self
 
 import numpy as np
+from scipy.optimize import show_options
 from sklearn.base import clone
 from sklearn.utils import check_consistent_length
 from sklearn.utils.validation import check_is_fitted
 from threadpoolctl import ThreadpoolController
 
-from qkern.backend import BudgetError
-from qkern.ir.arrays import Floats, Ints
+from qkern.errors import BudgetError
+from qkern.feature_maps.base import FeatureMap
+from qkern.ir.arrays import Bools, Floats, Ints
 from qkern.kernels.alignment import resolve_task, target_columns
-from qkern.kernels.base import Kernel
+from qkern.kernels.base import Kernel, count, take
+from qkern.kernels.composition import require_budgets
 from qkern.kernels.fidelity import FidelityKernel
 from qkern.kernels.quantum import QuantumKernel
-from qkern.learn.base import adapted_kernel, take
-from qkern.learn.svc import QSVC
+from qkern.learn.base import adapted_kernel, checked_samples, with_default_kernel
+from qkern.learn.calibration import stratified_folds
 from qkern.mitigation import Estimate
-from qkern.runtime import Plan, Usage
-from qkern.training.descent import adam, lbfgs
-from qkern.training.losses import Loss, alignment_loss, svm_loss
+from qkern.runtime import Executor, Plan, Usage
+from qkern.training.descent import adam, lbfgs, own_optimizer
+from qkern.training.losses import Loss, alignment_loss, held_out_losses, own_loss, svm_loss
 from qkern.training.objective import GRADIENTS, Objective
 from qkern.training.parameters import Parameters
 from qkern.validation import one_of, positive_number, whole_number
 
+_FOLDS = 3
+_LEAST_CHECKED_ROWS, _FEW_CHECKED_ROWS, _ROWS_FOR_ONE_FOLD, _MOST_CHECKED_ROWS = 12, 60, 900, 1500
+# In standard errors of the gain on held-out rows.
+_CLEAR_GAIN = 1.5
+_LARGEST_PENALTY = 1e6
 _PRODUCTS_WORTH_THREADS = 1 << 28
 _thread_pools = cache(ThreadpoolController)
 
@@ -35,6 +47,7 @@ class TrainedKernel(Kernel):
     """A quantum kernel whose ``fit(X, y)`` trains the weights and the bandwidth of its feature map.
 
     Estimators fit their kernel, so ``QSVC(kernel=TrainedKernel(...))`` trains on each fold of a pipeline or a grid.
+    The result is kept only if cross-validation shows that it helps; otherwise the kernel stays as it was given.
     Every circuit runs through one copy of ``kernel``, under its budget and journal.
 
     Args:
@@ -42,20 +55,26 @@ class TrainedKernel(Kernel):
         train_weights: Whether to train the map's weights, if it has any.
         train_bandwidth: ``"shared"`` for one, ``"per_feature"``, or ``None`` to keep it. Training starts from the best
             of the given bandwidth and eight others.
-        loss: ``"alignment"``, centred; or ``"svm"``, the optimum of a support vector machine.
-        C: The penalty of that machine.
+        loss: ``"alignment"``, centred; ``"svm"``, the optimum of a support vector machine; or a function
+            ``loss(gram, y)`` that returns a number, or a number and its gradient in ``gram``.
+        C: The penalty of that machine, and of the one that validates. By default that of the ``QSVC``, or 1.
+        optimizer: ``"auto"`` gives exact gradients on all rows to L-BFGS, and others to ``"adam"``. Also a method of
+            SciPy's ``minimize``, a function ``f(fun, x0, jac=None, bounds=None)``, or an object with that as
+            ``minimize``. ``x0`` holds the weights and then the logarithms of the bandwidths.
+        validate: Whether to train on three folds first, and keep the untrained map unless an SVM's loss on the
+            held-out rows falls clearly. ``"auto"`` does unless the loss or optimizer is your own. It needs 12 rows.
         task: ``"classification"``, ``"regression"``, or ``"auto"`` to tell by the number of distinct targets.
         gradient: ``"analytic"``, ``"shift"`` (parameter shift), ``"differences"`` or ``"spsa"``. ``"auto"`` takes the
-            first where the simulator has it and the map is narrow, else differences for exact kernels of up to 32
-            parameters, else SPSA.
-        max_iter: The most steps. Exact gradients on all rows go to L-BFGS, which may stop sooner; others go to Adam.
+            first where the simulator has it, else differences for exact kernels of up to 32 parameters, else SPSA.
+        max_iter: The most steps of each training run.
         learning_rate: The size of Adam's first step.
         batch_size: The most rows in a step. With more, each step draws its own.
         random_state: Fixes the batches and SPSA's directions. A journal can resume only a run that has a seed.
 
     Attributes:
         kernel_: The kernel with the trained map, which is ``kernel_.feature_map``.
-        loss_curve_: The loss at each step.
+        accepted_: False if validation kept the untrained map.
+        loss_curve_: The loss at each step of the last training run.
         gradient_: The method that was used.
 
     >>> from qkern.feature_maps import AngleMap
@@ -74,8 +93,10 @@ class TrainedKernel(Kernel):
         *,
         train_weights: bool = True,
         train_bandwidth: str | None = "shared",
-        loss: str = "alignment",
-        C: float = 1.0,
+        loss: str | Callable[[Floats, Any], Any] = "alignment",
+        C: float | None = None,
+        optimizer: Any = "auto",
+        validate: bool | str = "auto",
         task: str = "auto",
         gradient: str = "auto",
         max_iter: int = 50,
@@ -88,6 +109,8 @@ class TrainedKernel(Kernel):
         self.train_bandwidth = train_bandwidth
         self.loss = loss
         self.C = C
+        self.optimizer = optimizer
+        self.validate = validate
         self.task = task
         self.gradient = gradient
         self.max_iter = max_iter
@@ -99,38 +122,45 @@ class TrainedKernel(Kernel):
         """Train a copy of the kernel. A run that cannot fit in the budget is refused before it starts."""
         self.__dict__.pop("kernel_", None)
         objective = self._objective(X, y)
-        kernel, parameters, total = objective.kernel, objective.parameters, len(objective.targets)
-        method, size = objective.choose(self.gradient), min(total, self.batch_size)
-
-        def batch() -> Ints:
-            return np.arange(total) if size == total else objective.rng.choice(total, size, replace=False)
-
-        def step(vector: Floats) -> tuple[float, Floats]:
-            found: tuple[float, Floats] = getattr(objective, method)(vector, batch())
-            return found
-
-        starts, rows = parameters.starts(), batch()
-        if not kernel.is_exact:
-            matrices = self.max_iter * objective.matrices_per_step(method, size) + len(starts) * (len(starts) > 1)
-            _check_budget(kernel, matrices, take(objective.samples, rows), X)
-        with _threads_for(size**2 << parameters.lowered.template.num_qubits):
-            start = min(starts, key=partial(objective.value, rows=rows)) if len(starts) > 1 else starts[0]
-            if kernel.is_exact and size == total and method != "spsa":
-                vector, self.loss_curve_ = lbfgs(step, start, parameters, self.max_iter)
-            else:
-                vector, self.loss_curve_ = adam(step, start, parameters, self.max_iter, self.learning_rate)
-        kernel.feature_map = parameters.map_at(vector)
+        kernel, parameters, method = objective.kernel, objective.parameters, objective.choose(self.gradient)
+        try:  # half a training run is worth nothing
+            require_budgets([self] if self._has_known_steps() else [], X)
+        except BudgetError as error:
+            advice = "This is all of the training: a lower max_iter or batch_size makes it cheaper."
+            raise BudgetError(f"{error} {advice}") from None
+        total = len(objective.targets)
+        with _threads_for(min(total, self.batch_size) ** 2 << parameters.lowered.template.num_qubits):
+            trained = self._validated_map(objective, method, y)
+        self.accepted_ = trained is not None
+        kernel.feature_map = parameters.untrained_map() if trained is None else trained
         self.gradient_, self.kernel_ = method, kernel.fit(X, y)
         return self
 
+    def plan_training(self, X: Any) -> Plan:
+        """The most that ``fit(X, y)`` would run, if nothing is in a journal yet."""
+        if not self._has_known_steps():
+            raise ValueError("training with your own optimizer cannot be planned, as its number of steps is unknown")
+        objective = clone(self).set_params(kernel=self._unjournalled())._objective(X, None, planning=True)
+        method, total = objective.choose(self.gradient), count(objective.samples)
+
+        def matrices(rows: int, times: int) -> list[Plan]:
+            return [objective.kernel.plan(take(objective.samples, slice(rows)))] * times if times else []
+
+        def training(rows: int) -> list[Plan]:
+            size, starts = min(rows, self.batch_size), len(objective.parameters.starts())
+            return (
+                matrices(size, starts * (starts > 1)) + [objective.plan_step(method, np.arange(size))] * self.max_iter
+            )
+
+        checked, folds = self._validation_sizes(total, objective.kernel.is_exact)
+        by_fold = (training(total - len(range(fold, checked, _FOLDS))) for fold in range(folds))
+        # The untrained map and that of each fold are measured. So is the final one, as a part of the final matrix.
+        return sum(chain(training(total), *by_fold, matrices(checked, folds + bool(folds))), Plan())
+
     def set_params(self, **params: Any) -> Self:
         """Set parameters. ``kernel__...`` also reaches the default kernel and map, as it does in an estimator."""
-        nested = {name: params.pop(name) for name in list(params) if name.startswith("kernel__")}
-        super().set_params(**params)
-        if nested:
-            holder = QSVC(kernel=self.kernel).set_params(**nested)
-            self.kernel = cast(QuantumKernel, holder.kernel)
-        return self
+        result: Self = super().set_params(**with_default_kernel(self.kernel, params))
+        return result
 
     def evaluate(self, X: Any, Y: Any = None) -> Floats:
         return self._trained()(X, Y)
@@ -149,10 +179,17 @@ class TrainedKernel(Kernel):
         return found
 
     def plan(self, X: Any, Y: Any = None) -> Plan:
-        """What ``kernel(X, Y)`` would run, training aside."""
-        current: Any = self._current()
-        found: Plan = current.plan(X, Y)
-        return found
+        """What ``kernel(X, Y)`` would run. Before ``fit``, this includes the training on ``X``."""
+        if hasattr(self, "kernel_"):
+            return self.kernel_.plan(X, Y)
+        untrained: Any = adapted_kernel(self._unjournalled(), X)
+        plan: Plan = self.plan_training(X) + untrained.plan(X, Y)
+        return plan
+
+    @property
+    def executor(self) -> Executor:
+        """That of the trained kernel. Before ``fit`` it leaves out the journal, as the plan does."""
+        return self.kernel_.executor if hasattr(self, "kernel_") else self._unjournalled().executor
 
     @property
     def usage(self) -> Usage:
@@ -172,6 +209,11 @@ class TrainedKernel(Kernel):
             raise TypeError(f"kernel must be a quantum kernel, such as FidelityKernel(ZZMap()), not {self.kernel!r}")
         return FidelityKernel() if self.kernel is None else self.kernel
 
+    def _unjournalled(self) -> QuantumKernel:
+        """Which steps a journal holds is not known in advance, so a resumed run is planned as a new one."""
+        kernel: QuantumKernel = clone(self._given()).set_params(journal=False)
+        return kernel
+
     def _current(self) -> QuantumKernel:
         return self.kernel_ if hasattr(self, "kernel_") else self._given()
 
@@ -179,45 +221,119 @@ class TrainedKernel(Kernel):
         check_is_fitted(self, "kernel_", msg="This %(name)s is not trained yet; call fit(X, y) first.")
         return self.kernel_
 
-    def _objective(self, X: Any, y: Any) -> Objective:
-        """Check all parameters and the data, and set up the loss. Nothing is run."""
+    def _has_known_steps(self) -> bool:
+        return self.optimizer in ("auto", "adam")
+
+    def _validation_sizes(self, total: int, exact: bool) -> tuple[int, int]:
+        """The rows of the check on held-out rows, and how many of its folds are run."""
+        built_in = isinstance(self.loss, str) and self._has_known_steps()
+        if not (built_in if self.validate == "auto" else self.validate) or total < _LEAST_CHECKED_ROWS:
+            return 0, 0
+        checked = min(total, _MOST_CHECKED_ROWS if exact else max(_FEW_CHECKED_ROWS, _FOLDS * self.batch_size))
+        return checked, _FOLDS if checked < _ROWS_FOR_ONE_FOLD else 1
+
+    def _validated_map(self, objective: Objective, method: str, y: Any) -> FeatureMap | None:
+        """The trained map, or ``None`` unless an SVM does clearly better with it on rows that neither has seen."""
+        everything = np.arange(len(objective.targets))
+        size, folds = self._validation_sizes(len(everything), objective.kernel.is_exact)
+        if not folds:
+            return self._train(objective, method, everything)
+        trial = replace(objective, rng=deepcopy(objective.rng))  # the final run draws as it does unvalidated
+        rows = np.sort(trial.rng.permutation(everything)[:size])
+        targets, regression = _checked_targets(y, self.task)
+        targets = targets[rows]
+        strata = np.argsort(np.argsort(targets[:, 0])) // _FOLDS if regression else targets.argmax(axis=1)
+        held = stratified_folds(strata, _FOLDS, trial.rng) == np.arange(folds)[:, None]
+
+        def losses(feature_map: FeatureMap, masks: Bools) -> Floats:
+            gram, C = objective.gram(feature_map, rows), self._penalty()
+            return np.concatenate([held_out_losses(gram, targets, mask, C=C, regression=regression) for mask in masks])
+
+        untrained = losses(objective.parameters.untrained_map(), held)
+        by_fold = (losses(self._train(trial, method, np.delete(everything, rows[mask])), mask[None]) for mask in held)
+        if not _clearly_lower(np.concatenate(list(by_fold)), untrained):
+            return None
+        # Training on all rows may end in another minimum than it did on the folds.
+        trained = self._train(objective, method, everything)
+        return trained if _clearly_lower(losses(trained, held), untrained) else None
+
+    def _train(self, objective: Objective, method: str, rows: Ints) -> FeatureMap:
+        """The map after training on some rows."""
+        parameters, whole = objective.parameters, len(rows) <= self.batch_size
+        gradient = getattr(objective, method)
+
+        def batch() -> Ints:
+            return rows if whole else objective.rng.choice(rows, self.batch_size, replace=False)
+
+        starts, first = parameters.starts(), batch()
+        value, step = partial(objective.value, rows=first), partial(gradient, rows=first)
+        start = min(starts, key=value) if len(starts) > 1 else starts[0]
+        if not self._has_known_steps():
+            found = own_optimizer(self.optimizer, value, step, start, parameters, self.max_iter)
+        elif self.optimizer == "auto" and objective.kernel.is_exact and whole and method != "spsa":
+            found = lbfgs(step, start, parameters, self.max_iter)
+        else:
+            found = adam(lambda vector: gradient(vector, batch()), start, parameters, self.max_iter, self.learning_rate)
+        vector, self.loss_curve_ = found
+        return parameters.map_at(vector)
+
+    def _penalty(self) -> float:
+        return 1.0 if self.C is None else min(self.C, _LARGEST_PENALTY)
+
+    def _check_parameters(self) -> None:
         one_of("gradient", self.gradient, GRADIENTS)
         if self.train_bandwidth is not None:
             one_of("train_bandwidth", self.train_bandwidth, ("shared", "per_feature"))
+        if not callable(self.loss):
+            one_of("loss", self.loss, ("alignment", "svm"))
+        if isinstance(self.optimizer, str) and not self._has_known_steps():
+            show_options("minimize", self.optimizer, disp=False)  # refuses a method that SciPy lacks
+        elif not (self._has_known_steps() or callable(getattr(self.optimizer, "minimize", self.optimizer))):
+            raise ValueError(f"optimizer must be a name, a function or have a minimize method, not {self.optimizer!r}")
+        if self.validate not in ("auto", True, False):
+            raise ValueError(f"validate must be 'auto', True or False, not {self.validate!r}")
         whole_number("max_iter", self.max_iter)
         whole_number("batch_size", self.batch_size, least=3)
-        positive_number("C", self.C)
+        positive_number("C", self._penalty())
         positive_number("learning_rate", self.learning_rate)
-        task = resolve_task(y, self.task)
-        targets = target_columns(y, task)
-        if task == "regression":
-            targets = (targets - targets.mean(axis=0)) / np.sqrt(targets.var(axis=0).mean())
+
+    def _objective(self, X: Any, y: Any, *, planning: bool = False) -> Objective:
+        """Check all parameters and the data, and set up the loss. Nothing is run. A plan needs no ``y``."""
+        self._check_parameters()
+        y = np.arange(count(X)) % 2 if planning else y
+        targets, regression = _checked_targets(y, self.task)
+        check_consistent_length(X, targets)
         loss: Loss = alignment_loss
-        if one_of("loss", self.loss, ("alignment", "svm")) == "svm":
-            loss = partial(svm_loss, C=self.C, regression=task == "regression")
+        has_gradient = True
+        if callable(self.loss):
+            loss, targets, size = partial(own_loss, self.loss), np.asarray(y), min(len(targets), self.batch_size)
+            rows = np.linspace(0, len(targets) - 1, size).astype(np.intp)
+            has_gradient = loss((1 + np.eye(size)) / 2, targets[rows])[1] is not None
+        elif self.loss == "svm":
+            loss = partial(svm_loss, C=self._penalty(), regression=regression)
 
         kernel: Any = adapted_kernel(self._given(), X)
         features = kernel.feature_map.encode(X)
-        check_consistent_length(features, targets)
         parameters = Parameters(kernel.feature_map, features, bool(self.train_weights), self.train_bandwidth)
-        samples = np.asarray(X, dtype=np.float64) if kernel.numeric else X
-        return Objective(kernel, parameters, samples, targets, loss, np.random.default_rng(self.random_state))
+        samples = checked_samples(kernel, X)
+        return Objective(
+            kernel, parameters, samples, targets, loss, has_gradient, np.random.default_rng(self.random_state)
+        )
+
+
+def _clearly_lower(losses: Floats, others: Floats) -> bool:
+    gains = others - losses
+    return bool(gains.mean() > _CLEAR_GAIN * gains.std() / math.sqrt(len(gains)))
+
+
+def _checked_targets(y: Any, task: str) -> tuple[Floats, bool]:
+    """A column for each class or standardised target, and whether the task is regression."""
+    targets = target_columns(y, task)
+    if resolve_task(y, task) == "classification":
+        return targets, False
+    return (targets - targets.mean(axis=0)) / np.sqrt(targets.var(axis=0).mean()), True
 
 
 def _threads_for(products: int) -> AbstractContextManager[Any]:
     """Short steps run on one thread: between them, NumPy's and SciPy's BLAS threads would spin against each other."""
     return _thread_pools().limit(limits=1, user_api="blas") if products < _PRODUCTS_WORTH_THREADS else nullcontext()
-
-
-def _check_budget(kernel: Any, matrices: float, batch: Any, X: Any) -> None:
-    """Half a training run is worth nothing, so the whole of it and the final matrix must be affordable."""
-    if kernel.max_shots is None and not kernel.opened_backend().target.paid:
-        return
-    fresh = clone(kernel).set_params(journal=False, max_shots=None)
-    needed = math.ceil(matrices * fresh.plan(batch).shots) + fresh.plan(X).shots
-    if needed > (kernel.max_shots or 0):
-        raise BudgetError(
-            f"training and the final matrix take up to {needed:,} shots on {kernel.opened_backend().name}, but "
-            f"max_shots is {kernel.max_shots}. Lower max_iter, batch_size or shots, or give the kernel "
-            f"max_shots={needed:_} and more for any later call, such as predict."
-        )

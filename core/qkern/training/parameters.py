@@ -73,6 +73,14 @@ class Parameters:
             feature_map.bandwidth = bandwidth if bandwidth.ndim else float(bandwidth)
         return feature_map
 
+    def untrained_map(self) -> FeatureMap:
+        """A copy of the feature map with its own values, in the shapes that ``map_at`` gives."""
+        feature_map = self.map_at(self.start)
+        if self._mode is not None:
+            given = np.broadcast_to(self._bandwidth, np.shape(feature_map.bandwidth))
+            feature_map.bandwidth = given.copy() if given.ndim else float(given)
+        return feature_map
+
     def angles(self, vector: Floats, features: Floats) -> Floats:
         """The angle matrix of some encoded rows."""
         weights, bandwidth = self._values(vector)

@@ -1,16 +1,20 @@
 """Alignment, the gradients of training against finite differences, and training end to end."""
 
+from functools import partial
+from types import SimpleNamespace
+
 import numpy as np
 import pandas as pd
 import pytest
-from sklearn.datasets import load_iris
+from scipy.optimize import minimize
+from sklearn.datasets import load_iris, make_circles, make_friedman1, make_moons
 from sklearn.exceptions import NotFittedError
-from sklearn.model_selection import GridSearchCV
+from sklearn.model_selection import GridSearchCV, train_test_split
 from sklearn.pipeline import make_pipeline
-from sklearn.preprocessing import StandardScaler
+from sklearn.preprocessing import StandardScaler, scale
 
 import qkern
-from qkern import QSVC, FidelityKernel, ProjectedKernel, RandomizedKernel, TrainedKernel
+from qkern import QSVC, QSVR, FidelityKernel, ProjectedKernel, RandomizedKernel, TrainedKernel
 from qkern.backend import BudgetError
 from qkern.feature_maps import AmplitudeMap, AngleMap, ChebyshevMap, HamiltonianMap, ReuploadingMap, ZZMap
 from qkern.kernels.alignment import centered_alignment
@@ -80,7 +84,7 @@ def test_gradients_equal_finite_differences(feature_map, method, loss, y, bandwi
 )
 @pytest.mark.parametrize("y", [CLASSES, VALUES], ids=["classes", "regression"])
 def test_training_finds_the_feature_that_matters(kernel, options, method, y):
-    trained = TrainedKernel(kernel, train_bandwidth="per_feature", **options).fit(X, y)
+    trained = TrainedKernel(kernel, train_bandwidth="per_feature", validate=False, **options).fit(X, y)
     useful, *useless = trained.kernel_.feature_map.bandwidth
     assert trained.gradient_ == method
     assert useful > 2 * max(useless)
@@ -89,11 +93,15 @@ def test_training_finds_the_feature_that_matters(kernel, options, method, y):
 
 
 @pytest.mark.parametrize(
-    "kernel", [RandomizedKernel(ZZMap(bandwidth=3), n_bases=8), FidelityKernel(ZZMap(n_qubits=40))], ids=repr
+    ("kernel", "method"),
+    [
+        (RandomizedKernel(ZZMap(bandwidth=3), n_bases=8), "differences"),
+        (FidelityKernel(ZZMap(n_qubits=40)), "analytic"),
+    ],
 )
-def test_kernels_without_a_closed_form_are_trained_by_differences(kernel):
-    trained = TrainedKernel(kernel, max_iter=2).fit(X, CLASSES)
-    assert trained.gradient_ == "differences"
+def test_other_kernels_and_wide_maps_are_trained(kernel, method):
+    trained = TrainedKernel(kernel, max_iter=2, validate=False).fit(X, CLASSES)
+    assert trained.gradient_ == method
     assert centered_alignment(trained(X), CLASSES) > centered_alignment(kernel(X), CLASSES) + 0.05
 
 
@@ -103,6 +111,72 @@ def test_weights_are_trained_with_the_bandwidth_held():
     assert trained.kernel_.feature_map.bandwidth == 1.5
     assert centered_alignment(trained(X), CLASSES) > centered_alignment(kernel(X), CLASSES) + 0.15
     assert trained.loss_curve_ == sorted(trained.loss_curve_, reverse=True)
+
+
+def held_out_gain(data, model, recipe, rows, seed):
+    kernel, options = (FidelityKernel(ReuploadingMap()), {"train_bandwidth": "per_feature"}) if recipe else (None, {})
+    known, new, y_known, y_new = train_test_split(scale(data[0]), data[1], train_size=rows, random_state=seed)
+    before, after = (model(k).fit(known, y_known).score(new, y_new) for k in (kernel, TrainedKernel(kernel, **options)))
+    return after - before
+
+
+@pytest.mark.parametrize("recipe", [False, True])
+def test_training_that_would_do_harm_is_dropped(recipe):
+    assert held_out_gain(make_moons(500, noise=0.2, random_state=1), QSVC, recipe, 120, 1) == 0
+
+
+def test_training_that_helps_is_kept():
+    assert held_out_gain(make_circles(500, noise=0.15, factor=0.5, random_state=1), QSVC, True, 80, 1) > 0.08
+
+
+@pytest.mark.slow
+def test_training_is_never_clearly_worse():
+    gains = []
+    for seed, rows in enumerate([40, 70, 100, 150], 100):
+        features, values = make_friedman1(700, 5, noise=1, random_state=seed)
+        for data, model in [
+            (make_moons(700, noise=0.25, random_state=seed), QSVC),
+            (make_circles(700, noise=0.2, factor=0.5, random_state=seed), QSVC),
+            ((features, np.digitize(values, [12, 17])), QSVC),
+            ((features, scale(values)), QSVR),
+        ]:
+            gains += [held_out_gain(data, model, recipe, rows, seed) for recipe in (False, True)]
+    assert min(gains) > -0.04
+    assert np.mean(gains) > 0.01
+
+
+def distance_from(target, with_gradient):
+    def loss(gram, y):
+        assert set(y) == {"a", "b", "c"}
+        return (np.sum((gram - target) ** 2), 2 * (gram - target)) if with_gradient else np.sum((gram - target) ** 2)
+
+    return loss
+
+
+def descend(fun, x0, jac):
+    for step in 0.7 ** np.arange(16):
+        x0 = x0 - step * np.sign(jac(x0))
+    return x0
+
+
+@pytest.mark.parametrize("with_gradient", [True, False])
+@pytest.mark.parametrize(
+    "optimizer", ["auto", "Nelder-Mead", descend, SimpleNamespace(minimize=partial(minimize, method="COBYLA"))]
+)
+def test_a_users_loss_is_minimised_by_a_users_optimizer(optimizer, with_gradient):
+    trained = TrainedKernel(FidelityKernel(AngleMap()), loss=distance_from(GRAM, with_gradient), optimizer=optimizer)
+    trained.fit(X, np.array(list("abc"))[CLASSES])
+    assert trained.kernel_.feature_map.bandwidth == pytest.approx(2, abs=0.02)
+    assert trained.gradient_ == ("analytic" if with_gradient else "differences")
+
+
+@pytest.mark.parametrize("gradient", ["spsa", "shift"])
+def test_an_estimator_plans_the_training_and_its_validation(gradient):
+    kernel = FidelityKernel(AngleMap(bandwidth=0.01), shots=1000, random_state=0)
+    model = QSVC(TrainedKernel(kernel, gradient=gradient, max_iter=2, batch_size=12))
+    plan, trained = model.plan(X), model.fit(X, CLASSES).kernel_
+    assert trained.accepted_
+    assert 0.85 * plan.shots < trained.usage.shots <= plan.shots
 
 
 def test_a_bounded_map_still_accepts_all_that_it_did():
@@ -135,7 +209,7 @@ def test_training_keeps_to_the_budget_and_resumes_from_the_journal(gradient, tmp
     with pytest.raises(BudgetError, match="max_shots=") as refusal:
         trainer(5000).fit(data, labels)
     assert not (tmp_path / "run.qkj").exists()
-    needed = int(str(refusal.value).split("max_shots=")[1].split()[0])
+    needed = int(str(refusal.value).split("max_shots=")[-1].split()[0])
     first, second = trainer(needed).fit(data, labels), trainer(needed).fit(data, labels)
     np.testing.assert_array_equal(first(data), second(data))
     assert 0.9 * needed <= first.usage.shots <= needed
@@ -150,6 +224,10 @@ def test_training_keeps_to_the_budget_and_resumes_from_the_journal(gradient, tmp
         (TrainedKernel(), CLASSES[:9], "inconsistent numbers of samples"),
         (TrainedKernel(), VALUES * np.nan, "NaN"),
         (TrainedKernel(loss="hinge"), CLASSES, "loss must be one of"),
+        (TrainedKernel(loss=lambda gram, y: gram), CLASSES, "must return a finite number"),
+        (TrainedKernel(loss=lambda gram, y: 1.0, gradient="shift"), CLASSES, "returns its gradient"),
+        (TrainedKernel(optimizer="newtn"), CLASSES, "Unknown method"),
+        (TrainedKernel(optimizer=lambda fun, x0: [1, 2, 3]), CLASSES, "must return 1 finite"),
         (TrainedKernel(learning_rate=0), CLASSES, "learning_rate must be"),
         (TrainedKernel(FidelityKernel(AmplitudeMap())), CLASSES, "neither weights nor a bandwidth"),
         (TrainedKernel(FidelityKernel(shots=9), gradient="analytic"), CLASSES, "needs an exact FidelityKernel"),

@@ -1,0 +1,43 @@
+"""Budgets and error bars for a matrix that is computed from the matrices of several kernels."""
+
+import os
+from collections import defaultdict
+from collections.abc import Callable, Hashable, Iterable
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from qkern.ir.arrays import Floats
+from qkern.mitigation import Estimate
+from qkern.runtime import Executor, Plan
+
+
+def require_budgets(kernels: Iterable[Any], X: Any, Y: Any = None) -> None:
+    """Raise ``BudgetError`` unless all the kernels can afford their matrices, those that share a budget together."""
+    recorded = [kernel for kernel in kernels if hasattr(kernel, "executor") and kernel.executor.is_recorded]
+    totals: defaultdict[Hashable, Plan] = defaultdict(Plan)
+    for kernel in recorded:
+        totals[_account(kernel.executor)] += kernel.plan(X, Y)
+    for kernel in recorded:
+        kernel.executor.require_budget(totals[_account(kernel.executor)])
+
+
+def propagated(combine: Callable[[list[Floats]], Floats], estimates: list[Estimate]) -> Estimate:
+    """``combine`` of several estimates. They count as independent, unless they are the very same measurement."""
+    parts = [estimate.values for estimate in estimates]
+    values = combine(parts)
+    variance, shots = np.zeros(values.shape), np.zeros(values.shape, dtype=np.int64)
+    for position, estimate in enumerate(estimates):
+        same = [np.array_equal(estimate.values, part) for part in parts]
+        if same.index(True) == position:
+            moved = [part + estimate.errors * is_same for part, is_same in zip(parts, same, strict=True)]
+            variance += (combine(moved) - values) ** 2
+            shots += estimate.shots
+    return Estimate(values, np.sqrt(variance), shots)
+
+
+def _account(executor: Executor) -> Hashable:
+    if isinstance(journal := executor.options.journal, str | os.PathLike):
+        return Path(journal).expanduser().resolve(), executor.backend.name
+    return executor.session.account.name

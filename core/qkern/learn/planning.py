@@ -1,0 +1,116 @@
+"""What a search over parameters would run."""
+
+from collections.abc import Hashable, Iterable
+from dataclasses import dataclass
+from numbers import Integral
+from typing import Any
+
+import joblib
+import numpy as np
+from sklearn.base import clone, is_classifier
+from sklearn.model_selection import GridSearchCV, ParameterGrid, ParameterSampler, RandomizedSearchCV, check_cv
+from sklearn.utils import _safe_indexing
+
+from qkern.ir.arrays import Ints
+from qkern.kernels.base import count, take
+from qkern.kernels.quantum import QuantumKernel
+from qkern.learn.base import KernelEstimator, adapted_kernel, checked_samples, split_pipeline
+from qkern.runtime import Plan
+
+# These decide what is made of the counts, or how many are wanted, but not which circuits run.
+_SAME_CIRCUITS = ("feature_map", "backend", "shots", "gamma", "outer")
+
+
+@dataclass
+class _Work:
+    """The entries of one kernel between some ``rows`` and some ``columns`` of the samples."""
+
+    kernel: Any
+    samples: Any
+    rows: Ints
+    columns: Ints
+    shareable: bool = True
+
+    def merge(self, other: "_Work") -> None:
+        self.kernel = max(self.kernel, other.kernel, key=lambda kernel: kernel.executor.shots)
+        self.rows, self.columns = np.union1d(self.rows, other.rows), np.union1d(self.columns, other.columns)
+
+    def plan(self) -> Plan:
+        plan: Plan = self.kernel.plan(take(self.samples, self.rows), take(self.samples, self.columns))
+        return plan
+
+    def shared_as(self) -> Hashable:
+        """What this has in common with all work whose entries it can reuse, or ``None`` if it reuses none."""
+        if not (self.shareable and isinstance(kernel := self.kernel, QuantumKernel)) or kernel.is_exact:
+            return None
+        executor = kernel.executor
+        repeats = executor.options.journal or executor.is_remote or isinstance(executor.options.random_state, Integral)
+        if not (executor.is_recorded and repeats):
+            return None
+        template, angles, _ = kernel.angles(self.samples)
+        options = {name: value for name, value in kernel.get_params(deep=False).items() if name not in _SAME_CIRCUITS}
+        return str(joblib.hash([type(kernel), template.digest, angles, options, executor.backend.identity()]))
+
+
+def plan_search(search: GridSearchCV | RandomizedSearchCV, X: Any, y: Any = None, *, groups: Any = None) -> Plan:
+    """What ``search.fit(X, y)`` would run for its kernels, with nothing run.
+
+    Where a journal lets folds and candidates share entries, those count once. Every training row is taken to become
+    a support vector, and the dearest candidate to be the one that is refitted.
+
+    >>> from qkern import QSVC, FidelityKernel
+    >>> from qkern.feature_maps import ZZMap
+    >>> search = GridSearchCV(QSVC(FidelityKernel(ZZMap(), shots=100, journal=True)), {"C": [1, 10, 100]}, cv=3)
+    >>> plan_search(search, np.random.default_rng(0).normal(size=(12, 2)), [0, 1] * 6).entries
+    66
+    """
+    models = [clone(search.estimator).set_params(**clone(params, safe=False)) for params in _candidates(search)]
+    everything = np.arange(count(X))
+    splits = list(check_cv(search.cv, y, classifier=is_classifier(search.estimator)).split(X, y, groups))
+    shared: dict[Hashable, _Work] = {}
+
+    def unshared(model: Any, train: Ints, test: Ints) -> Plan:
+        """The plan of one fit and its predictions, apart from the work that it adds to ``shared``."""
+        plan, works = _fit_and_predict(model, X, y, train, test)
+        for work in works:
+            if (key := work.shared_as()) is None:
+                plan += work.plan()
+            else:
+                shared.setdefault(key, work).merge(work)
+        return plan
+
+    plans = [unshared(model, train, test) for model in models for train, test in splits]
+    refits = [unshared(model, everything, everything[:0]) for model in models] if search.refit else []
+    dearest = max(refits, key=lambda plan: (plan.shots, plan.circuits), default=Plan())
+    return sum([*plans, *(work.plan() for work in shared.values())], dearest)
+
+
+def _candidates(search: Any) -> Iterable[dict[str, Any]]:
+    if isinstance(search, GridSearchCV):
+        return list(ParameterGrid(search.param_grid))
+    if not isinstance(search, RandomizedSearchCV):
+        raise TypeError(f"only a GridSearchCV or RandomizedSearchCV can be planned, not a {type(search).__name__}")
+    if not isinstance(search.random_state, Integral):
+        raise ValueError("give the search a whole number as random_state, so that it draws the planned candidates")
+    return list(ParameterSampler(search.param_distributions, search.n_iter, random_state=search.random_state))
+
+
+def _fit_and_predict(model: Any, X: Any, y: Any, train: Ints, test: Ints) -> tuple[Plan, list[_Work]]:
+    """The plan of any training of kernels, and the entries that are then needed."""
+    preparation, estimator = split_pipeline(model)
+    if not isinstance(estimator, KernelEstimator):
+        raise TypeError(f"the search must be over one of qkern's estimators, not a {type(estimator).__name__}")
+    if preparation is not None:
+        known = [None if data is None else _safe_indexing(data, train) for data in (X, y)]
+        X = clone(preparation).fit(*known).transform(X)
+    samples = checked_samples(estimator.plannable_kernel(), X)
+    known, training, works = take(samples, train), Plan(), []
+    kernel: Any
+    for kernel in adapted_kernel(estimator.kernel, known).terms():
+        if hasattr(kernel, "plan_training"):
+            training += kernel.plan_training(known)
+            untrained = adapted_kernel(kernel.kernel, known).set_params(journal=False)
+            works.append(_Work(untrained, samples, np.union1d(train, test), estimator.measured_against(train), False))
+        elif hasattr(kernel, "plan"):
+            works.append(_Work(kernel, samples, np.union1d(train, test), estimator.measured_against(train)))
+    return training, works
