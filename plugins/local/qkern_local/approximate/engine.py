@@ -101,8 +101,8 @@ class ApproximateEngine(Simulator):
         if missed.any():
             notes.append(
                 f"{missed.sum():,} of {missed.size:,} values miss tolerance={self.tolerance:g}, with estimated errors "
-                f"of up to {errors.max():.2g}. Use fewer repetitions or smaller angles, or allow more time with "
-                f"get_backend('local:approximate', tolerance={self.tolerance:g}, row_seconds={10 * self.row_seconds:g})."
+                f"of up to {errors.max():.2g}. Use fewer repetitions or smaller angles, or allow more time: "
+                f"get_backend('local:approximate', tolerance=..., row_seconds={10 * self.row_seconds:g})."
             )
         if scrambled.any():
             notes.append(

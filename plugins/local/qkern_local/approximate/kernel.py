@@ -54,7 +54,7 @@ def _slot(table: Any, mask: int, hashes: Any, wanted: int) -> Any:
 
 @njit(no_cpython_wrapper=True, no_cfunc_wrapper=True, error_model="numpy")
 def _rebuild(terms: Any, count: int, settled: Any, floors: Any, dropped: Any) -> tuple[int, int]:
-    """Drop small terms, measure the ``settled`` qubits in their initial state, and fill a table that suits the count."""
+    """Drop small terms, measure the ``settled`` qubits in their initial state, and refill the table."""
     words, hashes, coefficients, weights, table, _, _, salts = terms
     mask, kept = 255, 0
     while mask < 6 * count and mask < len(table) - 1:
@@ -118,13 +118,15 @@ def propagate(
     count, mask = _rebuild(terms, 1, no_qubits, floors, dropped)
     work, small = len(turns) // 4, 0
     for step in range(len(turns)):
-        first, last, touched, settles, key = starts[step], starts[step + 1], False, False, 0
+        first, last, settles, key = starts[step], starts[step + 1], False, 0
+        touched = first
+        while touched < last and not reached[np.uint64(factors[np.uint64(touched), 0])]:
+            touched += 1
+        if touched == last or count == 0:
+            continue
         for factor in range(first, last):
-            touched |= reached[factors[factor, 0]]
             settles |= settled[factors[factor, 0]] == step + 1
             key ^= salts[factors[factor, 0], factors[factor, 1]]
-        if not touched or count == 0:
-            continue
         found = _anticommuting(words, count, factors, first, last, odd, moving)
         work += 4 + count // 8 + found
         if work > most_work:
