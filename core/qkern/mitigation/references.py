@@ -30,6 +30,8 @@ JITTER = 0.15
 """The radians by which a reference's angles differ from those of a sample, so that no sample is its own reference."""
 
 _SIMULATION_SECONDS = 20
+_BALANCED = 16
+"""Fewer twirls than this leave a first-order coherent error, which would widen the error bars."""
 _FEWEST, _MOST = 12, 192
 """The references of a run take the shots of between this many items, unless it has fewer items itself."""
 
@@ -168,7 +170,7 @@ class Reader(ABC):
     def _twirls_each(self, circuits: int, source: Circuits) -> int:
         """A reference gets as many twirls as an item, unless that leaves too few references to fit."""
         twirls = source.twirls
-        while twirls > 1 and circuits // twirls < _FEWEST * self.num_groups:
+        while twirls > 1 and circuits // twirls < (2 * _FEWEST if twirls > _BALANCED else _FEWEST // 3) * self.num_groups:
             twirls //= 2
         return twirls
 

@@ -26,7 +26,9 @@ from qkern.runtime.hashing import digest, mix
 _BLOCK = 16
 """Within this many consecutive twirls, a gate gets each of its Paulis equally often. That cancels its coherent error
 to first order, which independent choices would only shrink."""
-_ORDERS = np.argsort(mix(np.arange(1, 1 + 1024 * _BLOCK, dtype=np.uint64)).reshape(-1, _BLOCK)).astype(np.uint8)
+_ORDERS = np.argsort(mix(np.arange(1, 1 + 1024 * 8, dtype=np.uint64)).reshape(-1, 8)).astype(np.uint8)
+_PAIRED = np.array([[choice, choice ^ 2] for choice in range(_BLOCK) if not choice & 2], dtype=np.uint8)
+"""Two twirls in a row differ by a Z, which changes no pulse. So one of them can cancel the other's pulse errors."""
 _WIDEST_TWIRLED = 3
 _X, _Z = 1, 2
 _IDENTITY: Complexes = np.eye(2, dtype=complex)
@@ -87,25 +89,25 @@ class TwirledLayout(Layout):
             euler[:, number, -1] = _euler_angles(self._calibration(stretch)) if calibrating.any() else 0
         first, tilt, last = euler.take(np.where(calibrating, len(rows), position), axis=2)
 
-        choices = _balanced_choices(keys, rounds, len(self._frames))
-        flips = (_balanced_choices(~keys, rounds // 2, len(self.measured)) ^ rounds) & 1
+        choices = _PAIRED[_shuffled(keys, rounds // 2, len(self._frames)), rounds & 1]
+        flips = (_shuffled(~keys, rounds // 4, len(self.measured)) ^ rounds // 2) & 1
         before, after = np.zeros((2, *first.shape), dtype=np.uint8)
         for number, stretch in enumerate(self._stretches):
             if stretch.previous:
-                before[number] = self._frames[stretch.previous[0]].after[
-                    choices[stretch.previous[0]], stretch.previous[1]
-                ]
+                gate, qubit = stretch.previous
+                before[number] = self._frames[gate].after[choices[gate], qubit]
             if stretch.following:
                 gate, qubit = stretch.following
                 after[number] = self._frames[gate].before[choices[gate], qubit]
             elif stretch.bit is not None:
                 after[number] = flips[stretch.bit] * _X
         # X is ry(pi) rz(pi) and also rz(pi) ry(pi), up to a phase, and it reverses the rz that it is moved past.
-        turned = [
-            np.where(before & _X, math.pi - first, first) + math.pi * (before >> 1),
-            tilt + math.pi * ((before ^ after) & _X),
-            np.where(after & _X, math.pi - last, last) + math.pi * (after >> 1),
-        ]
+        first = np.where(before & _X, math.pi - first, first) + math.pi * (before >> 1)
+        last = np.where(after & _X, math.pi - last, last) + math.pi * (after >> 1)
+        tilt += math.pi * ((before ^ after) & _X)
+        # ry(t) is also rz(pi) ry(-t) rz(pi). Its pulses turn the other way, so their over-rotation averages out too.
+        mirrored = (_shuffled(mix(keys), rounds // 2, len(self._stretches)) ^ rounds) & 1
+        turned = [first + math.pi * mirrored, np.where(mirrored, -tilt, tilt), last + math.pi * mirrored]
         columns = np.stack(turned, axis=1).reshape(-1, len(inputs))
         columns -= math.tau * np.rint(columns / math.tau)
         return self.table.evaluate(np.concatenate([plain[position].T, columns]).T), flips.T.astype(bool)
@@ -116,7 +118,7 @@ class TwirledLayout(Layout):
         current: defaultdict[int, _Stretch] = defaultdict(_Stretch)
 
         def close(qubit: int) -> None:
-            stretch, slot = current.pop(qubit, _Stretch()), self._plain.template.num_slots + 3 * len(self._stretches)
+            stretch, slot = current[qubit], self._plain.template.num_slots + 3 * len(self._stretches)
             if stretch.gates or stretch.previous or stretch.following or stretch.bit is not None:
                 self._stretches.append(stretch)
                 gates.extend(euler_gates(self.target.gates, qubit, *map(Feature, range(slot, slot + 3))))
@@ -129,7 +131,7 @@ class TwirledLayout(Layout):
                 neighbour = None if gate.is_directive else (len(self._frames), position)
                 current[qubit].following = neighbour
                 close(qubit)
-                current[qubit].previous = neighbour
+                current[qubit] = _Stretch(neighbour)
             gates.append(gate)
             if not gate.is_directive:
                 self._frames.append(_frames_of(gate.name, len(gate.controls)))
@@ -146,11 +148,11 @@ class TwirledLayout(Layout):
         return np.asarray(leaves @ arrives.conj().T)
 
 
-def _balanced_choices(keys: Ints, rounds: Ints, count: int) -> Ints:
-    """``[choice, circuit]``: numbers below 16, each of which comes once in a block of rounds."""
-    blocks = mix(keys + (rounds // _BLOCK).astype(np.uint64))
+def _shuffled(keys: Ints, rounds: Ints, count: int) -> Ints:
+    """``[choice, circuit]``: numbers below 8, each of which comes once in 8 rounds."""
+    blocks = mix(keys + (rounds // 8).astype(np.uint64))
     orders = mix(blocks ^ mix(np.arange(1, count + 1, dtype=np.uint64))[:, None]) % np.uint64(len(_ORDERS))
-    return np.asarray(_ORDERS[orders, rounds % _BLOCK])
+    return np.asarray(_ORDERS[orders, rounds % 8])
 
 
 def _then(first: Complexes, second: Complexes) -> Complexes:
