@@ -22,7 +22,7 @@ class Switch(click.Choice[str]):
         return "auto" if value.lower() == "auto" else click.BOOL.convert(value, param, ctx)
 
 
-class QubitList(click.ParamType):
+class QubitList(click.ParamType):  # type: ignore[type-arg]  # it is not generic in Click 8.2
     """Numbers and inclusive ranges, such as ``3,5,10-20``, in the order given."""
 
     name = "list"
@@ -41,10 +41,10 @@ class QubitsOrCount(QubitList):
     """A list of qubits, or with a single number, how many."""
 
     def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
-        return (click.IntRange(1) if value.isdigit() else super()).convert(value, param, ctx)
+        return click.IntRange(1).convert(value, param, ctx) if value.isdigit() else super().convert(value, param, ctx)
 
 
-class Observable(click.ParamType):
+class Observable(click.ParamType):  # type: ignore[type-arg]  # it is not generic in Click 8.2
     """``local``, ``pairs``, or a weighted sum of Pauli strings as a dict."""
 
     name = "observable"

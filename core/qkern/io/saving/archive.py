@@ -70,7 +70,7 @@ def load(
         "max_seconds": max_seconds,
         "journal": journal,
     }
-    settings = {name: value for name, value in given.items() if value is not None} | run_options
+    settings: dict[str, Any] = {name: value for name, value in given.items() if value is not None} | run_options
     RunOptions(**settings)  # refuses an unknown name or a wrong value
     with open(path, "rb") as stream:
         try:
