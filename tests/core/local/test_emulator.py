@@ -40,7 +40,6 @@ def test_without_noise_it_is_the_reference_simulator(seed):
     assert outcomes(backend, circuit, (3, 0, 4), rows) == pytest.approx(expected, abs=1e-5)
 
 
-@pytest.mark.xfail(reason="check_backend does not know directives yet")
 def test_it_keeps_the_plugin_contract():
     check_backend(get_backend("emulator", two_qubit_error=0.002, t1=1e-3))
 

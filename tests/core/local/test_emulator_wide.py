@@ -135,7 +135,7 @@ def test_two_repetitions_on_156_qubits_say_that_relaxation_is_approximated(caplo
     circuit, row = zz_circuit(heavy_hex(), 156, reps=2), np.random.default_rng(0).uniform(-1, 1, (1, 176))
     with caplog.at_level(logging.WARNING, "qkern"):
         counts = sample(heron(), circuit, row, 2000)
-    assert "replaces relaxation by its Pauli twirl" in caplog.text
+    assert "replaced relaxation by its Pauli twirl" in caplog.text
     assert_marginal_is_exact(counts, heron(), circuit, row, (0, 1))
     # The light cones of inner qubits are too wide for a density matrix, but not for exact trajectories.
     for qubits in (69, 70), (40, 41, 42):
@@ -190,12 +190,14 @@ def test_a_seed_gives_the_same_shots_on_any_number_of_threads(monkeypatch):
     [
         ({}, 4, "repetitions or entangling gates$"),
         ({"detuning": 1e4, "over_rotation": 0.01}, 2, "pauli_approximation=True"),
+        ({"t1": 1e-5}, 2, "pauli_approximation=True"),
         ({"crosstalk": 1e4}, 2, "pack=False"),
     ],
 )
-def test_a_circuit_too_deep_for_its_width_is_refused(noise, reps, advice):
+def test_a_circuit_too_deep_for_its_width_is_refused(noise, reps, advice, caplog):
     with pytest.raises(TooLargeError, match=f"156 interacting qubits the emulator holds 16 qubits at a time.*{advice}"):
         sample(heron(**noise), zz_circuit(heavy_hex(), 156, reps), np.ones((1, 176)), 100)
+    assert caplog.records == []
 
 
 def test_a_circuit_too_long_to_plan_is_refused(monkeypatch):

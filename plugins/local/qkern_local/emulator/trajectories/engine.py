@@ -26,6 +26,8 @@ MAX_OPERATIONS = 80_000
 
 _EXACT_WINDOW = 10
 """By default relaxation is approximated if a group of over ``MAX_WINDOW`` qubits would need a larger window."""
+_MOST_OMITTED = 0.05
+"""It is not approximated by default if a qubit's decay chances add up to more than this, on average."""
 _CLIFFORD_TOLERANCE = 1e-6
 _PLANNING_SECONDS_PER_OPERATION = 2e-5
 _TASK_SECONDS = 0.05
@@ -39,6 +41,7 @@ class TrajectoryEngine:
         self.group, self.noise = group, noise
         self._slotted = [op for op in group.operations if isinstance(op, Rotation) and op.slot is not None]
         self.planning_seconds = _PLANNING_SECONDS_PER_OPERATION * len(group.operations)
+        self._omitted = np.zeros(group.width)
 
     def seconds(self, rows: int, shots: int) -> float:
         if len(self.group.operations) > MAX_OPERATIONS:
@@ -54,6 +57,14 @@ class TrajectoryEngine:
             if plan.seconds == math.inf:
                 raise self._refusal(f"holds {MAX_WINDOW} qubits at a time, and this circuit is too deep for that")
             bits[rows] = _run(plan, angles[rows], shots, rng)
+        if self._omitted.any():
+            _log.warning(
+                "to fit %d interacting qubits, the emulator replaced relaxation by its Pauli twirl; this leaves out a "
+                "shift of each qubit's Z towards 1, of %.2g on average and %.2g at most",
+                self.group.width,
+                self._omitted.mean(),
+                self._omitted.max(),
+            )
         return bits
 
     def _plans(self, angles: Floats, shots: int) -> Iterator[tuple[Plan, list[int]]]:
@@ -88,15 +99,9 @@ class TrajectoryEngine:
         if self.noise.pauli_approximation is not None or group.width <= MAX_WINDOW or plan.window <= _EXACT_WINDOW:
             return plan
         twirled, omitted = _twirled_relaxation(group)
-        if not omitted.any():
+        if not 0 < omitted.mean() <= _MOST_OMITTED:
             return plan
-        _log.warning(
-            "to fit %d interacting qubits, the emulator replaces relaxation by its Pauli twirl; this leaves out a "
-            "shift of each qubit's Z towards 1, of %.2g on average and %.2g at most",
-            group.width,
-            omitted.mean(),
-            omitted.max(),
-        )
+        self._omitted = omitted
         return best_plan(CliffordFrame(twirled, classes), self._sweeps)
 
     def _refusal(self, limit: str) -> TooLargeError:
@@ -104,8 +109,9 @@ class TrajectoryEngine:
         if noise.crosstalk:
             advice.append("set pack=False if crosstalk joins packed circuits")
         coherent = noise.over_rotation or noise.detuning or noise.crosstalk
-        if noise.pauli_approximation is False or (coherent and not noise.pauli_approximation):
-            advice.append("open the emulator with pauli_approximation=True")
+        relaxes = not self._omitted.any() and any(isinstance(op, Relaxation) for op in self.group.operations)
+        if not noise.pauli_approximation and (coherent or relaxes):
+            advice.append("try the emulator's option pauli_approximation=True")
         return TooLargeError(f"with {self.group.width} interacting qubits the emulator {limit}; {', or '.join(advice)}")
 
 
