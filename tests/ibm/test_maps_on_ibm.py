@@ -6,6 +6,7 @@ from qiskit import QuantumCircuit
 from qiskit.circuit.library import StatePreparation, pauli_feature_map, zz_feature_map
 from qiskit.quantum_info import Statevector, partial_trace
 
+import qkern
 from qkern import FidelityKernel, ProjectedKernel, RandomizedKernel, TrainedKernel
 from qkern.feature_maps import AmplitudeMap, AngleMap, CovariantMap, PauliMap, ReuploadingMap, ZZMap
 from qkern.kernels.alignment import centered_alignment
@@ -68,3 +69,12 @@ def test_training_on_a_noisy_device_improves_the_true_alignment():
     before, after = (FidelityKernel(used.feature_map)(data) for used in (kernel, trained.kernel_))
     assert after.std() > 3 * before.std()
     assert centered_alignment(after, y) > 0.9 * centered_alignment(before, y)
+
+
+@pytest.mark.parametrize("width", [20, 60, 120])
+def test_a_map_on_the_devices_graph_needs_no_routing(width):
+    feature_map = ZZMap(reps=1, entanglement="ibm:fake_fez", entangling_gate="cz")
+    plan = qkern.plan(feature_map, "local", np.ones((1, width)), backend="ibm:fake_fez", twirl=False, mitigation=None)
+    assert plan.two_qubit_gates == feature_map.circuit(width).count_entangling() >= width - 1
+    assert plan.depth <= 3
+    assert feature_map.circuit(156).num_qubits == 156

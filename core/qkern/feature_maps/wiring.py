@@ -12,7 +12,8 @@ def device_graph(device: str | Backend | Target | Iterable[Sequence[int]]) -> di
 
     A map of ``n`` qubits takes a connected set of ``n`` device qubits with low errors, numbers them in ascending order,
     and entangles every working edge between them, in layers of disjoint edges. It then needs no routing on that device.
-    The value is plain data, so a map keeps its meaning when the device is recalibrated.
+    Qubits whose edges are all dead are taken last. The value is plain data, so a map keeps its meaning when the
+    device is recalibrated.
 
     Args:
         device: A back end, its name, its ``Target``, or the edges of any graph.
@@ -35,8 +36,9 @@ def device_graph(device: str | Backend | Target | Iterable[Sequence[int]]) -> di
     layer = (rustworkx.graph_bipartite_edge_color if bipartite else rustworkx.graph_misra_gries_edge_color)(graph)
     first_edge = {colour: number for number, colour in sorted(layer.items(), reverse=True)}
     parts = sorted(rustworkx.connected_components(graph), key=lambda part: (-len(part), min(part)))
+    connected = [qubit for part in parts if len(part) > 1 for qubit in _grown(graph, part, target)]
     return {
-        "device_qubits": [qubit for part in parts if len(part) > 1 for qubit in _grown(graph, part, target)],
+        "device_qubits": connected + sorted(target.qubit_calibration.keys() - set(connected)),
         "device_edges": [edges[number] for number in sorted(layer, key=lambda k: (first_edge[layer[k]], k))],
     }
 
@@ -66,7 +68,7 @@ def device_pairs(graph: Mapping[str, Any], num_qubits: int) -> list[tuple[int, .
     """The pairs of a map of this width on a ``device_graph``."""
     if num_qubits > len(qubits := graph["device_qubits"]):
         raise ValueError(
-            f"the map has {num_qubits} qubits, but the device has {len(qubits)} with a working edge; "
+            f"the map has {num_qubits} qubits, but the device has {len(qubits)}; "
             f"use fewer features, or n_qubits={len(qubits)}"
         )
     number = {qubit: rank for rank, qubit in enumerate(sorted(qubits[:num_qubits]))}
