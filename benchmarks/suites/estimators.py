@@ -38,6 +38,18 @@ start = time.perf_counter()
 model = make_pipeline(qkern.QNystroem(qkern.FidelityKernel({})), LinearSVC()).fit(X, y)
 print(time.perf_counter() - start, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024, model.score(X, y))
 """
+WORKING_SETS = """
+import resource, time, qkern
+from sklearn.datasets import make_classification
+from sklearn.preprocessing import scale
+from sklearn.svm import SVC
+X, y = make_classification(72_000, 6, n_informative=4, flip_y=0.05, random_state=5)
+X, model, rows = scale(X), {}, {}
+start = time.perf_counter()
+model.fit(X[:rows], y[:rows])
+seconds = time.perf_counter() - start
+print(seconds, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024, model.score(X[70_000:], y[70_000:]))
+"""
 
 
 def overlaps(left: np.ndarray, conjugates: np.ndarray) -> np.ndarray:
@@ -166,6 +178,17 @@ def many_rows() -> Iterator[Row]:
         yield Row(job, memory, unit="MiB", at_most=2048, note=f"{seconds:.1f} s to fit; accuracy {accuracy:.3f}")
 
 
+def working_sets() -> Iterator[Row]:
+    ours, rbf = (
+        map(float, subprocess.check_output([sys.executable, "-c", WORKING_SETS.format(model, rows)]).split())
+        for model, rows in [("qkern.QSVC()", 70_000), ("SVC()", 35_000)]
+    )
+    (seconds, memory, accuracy), (peer, _, theirs) = ours, rbf
+    note = f"the peer ran half the rows, and its time is multiplied by 4; accuracy {accuracy:.3f} against {theirs:.3f}"
+    yield Row("`QSVC().fit`, 70,000 x 6", seconds, "`SVC()`, RBF", 4 * peer, must=0.5, note=note)
+    yield Row("`QSVC().fit`, 70,000 x 6: peak memory", memory, unit="MiB", at_most=4096)
+
+
 def rows() -> Iterator[Row]:
-    for part in many_rows, each_estimator, against_qiskit_ml, default_accuracy:
+    for part in many_rows, working_sets, each_estimator, against_qiskit_ml, default_accuracy:
         yield from part()

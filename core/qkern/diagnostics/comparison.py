@@ -114,7 +114,7 @@ def setting_scores(problem: Problem, splits: list[Split], outputs: list[Floats])
 
 def best_setting(scores: Floats) -> tuple[int, int]:
     """The position of the highest of ``[setting, C]``. Ties go to the smoother setting."""
-    return divmod(int(np.nan_to_num(scores, nan=-np.inf).round(9).argmax()), scores.shape[1])
+    return divmod(int(np.nan_to_num(scores, nan=-np.inf).round(9).argmax()), len(scores[0]))
 
 
 def constant_guess(problem: Problem) -> list[Floats]:

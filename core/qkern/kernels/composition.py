@@ -31,7 +31,7 @@ def propagated(combine: Callable[[list[Floats]], Floats], estimates: list[Estima
     for position, estimate in enumerate(estimates):
         same = [np.array_equal(estimate.values, part) for part in parts]
         if same.index(True) == position:
-            moved = [part + estimate.errors * is_same for part, is_same in zip(parts, same, strict=True)]
+            moved: list[Floats] = [part + estimate.errors * is_same for part, is_same in zip(parts, same, strict=True)]
             variance += (combine(moved) - values) ** 2
             shots += estimate.shots
     return Estimate(values, np.sqrt(variance), shots)

@@ -19,8 +19,11 @@ from qkern.kernels.quantum import QuantumKernel
 from qkern.kernels.repair import REPAIRS, Repair, repair_gram
 from qkern.learn.auto_map import AutoMap
 from qkern.learn.products import product_batches
+from qkern.numerics import require_memory
 from qkern.progress import report_progress
 from qkern.runtime import BackendClient, Plan
+
+_REPAIR_COPIES = 5
 
 
 def kernel_parts(kernel: Any) -> list[Kernel]:
@@ -77,6 +80,8 @@ class KernelEstimator(BaseEstimator):
     repair: str | None
     kernel_: Kernel
     gram_: Floats | None
+    _solver_copies = 0
+    """How many further matrices of the Gram matrix's size a fit holds."""
 
     def set_params(self, **params: Any) -> Self:
         """Set parameters. ``kernel__...`` and ``kernel__feature_map__...`` also reach the default kernel and map."""
@@ -120,6 +125,10 @@ class KernelEstimator(BaseEstimator):
         return kept[rows] if self._is_precomputed() else take(samples, rows)
 
     def _gram(self, samples: Any, kept: Ints) -> Floats:
+        if self._solver_copies or not self.kernel_.is_exact:
+            copies = self._solver_copies if self.kernel_.is_exact or self.repair is None else _REPAIR_COPIES
+            what = f"fitting a {type(self).__name__} to {len(kept):,} rows"
+            require_memory(8 * (1 + copies) * len(kept) ** 2, what, "use fewer rows, or QNystroem with a linear model")
         return samples[:, kept] if self._is_precomputed() else self.kernel_(samples)
 
     def _training_data(self, X: Any, y: Any, sample_weight: Any, **y_checks: Any) -> tuple[Any, Any, Any, Ints]:

@@ -94,7 +94,7 @@ def _cheaper_operators(kernel: Any, basis: Any, coefficients: Floats) -> _Operat
 
 def _innermost(kernel: Kernel) -> Any:
     """The kernel that a ``TrainedKernel`` has made, or any other kernel itself."""
-    return kernel.kernel_ if hasattr(kernel, "loss_curve_") else kernel  # type: ignore[attr-defined]
+    return kernel.kernel_ if hasattr(kernel, "loss_curve_") else kernel
 
 
 def _states(kernel: Any, samples: Any, simulator: Any = None) -> Complexes:

@@ -22,6 +22,8 @@ class QKernelRidge(MultiOutputMixin, RegressorMixin, KernelEstimator):
     True
     """
 
+    _solver_copies = 2
+
     def __init__(self, kernel: Kernel | str | None = None, *, alpha: Any = 1.0, repair: str | None = "clip") -> None:
         self.kernel = kernel
         self.alpha = alpha

@@ -192,7 +192,9 @@ class QSVC(ClassifierMixin, SupportVectorMachine):
         def held_out(train: Ints, test: Ints) -> Floats:
             coefficients, intercept, _ = fit_pair(train)
             basis, used = take(samples, train[coefficients != 0]), coefficients[coefficients != 0]
-            return np.concatenate(list(product_batches(self.kernel_, take(samples, test), basis, used))) + intercept
+            return np.concatenate(
+                [part + intercept for part in product_batches(self.kernel_, take(samples, test), basis, used)]
+            )
 
         pairs = [np.flatnonzero(np.isin(codes, pair)) for pair in combinations(range(len(self.classes_)), 2)]
         solutions, duals = list(map(fit_pair, pairs)), np.zeros((len(pairs), len(codes)))

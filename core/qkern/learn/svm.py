@@ -35,6 +35,7 @@ class SupportVectorMachine(KernelEstimator):
 
     tol: float
     max_iter: int
+    n_iter_: Any
 
     def _check_solver(self) -> None:
         """Refuse a bad parameter before any circuit runs; libsvm would only afterwards."""
@@ -61,7 +62,7 @@ class SupportVectorMachine(KernelEstimator):
         folded = repair.row_map @ duals.T
         if self._is_precomputed():  # test rows come with all their entries
             return folded.T
-        return _on_support(gram, repair.gram, folded, duals.any(axis=0), trust).T
+        return _on_support(gram, repair.gram, folded, np.asarray(duals.any(axis=0)), trust).T
 
     def _decisions(self, X: Any, then: Callable[[Floats], Any] = np.asarray) -> Any:
         """The decision values of every machine, each batch passed through ``then``."""
@@ -197,7 +198,8 @@ class QOneClassSVM(OutlierMixin, SupportVectorMachine):
         gram = self._fit_one(solver, samples, None, weights, kept)
         self.offset_ = -self.intercept_
         saturates = any(isinstance(part.feature_map, AutoMap) for part in quantum_parts(self.kernel_))
-        self.range_, self.scale_ = _usual_range(samples, weights, self.nu) if saturates else (None, None)
+        usual: tuple[Any, Any] = _usual_range(samples, weights, self.nu) if saturates else (None, None)
+        self.range_, self.scale_ = usual
         return self._finish(gram)
 
     def decision_function(self, X: Any) -> Floats:

@@ -128,8 +128,7 @@ class TrainedKernel(Kernel):
         except BudgetError as error:
             advice = "This is all of the training: a lower max_iter or batch_size makes it cheaper."
             raise BudgetError(f"{error} {advice}") from None
-        total = len(objective.targets)
-        with _threads_for(min(total, self.batch_size) ** 2 << parameters.lowered.template.num_qubits):
+        with _threads_for(objective.batch_size**2 << parameters.lowered.template.num_qubits):
             trained = self._validated_map(objective, method, y)
         self.accepted_ = trained is not None
         kernel.feature_map = parameters.untrained_map() if trained is None else trained
@@ -163,7 +162,7 @@ class TrainedKernel(Kernel):
         return result
 
     def evaluate(self, X: Any, Y: Any = None) -> Floats:
-        return self._trained()(X, Y)
+        return np.asarray(self._trained()(X, Y))
 
     def matrix(self, X: Any, Y: Any = None, **options: Any) -> Floats:
         """The trained kernel's ``matrix``, which takes the same options."""
@@ -316,9 +315,8 @@ class TrainedKernel(Kernel):
         features = kernel.feature_map.encode(X)
         parameters = Parameters(kernel.feature_map, features, bool(self.train_weights), self.train_bandwidth)
         samples = checked_samples(kernel, X)
-        return Objective(
-            kernel, parameters, samples, targets, loss, has_gradient, np.random.default_rng(self.random_state)
-        )
+        rng, size = np.random.default_rng(self.random_state), min(len(targets), self.batch_size)
+        return Objective(kernel, parameters, samples, targets, loss, has_gradient, size, rng)
 
 
 def _clearly_lower(losses: Floats, others: Floats) -> bool:

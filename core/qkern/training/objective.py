@@ -36,6 +36,7 @@ class Objective:
     targets: Any
     loss: Loss
     loss_has_gradient: bool
+    batch_size: int
     rng: np.random.Generator
 
     def choose(self, method: str) -> str:
@@ -76,7 +77,8 @@ class Objective:
 
     def analytic(self, vector: Floats, rows: Ints) -> tuple[float, Floats]:
         """The loss and its gradient, by the simulator's own differentiation."""
-        simulator: Any = self.kernel.opened_backend()
+        backend: Any = self.kernel.opened_backend()
+        simulator = backend.for_training(self._gradient_task(len(rows)))
         template, features = self.parameters.lowered.template, self.parameters.features[rows]
         angles = self.parameters.angles(vector, features)
         value, by_entry = self.loss(np.asarray(simulator.overlaps(template, angles), np.float64), self.targets[rows])
@@ -88,9 +90,9 @@ class Objective:
         """The loss and its gradient by the parameter-shift rule, which is exact but for shot noise."""
         features = self.parameters.features[rows]
         angles = self.parameters.angles(vector, features)
-        rule = self._shift_rule
-        value, by_entry = self.loss(self._repaired(rule.model(rule.samples(angles))), self.targets[rows])
-        by_angle = rule.gram_gradient(by_entry, angles)
+        gram = self.kernel.measurement(self.parameters.lowered.template, angles).values()
+        value, by_entry = self.loss(self._repaired(gram), self.targets[rows])
+        by_angle = self._shift_rule.gram_gradient(by_entry, angles)
         return value, self.parameters.pull_back(vector, features, by_angle)
 
     def differences(self, vector: Floats, rows: Ints) -> tuple[float, Floats]:
@@ -112,11 +114,13 @@ class Objective:
         return gram if self.kernel.is_exact else repair_gram(gram).gram
 
     def _has_closed_form(self) -> bool:
-        backend, rows = self.kernel.opened_backend(), len(self.targets)
+        backend = self.kernel.opened_backend()
         if not (isinstance(self.kernel, FidelityKernel) and self.kernel.is_exact and isinstance(backend, Simulator)):
             return False
-        task = Task("overlaps", self.parameters.lowered.template, rows, rows**2 // 2, gradient=True)
-        return backend.target.gates is None and backend.cost(task) < math.inf
+        return backend.target.gates is None and backend.cost(self._gradient_task(self.batch_size)) < math.inf
+
+    def _gradient_task(self, rows: int) -> Task:
+        return Task("overlaps", self.parameters.lowered.template, rows, rows**2 // 2, gradient=True)
 
     @cached_property
     def _shift_rule(self) -> ShiftRule:

@@ -8,7 +8,8 @@ from sklearn.base import clone
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.svm import SVR, OneClassSVM
 
-from qkern import QSVC, QSVR, FidelityKernel, ProjectedKernel, QOneClassSVM
+from qkern import QSVC, QSVR, FidelityKernel, ProjectedKernel, QKernelRidge, QOneClassSVM, diagnose
+from qkern.errors import TooLargeError
 from qkern.feature_maps import ZZMap
 from qkern.learn import products, svm, working_sets
 
@@ -90,3 +91,11 @@ def test_the_operator_form_gives_the_entries_and_follows_a_changed_map():
             (found,) = products.product_batches(kernel, NEW, X, coefficients)
         assert kernel.usage.circuits - before == len(X) + 2 * len(NEW)
         np.testing.assert_allclose(found, kernel(NEW, X) @ coefficients, atol=1e-10)
+
+
+def test_what_needs_the_whole_matrix_is_refused_with_advice():
+    rows = np.zeros((400_000, 1))
+    with pytest.raises(TooLargeError, match=r"QKernelRidge to 400,000 rows.*QNystroem"):
+        QKernelRidge().fit(rows, rows[:, 0])
+    with pytest.raises(TooLargeError, match="lower max_rows"):
+        diagnose(None, rows, np.arange(len(rows)) % 2, max_rows=len(rows))
