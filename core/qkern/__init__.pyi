@@ -18,6 +18,7 @@ from .learn.auto_map import AutoMap as AutoMap
 from .learn.gaussian_process import GaussianProcessKernel as GaussianProcessKernel
 from .learn.indicator_learner import IndicatorLearner as IndicatorLearner
 from .learn.nystroem import QNystroem as QNystroem
+from .learn.planning import plan_search as plan_search
 from .learn.ridge import QKernelRidge as QKernelRidge
 from .learn.search import DiscreteLog as DiscreteLog
 from .learn.search import GroverSearch as GroverSearch
