@@ -92,6 +92,10 @@ class Sampler(Backend, ABC):
     def sample(self, program: Any, angles: Floats, shots: int, seed: int) -> Counts:
         """Run one circuit per row of ``angles``, independently. The same ``seed`` gives the same counts."""
 
+    def sample_regions(self, program: Any, angles: Floats, shots: int, seed: int, regions: int) -> Counts:
+        """``sample(...).split(regions)``, for a packed circuit. A simulator can do this without pairing up shots."""
+        return self.sample(program, angles, shots, seed).split(regions)
+
 
 class JobState(StrEnum):
     """Where a job stands."""

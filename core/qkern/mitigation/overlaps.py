@@ -25,6 +25,7 @@ class OverlapReader(Reader):
     """Reads overlaps between the ``rows`` of a template that are numbered in ``left`` and those in ``right``."""
 
     share, bounds, unverified = 0.18, (0.0, 1.0), (0.0, 0.15**2, 0.0)
+    least_doubt = 0.15
 
     def __init__(
         self, template: Template, rows: Floats, left: Ints, right: Ints, bit_flips: int, is_wanted: bool

@@ -77,6 +77,9 @@ class Reader(ABC):
     """Where references are unlike the data, the model's variance for each unit of squared loss of signal: constant,
     and proportional to the value's magnitude and to its square."""
 
+    least_doubt: float = 0.0
+    """The share of that standard deviation which is kept where they are like the data, as a few may fit by chance."""
+
     def __init__(self, is_wanted: bool) -> None:
         self.is_wanted = is_wanted
         self._fits: dict[str, tuple[int, Fit]] = {}
@@ -203,10 +206,11 @@ class Reader(ABC):
         }
         findings = Findings(references.held_out(response, readout.raw_signs(counts.regions)), over_time, qubits)
         fit = replace(fit, survival=(survival, error), findings=findings)
-        return fit if verified else self._doubted(fit, 1 - np.clip(survival[:, : self.num_columns], 0, 1))
+        loss = 1 - np.clip(survival[:, : self.num_columns], 0, 1)
+        return self._doubted(fit, loss * self.least_doubt if verified else loss)
 
     def _doubted(self, fit: Fit, loss: Floats) -> Fit:
-        """Widen the error bars of a fit that no reference like the data has checked."""
+        """Widen the error bars by what the references cannot show."""
         constant, linear, square = (term * (fit.slope * loss) ** 2 for term in self.unverified)
         return replace(
             fit, variance=fit.variance + np.array([constant, 0 * loss * fit.slope, square]), spread=fit.spread + linear

@@ -47,7 +47,9 @@ def fit_response(
     shape = seen * (1 + abs(true) / size) / 2
     # Weights must not follow each value's own noise, which is lower where chance has made the value extreme.
     typical = (noise * shots).sum(axis=0) / np.maximum(count, 1) / np.maximum(shots, 1)
-    centre, doubt, model = expected, 0 * expected + _OPEN_SLOPE**2, 0 * expected
+    # Correcting many bits one by one overshoots where their errors are correlated, so slopes may be far above 1.
+    scale = max(1.0, float(np.sum(shots * true * measured) / (np.sum(shots * true**2) + 1)))
+    centre, doubt, model = scale * expected, 0 * expected + (scale * _OPEN_SLOPE) ** 2, 0 * expected
     for step in range(3):
         weights = seen / np.maximum(typical + model, 1e-18)
         design = np.stack([np.ones(true.shape), true], axis=-1)
@@ -61,7 +63,8 @@ def fit_response(
         model = _model_variance(residual**2 / (1 - leverage), noise, shape)
         covariance = inverse @ (_moments(weights**2 * (noise + model * shape), design) + prior) @ inverse
         if not step and len(expected) > 1:
-            centre, doubt = _common_slope(slope, covariance[:, 1, 1], expected)
+            centre, doubt = _common_slope(slope / scale, covariance[:, 1, 1] / scale**2, expected)
+            centre, doubt = scale * centre, scale**2 * doubt
     variance = np.array([covariance[:, 0, 0], 2 * covariance[:, 0, 1], covariance[:, 1, 1]])
     return Response(offset, slope, variance, np.array([model / 2, model / (2 * size)]), residual / (1 - leverage))
 

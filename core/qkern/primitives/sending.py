@@ -29,6 +29,8 @@ _REUSABLE: dict[bool | str, tuple[Variant, ...]] = {
 }
 _FEWEST_TWIRLS, _MOST_TWIRLS = 16, 64
 _FEWEST_SHOTS_PER_TWIRL = 8
+_MOST_SIMULATED_TWIRLS = 1 << 17
+"""A simulator's time goes by circuits, so there ``twirl="auto"`` gives a very large call fewer twirls for each item."""
 _FEE_SHARE = 0.25
 """How much the fees for further circuits may add to a bill under ``twirl="auto"``."""
 
@@ -112,7 +114,7 @@ class Sender:
             subject = _subject(self.logical, executor.packing)
             subject = digest(subject, name, chosen) if name or chosen else subject
             references = reader(self.mitigates) if reader and executor.backend.noisy else None
-            prepare = partial(self._circuits, rewrite, int(np.max(shots, initial=1)))
+            prepare = partial(self._circuits, rewrite, int(np.max(shots, initial=1)), num_items)
             parts = rows, num_items, list_items, shots, prepare, _REUSABLE[options.twirl], references
             requests.append(Request(subject, *parts, **details))
         if (
@@ -132,13 +134,15 @@ class Sender:
             first += Plan(mitigation_shots=plan.shots, **costs)
         return first
 
-    def _circuits(self, rewrite: Rewrite | None, shots: int) -> Circuits:
+    def _circuits(self, rewrite: Rewrite | None, shots: int, num_items: int) -> Circuits:
         backend, choice, layout = self.executor.backend, self.executor.options.twirl, self.layout(rewrite)
         target = backend.target
         if choice is True or (choice == "auto" and target.noisy and not target.noise_by_gate):
             twirled = _twirled(layout)
             limits = job_limits(backend, twirled)
             twirls = _count_twirls(shots, limits, target if choice == "auto" else None)
+            while choice == "auto" and not self.executor.is_remote and twirls * num_items > max(_MOST_SIMULATED_TWIRLS, num_items):
+                twirls //= 2
             if choice is True or twirls > 1:
                 return Circuits(twirled, limits, "twirled", twirls)
         return Circuits(layout, job_limits(backend, layout), "plain by default" if choice == "auto" else "plain")

@@ -190,10 +190,9 @@ class SamplerDispatch(Dispatch):
             layout, program = self._program()
             numbers = batch.references[batch.references >= 0]
             chunk = array_digest(request.hashes[items], batch.held, numbers)
-            counts = self._sampler.sample(
-                program, angles, batch.shots, as_seed(self._seed, layout.name, batch.shots, chunk)
-            )
-            check_counts(counts, len(items), len(layout.measured), self._sampler.name)
+            seed, regions = as_seed(self._seed, layout.name, batch.shots, chunk), len(layout.regions)
+            counts = self._sampler.sample_regions(program, angles, batch.shots, seed, regions)
+            check_counts(counts, len(items) * regions, len(layout.measured) // regions, self._sampler.name)
         if not counts.shots.all():
             raise PermanentError(f"{self._sampler.name} returned no shots for a circuit")
         return counts

@@ -1,6 +1,7 @@
 """Moving journalled jobs along on a queued device, without ever making one twice."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 
 from qkern.backend import Counts, JobState, JobStatus, PermanentError, QueuedDevice
@@ -78,7 +79,8 @@ class Remote:
         if status.state is JobState.PENDING:
             return False
         if status.counts is not None:
-            bits = sum(len(region.readout) for region in self.journal.regions(job.layout))
-            check_counts(status.counts, job.circuits, bits, self.device.name)
+            regions = self.journal.regions(job.layout)
+            check_counts(status.counts, job.circuits, len(regions) * len(regions[0].readout), self.device.name)
+            status = replace(status, counts=status.counts.split(len(regions)))
         self.journal.end(job.key, status)
         return True

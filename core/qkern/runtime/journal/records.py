@@ -220,7 +220,10 @@ class Journal(JournalFile):
                 db.execute("UPDATE details SET dollars = 0, seconds = 0 WHERE key = ?", (key,))
 
     def end(self, key: str, status: JobStatus) -> None:
-        """Record how a job ended. Only the first record counts, so two pollers cannot add its counts twice."""
+        """Record how a job ended, with its counts split by region.
+
+        Only the first record counts, so two pollers cannot add its counts twice.
+        """
         regions = len(self.regions(self.job(key).layout))
         with self._writing() as db:
             _end(db, key, status, regions)
@@ -252,7 +255,8 @@ def _end(db: sqlite3.Connection, key: str, status: JobStatus, regions: int) -> N
     if changed and (status.seconds is not None or status.state == JobState.DONE):
         db.execute("UPDATE details SET seconds = COALESCE(?, expected_seconds) WHERE key = ?", (status.seconds, key))
     if changed and status.counts is not None:
-        returned, counts = status.counts.shots.astype("<i8"), status.counts.split(regions)
+        counts = status.counts
+        returned = counts.shots[::regions].astype("<i8")
         arrays = returned, counts.circuit.astype("<i4"), np.packbits(counts.bits), counts.tally.astype("<i8")
         blobs = [array.tobytes() for array in arrays]
         db.execute("INSERT INTO results VALUES (?, ?, ?, ?, ?, ?)", (key, *blobs, _crc(blobs)))
