@@ -1,10 +1,12 @@
 """The compiler.
 
-Two-qubit gates per kernel entry beside Qiskit's level 3 and pytket, compilation time, and packing.
+Two-qubit gates, depth and estimated error per kernel entry beside Qiskit's level 3 and pytket, compilation time, and
+packing. The fault rate is ``-log(1 - estimated error)``, with relaxation while qubits idle.
 
 The angles are symbols, as the overlap circuit is compiled once for a whole kernel matrix. Qiskit's count is the best
 of five seeds, and its time is that of those five, which is what a user spends to get that count. pytket's count is the
 better of two recipes. Where qkern itself asks Qiskit for a candidate, that time is the SDK's own and has its own row.
+Qiskit may cancel the oracle queries of a Grover map, and qkern makes them all.
 
 Qiskit ML transpiles once too, with symbols. Qiskit's lowest counts need numbers for angles, and so a transpilation
 for each entry, which the rows for a whole job show.
@@ -22,14 +24,15 @@ import numpy as np
 from benchmarks.harness import Row, best_time
 from qkern import get_backend
 from qkern.backend import Backend, Placed
-from qkern.compile import compile_overlap
+from qkern.compile import compile_circuit, compile_overlap, two_qubit_depth
+from qkern.compile.device import fault_rate
 from qkern.feature_maps import GroverMap, PauliMap, ZZMap, from_qiskit
-from qkern.ir import Circuit, Feature, Template, lower
+from qkern.ir import Circuit, Feature, Template, gate, lower
 
 # Device, name, feature map, the least ratio to Qiskit's count, and the most gates that a path needs.
 CASES = [
     *(
-        (device, f"{n} linear", ZZMap().circuit(n), 1.5, 4 * (n - 1))
+        (device, f"{n} linear", ZZMap().circuit(n), 2, 3 * (n - 1))
         for device, n in [("melbourne", 3), ("melbourne", 10), ("fez", 40)]
     ),
     *(
@@ -40,7 +43,7 @@ CASES = [
     ("essex", "5 full", ZZMap(entanglement="full").circuit(5), 1.5, None),
     ("fez", "8 circular", ZZMap(entanglement="circular").circuit(8), 1.5, None),
     ("fez", "8 Z, ZZ and ZZZ", PauliMap(["Z", "ZZ", "ZZZ"]).circuit(8), 1.5, None),
-    ("melbourne", "Grover N=4", GroverMap(2).build(4), 1.5, None),
+    ("melbourne", "Grover N=4", GroverMap(2).build(4), None, None),
     ("melbourne", "Grover N=8", GroverMap(2).build(8), 1.5, None),
     ("fez", "Grover N=16", GroverMap(4).build(16), 1.5, None),
 ]
@@ -65,22 +68,60 @@ def rows() -> Iterator[Row]:
         template, job = lower(circuit)[0], f"{name} on {device}"
         source = dump_qiskit(_overlap(template))
         source.measure_all()
-        best_of_seeds = partial(_qiskit_count, source, fakes[device].target)
-        ours = compile_overlap(template, backends[device])[0].circuit.count_entangling()
-        yield Row(f"Two-qubit gates, {job}", ours, "Qiskit level 3", best_of_seeds(), "gates", must, most)
+        best_of_seeds = partial(_qiskit_best, source, fakes[device].target)
+        ours, theirs = compile_overlap(template, backends[device])[0], _placed(best_of_seeds())
+        yield _gates_row(job, ours, theirs, must, most)
+        yield _error_row(job, ours, theirs, backends[device])
         if name.endswith("full") and template.num_qubits <= 10:
-            theirs = _pytket_count(circuit, backends[device])
-            yield Row(f"Two-qubit gates, {job}", ours, "pytket", theirs, "gates", 2 if must == 2 else 1)
+            count, depth = _pytket_size(circuit, backends[device])
+            note = f"depth {two_qubit_depth(ours.circuit)} against {depth}"
+            gates = ours.circuit.count_entangling()
+            yield Row(f"Two-qubit gates, {job}", gates, "pytket", count, "gates", 2 if must == 2 else 1, note=note)
         seconds = best_time(best_of_seeds, seconds=0.2, warm_up=False)
         yield from _compile_times(job, template, backends[device], seconds)
         if job in _JOB_CASES:
             yield _whole_job(job, template, backends[device], source, fakes[device].target)
+    yield from _wide_rows(backends["fez"], fakes["fez"].target)
     for device in "melbourne", "fez":
         yield from _imported_counts(device, backends[device], fakes[device].target)
     template = lower(ZZMap().circuit(3))[0]
     for device, least in ("melbourne", 5), ("fez", 23):
         copies = len(compile_overlap(template, backends[device], "all"))
         yield Row(f"Circuits per 3-qubit entry, packed on {device}", 1 / copies, "unpacked", 1, "circuits", least - 0.5)
+
+
+def _gates_row(job: str, ours: Placed, theirs: Placed, must: float | None, most: int | None = None) -> Row:
+    counts = [placed.circuit.count_entangling() for placed in (ours, theirs)]
+    note = f"depth {two_qubit_depth(ours.circuit)} against {two_qubit_depth(theirs.circuit)}"
+    return Row(f"Two-qubit gates, {job}", counts[0], "Qiskit level 3", counts[1], "gates", must, most, note)
+
+
+def _error_row(job: str, ours: Placed, theirs: Placed, backend: Backend) -> Row:
+    rates = [fault_rate(placed, backend.target) for placed in (ours, theirs)]
+    return Row(f"Fault rate, {job}", rates[0], "Qiskit level 3", rates[1], "faults", 1)
+
+
+def _wide_rows(backend: Backend, target: Any) -> Iterator[Row]:
+    """Chains that fill most of a Heron, and a map on all of its working graph followed by a change of basis."""
+    from qkern_ibm.to_qiskit import dump_qiskit
+
+    for n in 80, 100, 135:
+        template, job = lower(ZZMap().circuit(n))[0], f"{n} linear on fez"
+        ours = compile_overlap(template, backend)[0]
+        yield Row(f"Two-qubit depth, {job}", two_qubit_depth(ours.circuit), unit="layers", at_most=14)
+        if n == 80:
+            theirs = _placed(_qiskit_best(dump_qiskit(_overlap(template)).measure_all(inplace=False), target, seeds=1))
+            yield _gates_row(job, ours, theirs, 2, int(5.3 * (n - 1)))
+            yield _error_row(job, ours, theirs, backend)
+    n = len({qubit for edge in backend.target.edges or () for qubit in edge})
+    bases = [gate("rx", qubit, angle=Feature(n + qubit)) for qubit in range(n)]
+    circuit, job = (
+        ZZMap(3, "ibm:fake_fez").circuit(n).then(*bases),
+        f"three repetitions on the {n} working qubits of fez",
+    )
+    compiled = partial(compile_circuit, circuit, tuple(range(n)), backend)
+    yield Row(f"Two-qubit depth, {job}", two_qubit_depth(compiled()[0].circuit), unit="layers", at_most=13)
+    yield Row(f"Compile {job}", best_time(compiled, seconds=0.2, warm_up=False), at_most=2)
 
 
 def _imported_counts(device: str, backend: Backend, target: Any) -> Iterator[Row]:
@@ -97,13 +138,15 @@ def _imported_counts(device: str, backend: Backend, target: Any) -> Iterator[Row
         "X with 7 controls and a spare qubit": many_controls,
     }
     for name, circuit in circuits.items():
-        size, counts = circuit.num_parameters, []
+        size, theirs = circuit.num_parameters, []
         symbols = ParameterVector("a", size), ParameterVector("b", size)
         for x, y in symbols, np.random.default_rng(0).uniform(0.1, 3, (2, size)):
             source = circuit.assign_parameters(x).compose(circuit.assign_parameters(y).inverse())
-            counts.append(_qiskit_count(source.measure_all(inplace=False), target))
-        ours = compile_overlap(lower(from_qiskit(circuit).source)[0], backend)[0].circuit.count_entangling()
-        yield Row(f"Two-qubit gates, {name} on {device}", ours, "Qiskit level 3", min(counts), "gates", 1)
+            theirs.append(_placed(_qiskit_best(source.measure_all(inplace=False), target)))
+        ours = compile_overlap(lower(from_qiskit(circuit).source)[0], backend)[0]
+        yield _gates_row(
+            f"{name} on {device}", ours, min(theirs, key=lambda placed: placed.circuit.count_entangling()), 1
+        )
 
 
 def _overlap(template: Template) -> Circuit:
@@ -111,11 +154,24 @@ def _overlap(template: Template) -> Circuit:
     return template.circuit.then(second.inverse())
 
 
-def _qiskit_count(source: Any, target: Any) -> int:
+def _qiskit_best(source: Any, target: Any, seeds: int = _SEEDS) -> Any:
+    """The transpiled circuit with the fewest two-qubit gates."""
     from qiskit.transpiler import generate_preset_pass_manager
 
-    managers = (generate_preset_pass_manager(3, target=target, seed_transpiler=seed) for seed in range(_SEEDS))
-    return min(int(manager.run(source).num_nonlocal_gates()) for manager in managers)
+    managers = (generate_preset_pass_manager(3, target=target, seed_transpiler=seed) for seed in range(seeds))
+    return min((manager.run(source) for manager in managers), key=lambda result: result.num_nonlocal_gates())
+
+
+def _placed(transpiled: Any) -> Placed:
+    """Qiskit's circuit for counting and timing, with 1 for every angle."""
+    gates, measured = [], []
+    for instruction in transpiled.data:
+        qubits = [transpiled.find_bit(qubit).index for qubit in instruction.qubits]
+        if instruction.name == "measure":
+            measured += qubits
+        elif instruction.name != "barrier":
+            gates.append(gate(instruction.name, *qubits, angle=1.0 if instruction.params else None))
+    return Placed(Circuit(transpiled.num_qubits, gates), tuple(measured))
 
 
 def _compile_times(job: str, template: Template, backend: Backend, theirs: float) -> Iterator[Row]:
@@ -165,8 +221,8 @@ def _caches() -> list[Any]:
     return [value for module in modules for value in vars(module).values() if hasattr(value, "cache_clear")]
 
 
-def _pytket_count(circuit: Circuit, backend: Backend) -> int:
-    """With numbers for angles, which can only help it."""
+def _pytket_size(circuit: Circuit, backend: Backend) -> tuple[int, int]:
+    """Its two-qubit gates and depth, with numbers for angles, which can only help it."""
     from pytket import passes
     from pytket.architecture import Architecture
     from pytket.extensions.qiskit import qiskit_to_tk
@@ -177,11 +233,11 @@ def _pytket_count(circuit: Circuit, backend: Backend) -> int:
     source = dump_qiskit(Circuit(circuit.num_qubits, circuit.bind(x).then(circuit.bind(y).inverse()).gates()))
     wiring = Architecture(sorted(backend.target.edges or ()))
 
-    def count(first: Any) -> int:
+    def count(first: Any) -> tuple[int, int]:
         compiled = qiskit_to_tk(source)
         compiled.measure_all()
         steps = [first, passes.DefaultMappingPass(wiring), passes.DecomposeSwapsToCXs(wiring)]
         passes.SequencePass([*steps, passes.FullPeepholeOptimise(allow_swaps=False)]).apply(compiled)
-        return int(compiled.n_2qb_gates())
+        return compiled.n_2qb_gates(), compiled.depth_2q()
 
     return min(count(passes.FullPeepholeOptimise()), count(passes.GreedyPauliSimp()))

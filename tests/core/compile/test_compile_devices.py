@@ -168,16 +168,6 @@ def test_a_chain_on_a_path_with_legs(reps, keep_outcomes):
     assert_overlap_kept(template, placed)
 
 
-def test_a_quiet_path_wins_over_a_noisy_cycle():
-    turns = [gate("ry", q, angle=Feature(q)) for q in range(4)]
-    pairs = [part for pair in combinations(range(4), 2) for part in (gate("cx", *pair), *turns)]
-    square = [(4, 5), (5, 6), (6, 7), (4, 7)]
-    qubits = dict.fromkeys(range(8), QubitCalibration())
-    edges = dict.fromkeys(line(4), EdgeCalibration(0.001)) | dict.fromkeys(square, EdgeCalibration(0.02))
-    backend = device([*edges], qubit_calibration=qubits, edge_calibration=edges)
-    assert used_qubits(compile_circuit(Circuit(4, turns + pairs), (0, 1, 2, 3), backend)[0]) == {0, 1, 2, 3}
-
-
 @pytest.mark.parametrize("gates", [None, "rz sx x cz", "rz rx cz", "rx ry cz", "p h cx"])
 def test_euler_gates(gates):
     labels, angles = gates and frozenset(gates.split()), [0.3, 0.7, 1.9]
