@@ -1,9 +1,9 @@
 """The command line and imports.
 
 Each figure is a whole new process, with bytecode and compiled code already cached. The peer is a script that does the
-same job with pandas and Qiskit ML's statevector kernel: breast cancer from a CSV file, reduced to 8 qubits. Beside each
-command stands a process that only imports the parts of scikit-learn and pandas that both sides need, with garbage
-collection held back as qkern holds it. Most of the rest is loading Numba.
+same job with pandas and Qiskit ML's statevector kernel: breast cancer from a CSV file, reduced to 8 qubits. A job whose
+time is nearly all a library's own is held to that library's time plus 30%. For a command, that is a process that only
+imports scikit-learn, pandas and Numba, with garbage collection held back as qkern holds it.
 """
 
 import subprocess
@@ -25,7 +25,17 @@ from qkern.io.tables.sources import open_table
 
 QKERN = str(Path(sys.executable).with_name("qkern"))
 PEER = "a Qiskit ML script"
-FLOOR = "import gc; gc.disable(); import pandas, sklearn.decomposition, sklearn.pipeline, sklearn.svm; gc.freeze()"
+PLUS_30_PERCENT = 1 / 1.3
+IMPORTS = """
+import gc; gc.disable()
+import numba, pandas, sklearn.decomposition, sklearn.pipeline, sklearn.svm
+numba.core.registry.cpu_target.target_context.refresh()  # as for any compiled function
+gc.freeze()
+"""
+BELL = 'OPENQASM 2.0; include "qelib1.inc"; qreg q[2]; creg c[2]; h q[0]; cx q[0], q[1]; measure q -> c;'
+AER = (
+    "import qiskit.qasm2 as q, qiskit_aer as a; print(a.AerSimulator().run(q.load('bell.qasm')).result().get_counts())"
+)
 SCRIPT = """
 import sys, pickle, numpy as np, pandas as pd
 from qiskit.circuit.library import zz_feature_map
@@ -49,7 +59,7 @@ else:
 """
 
 
-def process_time(folder: str, *words: str, seconds: float = 1.5) -> float:
+def process_time(folder: str, *words: str, seconds: float = 1.0) -> float:
     run = partial(subprocess.run, words, cwd=folder, check=True, capture_output=True)
     return best_time(run, seconds=seconds, warm_up=False)
 
@@ -67,7 +77,7 @@ def reading(folder: str) -> Iterator[Row]:
         np.testing.assert_array_equal(read(path).X, frame)
         ours, peer, arrow = (best_time(partial(reader, path)) for reader in (read, pd.read_csv, arrow_csv.read_csv))
         note = f"qkern also finds the layout and checks every cell; Arrow's reader alone takes {arrow:.3f} s"
-        yield Row(f"Read a CSV file, {count:,} x 10", ours, "`pandas.read_csv`", peer, note=note)
+        yield Row(f"Read a CSV file, {count:,} x 10", ours, "`pandas.read_csv`", peer, must=PLUS_30_PERCENT, note=note)
 
 
 def rows() -> Iterator[Row]:
@@ -77,7 +87,10 @@ def rows() -> Iterator[Row]:
         frame.to_csv(Path(folder, "data.csv"), index=False)
         frame[:100].to_csv(Path(folder, "new.csv"), index=False)
         job = ["data.csv", "--qubits", "8", "--map", "zz", "--bandwidth", "0.03"]
-        fit, predict = ("fit", *job, "-o", "model.qkm"), ("predict", "model.qkm", "new.csv", "-o", "ours.csv")
+        fit, predict = (
+            ("fit", *job, "--no-balance", "-o", "model.qkm"),
+            ("predict", "model.qkm", "new.csv", "-o", "ours.csv"),
+        )
         timed(QKERN, *fit, seconds=0)  # fills the caches
 
         theirs = timed(*python, "from qiskit_machine_learning.algorithms import QSVC")
@@ -85,13 +98,20 @@ def rows() -> Iterator[Row]:
         yield Row("`import qkern`", ours, "importing Qiskit ML's `QSVC`", theirs)
         ours, floor = timed(*python, "from qkern import QSVC"), timed(*python, "import sklearn.svm")
         note = "any scikit-learn estimator pays the peer's time"
-        yield Row("`from qkern import QSVC`", ours, "`import sklearn.svm`", floor, must=0.8, note=note)
+        yield Row("`from qkern import QSVC`", ours, "`import sklearn.svm`", floor, must=PLUS_30_PERCENT, note=note)
         yield Row("`qkern --help`", timed(QKERN, "--help", seconds=0.3), at_most=0.3)
-        floor = timed(*python, FLOOR)
-        for title, words in ("`qkern fit`", fit), ("`qkern predict`, 100 rows", predict):
-            note = f"importing scikit-learn and pandas alone takes {floor:.2f} s"
-            yield Row(title, timed(QKERN, *words), PEER, timed(*python, SCRIPT, words[0]), note=note)
+        yield Row("`qkern fit`", timed(QKERN, *fit), PEER, timed(*python, SCRIPT, "fit"))
+        note = f"{PEER} takes {timed(*python, SCRIPT, 'predict'):.2f} s"
+        floor = timed(*python, IMPORTS)
+        against_imports = partial(Row, peer="importing the libraries", theirs=floor, must=PLUS_30_PERCENT)
+        yield against_imports("`qkern predict`, 100 rows", timed(QKERN, *predict), note=note)
         np.testing.assert_array_equal(*(pd.read_csv(Path(folder, f"{side}.csv")) for side in ("ours", "theirs")))
-        yield Row("`qkern kernel`", timed(QKERN, "kernel", *job))
-        yield Row("`qkern plan`, 1,024 shots", timed(QKERN, "plan", *job, "--shots", "1024"))
+        yield against_imports("`qkern kernel`", timed(QKERN, "kernel", *job))
+        yield against_imports("`qkern features`", timed(QKERN, "features", *job))
+        yield against_imports("`qkern plan`, 1,024 shots", timed(QKERN, "plan", *job, "--shots", "1024"))
+        Path(folder, "bell.qasm").write_text(BELL)
+        ours, theirs = timed(QKERN, "run", "bell.qasm"), timed(*python, AER)
+        yield Row(
+            "`qkern run`, a Bell pair", ours, "an Aer script", theirs, must=PLUS_30_PERCENT, note="both are imports"
+        )
         yield from reading(folder)

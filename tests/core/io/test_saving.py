@@ -8,6 +8,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
+from scipy.optimize import minimize
 from sklearn import compose, decomposition, feature_selection, impute, linear_model, preprocessing, svm
 from sklearn.datasets import load_iris
 from sklearn.model_selection import GridSearchCV
@@ -26,6 +27,7 @@ X, Y = (part[::3] for part in load_iris(return_X_y=True))
 INDICATORS = make_indicators(12, 8, sparse=True, random_state=0)
 TEXTS = make_pattern_texts(12, 8, "ab", random_state=0)
 VERSION_1 = Path(__file__).parents[1] / "data" / "iris-v1.qkm"
+RELEASED = Path(__file__).parents[4] / "shared" / "released"
 
 
 @pytest.fixture
@@ -128,6 +130,17 @@ def test_a_column_selector_is_saved_as_its_columns(path):
     assert load(path)[0].n_jobs is None
 
 
+def test_a_kernel_trained_by_the_users_optimiser_predicts_but_cannot_be_trained_again(path):
+    def optimizer(*args, **kwargs):
+        return minimize(*args, **kwargs, options={"maxiter": 1})
+
+    model = QSVC(qkern.TrainedKernel(FidelityKernel(ReuploadingMap()), optimizer=optimizer)).fit(X, Y)
+    save(model, path)
+    np.testing.assert_equal(outputs(load(path), X), outputs(model, X))
+    with pytest.raises(ValueError, match="not saved"):
+        load(path).fit(X, Y)
+
+
 def test_a_function_is_not_saved(path):
     with pytest.raises(ModelFileError, match="would run code"):
         save(preprocessing.FunctionTransformer(np.log).fit(X), path)
@@ -202,6 +215,15 @@ def test_a_version_1_file_still_predicts_the_same():
     rows = pd.DataFrame(X[[0, 20, 45]], columns=model.feature_names_in_)
     assert model.predict(rows).tolist() == ["setosa", "versicolor", "virginica"]
     np.testing.assert_allclose(model.decision_function(rows).max(axis=1), [2.2287537, 2.2015384, 2.2247049], atol=1e-6)
+
+
+@pytest.mark.skipif(not RELEASED.is_dir(), reason="the released files are kept beside the checkout")
+@pytest.mark.parametrize("name", ["default", "projected", "trained"])
+def test_released_models_predict_the_same(name):
+    for release in (path.parent for path in RELEASED.glob("*/expected.npz")):
+        model, expected = load(release / f"{name}.qkm"), np.load(release / "expected.npz")
+        found = getattr(model, "decision_function", model.predict)(expected["X"])
+        np.testing.assert_allclose(found, expected[name], atol=1e-9)
 
 
 def test_journal_and_budget_never_travel(path, tmp_path):

@@ -77,6 +77,9 @@ class Encoder:
         fitted = {key: value for key, value in vars(estimator).items() if is_fitted_name(key)}
         if name.startswith("qkern."):
             params = {key: value for key, value in params.items() if key not in LOCAL_SETTINGS}
+            # Only training calls these. The text in their place makes a new fit fail with the reason.
+            own_code = [key for key in ("loss", "optimizer") if not isinstance(params.get(key, ""), str)]
+            params |= dict.fromkeys(own_code, "your own code, which was not saved")
         else:
             params, fitted = _sklearn_state(estimator, params, fitted)
         # What set_output chose decides whether the next step sees column names. It has no public getter.
