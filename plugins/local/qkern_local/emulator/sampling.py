@@ -54,15 +54,11 @@ class GroupSampler:
 
 
 def _quicker(density: DensityEngine, trajectories: TrajectoryEngine, rows: int, shots: int) -> _Engine:
-    # Trajectories are not even planned where that would take longer than the density matrix.
     seconds = density.seconds(rows)
-    if seconds == math.inf:
-        return trajectories
-    return (
-        density
-        if seconds < trajectories.planning_seconds or seconds < trajectories.seconds(rows, shots)
-        else trajectories
-    )
+    # Trajectories are not even planned where that would take longer than the density matrix.
+    if seconds < math.inf and (seconds < trajectories.planning_seconds or seconds < trajectories.seconds(rows, shots)):
+        return density
+    return trajectories
 
 
 @njit(cache=True, nogil=True)

@@ -41,7 +41,7 @@ class TrajectoryEngine:
         self.group, self.noise = group, noise
         self._slotted = [op for op in group.operations if isinstance(op, Rotation) and op.slot is not None]
         self.planning_seconds = _PLANNING_SECONDS_PER_OPERATION * len(group.operations)
-        self._omitted = np.zeros(group.width)
+        self._omitted: Floats = np.zeros(group.width)
 
     def seconds(self, rows: int, shots: int) -> float:
         if len(self.group.operations) > MAX_OPERATIONS:
