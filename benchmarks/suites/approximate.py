@@ -1,9 +1,9 @@
 """Approximate expectation values
 
-All Bloch vectors of one row of a ZZ map on the product of the features, with `get_backend("local:approximate")`.
-The true error is the largest in the Bloch vectors of five qubits, against a run at a far lower tolerance. pauli-prop gets
-the largest threshold, in steps of two, at which it is as accurate there, and is scaled by the width. Its time leaves
-out the conversion of the circuit and the search for that threshold.
+All Bloch vectors of a ZZ map on the product of the features, per row, with `get_backend("local:approximate")`.
+The true error is the largest in the Bloch vectors of five qubits, against a run at a far lower tolerance. pauli-prop
+gets the largest threshold, in steps of two, at which it is as accurate there, and is scaled by the width. Its time
+leaves out the conversion of the circuit and the search for that threshold.
 """
 
 import time
@@ -23,7 +23,7 @@ PATIENCE = 1.5
 
 
 def by_pauli_prop(x: np.ndarray, edges: Edges, reps: int, qubits: range) -> Iterator[tuple[np.ndarray, float]]:
-    """Some Bloch vectors and their time at ever lower thresholds. With even ``reps``, H turns every other layer into X."""
+    """Some Bloch vectors and their time at ever lower thresholds. H turns every other layer from Z to X."""
     import pauli_prop
     from qiskit import QuantumCircuit
     from qiskit.quantum_info import SparsePauliOp
@@ -44,7 +44,7 @@ def by_pauli_prop(x: np.ndarray, edges: Edges, reps: int, qubits: range) -> Iter
         yield np.array(vector), time.perf_counter() - start
 
 
-def compare(name: str, edges: Edges, reps: int, bandwidth: float, tolerance: float) -> Row:
+def compare(name: str, edges: Edges, reps: int, bandwidth: float, count: int, tolerance: float = 0.01) -> Row:
     width = 1 + max(map(max, edges))
     x, paulis, qubits = (
         np.random.default_rng(0).uniform(0, bandwidth, width),
@@ -54,8 +54,9 @@ def compare(name: str, edges: Edges, reps: int, bandwidth: float, tolerance: flo
     template, table = lower(ZZMap(reps=reps, entanglement=edges, data_map="product").circuit(width))
     angles, watched = table.evaluate(x[None]), [3 * q + k for q in qubits for k in range(3)]
     backend = get_backend("local:approximate", tolerance=tolerance)
-    ours = best_time(lambda: backend.expectations(template, angles, paulis))
     values, errors = backend.expectations_with_errors(template, angles, paulis)
+    batch = table.evaluate(np.random.default_rng(0).uniform(0, bandwidth, (count, width)))
+    ours = best_time(lambda: backend.expectations(template, batch, paulis), warm_up=False) / count
     careful = get_backend("local:approximate", tolerance=tolerance / 30, row_seconds=20)
     truth = careful.expectations(template, angles, tuple(paulis[k] for k in watched))[0]
     error = abs(values[0, watched] - truth).max()
@@ -65,7 +66,7 @@ def compare(name: str, edges: Edges, reps: int, bandwidth: float, tolerance: flo
             break
     note = f"estimate {errors[0, watched].max():.1g}; true error {error:.1g}, and pauli-prop's {theirs:.1g}"
     return Row(
-        f"{name}, {reps} repetitions, features up to {bandwidth}",
+        f"{name}, {reps} repetitions, features up to {bandwidth}, {count} row(s)",
         ours,
         "pauli-prop",
         seconds * width / len(qubits),
@@ -76,8 +77,8 @@ def compare(name: str, edges: Edges, reps: int, bandwidth: float, tolerance: flo
 
 def rows() -> Iterator[Row]:
     full = [(a, b) for a in range(30) for b in range(a + 1, 30)]
-    yield compare("line of 60", LINE, 24, 0.2, 0.01)
-    yield compare("line of 60", LINE, 24, 0.6, 0.01)
-    yield compare("30 qubits, fully entangled", full, 2, 0.15, 0.01)
-    yield compare("30 qubits, fully entangled", full, 2, 0.4, 0.01)
-    yield compare("10 x 10 grid", GRID, 6, 0.15, 0.01)
+    yield compare("line of 60", LINE, 24, 0.2, 32)
+    yield compare("line of 60", LINE, 24, 0.6, 1)
+    yield compare("30 qubits, fully entangled", full, 2, 0.15, 32)
+    yield compare("30 qubits, fully entangled", full, 2, 0.4, 1)
+    yield compare("10 x 10 grid", GRID, 6, 0.15, 32)

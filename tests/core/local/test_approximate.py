@@ -99,6 +99,14 @@ def test_long_strings_of_a_clifford_circuit_are_kept():
     assert errors.max() < 1e-9
 
 
+def test_a_gate_with_many_controls_is_left_to_matrix_product_states():
+    template, angles = random_job(
+        Circuit(30, [*(gate("ry", q, angle=2.9) for q in range(29)), gate("mcx", *range(30))]), 1
+    )
+    found = get_backend("local:approximate").expectations(template, angles, (Pauli.parse("Z29"),))
+    np.testing.assert_allclose(found, [[1 - 2 * math.sin(1.45) ** 58]], atol=1e-9)
+
+
 def test_local_approximates_only_on_request_and_only_where_it_must():
     template, angles = zz_job(100, reps=8, entanglement=grid(10), data_map="product", bandwidth=0.1)
     paulis = one_qubit_paulis(100)[150:165]

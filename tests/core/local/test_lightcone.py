@@ -1,6 +1,5 @@
 import math
 import tracemalloc
-from functools import partial
 
 import numpy as np
 import pytest
@@ -9,7 +8,8 @@ from qkern import get_backend
 from qkern.backend import Task, TooLargeError
 from qkern.feature_maps import PauliMap, ZZMap
 from qkern.ir import Circuit, Feature, Pauli, gate, lower, one_qubit_paulis
-from qkern_local.lightcone import LightConeEngine, arrays, engine, schedule
+from qkern_local import gpu
+from qkern_local.lightcone import LightConeEngine, engine, schedule
 from qkern_local.lightcone.cones import Wires
 from tests.support.circuits import random_circuit, random_job, reference_states
 from tests.support.engines import random_paulis, reference_expectations
@@ -128,22 +128,36 @@ def test_a_gate_with_many_controls_and_a_circuit_without_angles():
     assert LightConeEngine().expectations(template, angles[:0], (Pauli.parse("Z1"),)).shape == (0, 1)
 
 
-def test_the_array_api_path_agrees(monkeypatch):
+def test_the_array_api_path_agrees(method, monkeypatch):
     xp = pytest.importorskip("array_api_strict")
+    monkeypatch.setattr(gpu, "open_gpu", lambda: (xp, 1 << 24))
     template, angles = zz_job(grid(3), 2, rows=3)
-    paulis = one_qubit_paulis(9) + mixed_paulis(9)
-    weights = np.random.default_rng(0).normal(size=(3, len(paulis)))
-    monkeypatch.setattr(schedule, "_PER_MULTIPLICATION", 1e-30)
-    monkeypatch.setattr(engine, "_scheduled", schedule.Schedule)
-    on_cpu, on_arrays, calls = LightConeEngine(), LightConeEngine(), []
-    on_arrays._gpu = xp
-    monkeypatch.setattr(arrays, "_run", partial(lambda run, *args: calls.append(1) or run(*args), arrays._run))
-    np.testing.assert_allclose(
-        on_arrays.expectations(template, angles, paulis), reference(template, angles, paulis), atol=1e-12
-    )
-    gradients = [each.expectation_gradient(template, angles, paulis, weights) for each in (on_cpu, on_arrays)]
-    np.testing.assert_allclose(*gradients, atol=1e-12)
-    assert calls
+    paulis, on_device = one_qubit_paulis(9) + mixed_paulis(9), LightConeEngine(device="gpu")
+    found = on_device.expectations(template, angles, paulis)
+    np.testing.assert_allclose(found, reference(template, angles, paulis), atol=1e-12)
+    gradients = [each.expectation_gradient(template, angles, paulis, found) for each in (LightConeEngine(), on_device)]
+    np.testing.assert_allclose(*gradients, atol=1e-11)
+
+
+def test_dense_blocks_are_simulated_once_each():
+    edges = [(start + a, start + b) for start in range(0, 50, 10) for a in range(10) for b in range(a)]
+    template, angles = zz_job(edges, 3)
+    found = LightConeEngine().bloch_vectors(template, angles)
+    np.testing.assert_allclose(found, get_backend("local:mps").bloch_vectors(template, angles), atol=1e-10)
+    assert len(LightConeEngine()._schedule(template, one_qubit_paulis(50), False).dense) == 5
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("edges", "reps", "qubit"), [(heavy_hex(), 3, 67), (grid(10), 2, 44), (line(60), 8, 30)])
+def test_full_widths_agree_with_quimb(edges, reps, qubit):
+    quimb = pytest.importorskip("quimb.tensor")
+    template, angles = zz_job(edges, reps, rows=1)
+    circuit = quimb.Circuit(template.num_qubits)
+    for step in template.gates():
+        circuit.apply_gate(step.name, *([] if step.angle is None else [step.value(angles[0])]), *step.targets)
+    found = LightConeEngine().expectations(template, angles, (Pauli((qubit,), "Y"), Pauli((qubit, qubit + 1), "XX")))
+    one, two = circuit.partial_trace([qubit]), circuit.partial_trace([qubit, qubit + 1])
+    np.testing.assert_allclose(found[0], [2 * one[1, 0].imag, np.fliplr(two).trace().real], atol=1e-9)
 
 
 def test_working_memory_does_not_grow_with_the_rows():

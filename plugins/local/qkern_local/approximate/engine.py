@@ -2,6 +2,7 @@
 
 import math
 import warnings
+from contextlib import suppress
 from numbers import Real
 
 import numpy as np
@@ -74,11 +75,13 @@ class ApproximateEngine(Simulator):
         self, template: Template, angles: Floats, paulis: tuple[Pauli, ...], tolerance: float
     ) -> tuple[Floats, Floats, Bools]:
         """The values, their errors, and where those assume that the circuit scrambles."""
-        from qkern_local.approximate.methods import PauliPropagation, TruncatedMps
+        from qkern_local.approximate.methods import Method, PauliPropagation, TruncatedMps
 
         job = template, angles, paulis, self.memory_limit
-        pauli, mps = methods = PauliPropagation(*job), TruncatedMps(*job)
-        values, errors = np.zeros_like(mps.values), np.ones_like(mps.errors)
+        methods: list[Method] = [TruncatedMps(*job)]
+        with suppress(TooLargeError):
+            methods.append(PauliPropagation(*job))
+        values, errors = methods[0].values.copy(), methods[0].errors.copy()
         wanted, scrambled = np.ones(values.shape, dtype=bool), np.zeros(values.shape, dtype=bool)
         while True:
             totals = np.array([method.spent + method.next_seconds(wanted) for method in methods])
@@ -88,10 +91,10 @@ class ApproximateEngine(Simulator):
             for number, method in enumerate(methods):
                 if len(rows := np.flatnonzero(going & (totals.argmin(axis=0) == number))):
                     method.refine(rows, wanted, self.row_seconds)
-            by_pauli = pauli.errors < mps.errors
-            np.copyto(values, np.where(by_pauli, pauli.values, mps.values), where=wanted)
-            np.copyto(errors, np.minimum(pauli.errors, mps.errors), where=wanted)
-            np.copyto(scrambled, by_pauli & pauli.scrambled, where=wanted)
+            best = np.argmin([method.errors for method in methods], axis=0)
+            for number, method in enumerate(methods):
+                for kept, found in (values, method.values), (errors, method.errors), (scrambled, method.scrambled):
+                    np.copyto(kept, found, where=wanted & (best == number))
             wanted &= errors > max(tolerance, _ROUND_OFF)
         values = np.clip(values, -1, 1)
         return values, np.clip(errors, _ROUND_OFF, 1 + abs(values)), scrambled

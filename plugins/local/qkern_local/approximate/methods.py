@@ -20,12 +20,14 @@ class Method(ABC):
 
     Attributes:
         values, errors: The latest results, which start as 0 with an error of 1.
+        scrambled: Where most of an observable's norm was dropped, so that its error rests on an average.
         spent: The seconds that each row has taken, by a count of operations, so that a call can be repeated exactly.
     """
 
     def __init__(self, template: Template, angles: Floats, paulis: tuple[Pauli, ...], memory_limit: int) -> None:
         self._template, self._angles, self._paulis, self._memory_limit = template, angles, paulis, memory_limit
         self.values, self.errors = np.zeros((len(angles), len(paulis))), np.ones((len(angles), len(paulis)))
+        self.scrambled = np.zeros(self.values.shape, dtype=bool)
         self.spent = np.zeros(len(angles))
         self._levels = np.zeros(len(angles), dtype=int)
 
@@ -91,11 +93,8 @@ class TruncatedMps(Method):
 class PauliPropagation(Method):
     """Each observable is carried back through the circuit as a sum of Pauli strings, less its smallest terms.
 
-    A long string adds little to an expectation on average: its square is at most ``(2/3)**weight`` over random local
-    bases (arXiv 2409.01706). So long strings are dropped sooner, and count for less in the error.
-
-    Attributes:
-        scrambled: Where most of the observable's norm was dropped, so that the error rests on that average.
+    A long string adds little to an expectation on average: its mean square is at most ``(2/3)**weight`` over random
+    local bases. So long strings are dropped sooner, and count for less in the error.
     """
 
     _FIRST_FLOOR = 0.01
@@ -110,7 +109,6 @@ class PauliPropagation(Method):
         self._growth = np.clip(np.arange(-template.num_qubits, template.num_qubits + 1), 0, self._LONG)
         self._work = np.full(self.values.shape, len(self._rotations.axes.starts), dtype=float)
         self._ratios = np.ones(len(angles))
-        self.scrambled = np.zeros(self.values.shape, dtype=bool)
 
     def next_seconds(self, wanted: Bools) -> Floats:
         return np.asarray(self._SECONDS_PER_OPERATION * self._ratios * self._work.sum(axis=1, where=wanted))

@@ -7,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy.linalg import hadamard
 
+from qkern.backend import TooLargeError
 from qkern.ir import GATES, Angle, AngleTable, Expr, Gate, GateKind, Pauli, Template
 from qkern.ir.arrays import Floats, Ints
 from qkern_local.lightcone.diagonal import Diagonal, diagonalised, in_eigenbasis
@@ -14,6 +15,8 @@ from qkern_local.lightcone.diagonal import Diagonal, diagonalised, in_eigenbasis
 # A letter is two bits, of which the low one flips a qubit and the high one changes a sign.
 X, Z, Y = 1, 2, 3
 _MATRICES = np.array([GATES[name].operator for name in "xzy"])
+# A diagonal gate on k qubits is up to 2**k rotations.
+_WIDEST_GATE = 10
 
 Factors = tuple[tuple[int, int], ...]
 """A Pauli string as ``(qubit, letter)`` pairs."""
@@ -63,6 +66,8 @@ class Rotations:
     def _rotations(self, items: Iterable[Gate | Diagonal]) -> Iterator[_Rotation]:
         for item in items:
             if isinstance(item, Diagonal):
+                if len(item.qubits) > _WIDEST_GATE:
+                    raise TooLargeError(f"Pauli propagation takes gates on up to {_WIDEST_GATE} qubits")
                 angle = 1.0 if item.core.angle is None else item.core.angle
                 for places, scale in _z_rotations(item.phases(item.qubits)):
                     axis, sign = self._moved((item.qubits[place], Z) for place in places)

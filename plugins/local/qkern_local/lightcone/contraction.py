@@ -1,10 +1,11 @@
 """Plans for contracting a tensor network whose indices take two values and may join any number of tensors."""
 
+import math
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from heapq import heapify, heappop, heappush
-from random import Random
 from typing import TypeAlias
 
 Axes: TypeAlias = tuple[int, ...]
@@ -12,9 +13,10 @@ Axes: TypeAlias = tuple[int, ...]
 
 # What starting a step costs, in multiplications.
 _STEP_OVERHEAD = 8
-# Another order is tried for each this many multiplications per index, up to a number of trials.
+# Another order is tried for each this many multiplications per index.
 _WORK_PER_TRIAL = 1000
-_MOST_TRIALS = 12
+# The power of its degree that an index's fill is divided by, and the weight of its rank.
+_HEURISTICS = ((1, 0.25), (0, 0.0), (1, 0.75), (1, 0.0), (1, 0.5), (0, 4.0))
 
 
 @dataclass(frozen=True, eq=False)
@@ -82,46 +84,42 @@ class Contraction:
         return Contraction(axes, steps, [slopes[tensor] for tensor in wanted])
 
 
-def plan(tensors: Sequence[Axes], result: Axes, widest: int) -> Contraction | None:
+def plan(tensors: Sequence[Axes], result: Axes, ranks: Sequence[int], widest: int, rival: float) -> Contraction | None:
     """A cheap way to sum the product of the tensors over all but ``result``, with at most ``widest`` indices at once.
 
-    Costlier networks get more trials. These are seeded, so a network always has the same plan.
+    Args:
+        ranks: For each index, a hint of how late it should be summed.
+        rival: The work of another way to the result. More orders are tried only while both ways are costly.
     """
-    masks, kept, rng = [sum(1 << index for index in axes) for axes in tensors], _mask(result), Random(0)
-    neighbours: dict[int, int] = {}
+    masks, neighbours = list(map(_mask, tensors)), defaultdict[int, int](int)
     for axes, mask in zip(tensors, masks, strict=True):
         for index in axes:
-            neighbours[index] = neighbours.get(index, 0) | mask
-    best: tuple[int, list[int]] | None = None
-    for trial in range(_MOST_TRIALS):
-        found = _elimination_order(dict(neighbours), kept, widest + 2, rng, 0.6 if trial else 0.0)
-        best = min(filter(None, [best, found]), default=None)
-        if best is None or best[0] < (trial + 1) * _WORK_PER_TRIAL * len(neighbours):
+            neighbours[index] |= mask
+    least, best = math.inf, None
+    for trial, (power, pull) in enumerate(_HEURISTICS, 1):
+        biases = {index: pull * ranks[index] for index in neighbours if index not in result}
+        work, order = _elimination_order(dict(neighbours), biases, power, widest + 1)
+        if work < least:
+            least, best = work, order
+        if min(least, rival) < trial * _WORK_PER_TRIAL * len(neighbours):
             break
-    if best is None:
-        return None
-    contraction = _pairwise(tensors, masks, result, best[1])
-    return contraction if max(map(len, contraction.axes)) <= widest else None
+    contraction = None if best is None else _pairwise(tensors, masks, result, best)
+    return contraction if contraction and max(map(len, contraction.axes)) <= widest else None
 
 
 def _elimination_order(
-    neighbours: dict[int, int], kept: int, widest: int, rng: Random, noise: float
-) -> tuple[int, list[int]] | None:
-    """The work and the order of summing the indices one by one, by the min-fill heuristic with random noise."""
-    weights = {index: 1 + noise * rng.random() for index in neighbours if not kept >> index & 1}
+    neighbours: dict[int, int], biases: dict[int, float], power: int, widest: int
+) -> tuple[float, list[int]]:
+    """The work and the order of summing the indices of ``biases`` one by one, by the min-fill heuristic."""
 
     def score(index: int) -> tuple[float, int, int]:
         around = neighbours[index]
-        degree = around.bit_count()
-        if degree > widest + 1:
-            return float("inf"), degree, -index
-        return (
-            weights[index] * sum([(around & ~neighbours[other]).bit_count() for other in _bits(around)]),
-            degree,
-            -index,
-        )
+        if (degree := around.bit_count()) > widest + 1:
+            return math.inf, degree, -index
+        fill = sum([(around & ~neighbours[other]).bit_count() for other in _bits(around)])
+        return fill / degree**power + biases[index], degree, -index
 
-    scores = {index: score(index) for index in weights}
+    scores = {index: score(index) for index in biases}
     queue, order, work = list(scores.values()), [], 0
     heapify(queue)
     while scores:
@@ -129,7 +127,7 @@ def _elimination_order(
         if scores.get(index := -entry[2]) != entry:
             continue
         if entry[1] > widest + 1:
-            return None
+            return math.inf, order
         del scores[index]
         order.append(index)
         work += 1 << entry[1]

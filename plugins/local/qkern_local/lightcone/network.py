@@ -26,7 +26,7 @@ class Shape(NamedTuple):
     """The indices of a network's tensors. Networks of one shape are contracted by one plan."""
 
     kets: tuple[Axes, ...]
-    """The tensors of the ket, whose indices are even. The bra's follow from them."""
+    """The tensors of the ket, with even indices: one for each segment, then the couplings. The bra's follow."""
     doubled: tuple[bool, ...]
     """Whether the bra has the index ``2 * k + 1`` in place of ``2 * k``."""
     paulis: tuple[Axes, ...]
@@ -36,6 +36,19 @@ class Shape(NamedTuple):
     def tensors(self) -> list[Axes]:
         bras = [tuple([index + self.doubled[index >> 1] for index in axes]) for axes in self.kets]
         return [*self.kets, *bras, *self.paulis]
+
+    @property
+    def ranks(self) -> list[int]:
+        """For each index, its place along its wire plus the wire's length. It is low at the cone's far corners."""
+        previous = {axes[0]: axes[1] for axes in self.kets[: len(self.doubled)] if len(axes) == 2}
+        ranks = [0] * (2 * len(self.doubled))
+        for last in set(range(0, len(ranks), 2)) - set(previous.values()):
+            wire = [last]
+            while wire[-1] in previous:
+                wire.append(previous[wire[-1]])
+            for place, index in enumerate(reversed(wire), len(wire)):
+                ranks[index] = ranks[index + 1] = place
+        return ranks
 
 
 class Network(NamedTuple):

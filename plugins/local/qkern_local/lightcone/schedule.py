@@ -2,7 +2,7 @@
 
 import math
 import threading
-from collections import defaultdict
+from collections import Counter, defaultdict
 from functools import cached_property, lru_cache
 from typing import NamedTuple
 
@@ -27,7 +27,8 @@ _SAMPLED_CONES = 4
 _PER_MULTIPLICATION = 1.5e-10
 _PER_SEGMENT = 5e-8
 _PER_AMPLITUDE_AND_SEGMENT = 2.5e-10
-_ANALYSIS_PER_SEGMENT = 4e-6
+_NETWORK_PER_SEGMENT = 4e-6
+_PLAN_PER_SEGMENT = 2e-4
 
 
 class Batch(NamedTuple):
@@ -79,6 +80,7 @@ class Schedule:
             for segment in wires.segments
             if any(len(coupling.segments) > _WIDEST_GATE for coupling in segment.couplings)
         )
+        self._sharing = Counter(cone.qubits for cone in self._cones)
         self._num_segments = len(wires.segments)
         self._choices: dict[Cone, _Choice] = {}
         self._lock = threading.Lock()
@@ -94,7 +96,9 @@ class Schedule:
 
     @cached_property
     def analysis_seconds(self) -> float:
-        return _ANALYSIS_PER_SEGMENT * sum(cone.active.bit_count() + cone.qubits.bit_count() for cone in self._cones)
+        """About how long it takes to make every network, and to plan one of each size."""
+        sizes = [cone.active.bit_count() + cone.qubits.bit_count() for cone in self._cones]
+        return _NETWORK_PER_SEGMENT * sum(sizes) + _PLAN_PER_SEGMENT * sum(set(sizes))
 
     @cached_property
     def too_large(self) -> Cone | None:
@@ -103,14 +107,15 @@ class Schedule:
 
     @cached_property
     def dense(self) -> list[DenseCone]:
-        """The cones that run as state vectors. One that lies inside another is read from the same state."""
+        """The cones that run as state vectors. One that lies on the qubits of another shares its state."""
         hosts: list[Cone] = []
         for cone in self._cones:
             if self._choice(cone).network:
                 continue
-            host = next((h for h in hosts if not (cone.active & ~h.active or cone.qubits & ~h.qubits)), None)
+            host = next((h for h in hosts if not cone.qubits & ~h.qubits), None)
             if host is None:
                 hosts.append(host := Cone([], [], cone.active, cone.qubits))
+            host.active |= cone.active
             host.columns += cone.columns
             host.ends += [end for end in cone.ends if end not in host.ends]
         # Equal templates run one after another, while the engine still has their program.
@@ -176,12 +181,15 @@ class Schedule:
 
     def _choose(self, cone: Cone) -> _Choice:
         width, segments = cone.qubits.bit_count(), cone.active.bit_count()
-        fits = width <= self._room.dense_qubits
-        dense = _Choice(1e-6 + _PER_AMPLITUDE_AND_SEGMENT * (segments + width << width) if fits else math.inf)
+        dense = _Choice(math.inf)
+        if width <= self._room.dense_qubits:
+            dense = _Choice(
+                (1e-6 + _PER_AMPLITUDE_AND_SEGMENT * (segments + width) * 2**width) / self._sharing[cone.qubits]
+            )
         if segments > _LARGEST_NETWORK or cone.active & self._wide_gates:
             return dense
         network = self.entries.network(cone, self._paulis)
-        contraction = _planned(network.shape, self._room.network_bytes, self._gradient)
+        contraction = _planned(network.shape, self._room.network_bytes, self._gradient, dense.seconds)
         if contraction is None or (seconds := _PER_MULTIPLICATION * contraction.work) > dense.seconds:
             return dense
         return _Choice(seconds, network, contraction)
@@ -194,7 +202,8 @@ class Schedule:
 
 
 @lru_cache(maxsize=512)
-def _planned(shape: Shape, network_bytes: int, gradient: bool) -> Contraction | None:
-    contraction = plan(shape.tensors, shape.result, (network_bytes // ENTRY_BYTES).bit_length() - 2)
+def _planned(shape: Shape, network_bytes: int, gradient: bool, dense_seconds: float) -> Contraction | None:
+    widest = (network_bytes // ENTRY_BYTES).bit_length() - 2
+    contraction = plan(shape.tensors, shape.result, shape.ranks, widest, dense_seconds / _PER_MULTIPLICATION)
     largest = contraction and (contraction.adjoint(range(len(shape.kets))) if gradient else contraction)
     return contraction if largest and ENTRY_BYTES * largest.layout[1] <= network_bytes else None
