@@ -8,7 +8,7 @@ import pytest
 
 from qkern import Circuit, get_backend
 from qkern.backend import Limits, Price, QubitCalibration, Target
-from qkern.ir import Feature, gate
+from qkern.ir import Feature, gate, lower
 from qkern.testing import check_backend
 from qkern.testing.probe import frequencies, true_probabilities
 from support.backends import line_target
@@ -133,6 +133,18 @@ def test_separate_groups_keep_their_bits():
     circuit, backend = circuit_of(4, ("x", 3), ("cx", 3, 0), ("x", 0)), emulator(line_target(4), scale=0)
     for shots in 10, 100:
         assert sample(backend, circuit, [[0.0]], shots, (1, 3, 2, 0))[0] == {"0100": shots}
+
+
+@pytest.mark.parametrize("joined", [[], [gate("cx", 1, 2)]], ids=["apart", "joined"])
+@pytest.mark.parametrize("drift", [0, 0.5])
+def test_packed_regions_come_in_the_order_of_split_counts(joined, drift):
+    backend = get_backend("emulator", gate_error=0, drift=drift, drift_period=0.02)
+    flips = [g for q in range(6) for g in (gate("sx", q), gate("rz", q, angle=Feature(q)), gate("sx", q))]
+    template, table = lower(Circuit(6, [*joined, *flips]))
+    bits, measured = np.random.default_rng(0).integers(0, 2, (9, 6)), (1, 0, 2, 5, 4, 3)
+    counts = backend.sample_regions(backend.compile(template, measured), table.evaluate(np.pi * (1 - bits)), 8, 0, 3)
+    expected = [{f"{a}{b}": 8} for a, b in bits[:, measured].reshape(-1, 2)]
+    assert [counts[row] for row in range(len(counts))] == expected
 
 
 def test_the_target_is_the_devices_but_free():

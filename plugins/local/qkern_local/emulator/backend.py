@@ -70,14 +70,19 @@ class Emulator(Sampler):
         return GroupSampler(groups, noise)
 
     def sample(self, program: Callable[[int], GroupSampler], angles: Floats, shots: int, seed: int) -> Counts:
+        return self.sample_regions(program, angles, shots, seed, 1)
+
+    def sample_regions(
+        self, program: Callable[[int], GroupSampler], angles: Floats, shots: int, seed: int, regions: int
+    ) -> Counts:
         rng = np.random.default_rng(seed)
         if not self.noise.drift:
-            return program(0).sample(angles, shots, rng)
+            return program(0).sample(angles, shots, rng, regions)
         # A job starts at a random time, as if it had waited in a queue, and runs its circuits in order.
         seconds = (np.arange(len(angles)) + 0.5) * shots * (self.target.seconds_per_shot or _SECONDS_PER_SHOT)
         steps = np.rint(_DRIFT_STEPS * np.sin(2 * np.pi * (rng.random() + seconds / self.noise.drift_period)))
-        parts = [program(int(step)).sample(angles[steps == step], shots, rng) for step in np.unique(steps)]
-        return Counts.stack(parts).regroup(np.argsort(steps, kind="stable"), len(angles))
+        parts = [program(int(step)).sample(angles[steps == step], shots, rng, regions) for step in np.unique(steps)]
+        return Counts.stack(parts).regroup(np.argsort(steps.repeat(regions), kind="stable"), len(angles) * regions)
 
 
 def _calibration_hash(target: Target) -> str:

@@ -22,35 +22,49 @@ class GroupSampler:
     """The groups of one noisy circuit."""
 
     def __init__(self, groups: list[Group], noise: Noise) -> None:
-        self.groups = groups
         self._engines = [(DensityEngine(group), TrajectoryEngine(group, noise)) for group in groups]
 
-    def sample(self, angles: Floats, shots: int, rng: np.random.Generator) -> Counts:
-        rows, columns = len(angles), [bit for group in self.groups for bit in group.bits]
-        engines = [_quicker(*pair, rows, shots) for pair in self._engines]
-        dense = [engine for engine in engines if isinstance(engine, DensityEngine)]
-        if len(dense) == len(engines) and 1 << len(columns) <= shots:
-            joint = dense[0].probabilities(angles)
-            for other in dense[1:]:
-                joint = (other.probabilities(angles)[:, :, None] * joint[:, None]).reshape(rows, -1)
-            return Counts.draw(joint, shots, rng).marginal(np.argsort(columns).tolist())
-        # Each shot is held until equal ones are merged, so many rows are drawn in parts.
-        size = shots * (3 * len(columns) + 48)
-        part = max(1, _SHOT_BYTES // size)
-        require_memory(min(part, rows) * size, "the list of shots", "use fewer shots for each circuit")
-        return Counts.stack(
-            [self._shots(engines, angles[row : row + part], shots, rng) for row in range(0, rows, part)]
-        )
+    def sample(self, angles: Floats, shots: int, rng: np.random.Generator, regions: int) -> Counts:
+        """The counts of each circuit's ``regions``, ordered as by ``Counts.split``."""
+        engines = [_quicker(*pair, len(angles), shots) for pair in self._engines]
+        width = sum(len(engine.group.bits) for engine in engines) // regions
+        by_region: list[list[_Engine]] = [[] for _ in range(regions)]
+        for engine in engines:
+            region = engine.group.bits[0] // width
+            if engine.group.bits[-1] // width != region:
+                return _joint_counts(engines, angles, shots, rng).split(regions)
+            by_region[region].append(engine)
+        counts = Counts.stack([_joint_counts(own, angles, shots, rng) for own in by_region])
+        return counts.regroup(np.arange(len(counts)).reshape(-1, regions).T.ravel(), len(counts))
 
-    def _shots(self, engines: list[_Engine], angles: Floats, shots: int, rng: np.random.Generator) -> Counts:
-        bits = np.empty((len(angles), shots, sum(len(group.bits) for group in self.groups)), np.uint8)
-        for group, engine in zip(self.groups, engines, strict=True):
-            if isinstance(engine, DensityEngine):
-                totals = np.cumsum(np.maximum(engine.probabilities(angles), 0), axis=1)
-                _draw_shots(np.ascontiguousarray(totals / totals[:, -1:]), np.array(group.bits), rng, bits)
-            else:
-                bits[:, :, group.bits] = engine.sample(angles, shots, rng)
-        return Counts.from_samples(bits)
+
+def _joint_counts(engines: list[_Engine], angles: Floats, shots: int, rng: np.random.Generator) -> Counts:
+    """The counts of some groups together, with their bits in the order of the whole outcome."""
+    rows, order = len(angles), np.argsort([bit for engine in engines for bit in engine.group.bits]).tolist()
+    dense = [engine for engine in engines if isinstance(engine, DensityEngine)]
+    if len(dense) == len(engines) and 1 << len(order) <= shots:
+        joint = dense[0].probabilities(angles)
+        for other in dense[1:]:
+            joint = (other.probabilities(angles)[:, :, None] * joint[:, None]).reshape(rows, -1)
+        return Counts.draw(joint, shots, rng).marginal(order)
+    # Each shot is held until equal ones are merged, so many rows are drawn in parts.
+    size = shots * (3 * len(order) + 48)
+    part = max(1, _SHOT_BYTES // size)
+    require_memory(min(part, rows) * size, "the list of shots", "use fewer shots for each circuit")
+    parts = [_shot_by_shot(engines, angles[row : row + part], shots, rng) for row in range(0, rows, part)]
+    return Counts.stack(parts).marginal(order)
+
+
+def _shot_by_shot(engines: list[_Engine], angles: Floats, shots: int, rng: np.random.Generator) -> Counts:
+    columns = []
+    for engine in engines:
+        if isinstance(engine, DensityEngine):
+            totals = np.cumsum(np.maximum(engine.probabilities(angles), 0), axis=1)
+            columns.append(np.empty((len(angles), shots, len(engine.group.bits)), np.uint8))
+            _draw_shots(np.ascontiguousarray(totals / totals[:, -1:]), rng, columns[-1])
+        else:
+            columns.append(engine.sample(angles, shots, rng))
+    return Counts.from_samples(np.concatenate(columns, axis=2))
 
 
 def _quicker(density: DensityEngine, trajectories: TrajectoryEngine, rows: int, shots: int) -> _Engine:
@@ -62,12 +76,12 @@ def _quicker(density: DensityEngine, trajectories: TrajectoryEngine, rows: int, 
 
 
 @njit(cache=True, nogil=True)
-def _draw_shots(totals: Floats, columns: np.ndarray, rng: np.random.Generator, bits: np.ndarray) -> None:
-    """Fill some ``columns`` of ``bits`` by bisection of cumulative probabilities, each step of which gives one bit."""
+def _draw_shots(totals: Floats, rng: np.random.Generator, bits: np.ndarray) -> None:
+    """Fill ``bits`` by bisection of cumulative probabilities, each step of which gives one bit."""
     for circuit in range(len(bits)):
         for shot in range(bits.shape[1]):
             draw, outcome = rng.random(), 0
-            for bit in range(len(columns) - 1, -1, -1):
+            for bit in range(bits.shape[2] - 1, -1, -1):
                 one = draw >= totals[circuit, np.uintp(outcome + (1 << bit) - 1)]
                 outcome += one << bit
-                bits[circuit, shot, np.uintp(columns[bit])] = one
+                bits[circuit, shot, bit] = one
