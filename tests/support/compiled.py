@@ -7,5 +7,4 @@ from support.devices import outcomes
 
 
 def assert_same_outcomes(placed, circuit, measured, inputs):
-    found = outcomes(Placed(placed.circuit.without_directives(), placed.measured), inputs)
-    assert found == pytest.approx(outcomes(Placed(circuit.without_directives(), measured), inputs), abs=1e-9)
+    assert outcomes(placed, inputs) == pytest.approx(outcomes(Placed(circuit, measured), inputs), abs=1e-9)

@@ -1,5 +1,6 @@
 """Circuit diagrams."""
 
+import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.patches import Rectangle
 
@@ -42,6 +43,10 @@ def plot_circuit(circuit: Circuit, *, ax: Axes | None = None) -> Axes:
 
 def _draw(ax: Axes, operation: Operation, x: float, qubits: int, points_per_wire: float) -> None:
     """A box on each target, or one over them all if they are neighbours, joined to dots on the controls."""
+    if isinstance(operation, Gate) and operation.name == "barrier":
+        wires = np.array(operation.qubits)
+        ax.vlines([x] * len(wires), wires - 0.5, wires + 0.5, color=INK, linewidth=1, linestyles="dashed")
+        return
     if len(operation.qubits) > 1:
         ax.plot([x, x], [min(operation.qubits), max(operation.qubits)], color=INK, linewidth=1, zorder=1)
         ax.plot([x] * len(operation.controls), operation.controls, "o", color=INK, markersize=points_per_wire / 6)

@@ -37,7 +37,7 @@ def plot_layout(kernel: QuantumKernel | QuantumFeatures, X: Any, *, ax: Axes | N
     fills: dict[int, Any] = dict.fromkeys(qubits.tolist(), FAINT)
     used: set[int] = set()
     for region, placed in enumerate(layout.placements):
-        touched = {gate.qubits for gate in placed.circuit.gates()}
+        touched = {gate.qubits for gate in placed.circuit.gates() if not gate.is_directive}
         pairs = [places[list(pair)] for pair in touched if len(pair) == 2]
         ax.add_collection(LineCollection(pairs, colors=[colour(region)], linewidths=4, zorder=2))
         own = set(placed.measured).union(*touched)

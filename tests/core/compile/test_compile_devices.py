@@ -11,7 +11,7 @@ import pytest
 
 from qkern.backend import EdgeCalibration, Placed, QubitCalibration, TooLargeError
 from qkern.compile import compile_circuit, compile_overlap, estimated_error, euler_gates, two_qubit_depth
-from qkern.feature_maps import ZMap, ZZMap
+from qkern.feature_maps import ChebyshevMap, ZMap, ZZMap
 from qkern.ir import Circuit, Feature, gate, lower
 from qkern.testing import simulate
 from support.devices import TEE, device, heavy_hex, ladder, line, outcomes, used_qubits
@@ -47,6 +47,7 @@ def test_each_layer_of_a_chain_takes_one_gate_a_link(gates, reps):
     placed = compiled(template, device(line(7), gates))
     assert placed.circuit.count_entangling() == (2 * reps - 1) * 6
     assert two_qubit_depth(placed.circuit) == 2 * (2 * reps - 1)
+    assert "rzz" not in placed.circuit.gate_counts()
     assert_overlap_kept(template, placed)
 
 
@@ -84,6 +85,13 @@ def test_keeping_the_outcomes_costs_only_the_last_layer():
 @pytest.mark.parametrize("gates", ["rz ry rx rxx", "rz rx rzz", None])
 def test_a_native_rotation_on_pairs_is_one_gate_a_term(gates):
     assert compiled(zz(4, "full"), device(None, gates)).circuit.count_entangling() <= 3 * 6
+
+
+def test_a_native_rotation_is_used_where_it_saves_gates():
+    template = lower(ChebyshevMap().circuit(4))[0]
+    plain, fractional = (compiled(template, device(line(4), gates)) for gates in ("rz sx cz", "rz rx sx cz rzz"))
+    assert fractional.circuit.gate_counts()["rzz"] > 0
+    assert fractional.circuit.count_entangling() < plain.circuit.count_entangling()
 
 
 def test_three_couplings_on_a_pair_take_three_gates():

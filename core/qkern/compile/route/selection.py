@@ -64,10 +64,13 @@ def packed(choice: Choice, mapper: Mapper, graph: Graph, target: Target, fill: b
     return tuple(sorted(copies, key=lambda placed: fault_rate(placed, target)))
 
 
-def _count_and_depth(routed: StepCircuit, has_rzz: bool) -> tuple[int, float]:
+def _count_and_depth(routed: StepCircuit, has_rzz: bool) -> tuple[tuple[int, int], float]:
+    """Of equal counts, that with fewer native ZZ rotations is the smaller, as they resist twirling."""
     steps = routed.entangling_steps()
     counts = [entangling_gates(step, has_rzz) for step in steps]
-    return sum(counts), max(finish_times([step.qubits for step in steps], counts), default=0)
+    return (sum(counts), routed.count_entangling(has_rzz=False)), max(
+        finish_times([step.qubits for step in steps], counts), default=0
+    )
 
 
 def quieter_path(choice: Choice, graph: Graph, target: Target) -> Graph | None:
