@@ -11,7 +11,7 @@ import numpy as np
 from qkern.errors import TooLargeError
 from qkern.ir.arrays import Complexes, Floats
 from qkern.numerics.measure import batches
-from qkern.numerics.memory import default_limit, gibibytes, require_memory
+from qkern.numerics.memory import MEMORY_LIMIT, default_limit, gibibytes, require_memory
 from qkern.numerics.products import DENSITY_AMPLITUDES, densities, inner_products
 from qkern.numerics.threads import run_tasks, threads_for
 from qkern.progress import report_progress
@@ -62,7 +62,7 @@ def overlaps(
             done += len(found)
         return result
 
-    memory_limit = memory_limit or default_limit()
+    memory_limit = memory_limit or default_limit(max(MEMORY_LIMIT, 64 << num_qubits))
     source = StateSource(planes, num_qubits, 16 << num_qubits, max(16 << num_qubits, memory_limit // 8))
     if source.capacity(memory_limit) < 2:
         raise TooLargeError(

@@ -79,6 +79,14 @@ def test_expectations(open_engine, width):
     np.testing.assert_allclose(numerics.expectations(states, paulis), expected, atol=1e-12)
 
 
+def test_few_shots_of_a_wide_state_hit_only_its_outcomes(open_engine):
+    circuit = Circuit(8, [gate("ry", 0, angle=Feature(0)), gate("cx", 0, 7), gate("x", 5), gate("h", 3)])
+    counts = open_engine().sample((lower(circuit)[0], tuple(range(8))), np.full((200, 1), np.pi / 3), 100, seed=0)
+    seen = np.bincount(counts.bits @ (1 << np.arange(8)), counts.tally, 256) / 20_000
+    assert np.flatnonzero(seen).tolist() == [32, 40, 161, 169]
+    assert seen[seen > 0] == pytest.approx([0.375, 0.375, 0.125, 0.125], abs=0.012)
+
+
 @pytest.mark.parametrize("shots", [15, 4000])
 def test_samples_follow_the_probabilities(open_engine, shots):
     template, angles = random_job(random_circuit(5, 40, 1), 1)
@@ -97,7 +105,10 @@ def test_gradient_equals_finite_differences(open_engine, width):
 @pytest.mark.parametrize(("width", "rows"), [(1, 3), (3, 8), (5, 21)])
 def test_the_engine_for_training_on_few_qubits(width, rows):
     template, angles = random_job(random_circuit(width, 40, width, max_controls=3), rows)
-    narrow, paulis = StatevectorEngine().for_training(Task("overlaps", template, rows)), random_paulis(width, 9)
+    narrow, paulis = (
+        StatevectorEngine().for_training(Task("overlaps", template, rows, gradient=True)),
+        random_paulis(width, 9),
+    )
     assert type(narrow).__name__ == "NarrowEngine"
     expected, square = reference_overlaps(template, angles), narrow.overlaps(template, angles)
     np.testing.assert_allclose(square, expected, atol=1e-12)

@@ -64,10 +64,11 @@ class Batches:
         It holds ``copies`` states for each row.
         """
         executor, fused = self.executor, self.executor.fused
-        row_bytes = (copies + executor.spare_copies) * executor.state_bytes + executor.table_bytes
+        own_bytes = (min(copies, 1) + executor.spare_copies) * executor.state_bytes + executor.table_bytes
+        row_bytes = own_bytes + max(0, copies - 1) * executor.state_bytes
         threads = threads_for(count * fused.seconds) if executor.threaded else 1
         threads = max(1, min(threads, self.scratch_bytes // row_bytes, count))
-        step = min(executor.batch_bytes, self.scratch_bytes // threads) // row_bytes
+        step = min(executor.batch_bytes // own_bytes, self.scratch_bytes // threads // row_bytes)
         if executor.threaded:
             step = min(step, -(-count // threads), int(_BATCH_SECONDS / fused.seconds))
         step = max(1, step)

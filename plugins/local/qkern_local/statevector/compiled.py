@@ -99,6 +99,11 @@ class CompiledExecutor(Executor):
         kernels.add_paulis(states, self._width, pauli_instructions(masks), factors, total)
         return total
 
+    def quantiles(self, states: Floats, fractions: Floats) -> Ints:
+        found = np.empty(fractions.shape, dtype=np.int64)
+        kernels.quantiles(states, self._width, fractions, found)
+        return found
+
     def phase_slopes(self, bras: Floats, kets: Floats) -> Floats:
         slopes = bras[:, 1, : self.size] * kets[:, 0, : self.size]
         slopes -= bras[:, 0, : self.size] * kets[:, 1, : self.size]

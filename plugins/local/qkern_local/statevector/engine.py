@@ -22,6 +22,7 @@ from qkern_local.statevector.executor import Executor
 from qkern_local.statevector.fusion import fuse
 from qkern_local.statevector.gradient import expectation_gradient, overlap_gradient
 from qkern_local.statevector.observables import observables
+from qkern_local.statevector.sampling import sample_counts
 from qkern_local.statevector.steps import FusedCircuit
 from qkern_local.statevector.tree import find_tree
 
@@ -35,13 +36,13 @@ _LOPSIDED = 4
 _KEPT_SHARE = 8
 # A longer circuit is not fused just to estimate its cost.
 _MOST_FUSED_UNASKED = 2000
-_SAMPLED_BYTES = 1 << 26
+# Rows are sampled in groups of about this many amplitudes, or of enough rows for all threads.
+_SAMPLED_AMPLITUDES = 1 << 23
 # What each task takes for an amplitude once the state is prepared.
-_READING_SECONDS = {"states": 3e-9, "overlaps": 2.5e-9, "expectations": 0.0, "samples": 3e-9}
+_READING_SECONDS = {"states": 3e-9, "overlaps": 2.5e-9, "expectations": 0.0, "samples": 8e-10}
 _GRADIENT_FACTOR = 5
-# Up to these many amplitudes times gates, and times overlaps, training is quicker gate by gate on one thread.
-_NARROW_GATE_WORK = 1 << 15
-_NARROW_JOB = 1 << 26
+# Past this width, eight states no longer fit in the second-level cache.
+_NARROW_QUBITS = 12
 
 
 @dataclass(frozen=True)
@@ -80,7 +81,7 @@ class StatevectorEngine(Simulator):
         if task.kind == "expectations":
             per_row += observables(task.paulis).passes * (3e-8 + 3e-10 * size)
         elif task.kind == "samples":
-            per_row += 6e-8 * min(task.shots, size)
+            per_row += 8e-8 * min(task.shots, size)
         seconds = (task.rows * per_row + task.entries * per_entry) / (2 if self._single else 1)
         return (_GRADIENT_FACTOR if task.gradient else 1) * (1.2e-4 + (seconds / 40 if self._gpu else shared(seconds)))
 
@@ -136,24 +137,22 @@ class StatevectorEngine(Simulator):
         return batches and expectation_gradient(batches, angles, observables(paulis).masks, weights)
 
     def for_training(self, task: Task) -> Simulator:
-        size, gates = 1 << task.template.num_qubits, task.template.circuit.gate_counts().total()
-        small = size * gates <= _NARROW_GATE_WORK and size * (task.entries + 8 * task.rows) <= _NARROW_JOB
-        if self._gpu or not small or task.rows * (64 * size + 128 * gates) > self.memory_limit:
+        width, gates = task.template.num_qubits, task.template.circuit.gate_counts().total()
+        if self._gpu or width > _NARROW_QUBITS or gates > _MOST_FUSED_UNASKED:
             return self
         from qkern_local.statevector.narrow import NarrowEngine
 
-        return NarrowEngine()
+        narrow, fits = NarrowEngine(), (task.rows + 16) * ((64 << width) + 128 * gates) <= self.memory_limit
+        return narrow if fits and narrow.cost(task) < self.cost(task) else self
 
     def sample(self, program: Any, angles: Floats, shots: int, seed: int) -> Counts:
         template, measured = program
-        batches, parts = self._batches(template, len(angles)), []
-        executor, rng = batches.executor, np.random.default_rng(seed)
-        # Rows are drawn in order from one stream, so the counts do not depend on the number of threads.
-        step = max(1, min(_SAMPLED_BYTES, batches.scratch_bytes) // executor.state_bytes)
+        batches, parts, rng = self._batches(template, len(angles)), [], np.random.default_rng(seed)
+        drawn_bytes = 64 * min(shots, 1 << len(measured))
+        step = max(1, min(batches.scratch_bytes // drawn_bytes, max(64, _SAMPLED_AMPLITUDES >> template.num_qubits)))
         for start in range(0, len(angles), step):
-            planes = executor.fetch(batches.planes(angles[start : start + step]))
-            parts.append(Counts.measure(np.einsum("rpa,rpa->ra", planes, planes), measured, shots, rng))
-            report_progress("samples", start + len(planes), len(angles))
+            parts.append(sample_counts(batches, angles[start : start + step], measured, shots, rng))
+            report_progress("samples", start + len(parts[-1]), len(angles))
         return Counts.stack(parts)
 
     def _needed(self, template: Template) -> int:

@@ -75,6 +75,18 @@ class Executor(ABC):
     def phase_slopes(self, bras: Any, kets: Any) -> Any:
         """``Im(bra * conj(ket))`` for each amplitude."""
 
+    def probabilities(self, states: Any) -> Floats:
+        """The squared amplitudes, in the host's memory."""
+        amplitudes = self.to_complex(states)
+        return np.asarray(self.fetch(self.xp.real(amplitudes) ** 2 + self.xp.imag(amplitudes) ** 2), dtype=np.float64)
+
+    def quantiles(self, states: Any, fractions: Floats) -> Ints:
+        """For each row's ascending ``fractions``, the basis state at which the total probability passes each."""
+        totals = np.cumsum(self.probabilities(states), axis=1)
+        return np.array(
+            [row[:-1].searchsorted(at * row[-1], "right") for row, at in zip(totals, fractions, strict=True)]
+        )
+
     def fetch(self, array: Any) -> Any:
         """An array as a NumPy array in the host's memory."""
         return array.get() if hasattr(array, "get") else np.from_dlpack(array)

@@ -22,6 +22,8 @@ from qkern_local.statevector.lanes import (
 
 # The lanes in which qubit 0, 1 or 2 is set.
 _SET = (0xAA, 0xCC, 0xF0)
+# Sampling adds up probabilities in runs of this many, and looks inside only those that a shot falls in.
+_RUN = 32
 
 
 @inner
@@ -260,3 +262,29 @@ def add_paulis(states: Any, width: int, paulis: Any, factors: Any, out: Any) -> 
             for index in range(0, 1 << width, LANES):
                 factor = odd if parity(index & signs) else even
                 store(target, index, load(target, index) + factor * _flipped(state, index, flips))
+
+
+@entry
+def quantiles(states: Any, width: int, fractions: Any, out: Any) -> None:
+    """For each row's ascending ``fractions``, the basis state at which the running total of probability passes it."""
+    run = min(_RUN, 1 << width)
+    totals = np.zeros(1 + (1 << width) // run)
+    for row in range(len(states)):
+        state = states[row]
+        for number in range(len(totals) - 1):
+            squares = conjugate(load(state, number * run)) * load(state, number * run)
+            for index in range(number * run + LANES, (number + 1) * run, LANES):
+                squares = squares + conjugate(load(state, index)) * load(state, index)
+            totals[number + 1] = totals[number] + total(squares).real
+        number = 0
+        for shot in range(fractions.shape[1]):
+            point = fractions[row, shot] * totals[-1]
+            while number < len(totals) - 2 and totals[number + 1] <= point:
+                number += 1
+            running, found = totals[number], number * run
+            for place in range(np.uint64(found), np.uint64(found + run)):
+                square = state[0, place] * state[0, place] + state[1, place] * state[1, place]
+                # Rounding must not choose a state that has no probability.
+                found = np.int64(place) if square > 0 and running <= point else found
+                running += square
+            out[row, shot] = found

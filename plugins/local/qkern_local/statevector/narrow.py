@@ -1,15 +1,18 @@
 """Training on a few qubits, where the fixed costs of fused steps and tiled products outweigh the arithmetic."""
 
+from collections import defaultdict
+from collections.abc import Iterator
+from contextlib import suppress
 from functools import lru_cache
 
 import numpy as np
 
-from qkern.backend import Simulator
+from qkern.backend import Simulator, Task
 from qkern.backend.simulator import check_weights
-from qkern.ir import Pauli, Template, expand
+from qkern.ir import Gate, Pauli, Template, expand
 from qkern.ir.arrays import Complexes, Floats, Ints
 from qkern.numerics.measure import y_phases
-from qkern.numerics.memory import in_blocks
+from qkern.numerics.memory import aligned, in_blocks
 from qkern.numerics.trigonometry import cos_sin
 from qkern_local.statevector import narrow_kernels as kernels
 from qkern_local.statevector.lanes import LANES
@@ -19,29 +22,39 @@ from qkern_local.statevector.observables import observables
 class NarrowEngine(Simulator):
     """Runs the gates one by one on eight rows at a time, with one compiled call for each part of a training step."""
 
+    def __init__(self) -> None:
+        self._kept: list[_States] = []
+
+    def cost(self, task: Task) -> float:
+        """The seconds for the values and their gradient together."""
+        chains = _instructions(task.template)[0][0]
+        passes = (0.5 ** np.bitwise_count(chains[:, 1])).sum() + len(task.paulis) / 2
+        return float(1e-4 + 5e-10 * ((task.rows * passes + task.entries) * (4 + 2**task.template.num_qubits)))
+
     def overlaps(self, template: Template, left: Floats, right: Floats | None = None) -> Floats:
-        kets = _States(template, left)
-        bras = kets if right is None else _States(template, right)
-        result = np.empty((kets.rows, bras.rows))
-        kernels.overlaps(kets.blocks, bras.blocks, right is None, result)
+        sides = [_States(template, angles) for angles in (left, right) if angles is not None]
+        result = np.empty((sides[0].rows, sides[-1].rows))
+        kernels.overlaps(sides[0].blocks, sides[-1].blocks, right is None, result)
+        self._kept = sides
         return result
 
     def expectations(self, template: Template, angles: Floats, paulis: tuple[Pauli, ...]) -> Floats:
         masks, states = observables(paulis).masks, _States(template, angles)
         found = np.empty((len(states.blocks), 2, len(paulis) * LANES))
         kernels.measure_paulis(states.blocks, masks, y_phases(masks), found)
+        self._kept = [states]
         return _by_row(found[:, 0], len(angles))
 
     def overlap_gradient(self, template: Template, angles: Floats, weights: Floats) -> Floats:
         check_weights(weights, len(angles), len(angles))
-        states = _States(template, angles)
+        states = self._take(template, angles)
         return states.gradient(states.pulled_by(states, weights, along=True, across=True))
 
     def cross_overlap_gradient(
         self, template: Template, left: Floats, right: Floats, weights: Floats
     ) -> tuple[Floats, Floats]:
         check_weights(weights, len(left), len(right))
-        first, second = _States(template, left), _States(template, right)
+        second, first = self._take(template, right), self._take(template, left)
         bras = first.pulled_by(second, weights, across=True), second.pulled_by(first, weights, along=True)
         return first.gradient(bras[0]), second.gradient(bras[1])
 
@@ -49,55 +62,84 @@ class NarrowEngine(Simulator):
         self, template: Template, angles: Floats, paulis: tuple[Pauli, ...], weights: Floats
     ) -> Floats:
         check_weights(weights, len(angles), len(paulis))
-        masks, states = observables(paulis).masks, _States(template, angles)
-        factors, bras = np.zeros((len(states.blocks), 2, len(paulis) * LANES)), np.zeros_like(states.blocks)
+        masks, states = observables(paulis).masks, self._take(template, angles)
+        factors, bras = np.zeros((len(states.blocks), 2, len(paulis) * LANES)), _zeros(*states.blocks.shape)
         factors[:, 0] = in_blocks(weights, LANES).reshape(len(bras), len(paulis) * LANES)
         kernels.add_paulis(states.blocks, masks, y_phases(masks), factors, bras)
         return states.gradient(bras)
+
+    def _take(self, template: Template, angles: Floats) -> "_States":
+        """The states that the last values left, if they are these rows', or else new ones."""
+        with suppress(IndexError):
+            kept = self._kept.pop()
+            if kept.template == template and np.array_equal(kept.angles, angles):
+                return kept
+        return _States(template, angles)
 
 
 class _States:
     """The states of some rows, as ``blocks[block, real or imaginary, amplitude * LANES + lane]``."""
 
     def __init__(self, template: Template, angles: Floats) -> None:
-        self.rows, self._slots = angles.shape
-        self._code, self._matrices, slots, rates = _instructions(template)
+        self.template, self.angles, (self.rows, self._slots) = template, angles.copy(), angles.shape
+        self._tables, slots, rates = _instructions(template)
         halves = in_blocks(angles, LANES).take(slots, axis=1) * rates[:, None]
         self._phases = np.stack(cos_sin(halves), axis=1).reshape(len(halves), 2, len(slots) * LANES)
-        self.blocks = np.zeros((len(halves), 2, LANES << template.num_qubits))
-        kernels.prepare(self.blocks, self._code, self._matrices, self._phases)
+        self.blocks = _zeros(len(halves), 2, LANES << template.num_qubits)
+        kernels.prepare(self.blocks, *self._tables, self._phases)
 
     def pulled_by(self, others: "_States", weights: Floats, *, along: bool = False, across: bool = False) -> Floats:
         """The adjoint method's bras, if these rows are the columns (``along``) or rows (``across``) of ``weights``."""
-        bras, matrix = np.zeros_like(self.blocks), np.ascontiguousarray(weights, dtype=np.float64)
+        bras, matrix = _zeros(*self.blocks.shape), np.ascontiguousarray(weights, dtype=np.float64)
         kernels.add_overlaps(others.blocks, others.rows, self.blocks, self.rows, matrix, along, across, bras)
         return bras
 
     def gradient(self, bras: Floats) -> Floats:
         """The gradient of ``2 Re <bra|state>`` in the angles. It uses up the states."""
         found = np.zeros((len(bras), 2, self._slots * LANES))
-        kernels.walk_back(bras, self.blocks, self._code, self._matrices, self._phases, found)
+        kernels.walk_back(bras, self.blocks, *self._tables, self._phases, found)
         return _by_row(found[:, 1], self.rows)
 
 
 @lru_cache(maxsize=32)
-def _instructions(template: Template) -> tuple[Ints, Complexes, Ints, Floats]:
-    """The ``code`` and ``matrices`` that the kernels describe, and each phase's slot and half its rate."""
+def _instructions(template: Template) -> tuple[tuple[Ints, Ints, Complexes], Ints, Floats]:
+    """The ``chains``, ``code`` and ``matrices`` that the kernels describe, and each phase's slot and half its rate."""
     phases: dict[tuple[int, float], int] = {}
-    code, matrices = [], []
-    for gate in expand(template.gates()):
-        head = [1 << gate.targets[0], sum(1 << control for control in gate.controls)]
-        if gate.slot is None:
-            code.append([*head, -1, 0, 0])
-            matrices.append([gate.kind.matrix(gate.angle if isinstance(gate.angle, float) else None)] * 3)
-            continue
-        levels, vectors = np.linalg.eigh(gate.kind.operator)
-        numbers = [phases.setdefault((gate.slot, abs(level)), len(phases)) for level in levels.round(14)]
-        code.append([*head, gate.slot, *(~n if level < 0 else n for n, level in zip(numbers, levels, strict=True))])
-        matrices.append([*(np.outer(vector, vector.conj()) for vector in vectors.T), gate.kind.operator])
+    chains, code, matrices = [], list[list[int]](), []
+    for gates in _chains(template):
+        chains.append(
+            [1 << gates[0].targets[0], sum(1 << q for q in gates[0].controls), len(code), len(code) + len(gates)]
+        )
+        for gate in gates:
+            if gate.slot is None:
+                code.append([-1, 0, 0])
+                matrices.append([gate.kind.matrix(gate.angle if isinstance(gate.angle, float) else None)] * 3)
+                continue
+            levels, vectors = np.linalg.eigh(gate.kind.operator)
+            places = [phases.setdefault((gate.slot, abs(level)), len(phases)) for level in levels.round(14)]
+            code.append([gate.slot, *(~n if level < 0 else n for n, level in zip(places, levels, strict=True))])
+            matrices.append([*(np.outer(vector, vector.conj()) for vector in vectors.T), gate.kind.operator])
     slots, rates = np.reshape(list(phases), (-1, 2)).T
-    table = np.array(code, dtype=np.int64).reshape(-1, 5)
-    return table, np.array(matrices, dtype=complex).reshape(-1, 3, 4), slots.astype(np.intp), -rates / 4
+    spans, ops = np.array(chains, dtype=np.int64).reshape(-1, 4), np.array(code, dtype=np.int64).reshape(-1, 3)
+    return (spans, ops, np.array(matrices, dtype=complex).reshape(-1, 3, 4)), slots.astype(np.intp), -rates / 4
+
+
+def _chains(template: Template) -> Iterator[list[Gate]]:
+    """Each controlled gate alone, and the one-qubit gates between them in runs that come as late as they can."""
+    waiting: defaultdict[int, list[Gate]] = defaultdict(list)
+    for gate in expand(template.gates()):
+        if gate.controls:
+            yield from (waiting.pop(qubit) for qubit in sorted(gate.qubits) if qubit in waiting)
+            yield [gate]
+        else:
+            waiting[gate.targets[0]].append(gate)
+    yield from (waiting[qubit] for qubit in sorted(waiting))
+
+
+def _zeros(*shape: int) -> Floats:
+    array = aligned(*shape)
+    array.fill(0)
+    return array
 
 
 def _by_row(blocks: Floats, rows: int) -> Floats:

@@ -1,8 +1,9 @@
 """The compiled parts of ``NarrowEngine``. Each lane of a vector belongs to another row.
 
-A row of ``code`` is a gate: its target's bit, its controls' bits, its slot or -1, and two places in ``phases``, where
-``~k`` stands for the conjugate of place ``k``. A rotation is the sum of those two phases times its first two
-``matrices``, which are the projectors of its generator, the third. A fixed gate is its first matrix.
+A row of ``chains`` holds gates that act in a row on one target: its bit, the controls' bits, and their range in
+``code``. A row of ``code`` is a gate: its slot or -1, and two places in ``phases``, where ``~k`` stands for the
+conjugate of place ``k``. A rotation is the sum of those two phases times its first two ``matrices``, which are the
+projectors of its generator, the third. A fixed gate is its first matrix.
 """
 
 from typing import Any
@@ -16,62 +17,87 @@ _KETS = 4
 
 
 @inner
-def _matrix(op: Any, parts: Any, phases: Any) -> Any:
-    a, b, c, d = spread(parts[0, 0]), spread(parts[0, 1]), spread(parts[0, 2]), spread(parts[0, 3])
-    if op[2] < 0:
+def _spread(matrix: Any) -> Any:
+    return spread(matrix[0]), spread(matrix[1]), spread(matrix[2]), spread(matrix[3])
+
+
+@inner
+def _times(left: Any, right: Any) -> Any:
+    (a, b, c, d), (e, f, g, h) = left, right
+    return a * e + b * g, a * f + b * h, c * e + d * g, c * f + d * h
+
+
+@inner
+def _conjugate(matrix: Any) -> Any:
+    return conjugate(matrix[0]), conjugate(matrix[1]), conjugate(matrix[2]), conjugate(matrix[3])
+
+
+@inner
+def _gate(op: Any, parts: Any, phases: Any) -> Any:
+    a, b, c, d = _spread(parts[0])
+    if op[0] < 0:
         return a, b, c, d
-    u = load(phases, op[3] * LANES) if op[3] >= 0 else conjugate(load(phases, ~op[3] * LANES))
-    v = load(phases, op[4] * LANES) if op[4] >= 0 else conjugate(load(phases, ~op[4] * LANES))
-    e, f, g, h = spread(parts[1, 0]), spread(parts[1, 1]), spread(parts[1, 2]), spread(parts[1, 3])
+    u = load(phases, op[1] * LANES) if op[1] >= 0 else conjugate(load(phases, ~op[1] * LANES))
+    v = load(phases, op[2] * LANES) if op[2] >= 0 else conjugate(load(phases, ~op[2] * LANES))
+    e, f, g, h = _spread(parts[1])
     return u * a + v * e, u * b + v * f, u * c + v * g, u * d + v * h
 
 
 @inner
-def _apply(state: Any, op: Any, a: Any, b: Any, c: Any, d: Any) -> None:
-    target, controls, free = op[0] * LANES, op[1] * LANES, 0
-    while free < state.shape[1]:
-        x, y = load(state, controls + free), load(state, controls + free + target)
-        store(state, controls + free, a * x + b * y)
-        store(state, controls + free + target, c * x + d * y)
-        free = (free + target + controls + LANES) & ~(target + controls)
+def _product(chain: Any, code: Any, matrices: Any, phases: Any) -> Any:
+    product = _gate(code[chain[2]], matrices[chain[2]], phases)
+    for at in range(chain[2] + 1, chain[3]):
+        product = _times(_gate(code[at], matrices[at], phases), product)
+    return product
 
 
 @entry
-def prepare(states: Any, code: Any, matrices: Any, phases: Any) -> None:
-    """Run the gates on ``states``, which start as zeros."""
+def prepare(states: Any, chains: Any, code: Any, matrices: Any, phases: Any) -> None:
+    """Run the gates on ``states``, which start as zeros. Amplitudes above the highest target so far are still zero."""
     for block in range(len(states)):
-        state = states[block]
+        state, end = states[block], LANES
         store(state, 0, spread(1 + 0j))
-        for at in range(len(code)):
-            a, b, c, d = _matrix(code[at], matrices[at], phases[block])
-            _apply(state, code[at], a, b, c, d)
+        for chain in chains:
+            a, b, c, d = _product(chain, code, matrices, phases[block])
+            target, controls, free = chain[0] * LANES, chain[1] * LANES, 0
+            end = max(end, 2 * target)
+            while controls + free < end:
+                x, y = load(state, controls + free), load(state, controls + free + target)
+                store(state, controls + free, a * x + b * y)
+                store(state, controls + free + target, c * x + d * y)
+                free = (free + target + controls + LANES) & ~(target + controls)
 
 
 @entry
-def walk_back(bras: Any, kets: Any, code: Any, matrices: Any, phases: Any, out: Any) -> None:
+def walk_back(bras: Any, kets: Any, chains: Any, code: Any, matrices: Any, phases: Any, out: Any) -> None:
     """Undo the gates on both, and add ``<bra|generator|ket>`` to each slot. Its imaginary part is the derivative."""
+    ends = np.full(len(chains) + 1, LANES)
+    for number in range(len(chains)):
+        ends[number + 1] = max(ends[number], 2 * LANES * chains[number, 0])
     for block in range(len(kets)):
         bra, ket = bras[block], kets[block]
-        for at in range(len(code) - 1, -1, -1):
-            op, parts = code[at], matrices[at]
-            if op[2] >= 0:
-                aa = ab = ba = bb = spread(0j)
-                target, controls, free = op[0] * LANES, op[1] * LANES, 0
-                while free < ket.shape[1]:
-                    index = controls + free
-                    p, q = conjugate(load(bra, index)), conjugate(load(bra, index + target))
-                    x, y = load(ket, index), load(ket, index + target)
-                    aa, ab, ba, bb = aa + p * x, ab + p * y, ba + q * x, bb + q * y
-                    free = (free + target + controls + LANES) & ~(target + controls)
-                upper, lower = aa * spread(parts[2, 0]) + ab * spread(parts[2, 1]), ba * spread(parts[2, 2])
-                store(
-                    out[block],
-                    op[2] * LANES,
-                    load(out[block], op[2] * LANES) + upper + lower + bb * spread(parts[2, 3]),
-                )
-            a, b, c, d = _matrix(op, parts, phases[block])
-            _apply(bra, op, conjugate(a), conjugate(c), conjugate(b), conjugate(d))
-            _apply(ket, op, conjugate(a), conjugate(c), conjugate(b), conjugate(d))
+        for number in range(len(chains) - 1, -1, -1):
+            chain = chains[number]
+            a, c, b, d = _conjugate(_product(chain, code, matrices, phases[block]))
+            target, controls, free = chain[0] * LANES, chain[1] * LANES, 0
+            aa = ab = ba = bb = spread(0j)
+            while controls + free < ends[number + 1]:
+                low, high = controls + free, controls + free + target
+                p, q, x, y = load(bra, low), load(bra, high), load(ket, low), load(ket, high)
+                aa, ab = aa + conjugate(p) * x, ab + conjugate(p) * y
+                ba, bb = ba + conjugate(q) * x, bb + conjugate(q) * y
+                store(bra, low, a * p + b * q)
+                store(bra, high, c * p + d * q)
+                store(ket, low, a * x + b * y)
+                store(ket, high, c * x + d * y)
+                free = (free + target + controls + LANES) & ~(target + controls)
+            for at in range(chain[3] - 1, chain[2] - 1, -1):
+                if code[at, 0] >= 0:
+                    (a, b, c, d), place = _spread(matrices[at, 2]), code[at, 0] * LANES
+                    store(out[block], place, load(out[block], place) + aa * a + ab * b + ba * c + bb * d)
+                if at > chain[2]:
+                    a, b, c, d = _gate(code[at], matrices[at], phases[block])
+                    aa, ab, ba, bb = _times(_times((a, c, b, d), (aa, ab, ba, bb)), _conjugate((a, b, c, d)))
 
 
 @inner
