@@ -35,7 +35,9 @@ class UnstatedNoise(Sampler):
             dict.fromkeys(edges, EdgeCalibration(0.003)),
             noisy=True,
         )
-        self.pulses = {name: expm(-0.5j * turn * (1 + over_rotation) * X) for name, turn in [("sx", np.pi / 2), ("x", np.pi)]}
+        self.pulses = {
+            name: expm(-0.5j * turn * (1 + over_rotation) * X) for name, turn in [("sx", np.pi / 2), ("x", np.pi)]
+        }
         self.cz = expm(-0.5j * zz * (np.kron(Z, Z) + 0.5 * np.kron(Z, I2))) @ CZ
         self.damping, self.readout, self.drift, self.drift_shots, self.clock = damping, readout, drift, drift_shots, 0
 
@@ -43,7 +45,9 @@ class UnstatedNoise(Sampler):
         times = self.clock + shots * np.arange(len(angles))
         self.clock += shots * len(angles)
         step = max(1, 2**17 // 4**self.target.num_qubits)
-        chances = [self.chances(*program, angles[k : k + step], times[k : k + step]) for k in range(0, len(angles), step)]
+        chances = [
+            self.chances(*program, angles[k : k + step], times[k : k + step]) for k in range(0, len(angles), step)
+        ]
         return Counts.draw(np.concatenate(chances), shots, np.random.default_rng(seed))
 
     def chances(self, template, measured, angles, times):

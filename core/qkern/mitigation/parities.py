@@ -38,7 +38,7 @@ class Bases:
 class ParityReader(Reader):
     """Reads the parity of each set of ``qubits``. ``measured[basis, column]`` says in which bases each is read."""
 
-    share, bounds, unverified = 0.24, (-1.0, 1.0), (0.1**2, 0.0, 1.0)
+    share, bounds, unverified = 0.24, (-1.0, 1.0), (0.05**2, 0.0, 0.5**2)
 
     def __init__(self, bases: Bases, qubits: list[tuple[int, ...]], measured: Bools, is_wanted: bool) -> None:
         super().__init__(is_wanted)

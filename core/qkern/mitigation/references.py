@@ -173,7 +173,9 @@ class Reader(ABC):
     def _twirls_each(self, circuits: int, source: Circuits) -> int:
         """A reference gets as many twirls as an item, unless that leaves too few references to fit."""
         twirls = source.twirls
-        while twirls > 1 and circuits // twirls < (2 * _FEWEST if twirls > _BALANCED else _FEWEST // 3) * self.num_groups:
+        while (
+            twirls > 1 and circuits // twirls < (2 * _FEWEST if twirls > _BALANCED else _FEWEST // 3) * self.num_groups
+        ):
             twirls //= 2
         return twirls
 

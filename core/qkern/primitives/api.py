@@ -7,7 +7,6 @@ from typing import Any
 import numpy as np
 
 from qkern.backend import Counts
-from qkern.feature_maps.base import FeatureMap
 from qkern.foreign import as_circuit
 from qkern.ir import Circuit, Gate, Template, lower
 from qkern.ir.arrays import Floats
@@ -96,14 +95,14 @@ def _sampling(executor: Executor, source: Any, X: Any, measure: Sequence[int] | 
     order = np.argsort(hashes := row_hashes(angles), kind="stable")
     repeat = np.empty(len(angles))
     repeat[order] = np.arange(len(order)) - np.searchsorted(hashes[order], hashes[order])
-    rows, preserve = np.column_stack([angles, repeat]), not isinstance(source, FeatureMap)
+    rows, preserve = np.column_stack([angles, repeat]), not _is_feature_map(source)
     return Sampling(executor, circuit, tuple(number[qubit] for qubit in measured), rows, preserve)
 
 
 def _expectations(executor: Executor, source: Any, given: Any, X: Any) -> Expectations:
     template, angles, _ = _lowered(source, X)
     observables = Observables.of(given, template.circuit)
-    if isinstance(source, FeatureMap):
+    if _is_feature_map(source):
         return Expectations(executor, template, angles, observables)
     circuit, number = _without_idle_qubits(template.circuit, [q for p in observables.paulis for q in p.qubits] or [0])
     if circuit is not template.circuit:
@@ -111,9 +110,14 @@ def _expectations(executor: Executor, source: Any, given: Any, X: Any) -> Expect
     return Expectations(executor, template, angles, observables, preserve=True)
 
 
+def _is_feature_map(source: Any) -> bool:
+    """Told without its class, whose import would load scikit-learn and triple the time of ``qkern run``."""
+    return hasattr(source, "lowered")
+
+
 def _lowered(source: Any, X: Any) -> tuple[Template, Floats, tuple[int, ...] | None]:
     """The template, its angle matrix, and the qubits that the source itself measures."""
-    if isinstance(source, FeatureMap):
+    if _is_feature_map(source):
         if X is None:
             raise ValueError("a feature map needs X, with one row of features for each run")
         return *source.angles(source.encode(X)), None
@@ -131,9 +135,12 @@ def _features(X: Any, needed: int) -> Floats:
         raise ValueError(f"the circuit reads {needed} feature(s), so it needs X, with one row of them for each run")
     if X is None:
         return np.empty((1, 0))
-    from sklearn.utils import check_array
+    rows = np.asarray(X)
+    if rows.dtype.kind not in "biuf" or rows.ndim != 2 or not len(rows) or not np.isfinite(rows).all():
+        from sklearn.utils import check_array
 
-    rows = np.asarray(check_array(X, dtype=np.float64, ensure_min_features=0, input_name="X"))
+        rows = check_array(X, ensure_min_features=0, input_name="X")
+    rows = np.asarray(rows, dtype=np.float64)
     if rows.shape[1] != needed:
         raise ValueError(f"the circuit reads {needed} feature(s), but X has {rows.shape[1]} column(s)")
     return rows

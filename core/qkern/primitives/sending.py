@@ -141,7 +141,11 @@ class Sender:
             twirled = _twirled(layout)
             limits = job_limits(backend, twirled)
             twirls = _count_twirls(shots, limits, target if choice == "auto" else None)
-            while choice == "auto" and not self.executor.is_remote and twirls * num_items > max(_MOST_SIMULATED_TWIRLS, num_items):
+            while (
+                choice == "auto"
+                and not self.executor.is_remote
+                and twirls * num_items > max(_MOST_SIMULATED_TWIRLS, num_items)
+            ):
                 twirls //= 2
             if choice is True or twirls > 1:
                 return Circuits(twirled, limits, "twirled", twirls)

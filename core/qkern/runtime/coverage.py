@@ -30,19 +30,18 @@ class RunRecord:
         self.jobs: dict[str, Job] = {}
         self.items: dict[str, Ints] = {}
         """For each job, ``[circuit, region]``: the request's item that ran there, or -1."""
+        self.credits: dict[str, Ints] = {}
+        """For each job, the shots that each circuit counts for."""
+        self.progress, self.num_ended = Progress(run), 0
 
-    @property
-    def progress(self) -> Progress:
-        """Counts the circuits that are queued or have come back."""
-        items = references = 0
-        for job in self.jobs.values():
-            live, is_reference = credited_shots(self.journal, job) > 0, self._references_in(job)[:, 0] >= 0
-            items, references = items + int((live & ~is_reference).sum()), references + int((live & is_reference).sum())
-        return Progress(self.run, items, references)
-
-    @property
-    def num_ended(self) -> int:
-        return sum(not job.is_open for job in self.jobs.values())
+    def note(self, job: Job, shots: Ints) -> None:
+        """Update ``progress`` for a job whose circuits now count for these shots."""
+        was, self.jobs[job.key] = self.credits.get(job.key, 0), job
+        change, is_reference = np.sign(shots) - np.sign(was), self._references_in(job)[:, 0] >= 0
+        items, references = self.progress.item_circuits, self.progress.reference_circuits
+        self.progress = Progress(self.run, items + int(change @ ~is_reference), references + int(change @ is_reference))
+        self.credits[job.key] = shots
+        self.num_ended += not job.is_open
 
     def of_items(self) -> Iterator[Measurements]:
         return self._read(lambda job: np.where(self.dead, -1, self.items[job.key]))
@@ -67,7 +66,7 @@ class RunRecord:
         for job, start in zip(jobs, starts, strict=False):
             if job.is_open or (wanted := wanted_in(job)).max() < 0:
                 continue
-            circuits, regions = np.nonzero((wanted >= 0) & (self.journal.returned(job) > 0)[:, None])
+            circuits, regions = np.nonzero((wanted >= 0) & (self.credits[job.key] > 0)[:, None])
             if len(circuits):
                 counts = self.journal.counts(job)
                 if len(circuits) < len(counts):
@@ -103,6 +102,12 @@ class Coverage:
         """The shots that each item lacks."""
         return np.maximum(self.request.shots - self.held, 0)
 
+    @property
+    def queued(self) -> int:
+        """The shots of items that are in open jobs."""
+        items = ((job, self.records[job.run or job.layout].items[key]) for key, job in self.open.items())
+        return sum(job.shots * int((placed >= 0).sum()) for job, placed in items)
+
     def counts(self) -> Counts:
         """Each item's raw counts."""
         parts = [part for record in self.records.values() for part in record.of_items()]
@@ -130,10 +135,11 @@ class Coverage:
         ended = []
         for key, before in list(self.open.items()):
             record, job = self.records[before.run or before.layout], self.journal.job(key)
-            self.open[key] = record.jobs[key] = job
+            self.open[key] = job
             if not job.is_open:
                 ended.append(self.open.pop(key))
                 shots = credited_shots(self.journal, job)
+                record.note(job, shots)
                 self._credit(record, job, shots - job.shots)
                 blank = record.items[key][shots == 0]
                 self._blanks[blank[blank >= 0]] += 1
@@ -161,7 +167,7 @@ class Coverage:
 
     def _credit_all(self, record: RunRecord, sign: int) -> None:
         for job in record.jobs.values():
-            self._credit(record, job, sign * credited_shots(self.journal, job))
+            self._credit(record, job, sign * record.credits[job.key])
 
     def _follow(self, job: Job) -> None:
         record = self.records.get(job.run or job.layout)
@@ -175,10 +181,11 @@ class Coverage:
             record = self.record(run)
             if job.key in record.jobs:
                 return
-        record.jobs[job.key], record.items[job.key] = job, items
+        record.items[job.key] = items
+        record.note(job, credited_shots(self.journal, job))
         if job.is_open:
             self.open[job.key] = job
-        self._credit(record, job, credited_shots(self.journal, job))
+        self._credit(record, job, record.credits[job.key])
 
     def _run_of(self, job: Job) -> Run:
         """A job's run. Format 1 had none, so there each layout stands for one."""

@@ -135,11 +135,7 @@ class Dispatch(ABC):
 
     def _report(self) -> None:
         coverage, wanted = self.coverage, np.broadcast_to(self.request.shots, self.request.num_items).sum()
-        records = coverage.records.values()
-        queued = sum(
-            job.shots * int((r.items[key] >= 0).sum()) for r in records for key, job in r.jobs.items() if job.is_open
-        )
-        share = max(0.0, 1 - (coverage.missing.sum() + queued) / max(wanted, 1))
+        share = max(0.0, 1 - (coverage.missing.sum() + coverage.queued) / max(wanted, 1))
         total = self.request.num_items
         report_progress(f"measuring on {self.backend.name}", int(share * total), total)
 

@@ -36,6 +36,36 @@ def test_it_is_a_valid_svc_kernel():
     assert SVC(kernel=kernel).fit(X[:100], y[:100]).decision_function(X[100:]) == pytest.approx(precomputed)
 
 
+def test_evaluate_takes_what_qiskit_ml_does():
+    kernel = FidelityKernel()
+    assert np.array_equal(kernel.evaluate(x_vec=X[:2], y_vec=X[2].tolist()), kernel(X[:2], X[2:3]))
+    assert np.array_equal(kernel.evaluate(X[0], X[1]), kernel(X[:1], X[1:2]))
+    with pytest.raises(ValueError, match="2D array"):
+        kernel(X[0])
+
+
+@pytest.mark.parametrize("rows", [5, 160])
+def test_simulated_shots_are_reused_as_a_journal_would_at_any_size(rows, tmp_path):
+    kept, journalled = (FidelityKernel(random_state=0, journal=journal) for journal in (None, tmp_path / "run.qkj"))
+    first, cells = X[:rows], np.random.default_rng(0).integers(200, 204, (4, 4))
+    for shots, call, wanted in [
+        (100, (first,), None),
+        (100, (first,), None),
+        (150, (first[[0, 1, 1, 2]], np.vstack([first[1:4], [0, 0, 0]])), None),
+        (100, (first[:4],), cells),
+        (50, (first,), None),
+    ]:
+        plans = [kernel.set_params(shots=shots).plan(*call) for kernel in (kept, journalled)]
+        ours, theirs = (kernel.estimate(*call, shots=wanted) for kernel in (kept, journalled))
+        assert (plans[0].shots, plans[0].reused_entries) == (plans[1].shots, plans[1].reused_entries)
+        assert (kept.usage.shots, kept.usage.reused_entries) == (
+            journalled.usage.shots,
+            journalled.usage.reused_entries,
+        )
+        for name in "values", "errors", "shots":
+            assert getattr(ours, name) == pytest.approx(getattr(theirs, name), abs=1e-12)
+
+
 def test_a_changed_parameter_or_data_map_is_never_served_from_a_cache():
     scale = [1.0]
     kernel = FidelityKernel(ZMap(reps=1, data_map=lambda x: scale[0] * x[0]))
@@ -48,7 +78,7 @@ def test_a_changed_parameter_or_data_map_is_never_served_from_a_cache():
 @pytest.mark.parametrize("seed", [0, None])
 def test_a_drawn_entry_does_not_depend_on_the_other_rows(seed):
     kernel = FidelityKernel(shots=100, random_state=seed)
-    whole = kernel(X)  # large enough to be drawn directly
+    whole = kernel(X)
     assert np.array_equal(whole, whole.T)
     assert whole * 100 == pytest.approx((whole * 100).round())
     assert np.array_equal(pickle.loads(pickle.dumps(kernel))(X[7:3:-1], X[:9]), whole[7:3:-1, :9])

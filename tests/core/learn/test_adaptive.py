@@ -21,7 +21,7 @@ def test_half_the_budget_does_as_well_as_uniform_shots():
         assert model.kernel_.usage.shots <= options.get("shot_budget", budget)
         return exact(X[1::2], model.support_vectors_) @ model.dual_coef_[0] + model.intercept_
 
-    truth, kernels = decisions(exact), [FidelityKernel(MAP, shots=1000, random_state=seed) for seed in range(5)]
+    truth, kernels = decisions(exact), [FidelityKernel(MAP, shots=1000, random_state=seed) for seed in range(12)]
     uniform = np.mean([(decisions(kernel) - truth) ** 2 for kernel in kernels])
     adaptive = np.mean([(decisions(kernel, shot_budget=budget // 2) - truth) ** 2 for kernel in kernels])
     assert adaptive < uniform

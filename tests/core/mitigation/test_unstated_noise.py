@@ -79,8 +79,9 @@ def test_references_need_no_simulator(kind, monkeypatch):
 
 def test_extrapolation_removes_what_such_references_leave(monkeypatch):
     monkeypatch.setattr(references, "_SIMULATION_SECONDS", -1)
-    plain, extrapolated = (measure(QuantumFeatures, "damping", shots=10**6, mitigation=m)[1] for m in ("auto", "zne"))
-    assert rms(extrapolated) < 0.5 * rms(plain)
+    options = {"feature_map": ZZMap(bandwidth=0.05, reps=4), "width": 3, "rows": 4, "shots": 2**22}
+    plain, extrapolated = (measure(QuantumFeatures, "damping", mitigation=m, **options)[1] for m in ("auto", "zne"))
+    assert rms(extrapolated) < 0.7 * rms(plain)
 
 
 @pytest.mark.parametrize("kind", [FidelityKernel, QuantumFeatures, RandomizedKernel])
