@@ -114,7 +114,7 @@ def classical_families(features: Floats | None, *, unscaled: bool | None = None)
         Family("polynomial", settings, [polynomial(products, **setting) for setting in settings]),
     ]
     if unscaled is None:
-        # Standardising blows up weak principal components or pixels, which could hand the quantum kernel a false win.
+        # Standardising magnifies weak principal components or pixels, which could put the baselines at a disadvantage.
         spreads = features.std(axis=0)[np.ptp(features, axis=0) > 0]
         unscaled = bool(len(spreads) and spreads.max() > _UNEVEN_SCALES * spreads.min())
     return [*families, rbf_family(UNSCALED, features)] if unscaled else families

@@ -16,7 +16,7 @@ from qkern.diagnostics.candidates import Family
 from qkern.diagnostics.problem import Problem
 from qkern.diagnostics.splits import Split
 from qkern.ir.arrays import Floats, Ints
-from qkern.learn.working_sets import solve
+from qkern.learn.base import solve
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")

@@ -255,6 +255,6 @@ def _notes(problem: Problem, parts: list[QuantumKernel], survival: float) -> lis
     if candidates.reads_labels(problem.subject.kernel):
         notes.append(
             "The kernel is fitted to labels, so it was fitted anew for each split. "
-            "Its alignment is on the rows it was fitted to, and flatters."
+            "Its alignment is on the rows it was fitted to, and so is optimistic."
         )
     return notes

@@ -15,7 +15,7 @@ from qkern.kernels.quantum import QuantumKernel
 
 _RIDGE = 0.01
 _SIGNAL_TO_NOISE = 10
-_DROWNED = 3
+_LEAST_SIGNAL_TO_NOISE = 3
 _SAMPLED_ROWS = 16
 _ROUND_OFF = 1e-14
 
@@ -54,7 +54,7 @@ def concentration(gram: Floats, shots: int | None = None, variances: Floats | fl
     resolvable = spread > _ROUND_OFF * mean and spread > 1e-100
     needed = max(1, math.ceil(variance * (_SIGNAL_TO_NOISE / spread) ** 2)) if resolvable else None
     noise = math.sqrt(variance / shots)
-    return Concentration(mean, spread, shots, noise, needed, not resolvable or _DROWNED * noise > spread)
+    return Concentration(mean, spread, shots, noise, needed, not resolvable or _LEAST_SIGNAL_TO_NOISE * noise > spread)
 
 
 def shot_variances(kernel: Kernel, samples: Any, gram: Floats, shots: int, survival: float) -> Floats | float:

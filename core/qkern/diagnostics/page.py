@@ -59,7 +59,7 @@ def _pictures(diagnosis: Findings, exhibits: Exhibits) -> Iterator[Picture]:
     if diagnosis.sweep:
         yield _picture(
             "Bandwidth sweep",
-            "Ordinary cross-validation at the best C. Its peak flatters; the nested scores in the table do not.",
+            "Ordinary cross-validation at the best C. Its peak is optimistic, unlike the nested scores in the table.",
             partial(plots.plot_sweep, diagnosis),
         )
     yield _picture(

@@ -66,7 +66,7 @@ class AutoMap(FeatureMap):
         shifted = X - X[0]
         mean = np.average(shifted, axis=0, weights=weights)
         spread = np.sqrt(np.average((shifted - mean) ** 2, axis=0, weights=weights))
-        # Rounding noise in a constant column must not be blown up into a feature.
+        # Rounding noise in a constant column must not be magnified into a feature.
         varying = spread > 1e-14 * np.abs(X[0])
         free_to_choose = self.columns is None and self.center is None and isinstance(self.entanglement, str)
         if free_to_choose and varying.any() and not varying.all():

@@ -5,6 +5,7 @@ from typing import Any, Self
 
 import numpy as np
 from scipy import sparse
+from sklearn import config_context
 from sklearn.base import BaseEstimator, clone
 from sklearn.utils import check_array
 from sklearn.utils.validation import check_is_fitted, validate_data
@@ -63,6 +64,12 @@ def with_default_kernel(kernel: Any, params: dict[str, Any]) -> dict[str, Any]:
     if mapless and any(name.startswith("kernel__feature_map__") for name in params):
         params = params | {"kernel__feature_map": params.get("kernel__feature_map") or AutoMap()}
     return params | {"kernel": kernel}
+
+
+def solve(solver: Any, gram: Floats, y: Any, weights: Floats | None) -> Any:
+    """Fit libsvm without checking its parameters again."""
+    with config_context(skip_parameter_validation=True):
+        return solver.fit(gram, y, weights)
 
 
 def real_targets(y: Any) -> Floats:

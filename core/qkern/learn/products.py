@@ -4,6 +4,7 @@ For a fidelity kernel, ``sum_j c_j K(x, y_j)`` is the expectation in the state o
 ``sum_j c_j |y_j><y_j|``. On few qubits that is much cheaper than the entries.
 """
 
+import math
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 from weakref import WeakKeyDictionary
@@ -18,12 +19,14 @@ _BATCH_ENTRIES = 1 << 23
 _BATCH_ROWS = 1 << 15
 _MOST_AMPLITUDES = 256
 _HELD_AMPLITUDES = 1 << 25
+# What takes about as long as one kernel entry, and the entries that take as long as a call's own overhead.
+_OPERATOR_ELEMENTS_PER_ENTRY, _ENTRIES_PER_CALL = 128, 50
 
 
 def product_batches(kernel: Kernel, samples: Any, basis: Any, coefficients: Floats) -> Iterator[Floats]:
     """``kernel(samples, basis) @ coefficients``, a batch of rows at a time. ``coefficients`` may be a matrix."""
     kernel, columns = _innermost(kernel), coefficients.shape[1:]
-    operators = _cheaper_operators(kernel, basis, coefficients) if len(coefficients) else None
+    operators = _cheaper_operators(kernel, basis, coefficients) if len(coefficients) > math.prod(columns) else None
     width = max(1, *coefficients.shape) if operators is None else 4 * operators.matrices.shape[1]
     step = min(_BATCH_ROWS, max(1, _BATCH_ENTRIES // width))
     for start in range(0, count(samples), step):
@@ -49,7 +52,7 @@ class LazyGram:
     def product(self, vector: Floats) -> Floats:
         """The matrix times a vector. Only the columns of its non-zero elements are computed."""
         used = np.flatnonzero(vector)
-        if self._states is None or len(used) < self._states.shape[1] // 2:
+        if self._states is None or self._states.shape[1] ** 2 > _OPERATOR_ELEMENTS_PER_ENTRY * len(used):
             basis = take(self._samples, used)
             return np.concatenate(list(product_batches(self._kernel, self._samples, basis, vector[used])))
         operator = _operators(self._states[used], vector[used])
@@ -84,7 +87,9 @@ def _cheaper_operators(kernel: Any, basis: Any, coefficients: Floats) -> _Operat
     if len(key) != len(known) or not all(
         a is b or (type(a) is bytes and a == b) for a, b in zip(key, known, strict=True)
     ):
-        cheaper = 0 < amplitudes(kernel, basis) * coefficients[0].size <= 2 * len(coefficients) + 64
+        # Making the operators costs as much as using them on the basis, so they must be cheaper by a margin.
+        worth = _OPERATOR_ELEMENTS_PER_ENTRY * (len(coefficients) + _ENTRIES_PER_CALL) // 3
+        cheaper = 0 < amplitudes(kernel, basis) ** 2 * coefficients[0].size <= worth
         operators = (
             _Operators(_operators(_states(kernel, basis), coefficients), kernel.opened_backend()) if cheaper else None
         )

@@ -13,10 +13,11 @@ from sklearn.utils.multiclass import check_classification_targets
 
 from qkern.ir.arrays import Floats, Ints
 from qkern.kernels.base import Kernel, take
+from qkern.learn.base import solve
 from qkern.learn.calibration import HeldOut, calibrate, couple
 from qkern.learn.products import LazyGram, product_batches
 from qkern.learn.svm import SupportVectorMachine
-from qkern.learn.working_sets import DualProblem, Solution, solve, solve_in_working_sets
+from qkern.learn.working_sets import DualProblem, Solution, solve_in_working_sets
 
 
 def _has_probability(classifier: "QSVC") -> bool:

@@ -13,9 +13,9 @@ from qkern.ir.arrays import Bools, Floats, Ints
 from qkern.kernels.base import Kernel, count
 from qkern.kernels.repair import Repair
 from qkern.learn.auto_map import AutoMap
-from qkern.learn.base import KernelEstimator, quantum_parts, real_targets
+from qkern.learn.base import KernelEstimator, quantum_parts, real_targets, solve
 from qkern.learn.products import LazyGram, amplitudes
-from qkern.learn.working_sets import DualProblem, solve, solve_in_working_sets
+from qkern.learn.working_sets import DualProblem, solve_in_working_sets
 from qkern.numerics import require_memory
 
 # Up to this many rows the whole matrix, of at most 1 GiB, is quicker than working sets.

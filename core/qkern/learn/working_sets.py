@@ -6,14 +6,14 @@ ends on libsvm's own stopping rule, applied to all rows, and so at the solution 
 
 import warnings
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
-from sklearn import config_context
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.svm import SVR
 
 from qkern.ir.arrays import Bools, Floats, Ints
+from qkern.learn.base import solve
 from qkern.learn.products import LazyGram
 
 _SMALLEST_SET, _LARGEST_SET = 1536, 8192
@@ -46,12 +46,6 @@ class Solution(NamedTuple):
     iterations: int
 
 
-def solve(solver: Any, gram: Floats, y: Any, weights: Floats | None) -> Any:
-    """Fit libsvm without checking its parameters again."""
-    with config_context(skip_parameter_validation=True):
-        return solver.fit(gram, y, weights)
-
-
 def solve_in_working_sets(problem: DualProblem, gram: LazyGram, tol: float, max_iter: int) -> Solution:
     """The solution to within ``tol``, or after ``max_iter`` of libsvm's steps in all, unless that is -1."""
     bounds, signs, epsilon = np.minimum(problem.bounds, _LARGEST_BOUND), problem.signs, problem.epsilon
@@ -82,7 +76,7 @@ def solve_in_working_sets(problem: DualProblem, gram: LazyGram, tol: float, max_
         block, before = gram.block(rows), coefficients[rows]
         targets = residuals[rows] + block @ before
         part = DualProblem(targets, bounds[rows], None if signs is None else signs[rows], epsilon, before.sum())
-        after, steps = _solve_by_svr(part, block, tol / 2, max_iter - iterations if max_iter >= 0 else -1)
+        after, steps = _solve_by_svr(part, block, tol / 2 ** (1 + stalled), max(max_iter - iterations, -1))
         change = np.zeros(len(bounds))
         change[rows], coefficients[rows] = after - before, after
         residuals -= gram.product(change)

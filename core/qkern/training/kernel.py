@@ -123,7 +123,7 @@ class TrainedKernel(Kernel):
         self.__dict__.pop("kernel_", None)
         objective = self._objective(X, y)
         kernel, parameters, method = objective.kernel, objective.parameters, objective.choose(self.gradient)
-        try:  # half a training run is worth nothing
+        try:  # a run that the budget stops halfway would waste its shots
             require_budgets([self] if self._has_known_steps() else [], X)
         except BudgetError as error:
             advice = "This is all of the training: a lower max_iter or batch_size makes it cheaper."
