@@ -37,7 +37,11 @@ each_qpu = pytest.mark.parametrize("arn", devices.VERBATIM, ids=lambda arn: arn.
 
 
 def kernel_on(device, **options):
-    return FidelityKernel(ZZMap(reps=1), backend=device, **{"shots": 200, "max_shots": 10**7, **options})
+    return FidelityKernel(
+        ZZMap(reps=1),
+        backend=device,
+        **{"shots": 200, "twirl": False, "mitigation": None, "max_shots": 10**7, **options},
+    )
 
 
 @each_device
@@ -56,6 +60,33 @@ def test_a_kernel_is_right_planned_and_not_paid_for_twice(cloud, service, arn):
     again = get_backend(f"braket:{arn}", poll_seconds=0.002, s3_folder="s3://other", region="us-west-2")
     np.testing.assert_array_equal(kernel_on(again, shots=2000)(X), found)
     assert len(service.tasks) == plan.jobs
+
+
+@pytest.mark.parametrize("arn", [devices.IQM, devices.RIGETTI_ISWAP])
+def test_a_mitigated_kernel_stays_within_its_price_and_is_read_again_offline(cloud, service, monkeypatch, arn):
+    options = {"twirl": "auto", "mitigation": "auto", "shots": 2000, "max_shots": None}
+    plan = kernel_on(cloud(arn), **options).plan(X[:3])
+    with pytest.raises(BudgetError, match="max_cost"):
+        kernel_on(cloud(arn), max_cost=plan.price - 0.01, **options)(X[:3])
+    assert not service.tasks
+    found = kernel_on(cloud(arn), max_cost=plan.price, **options)(X[:3])
+    np.testing.assert_allclose(found, FidelityKernel(ZZMap(reps=1))(X[:3]), atol=0.07)
+    per_shot = service.devices[arn]["service"]["deviceCost"]["price"]
+    assert plan.price == pytest.approx(0.3 * len(service.tasks) + per_shot * service.ledger.shots)
+    service.calls.clear()
+    np.testing.assert_array_equal(kernel_on(cloud(arn, profile="absent"), **options)(X[:3]), found)
+    assert not service.calls
+
+
+def test_a_managed_simulator_cannot_promise_a_price(cloud):
+    with pytest.raises(BudgetError, match="max_cost cannot be enforced"):
+        kernel_on(cloud(devices.SIMULATOR), max_cost=100)(X)
+
+
+def test_tasks_keep_under_ionqs_gate_shots(cloud, service):
+    kernel = FidelityKernel(ZZMap(reps=12), backend=cloud(devices.IONQ_ZZ), shots=5000, max_shots=10**5)
+    assert kernel.set_params(twirl=False, mitigation=None).estimate(X[:1], X[1:2]).shots == 5000
+    assert len(service.tasks) > 1
 
 
 @each_qpu

@@ -38,6 +38,15 @@ def test_nothing_is_lost_or_repeated_over_many_schedules(service, cloud, tmp_pat
     assert set(injected) >= {*RequestFault, Fate.FAILED, Fate.PARTIAL, Fate.CANCELLED, *kills}
 
 
+@pytest.mark.parametrize("seed", [pytest.param(seed, marks=[pytest.mark.slow] * (seed >= 2)) for seed in range(40)])
+def test_nothing_is_lost_or_repeated_with_twirls_and_references(service, cloud, tmp_path, seed):
+    service.deduplicates, service.lists_tasks = seed % 2 == 0, seed % 2 == 1
+    service.devices[devices.IQM]["action"][devices.PROGRAM_SET]["maximumExecutables"] = 25
+    service.restart(Schedule(seed))
+    device = cloud(devices.IQM)
+    prove(lambda: device, service.schedule, service.ledger, tmp_path, rows=3, shots=400, mitigated=True)
+
+
 def test_the_proof_fails_with_neither_guard(service, cloud, tmp_path):
     service.deduplicates = service.lists_tasks = False
     service.restart(Schedule(0, rate=0.4))

@@ -32,7 +32,7 @@ DEVICE = "ibm:ibm_melbourne"
 
 
 def kernel_on(backend=DEVICE, **options):
-    defaults = {"shots": 200, "mitigation": None, "pack": False, "max_shots": 10**8}
+    defaults = {"shots": 200, "twirl": False, "mitigation": None, "pack": False, "max_shots": 10**8}
     return FidelityKernel(ZZMap(reps=1), backend=backend, **defaults | options)
 
 
@@ -129,10 +129,10 @@ class TestBatches:
         assert [(batch["mode"], batch["accepting_jobs"]) for batch in service.batches.values()] == [("batch", False)]
 
     def test_a_plan_without_batches_gets_single_jobs(self, service):
-        service.scripted["POST /sessions"] = [400]
+        service.scripted["POST /sessions"] = [400] * 9
         kernel_on(in_small_jobs())(X)
         assert ["session_id" in job.request for job in service.jobs.values()] == [False] * 3
-        assert service.log.count("POST /sessions") == 1
+        assert service.log.count("POST /sessions") == 2  # with a time limit, and without
 
     def test_they_can_be_turned_off(self, service):
         kernel_on(get_backend(DEVICE, batch=False))(X)
@@ -170,6 +170,24 @@ class TestTime:
         device.allow_seconds(*allowed)
         request = service.jobs[submitted(device)].request
         assert (request.get("cost"), service.batches[request["session_id"]]["max_ttl"]) == (job, batch)
+
+    def test_the_plans_time_is_enough(self, service):
+        plan = kernel_on(in_small_jobs()).plan(X)
+        kernel_on(in_small_jobs(), max_shots=None, max_seconds=plan.qpu_seconds)(X)
+        assert len(service.jobs) == plan.jobs
+        assert sum(job.request["cost"] for job in service.jobs.values()) <= plan.qpu_seconds
+
+    @pytest.mark.parametrize("slowdown", [8, 30])
+    def test_a_device_slower_than_its_documents_cannot_pass_the_budget(self, service, slowdown):
+        service.slowdown = slowdown
+        with pytest.raises(BudgetError, match="max_seconds"):
+            kernel_on(in_small_jobs(), shots=4000, max_seconds=60)(X)
+        assert 0 < service.billed_seconds <= 60
+
+    def test_a_rehearsal_predicts_the_bill(self, service):
+        real, rehearsed = (FidelityKernel(ZZMap(), backend=name).plan(X) for name in (DEVICE, "ibm:melbourne"))
+        assert real.entries_per_circuit == rehearsed.entries_per_circuit > 1
+        assert rehearsed.qpu_seconds == pytest.approx(real.qpu_seconds, rel=0.01)
 
     def test_billed_time_is_reported_once_it_is_final(self, service):
         device = get_backend(DEVICE)
@@ -209,6 +227,13 @@ class TestDryRun:
 
 
 class TestPrograms:
+    def test_a_mitigated_kernel_with_fractional_gates(self, service):
+        service.instances[FREE]["ibm_kingston"] = 0
+        feature_map, rows = ZZMap(entanglement="full"), np.random.default_rng(0).uniform(0, 1, (2, 3))
+        kernel = FidelityKernel(feature_map, backend="ibm:ibm_kingston", shots=2000, pack=False, max_seconds=60)
+        np.testing.assert_allclose(kernel(rows), FidelityKernel(feature_map)(rows), atol=0.06)
+        assert "rzz" in service.jobs["job-0"].program.items[0].circuit.count_ops()
+
     def test_delays_go_on_the_timing_grid(self, service):
         circuit = Circuit(2).add("delay", 0, angle=1e-7).add("barrier", 0, 1).add("delay", 1, angle=5e-9).add("x", 0)
         (item,) = service.jobs[submitted(get_backend("ibm:ibm_manila"), circuit)].program.items
@@ -413,6 +438,26 @@ class TestLaterProcesses:
         service.offline = {"ibm_melbourne"}
         kernel_on("ibm:least_busy")(X)
         assert [job.request["backend"] for job in service.jobs.values()] == ["ibm_melbourne"]
+
+    @pytest.mark.parametrize("method", ["submit", "poll"])
+    def test_least_busy_keeps_a_matrix_on_one_device(self, service, monkeypatch, method):
+        device = in_small_jobs("ibm:least_busy")
+        device.target = replace(device.target, limits=replace(device.target.limits, queued_jobs=1))
+        interrupted(device, method)
+        monkeypatch.setattr(CloudDevice, "_least_busy", {})
+        service.instances[FREE]["ibm_manila"] = 0
+        kernel_on("ibm:least_busy")(X)
+        assert [job.request["backend"] for job in service.jobs.values()] == ["ibm_melbourne"] * 2
+
+    @pytest.mark.parametrize("name", [DEVICE, "ibm:least_busy"])
+    def test_journalled_results_need_no_account_and_no_service(self, service, monkeypatch, name):
+        options = {"twirl": "auto", "mitigation": "auto", "pack": "auto"}
+        found = kernel_on(name, **options)(X[:3])
+        np.testing.assert_allclose(found, FidelityKernel(ZZMap(reps=1))(X[:3]), atol=0.15)
+        monkeypatch.delenv("QISKIT_IBM_TOKEN")
+        service.log.clear()
+        np.testing.assert_array_equal(kernel_on(name, **options)(X[:3]), found)
+        assert (kernel_on(name, **options).plan(X[:3]).circuits, service.log) == (0, [])
 
     def test_least_busy_moves_a_job_that_never_arrived_to_its_new_device(self, service):
         device = get_backend("ibm:least_busy")

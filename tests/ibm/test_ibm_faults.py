@@ -5,7 +5,6 @@ import signal
 import subprocess
 import sys
 from dataclasses import replace
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -16,23 +15,30 @@ from support.faults import Schedule, prove
 from support.ibm_service import confine_to_loopback
 
 
-def open_device():
+def open_device(circuits_per_job=3):
     device = get_backend("ibm:ibm_manila")
-    device.target = replace(device.target, limits=replace(device.target.limits, circuits_per_job=3, queued_jobs=3))
+    limits = replace(device.target.limits, circuits_per_job=circuits_per_job, queued_jobs=3)
+    device.target = replace(device.target, limits=limits)
     return device
 
 
 def measure():
     kernel = FidelityKernel(
-        ZZMap(reps=1), backend=open_device(), shots=100, mitigation=None, pack=False, max_shots=1000
+        ZZMap(reps=1), backend=open_device(), shots=100, twirl=False, mitigation=None, pack=False, max_shots=1000
     )
     return kernel.estimate(np.random.default_rng(0).uniform(0, 1, (4, 2)))
 
 
-@pytest.mark.parametrize("seed", [pytest.param(seed, marks=[pytest.mark.slow] * (seed >= 10)) for seed in range(220)])
+@pytest.mark.parametrize("seed", [pytest.param(seed, marks=[pytest.mark.slow] * (seed >= 6)) for seed in range(220)])
 def test_seeded_schedule(service, tmp_path, seed):
     service.schedule = Schedule(seed)
     prove(open_device, service.schedule, service.ledger, tmp_path)
+
+
+@pytest.mark.parametrize("seed", [pytest.param(seed, marks=[pytest.mark.slow] * (seed >= 3)) for seed in range(60)])
+def test_seeded_schedule_with_twirls_and_references(service, tmp_path, seed):
+    service.schedule = Schedule(seed)
+    prove(lambda: open_device(25), service.schedule, service.ledger, tmp_path, rows=3, shots=400, mitigated=True)
 
 
 def test_a_client_killed_before_it_hears_of_its_job_is_resumed(service, tmp_path):
@@ -44,7 +50,7 @@ def test_a_client_killed_before_it_hears_of_its_job_is_resumed(service, tmp_path
         return reply
 
     service.scripted["POST /jobs"] = [None, kill]
-    environment = os.environ | {"PYTHONPATH": str(Path(__file__).parents[1]), "HOME": str(tmp_path)}
+    environment = os.environ | {"PYTHONPATH": os.pathsep.join(sys.path), "HOME": str(tmp_path)}
     with subprocess.Popen([sys.executable, __file__], env=environment) as client:
         pass
     assert (client.returncode, len(service.jobs)) == (-signal.SIGKILL, 2)

@@ -105,10 +105,15 @@ def _mortal(device, name, schedule):
     return mock.patch.object(device, name, call)
 
 
-def prove(open_device, schedule, ledger, folder, *, rows=4, shots=100):
-    """``open_device()`` gives the back end for each life of the client; keep its jobs and its pauses small."""
+def prove(open_device, schedule, ledger, folder, *, rows=4, shots=100, mitigated=False):
+    """``open_device()`` gives the back end for each life of the client; keep its jobs and its pauses small.
+
+    With ``mitigated``, the jobs also hold twirls and reference circuits.
+    """
     X = np.random.default_rng(0).uniform(0, 1, (rows, 2))
-    options = {"shots": shots, "mitigation": None, "pack": False, "journal": folder / "proof.qkj", "max_shots": 10**9}
+    options = {"shots": shots, "pack": False, "journal": folder / "proof.qkj", "max_shots": 10**9}
+    options |= {"twirl": mitigated, "mitigation": "auto" if mitigated else None}
+    plan = FidelityKernel(ZZMap(reps=1), backend=open_device(), **options).plan(X) if mitigated else None
     for _ in range(200):
         device = open_device()
         kernel = FidelityKernel(ZZMap(reps=1), backend=device, **options)
@@ -123,9 +128,15 @@ def prove(open_device, schedule, ledger, folder, *, rows=4, shots=100):
     else:
         raise AssertionError("the client never finished")
 
-    distinct = np.triu_indices(rows, 0 if device.target.noisy else 1)
     assert max(ledger.jobs.values()) == 1, "a job was submitted twice"
+    assert kernel.plan(X).circuits == 0
+    if plan:
+        assert min(plan.twirls - 1, plan.mitigation_shots) > 0
+        assert ledger.shots == plan.shots, "shots were lost, or paid for twice"
+        exact = FidelityKernel(ZZMap(reps=1))(X)
+        assert abs(estimate.raw - exact).max() < 2.5 / shots**0.5, "counts were read under the wrong twirl"
+        return
+    distinct = np.triu_indices(rows, 0 if device.target.noisy else 1)
     assert np.all(estimate.shots[distinct] == shots), "an entry was measured twice, or too little"
     assert estimate.shots[distinct].sum() == ledger.shots, "shots that the service ran were lost"
     assert round((estimate.values * estimate.shots)[distinct].sum()) == ledger.all_zero_shots, "counts were changed"
-    assert kernel.plan(X).circuits == 0
