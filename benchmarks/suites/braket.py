@@ -1,15 +1,16 @@
 """The Braket plugin.
 
-Against loops over Braket's own `LocalSimulator`.
+Against Braket's own `LocalSimulator`, in loops and in batches.
 """
 
 from collections.abc import Iterator
-from itertools import combinations, count
+from itertools import combinations, count, product
 
 import numpy as np
 
 from benchmarks.harness import Row, best_time
-from benchmarks.suites.pennylane import QUBITS, ROWS, SHOTS, X, own_share
+from benchmarks.suites.pennylane import QUBITS, ROWS, SHOTS, X
+from benchmarks.vendor_calls import OBSERVABLES, own_time, primitive_rows
 from qkern import FidelityKernel, get_backend
 from qkern.feature_maps import ZZMap
 
@@ -18,11 +19,11 @@ TIMED_PAIRS = 20
 
 
 def rows() -> Iterator[Row]:
-    from braket.circuits import Circuit, Gate, Noise
+    from braket.circuits import Circuit, Gate, Noise, Observable
     from braket.circuits.noise_model import GateCriteria, NoiseModel
     from braket.devices import LocalSimulator
 
-    from qkern_braket import noisy
+    from qkern_braket import local, noisy
 
     def encode(x: np.ndarray) -> Circuit:
         layer = Circuit().h(range(QUBITS))
@@ -65,9 +66,20 @@ def rows() -> Iterator[Row]:
     model = NoiseModel().add_noise(Noise.Depolarizing(0.002), GateCriteria(Gate.ZZ))
     backend = get_backend("braket:dm", noise_model=model)
     assert abs(ours(backend, shots=SHOTS) - exact).max() < 0.1
-    total, share = own_share(lambda: ours(backend, shots=SHOTS), noisy, "evolve")
+    total, own = own_time(lambda: ours(backend, shots=SHOTS), noisy, "_diagonal")
     theirs = by_pairs(LocalSimulator("braket_dm", noise_model=model), exact, 0.12)
     job = f"{job} with a noise model, {SHOTS:,} shots"
     yield Row(job, total, "Braket loop, one circuit an entry", theirs, note=scaled)
-    note = "Braket's time is making and applying its operations, with no OpenQASM parsed"
-    yield Row(f"{job}: qkern's own time as a share of Braket's", share, unit="%", at_most=10, note=note)
+    yield Row(f"{job}: qkern's own time as a share of the peer's", 100 * own / theirs, unit="%", at_most=10)
+
+    def counts(rows: np.ndarray) -> list[float]:
+        results = LocalSimulator().run_batch(list(map(encode, rows)), shots=SHOTS).results()
+        return [result.measurement_counts["0" * QUBITS] for result in results]
+
+    def values(rows: np.ndarray) -> list[list[float]]:
+        circuits = list(map(encode, rows))
+        for circuit, text in product(circuits, OBSERVABLES):
+            circuit.expectation(getattr(Observable, text[0])(), int(text[1]))
+        return [result.values for result in LocalSimulator().run_batch(circuits, shots=0).results()]
+
+    yield from primitive_rows("braket:sv", (local, "_evolve"), "LocalSimulator.run_batch", counts, values, 50)

@@ -1,20 +1,19 @@
 """The IBM plugin.
 
-Against Qiskit Machine Learning, on the same snapshots and on noiseless Aer.
+Against Qiskit Machine Learning, on the same snapshots and on noiseless Aer, and against Aer's primitives.
 
 Both sides compile the circuit and run the whole matrix within the time given.
 """
 
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
 from itertools import count
-from unittest import mock
 
 import numpy as np
 
 from benchmarks.harness import Row, best_time
-from qkern import FidelityKernel, get_backend
+from benchmarks.vendor_calls import CIRCUIT, OBSERVABLES, QUBITS, own_time, primitive_rows
+from qkern import FidelityKernel, export, get_backend
 from qkern.feature_maps import ZZMap
 
 ROWS = 60
@@ -28,28 +27,31 @@ def rows() -> Iterator[Row]:
     yield from _snapshot("melbourne", FakeMelbourneV2(), 5)
     yield _exact(200, 4)
     yield _exact(200, 10)
+    yield from _primitives()
 
 
 def _data(size: int, qubits: int) -> np.ndarray:
     return np.random.default_rng(qubits).uniform(0, 1.5, (size, qubits))
 
 
-@contextmanager
-def _time_in_aer() -> Iterator[list[float]]:
-    """Collects the duration of each Aer job, from binding its angles to having its result."""
-    from qkern_ibm import noise
+def _primitives() -> Iterator[Row]:
+    from qiskit.quantum_info import SparsePauliOp
+    from qiskit_aer.primitives import EstimatorV2, SamplerV2
 
-    spent: list[float] = []
-    run_rows = noise.run_rows
+    from qkern_ibm import aer_runs
 
-    def timed(*args: object, **options: object) -> object:
-        start = time.perf_counter()
-        result = run_rows(*args, **options)
-        spent.append(time.perf_counter() - start)
-        return result
+    circuit = export(CIRCUIT, "qiskit")
+    measured = circuit.measure_all(inplace=False)
+    observables = [SparsePauliOp.from_sparse_list([(text[0], [int(text[1])], 1)], QUBITS) for text in OBSERVABLES]
 
-    with mock.patch.object(noise, "run_rows", timed):
-        yield spent
+    def counts(rows: np.ndarray) -> list[float]:
+        bits = SamplerV2(default_shots=SHOTS).run([(measured, rows)]).result()[0].data.meas
+        return [bits.get_counts(row).get("0" * QUBITS, 0) for row in range(len(rows))]
+
+    def values(rows: np.ndarray) -> np.ndarray:
+        return EstimatorV2().run([(circuit, observables, rows[:, None])]).result()[0].data.evs
+
+    yield from primitive_rows("ibm:aer", (aer_runs, "_result"), "Aer's primitives", counts, values, 500)
 
 
 def _snapshot(name: str, fake: object, qubits: int) -> Iterator[Row]:
@@ -59,13 +61,15 @@ def _snapshot(name: str, fake: object, qubits: int) -> Iterator[Row]:
     from qiskit_machine_learning.kernels import FidelityQuantumKernel
     from qiskit_machine_learning.state_fidelities import ComputeUncompute
 
+    from qkern_ibm import aer_runs
     from qkern_ibm.routing import transpiled
 
     X, seeds = _data(ROWS, qubits), count()
     exact = FidelityKernel(ZZMap())(X)
 
-    def ours(backend: object) -> np.ndarray:
-        return FidelityKernel(ZZMap(), backend=backend, shots=SHOTS, random_state=next(seeds))(X)
+    def ours(backend: object, **options: object) -> np.ndarray:
+        options = options or {"twirl": False, "pack": False}
+        return FidelityKernel(ZZMap(), backend=backend, shots=SHOTS, random_state=next(seeds), **options)(X)
 
     def compile_and_run() -> None:
         transpiled.cache_clear()
@@ -86,16 +90,19 @@ def _snapshot(name: str, fake: object, qubits: int) -> Iterator[Row]:
     assert errors[0] < 0.06, errors
     assert errors[1] < 0.3, errors
     job = f"{ROWS}x{qubits} kernel, {SHOTS:,} shots, {name.title()} snapshot"
-    note = f"peer on Aer's SamplerV2; RMS error from the exact kernel {errors[0]:.3f}, the peer's {errors[1]:.3f}"
+    note = f"no twirling or packing; peer on Aer's SamplerV2; RMS error from the exact kernel {errors[0]:.3f}, the peer's {errors[1]:.3f}"
     yield Row(job, from_cold, "Qiskit ML FidelityQuantumKernel", theirs, note=note)
 
-    shares = []
-    for _ in range(3):
-        with _time_in_aer() as spent:
-            total = best_time(lambda: ours(f"ibm:{name}"), seconds=0, warm_up=False)
-        shares.append(100 * (total - sum(spent)) / sum(spent))
+    timings = [own_time(lambda: ours(f"ibm:{name}"), aer_runs, "_result") for _ in range(3)]
+    shares = [100 * own / (total - own) for total, own in timings]
     note = "circuit already compiled; qkern's part includes drawing the shots and mitigation"
     yield Row(f"{job}: qkern's own time as a share of Aer's", min(shares), unit="%", at_most=10, note=note)
+
+    start = time.perf_counter()
+    error = np.sqrt(np.mean((ours(f"ibm:{name}", twirl="auto") - exact) ** 2))
+    note = f"the default: twirled and packed, which the peer is not; RMS error {error:.3f}"
+    seconds = time.perf_counter() - start
+    yield Row(f"{job}, at the defaults", seconds, "Qiskit ML FidelityQuantumKernel", theirs, must=None, note=note)
 
 
 def _exact(size: int, qubits: int) -> Row:

@@ -1,40 +1,23 @@
 """The PennyLane plugin.
 
-Against `pennylane.kernels.square_kernel_matrix` on the same devices.
+Against `pennylane.kernels.square_kernel_matrix` on the same devices, and against a broadcast QNode.
 """
 
-import time
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from itertools import count
 from math import comb
 from typing import Any
-from unittest import mock
 
 import numpy as np
 
 from benchmarks.harness import Row, best_time
+from benchmarks.vendor_calls import OBSERVABLES, own_time, primitive_rows
 from qkern import FidelityKernel, get_backend
 from qkern.feature_maps import ZZMap
 
 ROWS, QUBITS, SHOTS = 60, 4, 1024
 TIMED_ROWS = 12
 X = np.random.default_rng(0).uniform(0, 1.5, (ROWS, QUBITS))
-
-
-def own_share(action: Callable[[], object], owner: object, name: str) -> tuple[float, float]:
-    """The seconds that ``action`` takes, and its time outside ``owner.name`` as a percentage of that inside."""
-    inner, inside = getattr(owner, name), 0.0
-
-    def timed(*args: object, **options: object) -> object:
-        nonlocal inside
-        start = time.perf_counter()
-        result = inner(*args, **options)
-        inside += time.perf_counter() - start
-        return result
-
-    with mock.patch.object(owner, name, timed):
-        total = best_time(action, seconds=0, warm_up=False)
-    return total, 100 * (total - inside) / inside
 
 
 def rows() -> Iterator[Row]:
@@ -69,8 +52,8 @@ def rows() -> Iterator[Row]:
         overlap(X[0], X[1])
         return best_time(matrix, warm_up=False) * comb(ROWS, 2) / comb(TIMED_ROWS, 2)
 
-    def ours(backend: object, shots: int | None) -> None:
-        found = FidelityKernel(ZZMap(), backend=backend, shots=shots, random_state=next(seeds))(X)
+    def ours(backend: object, shots: int | None, twirl: bool | str = False) -> None:
+        found = FidelityKernel(ZZMap(), backend=backend, shots=shots, twirl=twirl, random_state=next(seeds))(X)
         assert abs(found - exact).max() < (0.1 if shots else 1e-9)
 
     peer = "PennyLane square_kernel_matrix"
@@ -83,8 +66,33 @@ def rows() -> Iterator[Row]:
 
     backend = get_backend("pennylane:default.mixed", readout_prob=0.01)
     ours(backend, SHOTS)
-    total, share = own_share(lambda: ours(backend, SHOTS), qml, "execute")
-    job = f"{ROWS}x{QUBITS} kernel on default.mixed with readout error, {SHOTS:,} shots"
-    yield Row(job, total, peer, theirs("default.mixed", SHOTS, 0.01), note=scaled)
-    note = "PennyLane's time is that in qml.execute"
-    yield Row(f"{job}: qkern's own time as a share of PennyLane's", share, unit="%", at_most=10, note=note)
+    total, own = own_time(lambda: ours(backend, SHOTS), qml, "execute")
+    job, seconds = (
+        f"{ROWS}x{QUBITS} kernel on default.mixed with readout error, {SHOTS:,} shots",
+        theirs("default.mixed", SHOTS, 0.01),
+    )
+    yield Row(job, total, peer, seconds, note=f"{scaled}; no twirling")
+    yield Row(f"{job}: qkern's own time as a share of the peer's", 100 * own / seconds, unit="%", at_most=10)
+    twirled = best_time(lambda: ours(backend, SHOTS, "auto"), warm_up=False)
+    yield Row(f"{job}, at the defaults", twirled, peer, seconds, must=None, note="twirled, which the peer is not")
+
+    device = qml.device("lightning.qubit", wires=QUBITS)
+
+    @qml.qnode(device, shots=SHOTS, diff_method=None)
+    def counts(rows: np.ndarray) -> Any:
+        encode(rows.T)
+        return qml.counts()
+
+    @qml.qnode(device, diff_method=None)
+    def values(rows: np.ndarray) -> Any:
+        encode(rows.T)
+        return [qml.expval(getattr(qml, text[0])(int(text[1]))) for text in OBSERVABLES]
+
+    yield from primitive_rows(
+        "pennylane:lightning.qubit",
+        (qml, "execute"),
+        "a broadcast QNode",
+        lambda rows: [tally.get("0" * QUBITS, 0) for tally in counts(rows)],
+        lambda rows: np.transpose(values(rows)),
+        200,
+    )

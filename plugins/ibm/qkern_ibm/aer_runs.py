@@ -20,14 +20,17 @@ def run_rows(simulator: Any, program: ParameterizedCircuit, angles: Floats, **op
     circuit = program.circuit
     if circuit.num_parameters:
         columns = dict(zip(circuit.parameters, program.values(angles).T.tolist(), strict=True))
-        job = simulator.run(circuit, parameter_binds=[columns], **options)
+        result = _result(simulator, circuit, parameter_binds=[columns], **options)
     else:
-        job = simulator.run([circuit] * len(angles), **options)
-    result = job.result()
+        result = _result(simulator, [circuit] * len(angles), **options)
     if not result.success:
         kind = TooLargeError if "Insufficient memory" in result.status else PermanentError
         raise kind(f"Aer could not run the circuit: {result.status[:300]}")
     return [experiment.data for experiment in result.results]
+
+
+def _result(simulator: Any, circuits: Any, **options: Any) -> Any:
+    return simulator.run(circuits, **options).result()
 
 
 def seeds(seed: int, count: int) -> list[int]:
