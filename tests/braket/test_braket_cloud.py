@@ -84,7 +84,7 @@ def test_a_managed_simulator_cannot_promise_a_price(cloud):
 
 
 def test_tasks_keep_under_ionqs_gate_shots(cloud, service):
-    kernel = FidelityKernel(ZZMap(reps=12), backend=cloud(devices.IONQ_ZZ), shots=5000, max_shots=10**5)
+    kernel = FidelityKernel(ZZMap(reps=30), backend=cloud(devices.IONQ_ZZ), shots=5000, max_shots=10**5)
     assert kernel.set_params(twirl=False, mitigation=None).estimate(X[:1], X[1:2]).shots == 5000
     assert len(service.tasks) > 1
 

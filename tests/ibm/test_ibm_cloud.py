@@ -14,7 +14,7 @@ from qiskit_ibm_runtime import Executor, QiskitRuntimeService
 from qiskit_ibm_runtime.fake_provider import FakeMelbourneV2
 from qiskit_ibm_runtime.quantum_program import QuantumProgram
 
-from qkern import QSVC, FidelityKernel, get_backend
+from qkern import QSVC, FidelityKernel, expectations, get_backend
 from qkern.backend import BudgetError, JobCancelledError, PermanentError, TransientError, UnknownBackendError
 from qkern.feature_maps import ZZMap
 from qkern.ir import Circuit, Feature, gate, lower
@@ -227,11 +227,11 @@ class TestDryRun:
 
 
 class TestPrograms:
-    def test_a_mitigated_kernel_with_fractional_gates(self, service):
+    def test_mitigated_expectations_with_fractional_gates(self, service):
         service.instances[FREE]["ibm_kingston"] = 0
-        feature_map, rows = ZZMap(entanglement="full"), np.random.default_rng(0).uniform(0, 1, (2, 3))
-        kernel = FidelityKernel(feature_map, backend="ibm:ibm_kingston", shots=2000, pack=False, max_seconds=60)
-        np.testing.assert_allclose(kernel(rows), FidelityKernel(feature_map)(rows), atol=0.06)
+        job = ZZMap(reps=3).circuit(2), ["Z0", "Y0 X1"], X[:2]
+        found = expectations(*job, backend="ibm:ibm_kingston", shots=4000, pack=False, max_seconds=60)
+        np.testing.assert_allclose(found.values, expectations(*job).values, atol=0.08)
         assert "rzz" in service.jobs["job-0"].program.items[0].circuit.count_ops()
 
     def test_delays_go_on_the_timing_grid(self, service):

@@ -130,13 +130,14 @@ def prove(open_device, schedule, ledger, folder, *, rows=4, shots=100, mitigated
 
     assert max(ledger.jobs.values()) == 1, "a job was submitted twice"
     assert kernel.plan(X).circuits == 0
+    distinct = np.triu_indices(rows, 0 if device.target.noisy else 1)
+    assert np.all(estimate.shots[distinct] == shots), "an entry was measured twice, or too little"
     if plan:
         assert min(plan.twirls - 1, plan.mitigation_shots) > 0
-        assert ledger.shots == plan.shots, "shots were lost, or paid for twice"
+        # The references in a failed job need not be run again.
+        assert plan.shots - plan.mitigation_shots < ledger.shots <= plan.shots, "shots were paid for twice"
         exact = FidelityKernel(ZZMap(reps=1))(X)
         assert abs(estimate.raw - exact).max() < 2.5 / shots**0.5, "counts were read under the wrong twirl"
         return
-    distinct = np.triu_indices(rows, 0 if device.target.noisy else 1)
-    assert np.all(estimate.shots[distinct] == shots), "an entry was measured twice, or too little"
     assert estimate.shots[distinct].sum() == ledger.shots, "shots that the service ran were lost"
     assert round((estimate.values * estimate.shots)[distinct].sum()) == ledger.all_zero_shots, "counts were changed"

@@ -6,7 +6,7 @@ import os
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
-from functools import cached_property, partial
+from functools import cache, cached_property, partial
 from typing import Any
 
 import boto3
@@ -32,7 +32,7 @@ from qkern_braket.capabilities import read_capabilities
 from qkern_braket.errors import classified, scrubbed
 from qkern_braket.native import Dialect
 from qkern_braket.programs import TaskTemplate
-from qkern_braket.results import CONNECTIONS, Label, TaskResult, read_results
+from qkern_braket.results import CONNECTIONS, Fetch, Label, TaskResult, read_results
 
 _ENDED = {"COMPLETED": JobState.DONE, "FAILED": JobState.FAILED, "CANCELLED": JobState.CANCELLED}
 _CIRCUIT_AT_FAULT = re.compile("compil|valid|support|pars|exceed|too (long|large|many)", re.IGNORECASE)
@@ -77,6 +77,7 @@ class CloudDevice(QueuedDevice):
         self._new_session = partial(boto3.Session, profile_name=profile)
         self._sessions: dict[str | None, Any] = {}
         self._used_credentials: list[Any] = []
+        self._downloads: dict[str, Fetch] = {}
         self._region = _region(arn) or region or os.environ.get("AWS_REGION")
 
     @property
@@ -139,7 +140,8 @@ class CloudDevice(QueuedDevice):
         promised = state is JobState.DONE or (label.circuits > 1 and task.get("numSuccessfulShots"))
         if promised or label.circuits > 1:
             with _ignoring(None if promised else "NoSuchKey"):
-                result = read_results(task, label, partial(_fetch, session.s3_client, task["outputS3Bucket"]))
+                result = read_results(task, label, self._downloads.setdefault(handle, _downloader(session, task)))
+        self._downloads.pop(handle, None)
         failures = result.failures
         lasting = [failure for failure in failures if not failure["retryable"]]
         reason = (lasting or failures or [task])[0].get("failureReason") or ""
@@ -226,5 +228,7 @@ def _ignoring(code: str | None) -> Iterator[None]:
             raise
 
 
-def _fetch(s3: Any, bucket: str, key: str) -> Any:
-    return json.load(s3.get_object(Bucket=bucket, Key=key)["Body"])
+def _downloader(session: Any, task: Any) -> Fetch:
+    """Reads each of a task's files once, so that a poll repeated after a fault fetches only the missing ones."""
+    s3, bucket = session.s3_client, task["outputS3Bucket"]
+    return cache(lambda key: json.load(s3.get_object(Bucket=bucket, Key=key)["Body"]))

@@ -6,7 +6,7 @@ The SDK's own reader downloads through the default session, and rounds probabili
 import posixpath
 import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
 from typing import Any
 
@@ -86,7 +86,9 @@ def _executables(programs: list[Any], folder: str, fetch: Fetch) -> Iterator[tup
         for index, program in enumerate(programs):
             base = posixpath.dirname(f"{folder}/{program}") if isinstance(program, str) else folder
             items = resolved(program, folder)["executableResults"]
-            yield from ((index + r["inputsIndex"], r) for r in pool.map(resolved, items, [base] * len(items)))
+            # Unlike map, this lets the other downloads finish when one fails.
+            results = [pool.submit(resolved, item, base) for item in items]
+            yield from ((index + r["inputsIndex"], r) for r in map(Future.result, results))
 
 
 def _counts(result: Mapping[str, Any], shots: int, measured: tuple[int, ...]) -> Counts:
