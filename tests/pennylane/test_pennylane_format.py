@@ -64,6 +64,9 @@ BODIES = {
     "data as exponent": lambda x: [qml.pow(qml.X(0), x[0]), qml.pow(qml.CZ([0, 1]), x[1]), qml.pow(qml.RX(1, 2), x[2])],
     "roots": lambda x: [qml.H(0) ** 0.5, qml.ISWAP([0, 1]) ** 0.3, qml.pow(qml.Rot(*x, 2), -2), qml.RX(x[0], 0) ** 0.5],
     "product": lambda x: [qml.prod(qml.RX(x[0], 0), qml.RY(x[1], 0)), qml.s_prod(1j, qml.X(1) @ qml.Y(2))],
+    "power of evolve": lambda x: qml.evolve(qml.X(0), x[2]) ** 2,
+    "by its generator": lambda x: [qml.H(3), qml.DoubleExcitationPlus(x[2], range(4))],
+    "multiplexed": lambda x: qml.SelectPauliRot(np.append(x, x[0] * x[1]), [2, 0], 1, "Y"),
     "unread column": lambda x: qml.RY(x[0], 0),
 }
 

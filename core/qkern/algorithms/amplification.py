@@ -51,7 +51,7 @@ def amplify(prepare: Any, oracle: Any, probability: float, *, exact: bool = True
     query = marker.on(range(width))
     finish: list[Operation] = []
     if flips_signs and phase != math.pi:
-        # A sign is all that this oracle gives. A spare qubit lowers the marked amplitude so that plain steps fit.
+        # This oracle has no adjustable phase, so an ancilla lowers the marked amplitude until plain steps are exact.
         lowering = 2 * math.asin(_exact_amplitude(iterations) / math.sqrt(probability))
         prepare = Circuit(len(searched) + 1, prepare.operations, prepare.name).add("ry", len(searched), angle=lowering)
         query, finish = marker.on(range(width), controls=[width]), [gate("x", width)]

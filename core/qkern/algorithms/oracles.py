@@ -70,7 +70,7 @@ def marked_by(oracle: Circuit, size: int) -> Ints:
     width, control = index_width(size), oracle.num_qubits
     if oracle.parameters or width > control:
         raise ValueError(f"an oracle must have no free parameters, and at least {width} qubits")
-    # A copy of the input is made and then undone, which leaves a trace if the oracle changes its input.
+    # The input is copied before the oracle and uncopied after it. The copy ends in 0 unless the input was changed.
     copy = [gate("cx", qubit, control + 1 + qubit) for qubit in range(_checked_inputs(width))]
     template = _hadamard_test(oracle, width, copy, gate("h", control))
     engine: Any = get_backend("local:sparse")

@@ -14,7 +14,7 @@ from qkern.validation import whole_number
 
 MAX_QUBITS = 10
 _BATCH_AMPLITUDES = 1 << 18
-# A class that fewer than about one draw in this many reaches is out of reach.
+# A gap is refused if fewer than about one random point in this many lies beyond it.
 _RAREST = 20_000
 _BASES = 64
 

@@ -37,7 +37,7 @@ class AmplitudeMap(FeatureMap):
         return angles_of(samples, _gray_order(_width(samples.shape[1])))
 
     def angles(self, features: Floats) -> tuple[Template, Floats]:
-        # The circuit reads each feature once and in order, so they are its slots as they stand.
+        # The circuit reads each feature once and in order, so the features are already its angle matrix.
         return self.lowered(features.shape[1]).template, features
 
     def build(self, n_features: int) -> Circuit:

@@ -93,7 +93,7 @@ def _feature_map(read: ImportedCircuit, features: Any, weights: Any) -> CircuitM
     used = {qubit for gate in circuit.gates() for qubit in gate.qubits}
     if read.physical or circuit.num_qubits >= max(_DEVICE_WIDTH, 2 * len(used) + 1):
         # Without a layout, the measurements of a transpiled circuit say where its qubits end.
-        circuit = on_own_qubits(circuit, read.layout or read.measured * (len(used) < circuit.num_qubits))
+        circuit = on_own_qubits(circuit, read.layout or (read.measured if len(used) < circuit.num_qubits else ()))
     return _checked(CircuitMap(with_roles(circuit, read.names, roles), 1.0, weights, roles.unused_columns))
 
 

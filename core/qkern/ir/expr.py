@@ -157,7 +157,7 @@ class Call(Expr):
         return self._hash
 
     def __reduce__(self) -> tuple[Any, ...]:
-        # String hashes differ between processes, so the stored one must not travel.
+        # String hashes differ between processes, so the stored one is not pickled.
         return Call, (self.function, self.args)
 
     def __str__(self) -> str:

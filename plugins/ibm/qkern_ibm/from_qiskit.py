@@ -44,7 +44,7 @@ _UNARY = {"ABS": "absolute", "ASIN": "arcsin", "ACOS": "arccos", "ATAN": "arctan
 }
 
 
-def load_qiskit(circuit: Any, features: None = None) -> ImportedCircuit:
+def load_qiskit(circuit: Any) -> ImportedCircuit:
     """The IR of a ``QuantumCircuit``, with its layout if it was transpiled, or of a single Qiskit gate."""
     if isinstance(circuit, QiskitGate):
         circuit = QuantumCircuit(circuit.num_qubits).compose(circuit)

@@ -75,11 +75,27 @@ def _gates(op: Any, qubits: _Numbering, controls: Qubits) -> Iterator[Gate]:
         raise TypeError(f"{op.name} is not made of unitary gates; a circuit may only measure at its end")
     else:
         try:
-            steps = op.decomposition()
+            steps = _decomposition(op)
         except qml.exceptions.DecompositionUndefinedError:
             yield from _undecomposed(op, own, qubits, controls)
         else:
             yield from (gate for step in steps for gate in _gates(step, qubits, controls))
+
+
+def _decomposition(op: Any) -> list[Any]:
+    """PennyLane's decomposition, or an equal one where it has none or would need the values of the parameters."""
+    try:
+        steps = op.decomposition()
+    except (TypeError, ValueError, qml.exceptions.DecompositionUndefinedError):
+        if op.has_generator and not isinstance(op, qml.ops.Pow):
+            return [qml.exp(op.generator(), 1j * op.data[0])]
+        if not isinstance(op, qml.SelectPauliRot):
+            raise
+        *selectors, target = op.wires
+        rotation = getattr(qml, "R" + op.hyperparameters["rot_axis"])
+        cases = zip(op.data[0], product((0, 1), repeat=len(selectors)), strict=True)
+        return [qml.ctrl(rotation(angle, target), selectors, state) for angle, state in cases]
+    return [steps] if isinstance(steps, qml.operation.Operator) else list(steps)  # a power of exp gives no list
 
 
 def _undecomposed(op: Any, own: Qubits, qubits: _Numbering, controls: Qubits) -> list[Gate]:

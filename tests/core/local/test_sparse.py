@@ -184,11 +184,11 @@ def test_expectations_on_a_wide_ghz_state():
 
 def test_what_it_would_refuse_costs_infinity():
     cost, logic = SparseEngine().cost, GroverMap(8).lowered(1 << 12).template
-    wide = lower(Circuit(40, [adder(20).on(range(40))]))[0]
+    wide = lower(Circuit(40, [gate("h", 0), adder(20).on(range(40))]))[0]
     assert cost(Task("states", wide, 1)) == math.inf > cost(Task("samples", wide, 1, shots=100))
     assert cost(Task("overlaps", logic, 2, 1, gradient=True)) == math.inf > cost(Task("overlaps", logic, 2, 1))
     assert cost(Task("samples", ZZMap().lowered(40).template, 1, shots=1)) == math.inf
-    few, many = (cost(Task("expectations", wide, 1, paulis=(Pauli((0,), "Z"),) * n)) for n in (1, 1000))
+    few, many = (cost(Task("expectations", wide, 1, paulis=(Pauli((0,), "Z"),) * n)) for n in (1, 10_000))
     assert many > 10 * few
 
 
@@ -200,7 +200,7 @@ def test_shots_that_cannot_be_held_are_refused():
 
 def test_local_chooses_it_for_reversible_logic_only():
     def chosen(template):
-        return isinstance(get_backend("local").engine(template, 100, 5000), SparseEngine)
+        return isinstance(get_backend("local").engine(Task("overlaps", template, 100, 5000)), SparseEngine)
 
     for feature_map, X in [
         (GroverMap(16), np.eye(128)[:1]),

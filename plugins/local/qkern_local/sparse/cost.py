@@ -45,10 +45,12 @@ def seconds(task: Task, max_terms: int) -> float:
         terms = min(1 << len(part.branched), max_terms) if part.branched else bound
         per_row += sum(times * (_PER_GATE + terms * _PER_TERM[effect]) for effect, times in part.gates.items())
     final_terms = math.sqrt(bound) if is_logic else bound
+    # A qubit that ends in a definite value is read at almost no cost.
+    per_pauli = (_PER_PAULI + _PER_PAULI_AND_TERM * final_terms) * len(whole.branched) / template.num_qubits
     reading = {
         "states": task.rows * _PER_AMPLITUDE * 2.0 ** min(template.num_qubits, 64),
         "overlaps": task.entries * _PER_ENTRY_AND_TERM * final_terms,
-        "expectations": task.rows * len(task.paulis) * (_PER_PAULI + _PER_PAULI_AND_TERM * final_terms),
+        "expectations": task.rows * len(task.paulis) * (_PER_AMPLITUDE + per_pauli),
         "samples": task.rows * (_PER_ROW + _PER_AMPLITUDE * min(task.shots, final_terms) * template.num_qubits),
     }
     return task.rows * per_row * (1 if is_logic else _UNPAIRED) + reading[task.kind]
