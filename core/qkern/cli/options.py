@@ -113,12 +113,13 @@ METHOD = [
 ]
 NOISE_REPORT = click.option("--noise-report", is_flag=True, help="Report how noisy the run was, at no further cost.")
 
+_SWITCH = {"type": Switch(), "is_flag": False, "flag_value": "on"}  # with no value, it means on
 _RUN_OPTIONS: dict[str, dict[str, Any]] = {
     "backend": {"metavar": "NAME", "help": "local (the default), ibm:melbourne, ...; see `qkern backends`."},
     "shots": {"type": _COUNT, "help": "For each circuit or entry. By default exact where possible, else 1,024."},
-    "twirl": {"type": Switch(), "help": "Send circuits in random Pauli frames. auto does so on noisy back ends."},
+    "twirl": {**_SWITCH, "help": "Send circuits in random Pauli frames. auto does so on noisy back ends."},
     "mitigation": {"type": click.Choice(["auto", "zne", "none"], False), "help": "How noisy counts are read."},
-    "pack": {"type": Switch(), "help": "Run circuits side by side. auto does so on devices and their snapshots."},
+    "pack": {**_SWITCH, "help": "Run circuits side by side. auto does so on devices and their snapshots."},
     "exclude_qubits": {"type": QubitList(), "help": "Physical qubits to avoid, such as 3,5,10-20."},
     "journal": {"type": OutputFile(), "help": "A file that keeps measured counts between runs."},
     "trial": {"metavar": "LABEL", "help": "A new label asks for a fresh measurement."},

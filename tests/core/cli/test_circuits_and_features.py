@@ -117,7 +117,7 @@ def test_run_options_reach_the_plan(device):
     plain = answer(f"{job} --twirl off --mitigation none --pack off --qubits 3-5 --exclude-qubits 4")
     assert (plain["twirls"], plain["mitigation_shots"], plain["physical_qubits"]) == (1, 0, [3, 5])
     assert plain["circuits"] == plain["entries"]
-    full = answer(f"{job} --twirl on --pack on --qubits 1 --qubits 0,1,2,3")
+    full = answer(f"{job} --twirl on --pack --qubits 1 --qubits 0,1,2,3")
     assert (full["qubits"], full["entries_per_circuit"]) == (1, 4)
     assert full["twirls"] > 1
     assert full["mitigation_shots"] > 0

@@ -16,7 +16,7 @@ from sklearn.pipeline import make_pipeline
 
 import qkern
 from qkern import QSVC, QSVR, FidelityKernel, QKernelRidge, QNystroem, QOneClassSVM, get_backend, load, save
-from qkern.backend import Target
+from qkern.backend import Target, TooLargeError
 from qkern.datasets import make_indicators, make_pattern_texts
 from qkern.feature_maps import FeatureMap, GroverMap, PatternMap, ReuploadingMap, ZZMap
 from qkern.io.saving import ModelFileError, archive, decoder
@@ -286,7 +286,7 @@ def test_bad_files_are_refused_and_left_untouched(path, damage, message):
 
 def test_an_oversized_file_is_refused(monkeypatch):
     monkeypatch.setattr(archive, "MAX_BYTES", 1000)
-    with pytest.raises(ModelFileError, match="too large"):
+    with pytest.raises(TooLargeError, match="too large"):
         load(VERSION_1)
 
 

@@ -10,9 +10,10 @@ import numpy as np
 
 from qkern.backend import Backend, BackendError
 from qkern.io.files import atomic_write
-from qkern.io.saving.classes import ModelFileError
+from qkern.io.saving.classes import ModelFileError, ModelTooLargeError
 from qkern.io.saving.decoder import Decoder
 from qkern.io.saving.encoder import Encoder
+from qkern.numerics import require_memory
 from qkern.runtime import RunOptions
 
 FORMAT = "qkern model"
@@ -77,7 +78,7 @@ def load(
             with zipfile.ZipFile(stream) as archive:
                 return _read(archive, settings)
         except ModelFileError as error:
-            raise ModelFileError(f"{path} cannot be loaded: {error}") from None
+            raise type(error)(f"{path} cannot be loaded: {error}") from None
         except BackendError:
             raise
         except Exception as error:  # zipfile, json, NumPy and the constructors each have their own
@@ -85,7 +86,9 @@ def load(
 
 
 def _read(archive: zipfile.ZipFile, settings: dict[str, Any]) -> Any:
-    _check_sizes(sum(member.file_size for member in archive.infolist()), archive.getinfo(_MANIFEST).file_size)
+    size = sum(member.file_size for member in archive.infolist())
+    _check_sizes(size, archive.getinfo(_MANIFEST).file_size)
+    require_memory(size, "the model", "load it where there is more memory")
     manifest = json.loads(archive.read(_MANIFEST))
     if manifest["format"] != FORMAT:
         raise ValueError(f"its format is {manifest['format']!r}")
@@ -108,4 +111,4 @@ def _read(archive: zipfile.ZipFile, settings: dict[str, Any]) -> Any:
 def _check_sizes(total: int, manifest: int) -> None:
     for part, size, limit in ("model", total, MAX_BYTES), ("model's description", manifest, MAX_JSON_BYTES):
         if size > limit:
-            raise ModelFileError(f"the {part} is too large: {size:,} bytes, and the limit is {limit:,}")
+            raise ModelTooLargeError(f"the {part} is too large: {size:,} bytes, and the limit is {limit:,}")

@@ -5,6 +5,7 @@ from typing import Any
 
 from sklearn.base import BaseEstimator
 
+from qkern.errors import TooLargeError
 from qkern.feature_maps.base import FeatureMap
 
 _OWN_NAMESPACES = ("qkern", "qkern.feature_maps", "qkern.kernels")
@@ -32,6 +33,10 @@ UNSAVED_SKLEARN_PARAMETERS = ("memory", "n_jobs")
 
 class ModelFileError(ValueError):
     """A model cannot be saved, or a file is not a model that this version can load."""
+
+
+class ModelTooLargeError(ModelFileError, TooLargeError):
+    """A model is past the limit on its size."""
 
 
 def allowed_class(name: str) -> Any:

@@ -18,9 +18,9 @@ from qkern.io.tables.delimited import read_delimited
 from qkern.io.tables.layout import Row, arrange, body_of, find_layout, first_rows
 from qkern.io.tables.numbers import is_number
 from qkern.io.tables.table import DataError, Table, listed
+from qkern.numerics import require_memory
 
-MAX_TEXT_BYTES = 512 << 20
-MAX_CELLS = 500_000_000
+MAX_TEXT_BYTES, MAX_CELLS = 512 << 20, 500_000_000
 _ARFF = re.compile(rb"(\s|%.*)*+@relation\s", re.IGNORECASE)
 _LIBSVM = re.compile(rb"(\s|#.*|[-+\d.]+\r?\n)*+[-+\d.e]+(\s+qid:\d+)?([ \t]+\d+:[-+\d.eE]+)+[ \t]*(#|\r?$)", re.M)
 _MARKUP = re.compile(rb'\s*(\[\s*[\[{]|\{\s*"|<(!|\?xml|html|table))', re.IGNORECASE)
@@ -124,16 +124,16 @@ def _parquet(source: str) -> Table:
 def _npy(source: str) -> Table:
     with _as(source, "a .npy array of numbers"):
         array = np.lib.format.open_memmap(source, mode="r")
-    if array.ndim != (1 if array.dtype.names else 2):
+    if array.ndim != (1 if (names := array.dtype.names or ()) else 2):
         raise DataError(f"{source} has the shape {array.shape}; it must be rows by columns")
     _check_size(source, array.size, MAX_CELLS, "cells")
-    columns = [array[name] for name in array.dtype.names] if array.dtype.names else list(array.T)
-    return Table(source, list(array.dtype.names or ()), list(map(Column.of, columns)))
+    return Table(source, names, list(map(Column.of, [array[name] for name in names] or array.T)))
 
 
 def _check_size(source: str, size: int, limit: int, unit: str) -> None:
     if size > limit:
         raise TooLargeError(f"{source} is too large: the limit is {limit:,} {unit}")
+    require_memory(size * (16 if unit == "cells" else 3), f"reading {source}", "keep only some of its rows or columns")
 
 
 @contextmanager
