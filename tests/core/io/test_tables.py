@@ -324,6 +324,11 @@ def test_libsvm_columns_keep_their_numbers_between_files(table, name):
     assert new.to_numpy().tolist() == [[0, 7, 0]]
 
 
+def test_libsvm_numbered_from_zero_stays_so_in_a_file_without_feature_zero(table):
+    names = list(read(table("1 0:5 1:6\n0 2:7\n"), target=None).X)
+    assert features_for(table("0 1:6 2:7\n"), Reading(), names, (), True).to_numpy().tolist() == [[0, 6, 7]]
+
+
 def test_a_libsvm_file_too_wide_to_hold_is_refused(table):
     with pytest.raises(TooLargeError):
         table("1 1:1 2000000000:1\n")
