@@ -90,24 +90,27 @@ class Batcher:
     def plan(self, needs: Counter[int], progress: Progress, target: Target) -> Plan:
         """The totals of the jobs that ``next`` would make."""
         stretches = [(each, sum(n for _, n in group)) for each, group in groupby(self._passes(needs), lambda p: p[0])]
-        total, done, references = Plan(), 0, 0
+        total, done, references = self.billed(Plan(), target), 0, 0
         for each, circuits in stretches or [(self._circuit_shots(None), 0)]:
             done += circuits
             added = int(progress.references_due(done)) - references
             references += added
             full, rest = divmod(circuits + added, capacity := self._capacity(each))
-            shots = full * capacity * self._job_shots(capacity, each) + rest * self._job_shots(max(rest, 1), each)
-            total += Plan(0, circuits + added, shots, full + bool(rest), mitigation_shots=added * each)
-        return self.billed(total, target)
+            for jobs, size in (full, capacity), (1 if rest else 0, rest or 1):
+                total += self.billed(Plan(0, jobs * size, jobs * size * self._job_shots(size, each), jobs), target)
+            total += Plan(mitigation_shots=added * each)
+        return total
 
     def billed(self, plan: Plan, target: Target) -> Plan:
-        """The plan with its price and device time."""
+        """A plan of equal jobs, with its price and device time."""
         source, rates, price, seconds = self.request.source, target.price, None, None
         if rates is not None:
             price = plan.jobs * rates.per_job + plan.circuits * rates.per_circuit + plan.shots * rates.per_shot
         if target.seconds_per_shot is not None and isinstance(source, Circuits):
             per_shot = source.layout.duration + target.seconds_per_shot
             seconds = plan.jobs * target.seconds_per_job + plan.shots * per_shot
+            if target.seconds_per_job and plan.jobs:  # such a service takes a job's time limit in whole seconds
+                seconds = plan.jobs * float(np.ceil(seconds / plan.jobs - 1e-9))
         return replace(plan, price=price, qpu_seconds=seconds)
 
     def _passes(self, needs: Counter[int]) -> Iterator[tuple[int, int]]:

@@ -43,11 +43,12 @@ class Budget:
 
         A job that overruns is stopped, so it gets a margin, but no more than its share of what the budget leaves.
         """
-        generous = 3 * seconds + 60
-        if self.options.max_seconds is None or not rest.qpu_seconds:
-            return generous
-        left = self.options.max_seconds - self._spent(journal)["max_seconds"]
-        return min(generous, max(seconds, seconds * left / rest.qpu_seconds))
+        share = self.seconds_left(journal) * seconds / (rest.qpu_seconds or seconds)
+        return min(3 * seconds + 60, max(seconds, share))
+
+    def seconds_left(self, journal: Journal) -> float:
+        limit = self.options.max_seconds
+        return math.inf if limit is None else limit - self._spent(journal)["max_seconds"]
 
     def _spent(self, journal: Journal) -> dict[str, float]:
         return dict(zip(_UNITS, journal.spent(self.account) if self.account else (0, 0, 0), strict=True))

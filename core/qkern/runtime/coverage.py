@@ -43,6 +43,11 @@ class RunRecord:
         self.credits[job.key] = shots
         self.num_ended += not job.is_open
 
+    @property
+    def has_references(self) -> bool:
+        """Whether at least half of the references that are due are measured or queued."""
+        return self.progress.reference_circuits >= max(1, int(self.progress.references_due(0)))
+
     def of_items(self) -> Iterator[Measurements]:
         return self._read(lambda job: np.where(self.dead, -1, self.items[job.key]))
 
@@ -85,10 +90,11 @@ class Coverage:
         self.held = np.zeros(request.num_items, dtype=np.int64)
         """The shots of each item that are measured or queued, outside dead regions."""
         self.most_blanks = 0
-        """The most jobs that ended, while being followed, with nothing for one item."""
+        """The most jobs that ended, while being followed, with nothing for one item or for the references."""
         self.open: dict[str, Job] = {}
         self.records: dict[str, RunRecord] = {}
         self._blanks = np.zeros(request.num_items, dtype=np.uint8)
+        self._blank_references = 0
         self._screened: dict[str, int] = {}
         earlier, self._newest = journal.jobs_holding(experiment, self._item_hashes)
         if former:
@@ -125,7 +131,7 @@ class Coverage:
 
     def donor(self, record: RunRecord) -> RunRecord:
         """The record whose references describe this one: itself, or else the newest on its layout that has any."""
-        if record.run.reference_circuits:
+        if record.has_references:
             return record
         run = self.journal.newest_run_with_references(self.experiment, record.run.layout)
         return record if run is None else self.record(run)
@@ -143,7 +149,9 @@ class Coverage:
                 self._credit(record, job, shots - job.shots)
                 blank = record.items[key][shots == 0]
                 self._blanks[blank[blank >= 0]] += 1
-                self.most_blanks = max(self.most_blanks, int(self._blanks[blank[blank >= 0]].max(initial=0)))
+                self._blank_references += not shots.any() and blank.max() < 0
+                most = int(self._blanks[blank[blank >= 0]].max(initial=0))
+                self.most_blanks = max(self.most_blanks, most, self._blank_references)
         for job in self.journal.jobs(self.experiment, after=self._newest):
             self._newest = job.number
             self._follow(job)

@@ -86,7 +86,7 @@ class Dispatch(ABC):
             self.budget.require(cost, self.journal, rest)
             if isinstance(self.backend, QueuedDevice) and cost.qpu_seconds and rest.qpu_seconds:
                 allowance = self.budget.time_allowance(cost.qpu_seconds, rest, self.journal)
-                self.backend.allow_seconds(allowance, self.budget.time_allowance(rest.qpu_seconds, rest, self.journal))
+                self.backend.allow_seconds(allowance, self.budget.seconds_left(self.journal))
         return batch, self._job(batch, batcher, record.run, cost, allowance)
 
     def _require_signal(self) -> None:

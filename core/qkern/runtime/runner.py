@@ -106,11 +106,11 @@ class Runner:
         return bool(needs or self._unreferenced_layouts(coverage))
 
     def _unreferenced_layouts(self, coverage: Coverage) -> set[str]:
-        """The layouts on which items were measured with mitigation off, if references are wanted now."""
+        """The layouts whose items lack the references that are wanted, as mitigation was off or their jobs failed."""
         if not (coverage.request.references and coverage.request.references.is_wanted):
             return set()
         recorded = [record for record in list(coverage.records.values()) if record.run.name != record.run.layout]
-        return {record.run.layout for record in recorded if not coverage.donor(record).run.reference_circuits}
+        return {record.run.layout for record in recorded if not coverage.donor(record).has_references}
 
     def _start(self, request: Request, coverage: Coverage, needs: Counter[int]) -> tuple[Batcher, Progress]:
         """Compile, and find the run that this request began earlier or size a new one."""

@@ -47,7 +47,8 @@ def test_equal_rows_are_separate_runs():
 
 def test_maps_and_openqasm_run():
     assert qkern.run(AngleMap(), [[np.pi, 0]], shots=5)[0] == {"10": 5}
-    text = 'OPENQASM 2.0; include "qelib1.inc"; qreg q[90]; creg c[2]; x q[70]; measure q[70] -> c[1]; measure q[3] -> c[0];'
+    text = 'OPENQASM 2.0; include "qelib1.inc"; qreg q[90]; creg c[2]; x q[70];'
+    text += "measure q[70] -> c[1]; measure q[3] -> c[0];"
     assert qkern.run(text, shots=5, backend=MemoryDevice(target=line_target(2)))[0] == {"01": 5}
 
 

@@ -82,7 +82,7 @@ def test_a_budget_that_cannot_be_enforced_is_refused(target, name):
     assert device.jobs == {}
 
 
-@pytest.mark.parametrize(("budget", "allowed"), [(14, [(8, 14), (6, 6)]), (10**6, [(72, 81), (69, 69)])])
+@pytest.mark.parametrize(("budget", "allowed"), [(14, [(8, 14), (6, 6)]), (1000, [(72, 1000), (69, 928)])])
 def test_the_time_that_jobs_may_take_adds_up_to_the_budget_at_most(budget, allowed):
     device, seen = MemoryDevice(target=SECONDS), []
     device.allow_seconds = lambda job, run: seen.append((job, run))
@@ -96,7 +96,7 @@ def test_the_time_that_was_billed_replaces_the_estimate():
     device.poll = lambda handle: replace(poll(handle), seconds=6.5)
     kernel = kernel_on(device, max_seconds=19)
     kernel(X[:3])
-    with pytest.raises(BudgetError, match="13.0 seconds of it are spent"):
+    with pytest.raises(BudgetError, match=r"13\.0 seconds of it are spent"):
         kernel(X[3:6])
 
 
@@ -105,7 +105,7 @@ def test_a_job_that_failed_without_a_bill_counts_for_all_that_it_was_allowed():
     kernel = kernel_on(device, max_seconds=5)
     with pytest.raises(PermanentError):
         kernel(X[:2])
-    with pytest.raises(BudgetError, match="5.0 seconds of it are spent"):
+    with pytest.raises(BudgetError, match=r"5\.0 seconds of it are spent"):
         kernel(X[:2])
 
 

@@ -17,7 +17,7 @@ from qkern.primitives.sampling import Sampling
 from qkern.runtime import Executor, RunOptions, list_jobs
 from qkern.runtime.journal import Journal
 from support.backends import MemoryDevice, RecordingSampler, line_target
-from support.faults import Killed, Schedule, _mortal
+from support.faults import Fate, Killed, Schedule, _mortal
 
 RELEASED = Path(__file__).parents[4] / "shared" / "released"
 X = np.random.default_rng(0).uniform(0, 1, (4, 2))
@@ -75,10 +75,12 @@ def test_the_device_of_earlier_jobs_is_offered_when_one_is_selected():
 def test_twirls_run_in_passes_with_references_among_them(tmp_path):
     path, device = (
         tmp_path / "run.qkj",
-        MemoryDevice(target=replace(line_target(1), limits=Limits(circuits_per_job=25))),
+        MemoryDevice(target=replace(line_target(2), limits=Limits(circuits_per_job=25))),
     )
     rows = np.arange(20.0)[:, None]
-    qkern.expectations(Circuit(1).add("rx", 0, angle=Feature(0)), ["Z0"], rows, backend=device, shots=128, journal=path)
+    qkern.expectations(
+        Circuit(1).add("rx", 0, angle=Feature(0)), ["Z0"], rows, backend=device, shots=128, journal=path, pack=False
+    )
     journal = Journal(path)
     order = np.concatenate([journal.item_hashes(job).ravel() for job in journal.jobs()])
     is_item = np.isin(order, qkern.runtime.row_hashes(np.hstack([rows, np.zeros((20, 2))])))
@@ -90,9 +92,9 @@ def test_twirls_run_in_passes_with_references_among_them(tmp_path):
 
 @pytest.mark.parametrize("seed", range(6))
 def test_faults_lose_and_repeat_no_twirl_or_reference(seed, tmp_path):
-    target = replace(line_target(1), limits=Limits(circuits_per_job=30, queued_jobs=3))
+    target = replace(line_target(2), limits=Limits(circuits_per_job=30, queued_jobs=3))
     device = MemoryDevice(Schedule(seed, rate=0.3), target=target)
-    features = QuantumFeatures(observables=["Z0"], backend=device, shots=64, journal=tmp_path / "run.qkj")
+    features = QuantumFeatures(observables=["Z0"], backend=device, pack=False, shots=64, journal=tmp_path / "run.qkj")
     plan, found = features.plan(X[:, :1]), None
     while found is None:
         try:
@@ -102,6 +104,17 @@ def test_faults_lose_and_repeat_no_twirl_or_reference(seed, tmp_path):
             continue
     assert (found.shots.ravel().tolist(), max(device.ledger.jobs.values())) == ([64] * 4, 1)
     assert plan.shots - plan.mitigation_shots / 2 < device.ledger.shots <= plan.shots
+
+
+def test_references_that_never_come_back_are_given_up_and_later_made_up():
+    device = MemoryDevice(target=replace(line_target(2), limits=Limits(circuits_per_job=50)))
+    features = QuantumFeatures(observables=["Z0"], backend=device, pack=False, shots=64, mitigation=None)
+    features.estimate(X[:1, :1])
+    device.fates = [Fate.FAILED] * 8
+    with pytest.raises(qkern.backend.PermanentError, match="tried 8 times"):
+        features.set_params(mitigation="auto").estimate(X[:1, :1])
+    assert len(features.estimate(X[:1, :1]).report.references) > 1
+    assert device.ledger.shots == 3 * 64
 
 
 @pytest.mark.skipif(not RELEASED.exists(), reason="the released files are not beside this checkout")
