@@ -176,3 +176,10 @@ def test_wide_cones_are_refused_with_the_way_out():
     assert LightConeEngine().cost(Task("expectations", template, 2, paulis=one_qubit_paulis(60))) == math.inf
     with pytest.raises(TooLargeError, match=r"light cone of X\d+ has 49 qubits.*tolerance="):
         get_backend("local:lightcone").bloch_vectors(template, angles)
+
+
+@pytest.mark.slow
+def test_the_cost_is_infinite_where_any_cone_is_too_large():
+    template, _ = zz_job(heavy_hex(), 6)
+    task, cones = Task("expectations", template, 8, paulis=pair_paulis(heavy_hex()), gradient=True), LightConeEngine()
+    assert (cones.cost(task) == math.inf) == bool(cones._schedule(template, task.paulis, True).too_large)

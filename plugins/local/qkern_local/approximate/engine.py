@@ -39,9 +39,9 @@ class ApproximateEngine(Simulator):
     def __init__(
         self, *, tolerance: float | None = 0.01, row_seconds: float = 3.0, memory_limit: int | None = None
     ) -> None:
-        if tolerance is not None and not (isinstance(tolerance, Real) and 0 < float(tolerance) < 1):
+        if tolerance is not None and not _between(0, tolerance, 1):
             raise ValueError(f"tolerance must be None or a number between 0 and 1, such as 0.01, not {tolerance!r}")
-        if not (isinstance(row_seconds, Real) and 0 < float(row_seconds) < 1e9):
+        if not _between(0, row_seconds, 1e9):
             raise ValueError(f"row_seconds must be a positive number of seconds, not {row_seconds!r}")
         self.tolerance, self.row_seconds = tolerance, row_seconds
         self.memory_limit = default_limit() if memory_limit is None else checked_limit(memory_limit)
@@ -114,3 +114,7 @@ class ApproximateEngine(Simulator):
             )
         if notes:
             warnings.warn(" ".join(notes), ApproximationWarning, stacklevel=3)
+
+
+def _between(low: float, value: object, high: float) -> bool:
+    return isinstance(value, Real) and low < float(value) < high

@@ -38,9 +38,16 @@ def empty_terms(width: int, memory: int) -> Terms:
     words = -(-width // 32)
     size = 1 << max(8, (memory // (8 * words + 41)).bit_length() - 1)
     x, z = np.random.default_rng(0).integers(-(1 << 63), 1 << 63, (2, width))
-    arrays = [np.empty(size, dtype) for dtype in (np.int64, np.float64, np.uint32)]
-    scratch = np.empty(4 * size, np.int32), np.empty(size, np.uint8), np.empty(size + 1, np.uint32)
-    return Terms(np.empty((words, size), np.int64), *arrays, *scratch, np.stack([0 * x, x, z, x ^ z], axis=1))
+    return Terms(
+        words=np.empty((words, size), np.int64),
+        hashes=np.empty(size, np.int64),
+        coefficients=np.empty(size),
+        weights=np.empty(size, np.uint32),
+        table=np.empty(4 * size, np.int32),
+        odd=np.empty(size, np.uint8),
+        moving=np.empty(size + 1, np.uint32),
+        salts=np.stack([0 * x, x, z, x ^ z], axis=1),
+    )
 
 
 @_inner

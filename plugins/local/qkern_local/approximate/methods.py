@@ -55,7 +55,8 @@ class TruncatedMps(Method):
         self._watched = tuple(dict.fromkeys(one_qubit_paulis(template.num_qubits) + paulis))
         self._qubits = np.concatenate([pauli.qubits for pauli in paulis])
         self._starts = np.cumsum([0, *(len(pauli.qubits) for pauli in paulis[:-1])])
-        self._columns = list(map({pauli: k for k, pauli in enumerate(self._watched)}.get, paulis))
+        places = {pauli: place for place, pauli in enumerate(self._watched)}
+        self._columns = [places[pauli] for pauli in paulis]
         self._previous = np.full((len(angles), len(self._watched)), math.inf)
         self._seconds: dict[int, float] = {}
 

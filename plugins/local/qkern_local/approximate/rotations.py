@@ -45,7 +45,7 @@ class Rotations:
 
     def __init__(self, template: Template) -> None:
         # For each qubit, the signed letter that each letter becomes when it moves back through the Clifford gates.
-        self._frames = [(0, X, Z, Y)] * template.num_qubits
+        self._frames: list[tuple[int, ...]] = [(0, X, Z, Y)] * template.num_qubits
         rotations = list(_by_qubit(reversed(list(self._rotations(diagonalised(template.gates()))))))
         self.axes = _strings([rotation.axis for rotation in rotations])
         self.settled = np.zeros(template.num_qubits, dtype=np.int64)
@@ -56,7 +56,7 @@ class Rotations:
 
     def angles(self, angles: Floats) -> Floats:
         """The angle of each rotation, for each row of the template's angles."""
-        return self._table.evaluate(angles) * self._scales
+        return np.asarray(self._table.evaluate(angles) * self._scales)
 
     def observables(self, paulis: Sequence[Pauli]) -> tuple[Strings, Floats]:
         """The strings and signs that the observables have before the Clifford gates."""

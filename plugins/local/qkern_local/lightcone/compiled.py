@@ -39,7 +39,8 @@ def _encode(contraction: Contraction) -> tuple[Ints, Ints, Ints]:
     ``b``, each operand's position changes by that bit's move.
     """
     axes, (starts, _) = contraction.axes, contraction.layout
-    steps, moves = [], []
+    steps: list[tuple[int, ...]] = []
+    moves: list[tuple[int, int]] = []
     for result, (left, right) in enumerate(contraction.steps, contraction.num_inputs):
         kept, first, second = axes[result][::-1], axes[left][::-1], axes[right][::-1]
         summed = [index for index in first if index not in kept]

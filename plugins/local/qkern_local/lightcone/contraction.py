@@ -120,7 +120,8 @@ def _elimination_order(
         return fill / degree**power + biases[index], degree, -index
 
     scores = {index: score(index) for index in biases}
-    queue, order, work = list(scores.values()), [], 0
+    order: list[int] = []
+    queue, work = list(scores.values()), 0
     heapify(queue)
     while scores:
         entry = heappop(queue)

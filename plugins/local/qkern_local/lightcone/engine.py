@@ -102,8 +102,7 @@ class LightConeEngine(Simulator):
             return gradient
         if self.cost(Task("expectations", template, len(angles), paulis=paulis, gradient=True)) == math.inf:
             return None
-        schedule = self._schedule(template, paulis, True)
-        if schedule.too_large:
+        if (schedule := self._schedule(template, paulis, True)).too_large:
             return None
 
         def fill(rows: slice, contract: _Contract) -> None:

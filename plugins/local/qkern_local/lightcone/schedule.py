@@ -23,6 +23,8 @@ _LARGEST_NETWORK = 2000
 _WIDEST_GATE = 12
 # The cost of a job is judged from this many of its cones.
 _SAMPLED_CONES = 4
+# If those take more seconds than this each, one of the others may not fit, so all are planned.
+_NEAR_LIMIT = 3e-5
 # Seconds on one core.
 _PER_MULTIPLICATION = 1.5e-10
 _PER_SEGMENT = 5e-8
@@ -92,7 +94,8 @@ class Schedule:
         for start in range(0, len(self._cones), step):
             if seconds < math.inf:
                 seconds += self._choice(self._cones[start]).seconds * min(step, len(self._cones) - start)
-        return seconds
+        near_limit = _NEAR_LIMIT < seconds / len(self._cones) < math.inf
+        return math.inf if near_limit and self.too_large else seconds
 
     @cached_property
     def analysis_seconds(self) -> float:
@@ -103,7 +106,8 @@ class Schedule:
     @cached_property
     def too_large(self) -> Cone | None:
         """A cone that fits neither way, if there is one."""
-        return next((cone for cone in self._cones if self._choice(cone).seconds == math.inf), None)
+        wide = (cone for cone in self._cones if cone.qubits.bit_count() > self._room.dense_qubits)
+        return next((cone for cone in wide if self._choice(cone).seconds == math.inf), None)
 
     @cached_property
     def dense(self) -> list[DenseCone]:
