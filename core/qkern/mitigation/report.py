@@ -66,7 +66,7 @@ class NoiseReport:
     def qubits(self) -> Any:
         """For each physical ``qubit``, weakest first: how often its bit was wrong, beside its calibrated readout."""
         table = self._table("qubits", ["qubit", "measured_error", "calibrated_error"])
-        return table.sort_values("measured_error", ascending=False, ignore_index=True)
+        return table.dropna().sort_values("measured_error", ascending=False, ignore_index=True)
 
     def __repr__(self) -> str:
         references, drift = self.references, self.drift
