@@ -1,5 +1,7 @@
 """Kernels and ``QuantumFeatures`` as JAX functions. It needs ``pip install "qkern[jax]"``."""
 
+from __future__ import annotations
+
 from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
@@ -20,7 +22,7 @@ except ImportError as error:
 __all__ = ["QuantumFunction", "as_function"]
 
 
-def as_function(model: Any) -> "QuantumFunction":
+def as_function(model: Any) -> QuantumFunction:
     """A kernel as ``f(X, Y=None, weights=None)``, or ``QuantumFeatures`` as ``f(X, weights=None)``.
 
     It works under ``jit``, ``grad`` and ``vmap``, and gradients reach all three arguments. With shots they use the

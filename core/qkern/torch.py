@@ -1,5 +1,7 @@
 """Kernels and ``QuantumFeatures`` as PyTorch modules. It needs ``pip install "qkern[torch]"``."""
 
+from __future__ import annotations
+
 from typing import Any
 
 import numpy as np
@@ -18,7 +20,7 @@ except ImportError as error:
 __all__ = ["QuantumModule", "as_module"]
 
 
-def as_module(model: Any) -> "QuantumModule":
+def as_module(model: Any) -> QuantumModule:
     """A kernel as ``module(X, Y=None)``, or ``QuantumFeatures`` as ``module(X)``, with gradients.
 
     Gradients reach ``X``, ``Y`` and the parameter ``module.weights``. With shots they use the parameter-shift rule and

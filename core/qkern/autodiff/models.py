@@ -10,10 +10,12 @@ from qkern.autodiff.function import Backward, Function, Wanted
 from qkern.autodiff.projected import Projected
 from qkern.autodiff.quantum import Features, Fidelity
 from qkern.ir.arrays import Floats
+from qkern.kernels.base import ProductKernel, ScaledKernel, SumKernel
 from qkern.kernels.features import QuantumFeatures
 from qkern.kernels.fidelity import FidelityKernel
 from qkern.kernels.projected import ProjectedKernel
 from qkern.runtime import Plan
+from qkern.validation import positive_number
 
 
 def differentiable(model: Any) -> Function:
@@ -24,6 +26,10 @@ def differentiable(model: Any) -> Function:
         return Projected(model)
     if isinstance(model, QuantumFeatures):
         return Features(model)
+    if isinstance(model, SumKernel | ProductKernel):
+        return _Combination(model, ["k1", "k2"], multiply=isinstance(model, ProductKernel))
+    if isinstance(model, ScaledKernel):
+        return _Combination(model, ["kernel"], scale=positive_number("weight", model.weight))
     raise TypeError(
         f"qkern cannot differentiate a {type(model).__name__}; give a FidelityKernel, a ProjectedKernel, a sum, "
         "product or multiple of those, or QuantumFeatures"

@@ -89,6 +89,11 @@ def test_sixty_qubits(kernel):
     assert_gradients(kernel(ReuploadingMap(bandwidth=0.1)), np.tile(X, 20), np.tile(Y, 20))
 
 
+def test_sums_products_and_multiples():
+    fidelity, projected = FidelityKernel(ReuploadingMap()), ProjectedKernel(ChebyshevMap())
+    assert_gradients(0.3 * fidelity * projected + FidelityKernel(ZZMap(bandwidth=0.2)), X, Y)
+
+
 def test_a_plugin_with_only_the_square_gradient():
     backend = SquareGradientOnly()
     assert_gradients(FidelityKernel(ReuploadingMap(), backend=backend), X, Y)

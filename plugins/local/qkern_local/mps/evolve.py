@@ -1,5 +1,6 @@
 """States of deeper circuits: apply a run of gates, compress by singular values, repeat."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import lru_cache
 
@@ -13,6 +14,9 @@ from qkern_local.mps.chain import Chain, from_right
 from qkern_local.mps.network import networks
 from qkern_local.mps.order import joins_only_neighbours
 from qkern_local.mps.tensors import SiteTensors
+
+MOST_GATES_KEPT = 20_000
+"""A longer circuit is cut into sweeps only while it runs."""
 
 ROUND_OFF = 1e-26
 """A Schmidt weight below this is round-off, and dropping it does not count as truncation."""
@@ -40,11 +44,11 @@ def evolve(template: Template, angles: Floats, truncation: Truncation, max_bytes
     rows, width = len(angles), template.num_qubits
     chain = Chain([np.tile(np.array([1, 0], dtype=complex)[:, None], (rows, 1, 1, 1))] * width)
     centre, turned = 0, np.zeros(rows)
-    for network in networks(template.gates(), width, limit=1):
-        crossed = [cut for cut, channels in enumerate(network.cuts) if channels]
+    for sweep in _sweeps(template):
+        crossed = [cut for cut, bond in enumerate(sweep.bonds) if bond > 1]
         first, last = (crossed[0] - 1, crossed[-1]) if crossed else (centre, centre)
         chain.move_centre(centre, min(max(centre, first), last))
-        for site, operator in SiteTensors(network, operator=True).evaluate(angles).items():
+        for site, operator in sweep.evaluate(angles).items():
             grown = np.einsum("rasTb,rcTd->racsbd", operator, chain.tensors[site])
             chain.tensors[site] = grown.reshape(rows, grown.shape[1] * grown.shape[2], 2, -1)
         chain.move_centre(first, last)
@@ -55,11 +59,25 @@ def evolve(template: Template, angles: Floats, truncation: Truncation, max_bytes
     return chain, turned
 
 
-@lru_cache(maxsize=32)
 def crossed_cuts(template: Template) -> Bools:
     """Which cuts each sweep of ``evolve`` crosses. It can double the bond at those."""
-    runs = networks(template.gates(), template.num_qubits, limit=1)
-    return np.array([[bool(channels) for channels in network.cuts] for network in runs])
+    return np.array([sweep.bonds for sweep in _sweeps(template)]) > 1
+
+
+def _sweeps(template: Template) -> Iterator[SiteTensors]:
+    """The runs of gates as matrix product operators. Those of a long circuit are made as they are needed."""
+    if template.circuit.gate_counts().total() <= MOST_GATES_KEPT:
+        return iter(_kept_sweeps(template))
+    return _made_sweeps(template)
+
+
+def _made_sweeps(template: Template) -> Iterator[SiteTensors]:
+    return (SiteTensors(network, operator=True) for network in networks(template.gates(), template.num_qubits, limit=1))
+
+
+@lru_cache(maxsize=4)
+def _kept_sweeps(template: Template) -> list[SiteTensors]:
+    return list(_made_sweeps(template))
 
 
 def _too_entangled(template: Template) -> TooLargeError:

@@ -11,7 +11,7 @@ from qkern.ir import Template
 from qkern.ir.arrays import Floats
 from qkern.numerics.threads import shared
 from qkern_local.mps.contraction import GRADIENT_FACTOR, LANES, overlap_seconds
-from qkern_local.mps.evolve import bond_limit, crossed_cuts
+from qkern_local.mps.evolve import MOST_GATES_KEPT, bond_limit, crossed_cuts
 from qkern_local.mps.network import Network, elementary, without_fixed_ending
 from qkern_local.mps.observables import observables
 from qkern_local.mps.order import closer_order
@@ -20,8 +20,6 @@ from qkern_local.mps.tensors import SiteTensors
 # Past these, compressing as the circuit goes is the better way.
 _DIRECT_CHANNELS = 5
 _DIRECT_GATES_PER_QUBIT = 500
-# A longer circuit is not cut into sweeps just to estimate its cost.
-_MOST_GATES_SURVEYED = 20_000
 _GPU_SPEEDUP = 100
 
 
@@ -102,7 +100,7 @@ def _evolved_seconds(template: Template, max_bond: int) -> tuple[Floats, float, 
     """The largest bonds that the circuit can reach, and what it then takes for a call and for one row."""
     cuts = np.arange(template.num_qubits + 1)
     most = np.minimum(np.minimum(cuts, cuts[::-1]), math.log2(max_bond))
-    if template.circuit.gate_counts().total() > _MOST_GATES_SURVEYED:
+    if template.circuit.gate_counts().total() > MOST_GATES_KEPT:
         crossed, repeats = np.ones((1, len(cuts)), dtype=bool), 1 + template.circuit.count_entangling() / len(cuts)
         bonds = 2.0 ** most[None]
     else:
