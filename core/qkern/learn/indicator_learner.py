@@ -1,10 +1,11 @@
 """The four learners of Muser et al., Figure 1b, with their oracle queries counted."""
 
-from collections.abc import Callable
-from itertools import combinations, product
-from typing import Any, ClassVar, NamedTuple, Self
+from collections.abc import Callable, Iterable
+from itertools import chain, combinations, product
+from typing import Any, NamedTuple, Self
 
 import numpy as np
+from scipy.sparse import csr_array
 from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.utils.validation import check_is_fitted
 
@@ -12,7 +13,6 @@ from qkern.algorithms import count_queries
 from qkern.backend import Backend
 from qkern.feature_maps.grover import GroverMap
 from qkern.feature_maps.indicators import Indicator, read_indicators
-from qkern.ir.arrays import Floats
 from qkern.kernels.fidelity import FidelityKernel
 from qkern.kernels.interval import NOT_FOUND, IntervalKernel
 from qkern.learn.search import GroverSearch
@@ -36,20 +36,16 @@ class Cost(NamedTuple):
     reads: int
 
 
-class ScanningKernel(IntervalKernel):
-    """The interval kernel on indicator functions, which scans both functions anew for each entry."""
+def _truth_tables(indicators: list[Indicator]) -> Any:
+    starts = np.cumsum([0, *(len(each.marked) for each in indicators)])
+    marked = np.concatenate([each.marked for each in indicators])
+    return csr_array((np.ones(len(marked), dtype=np.int8), marked, starts), (len(indicators), indicators[0].size))
 
-    numeric: ClassVar[bool] = False
-    queries = 0
 
-    def evaluate(self, X: Any, Y: Any = None) -> Floats:
-        sides = X, X if Y is None else Y
-        positions = np.zeros(len(sides[0])), np.zeros(len(sides[1]))
-        for pair in combinations(range(len(X)), 2) if Y is None else product(range(len(X)), range(len(Y))):
-            for side, found, index in zip(sides, (positions[0], positions[Y is not None]), pair, strict=True):
-                found[index], queries = _scanned(side[index])
-                self.queries += queries
-        return super().evaluate(positions[0], positions[Y is not None])
+def _queries_per_shot(kernel: Any, sample: Any) -> int:
+    """A shot prepares one state and undoes another, in each region of the device that it is packed into."""
+    regions = 1 if kernel.executor.packing == "one" else len(kernel.layout(sample).regions)
+    return regions * 2 * count_queries(kernel.angles(sample, None)[0].circuit)
 
 
 def _scanned(indicator: Indicator) -> tuple[int, int]:
@@ -116,11 +112,10 @@ class IndicatorLearner(ClassifierMixin, BaseEstimator):
         if self.approach == "quantum kernel":
             feature_map = GroverMap(self.interval, size=self.n_features_in_)
             kernel = FidelityKernel(feature_map, shots=whole_number("shots", self.shots), **running)
-        elif self.approach == "classical kernel":
-            kernel = ScanningKernel(self.interval, self.n_features_in_)
         self.svc_ = QSVC(kernel, C=self.C)
-        _, self.training_cost_ = self._counted(lambda samples: self.svc_.fit(samples, y), X)
-        self.classes_ = self.svc_.classes_
+        indicators = read_indicators(X, self.n_features_in_)
+        _, self.training_cost_ = self._counted(lambda samples: self.svc_.fit(samples, y), indicators, None)
+        self.classes_, self._supports = self.svc_.classes_, [indicators[row] for row in self.svc_.support_]
         return self
 
     def predict(self, X: Any) -> Any:
@@ -130,30 +125,43 @@ class IndicatorLearner(ClassifierMixin, BaseEstimator):
     def predict_with_cost(self, X: Any) -> tuple[Any, Cost]:
         """The classes, and the total cost of finding them."""
         check_is_fitted(self)
-        return self._counted(self.svc_.predict, X)
-
-    def _counted(self, step: Callable[[Any], Any], X: Any) -> tuple[Any, Cost]:
-        """The result of one step of the SVM on the samples, with all that was run for it."""
         self.search_._check_columns(X)
         indicators = read_indicators(X, self.n_features_in_)
-        samples: Any = indicators
-        queries, shots = (-spent for spent in self._spent(indicators))
+        return self._counted(self.svc_.predict, indicators, self._scanned_supports())
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in super().__getstate__().items() if name != "_supports"}
+
+    def _scanned_supports(self) -> list[Indicator]:
+        """What the classical kernel scans for its support vectors. A stored model holds only their positions."""
+        if self.approach != "classical kernel" or hasattr(self, "_supports"):
+            return getattr(self, "_supports", [])
+        positions = np.asarray(self.svc_.support_vectors_, dtype=np.int64)
+        return [Indicator(self.n_features_in_, position[position != NOT_FOUND]) for position in positions]
+
+    def _counted(
+        self, step: Callable[[Any], Any], indicators: list[Indicator], supports: list[Indicator] | None
+    ) -> tuple[Any, Cost]:
+        """The result of one step of the SVM, with all that was run for it. Training has no ``supports`` yet."""
+        before = self._shots_so_far()
         if self.approach == "quantum preprocessing":
             found = self.search_.search(indicators)
-            samples, queries = found.positions, found.oracle_calls + int(found.checks.sum())
-        elif self.approach == "classical preprocessing":
-            positions, each = np.transpose([_scanned(indicator) for indicator in indicators])
-            samples, queries = positions[:, None], int(each.sum())
-        result = step(samples)
-        in_kernel, all_shots = self._spent(indicators)
-        return result, Cost(queries + in_kernel, shots + all_shots, sum(each.reads for each in indicators))
+            result, queries = step(found.positions), found.oracle_calls + int(found.checks.sum())
+        elif self.approach == "quantum kernel":
+            tables = _truth_tables(indicators)
+            result = step(tables)
+            queries = (self._shots_so_far() - before) * _queries_per_shot(self.svc_.kernel_, tables[:1])
+        else:
+            entries: Iterable[tuple[Indicator, ...]] = zip(indicators)
+            if self.approach == "classical kernel":
+                entries = combinations(indicators, 2) if supports is None else product(indicators, supports)
+            positions, queries = {}, 0
+            for indicator in chain.from_iterable(entries):
+                positions[indicator], calls = _scanned(indicator)
+                queries += calls
+            result = step(np.array([[positions.get(indicator, NOT_FOUND)] for indicator in indicators]))
+        return result, Cost(queries, self._shots_so_far() - before, sum(each.reads for each in indicators))
 
-    def _spent(self, indicators: list[Indicator]) -> tuple[int, int]:
-        """The queries that the kernel has made so far, and the shots of the kernel or the search."""
+    def _shots_so_far(self) -> int:
         kernel = getattr(self.svc_, "kernel_", None)
-        if not isinstance(kernel, FidelityKernel):
-            return getattr(kernel, "queries", 0), self.search_.usage.shots
-        # A shot prepares one state and undoes another, in each region that it is packed into.
-        per_state = count_queries(kernel.angles(indicators[:1], None)[0].circuit)
-        regions = 1 if kernel.executor.packing == "one" else len(kernel.layout(indicators[:1]).regions)
-        return kernel.usage.shots * regions * 2 * per_state, kernel.usage.shots
+        return (kernel if isinstance(kernel, FidelityKernel) else self.search_).usage.shots

@@ -121,6 +121,8 @@ def test_every_call_of_a_predicate_is_reported(approach):
     cost = learner.predict_with_cost(X[1:4:2])[1]
     costs = np.add(learner.training_cost_, cost)
     assert (costs[0] if approach.startswith("classical") else costs[2]) == len(calls)
+    stored = pickle.loads(pickle.dumps(learner))
+    assert stored.predict_with_cost(X[1:4:2])[1].queries == cost.queries or approach.startswith("quantum")
     assert cost.reads == (0 if approach.startswith("classical") else 32)
 
 
