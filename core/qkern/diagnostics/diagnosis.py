@@ -19,11 +19,7 @@ from qkern.kernels.base import Kernel, take
 from qkern.kernels.quantum import QuantumKernel
 from qkern.kernels.repair import repair_gram
 from qkern.learn.base import quantum_parts
-from qkern.numerics import require_memory
 from qkern.progress import report_progress
-
-# Eight settings of four kernels, as many for one split, and the slices of those being fitted.
-_MATRICES_HELD = 72
 
 
 @dataclass(frozen=True, repr=False)
@@ -87,8 +83,6 @@ def diagnose(
     problem = checked_problem(
         subject, y, scoring=scoring, cv=cv, groups=groups, task=task, max_rows=max_rows, random_state=random_state
     )
-    size = len(problem.y)
-    require_memory(_MATRICES_HELD * 8 * size**2, f"diagnosing {size:,} rows", "lower max_rows")
     guess = comparison.constant_guess(problem)
     comparison.jackknife(problem, guess)  # refuses a scorer that does not suit the data, before any work
     samples: Any

@@ -16,12 +16,15 @@ from qkern.diagnostics.subject import Subject
 from qkern.ir.arrays import Floats, Ints
 from qkern.kernels.alignment import resolve_task, target_columns
 from qkern.learn.base import checked_samples, real_targets
+from qkern.numerics import require_memory
 from qkern.validation import whole_number
 
 MIN_ROWS = 2 * FOLDS
 # A class of three rows is still in the training set when an outer and an inner fold are held out.
 _MIN_CLASS = 3
 _IMBALANCE = 3
+# Eight settings of four kernels, as many for one split, and the slices of those being fitted.
+_MATRICES_HELD = 72
 _MAX_CLASSICAL_FEATURES = 1 << 16
 
 
@@ -91,6 +94,8 @@ def checked_problem(
         samples = checked_samples(subject.kernel, X)
         X = X if hasattr(X, "columns") else samples
     values = _checked_targets(y, task)
+    size = min(max_rows, len(values))
+    require_memory(_MATRICES_HELD * 8 * size**2, f"diagnosing {size:,} rows", "lower max_rows")
     check_consistent_length(X, subject.gram, values, groups)
     groups = (
         None

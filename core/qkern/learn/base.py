@@ -45,8 +45,14 @@ def adapted_kernel(kernel: Kernel | str | None, X: Any, weights: Floats | None =
         if part.feature_map is None:
             part.feature_map = AutoMap()
         if isinstance(part.feature_map, AutoMap):
-            target = part.opened_backend().target
-            part.feature_map.adapt(X, weights, target.num_qubits, target.noisy)
+            given, backend = part.feature_map, part.opened_backend()
+            part.feature_map = clone(given)
+            part.feature_map.adapt(X, weights, noisy=backend.noisy)
+            # A device's size is asked only where it can matter, as a run that a journal covers needs no network.
+            room = backend.target.num_qubits if given.copies is None and part.feature_map.copies > 1 else None
+            if room is not None and part.angles(take(checked_samples(part, X), slice(1)))[0].num_qubits > room:
+                part.feature_map = given
+                given.adapt(X, weights, room, backend.noisy)
     return adapted
 
 

@@ -6,6 +6,7 @@ from sklearn.preprocessing import scale
 from sklearn.svm import SVC
 
 from qkern import QSVC, AutoMap, FidelityKernel, ProjectedKernel, QOneClassSVM, TrainedKernel, get_backend
+from qkern.backend import Sampler, Target
 from qkern.feature_maps import ZZMap
 from qkern.learn.base import fitted_kernel
 
@@ -96,9 +97,17 @@ def test_choosing_runs_no_circuit_and_is_repeatable():
 
 
 def test_the_map_fits_a_small_device():
-    feature_map = AutoMap()
-    feature_map.adapt(ROWS[:, :2], room=5)
-    assert feature_map.circuit(2).num_qubits == 4
+    class Small(Sampler):
+        target = Target(num_qubits=5)
+
+    assert fitted_kernel(FidelityKernel(backend=Small()), ROWS[:, :2]).feature_map.circuit(2).num_qubits == 4
+
+
+def test_a_device_is_not_asked_for_its_size_where_that_cannot_matter():
+    class Offline(Sampler):
+        noisy, target = True, property(lambda _: pytest.fail("the device was contacted"))
+
+    assert fitted_kernel(FidelityKernel(backend=Offline()), ROWS).feature_map.copies == 1
 
 
 def test_what_is_given_is_kept():
