@@ -10,7 +10,6 @@ from functools import cached_property
 import numpy as np
 
 from qkern.ir.arrays import Floats, Ints
-from qkern.numerics import marginals
 
 _SHOWN_CIRCUITS, _SHOWN_OUTCOMES = 4, 8
 
@@ -60,20 +59,6 @@ class Counts:
         """Sample each row of ``probabilities``, indexed like the table of ``from_table``."""
         weights = np.maximum(probabilities, 0, dtype=np.float64)
         return cls.from_table(rng.multinomial(shots, weights / weights.sum(axis=1, keepdims=True)))
-
-    @classmethod
-    def measure(cls, weights: Floats, measured: tuple[int, ...], shots: int, rng: np.random.Generator) -> Counts:
-        """Sample the ``measured`` qubits, from each row's squared amplitudes."""
-        if shots >= 1 << len(measured):
-            return cls.draw(marginals(weights, measured), shots, rng)
-        # With more outcomes than shots, finding each shot's outcome is quicker than finding each outcome's shots.
-        totals = np.cumsum(weights, axis=1, dtype=np.float64)
-        points = np.sort(rng.random((len(weights), shots)), axis=1) * totals[:, -1:]
-        outcomes = np.array([row[:-1].searchsorted(at, side="right") for row, at in zip(totals, points, strict=True)])
-        starts = np.flatnonzero(np.diff(outcomes, axis=1, prepend=-1))
-        octets = outcomes.ravel()[starts, None].astype("<u8").view(np.uint8)
-        bits = np.unpackbits(octets, axis=1, count=max(measured) + 1, bitorder="little").take(measured, axis=1)
-        return cls(len(weights), starts // shots, bits, np.diff(starts, append=outcomes.size))
 
     @classmethod
     def stack(cls, parts: Sequence[Counts]) -> Counts:

@@ -44,5 +44,6 @@ def plot_report(found: Estimate | NoiseReport) -> Figure:
     qubits.bar(names, weakest.measured_error, color=colour(0), label="measured")
     qubits.scatter(names, weakest.calibrated_error, marker="_", s=120, color=INK, label="calibrated readout", zorder=3)
     qubits.set(title="Weakest qubits", xlabel="physical qubit", ylabel="chance of a wrong bit")
+    qubits.tick_params("x", rotation=90)
     qubits.legend()
     return figure

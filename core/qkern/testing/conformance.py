@@ -4,15 +4,17 @@ Call ``check_backend(backend)``, or parametrise a test over ``CHECKS`` and call 
 both also need ``max_shots``.
 """
 
+import math
 import secrets
 from collections.abc import Callable
 from functools import partial
+from typing import Literal
 
 import numpy as np
 
-from qkern.backend import Backend, JobState, QueuedDevice, Sampler, Simulator
+from qkern.backend import Backend, JobState, QueuedDevice, Sampler, Simulator, Task
 from qkern.backend.retry import retried
-from qkern.ir import GATES, Circuit, Feature, Gate, gate, lower
+from qkern.ir import GATES, Circuit, Feature, Gate, Pauli, gate, lower, one_qubit_paulis
 from qkern.ir.arrays import Floats
 from qkern.runtime import Layout
 from qkern.testing.probe import Probe, frequencies, true_probabilities, true_states
@@ -52,6 +54,8 @@ def _require(holds: object, fault: str) -> None:
 
 
 def _compare_counts(probe: Probe, what: str, circuit: Circuit, measured: tuple[int, ...], rows: Floats) -> None:
+    if not _offers(probe, "samples"):
+        return
     shots = probe.shots(_SHOTS)
     found, expected = (
         frequencies(probe.run(circuit, measured, rows, shots)),
@@ -63,15 +67,36 @@ def _compare_counts(probe: Probe, what: str, circuit: Circuit, measured: tuple[i
     )
 
 
-def _compare_states(simulator: Simulator, what: str, circuit: Circuit, rows: Floats) -> None:
-    template, table = lower(circuit)
-    found, expected = simulator.states(template, table.evaluate(rows)), true_states(circuit, rows)
-    _require(found.shape == expected.shape, f"{what}: states have the shape {found.shape}, not {expected.shape}")
-    agreement = abs(np.sum(found * expected.conj(), axis=1))
-    _require(
-        np.allclose(agreement, 1, atol=_EXACT_TOLERANCE, rtol=0),
-        f"{what}: overlaps with the true states are {agreement}",
-    )
+def _offers(probe: Probe, kind: Literal["states", "overlaps", "expectations", "samples"]) -> bool:
+    """Whether the back end can do a small task of this kind. One that is no simulator only samples."""
+    if not isinstance(probe.backend, Simulator):
+        return kind == "samples"
+    task = Task(kind, lower(_coin(probe))[0], 1, entries=1, paulis=one_qubit_paulis(1), shots=1)
+    return math.isfinite(probe.backend.cost(task))
+
+
+def _compare_exact(probe: Probe, what: str, circuit: Circuit, rows: Floats) -> None:
+    """Each exact task that a simulator offers."""
+    simulator, (template, table) = probe.backend, lower(circuit)
+    if not isinstance(simulator, Simulator):
+        return
+    angles, states, last = table.evaluate(rows), true_states(circuit, rows), circuit.num_qubits - 1
+    gram, found = abs(states @ states.conj().T) ** 2, {}
+    if _offers(probe, "states"):
+        own = simulator.states(template, angles)
+        _require(own.shape == states.shape, f"{what}: states have the shape {own.shape}, not {states.shape}")
+        found["overlaps with the true states"] = abs(np.sum(own * states.conj(), axis=1)), np.ones(len(rows))
+    if _offers(probe, "overlaps"):
+        found["Gram matrix"] = simulator.overlaps(template, angles), gram
+        found["rectangular matrix"] = simulator.overlaps(template, angles[:1], angles), gram[:1]
+    if _offers(probe, "expectations"):
+        paulis = one_qubit_paulis(last + 1) + (Pauli((0, last), "XY"), Pauli((0, last), "ZZ")) * bool(last)
+        applied = [circuit.then(*map(gate, pauli.letters.lower(), pauli.qubits)) for pauli in paulis]
+        truth = np.einsum("prs,rs->rp", [true_states(each, rows) for each in applied], states.conj()).real
+        found["expectations"] = simulator.expectations(template, angles, paulis), truth
+    for name, (values, truth) in found.items():
+        agree = values.shape == truth.shape and np.allclose(values, truth, atol=_EXACT_TOLERANCE, rtol=0)
+        _require(agree, f"{what}: expected the {name}\n{truth.round(3)}\nbut got\n{values.round(3)}")
 
 
 def _native_gates(probe: Probe) -> list[Gate]:
@@ -111,7 +136,7 @@ def _every_gate_matches_its_matrix(probe: Probe) -> None:
         tested = [Gate(native.name, native.targets, angle, native.controls) for angle in angles]
         circuit = probe.native(width, [*turns(("ry", "rz"), 0), *tested, *turns(("rz", "ry"), 2)])
         if isinstance(backend, Simulator):
-            _compare_states(backend, native.label, circuit, rows)
+            _compare_exact(probe, native.label, circuit, rows)
         else:
             _compare_counts(probe, native.label, circuit, tuple(range(width)), rows)
 
@@ -124,8 +149,7 @@ def _bits_follow_the_measured_order(probe: Probe) -> None:
     rows = np.pi * np.eye(len(busy))
     for measured in tuple(range(width)), (width - 1, *range(width - 2)):
         _compare_counts(probe, f"measuring qubits {measured}", circuit, measured, rows)
-    if isinstance(backend := probe.backend, Simulator):
-        _compare_states(backend, "bit order", circuit, rows)
+    _compare_exact(probe, "bit order", circuit, rows)
 
 
 def _slots_and_rows_keep_their_order(probe: Probe) -> None:
@@ -139,6 +163,8 @@ def _coin(probe: Probe) -> Circuit:
 
 
 def _shots_add_up_within_the_limits(probe: Probe) -> None:
+    if not _offers(probe, "samples"):
+        return
     limits = probe.target.limits
     _require(limits.circuits_per_job >= 1 and limits.queued_jobs >= 1, f"{limits} allow no job")
     _require(1 <= limits.min_shots <= min(limits.shots_per_circuit, limits.shots_per_job), f"{limits} allow no shots")
@@ -154,6 +180,8 @@ def _shots_add_up_within_the_limits(probe: Probe) -> None:
 
 def _circuits_are_sampled_independently(probe: Probe) -> None:
     """Equal circuits must scatter as binomial draws do: not replayed, rounded or pooled."""
+    if not _offers(probe, "samples"):
+        return
     shots = probe.shots(400)
     ones = frequencies(probe.run(_coin(probe), (0,), np.full((40, 1), np.pi / 2), shots))[:, 1]
     ratio = ones.var(ddof=1) * shots / max(ones.mean() * (1 - ones.mean()), 1e-9)
@@ -162,7 +190,7 @@ def _circuits_are_sampled_independently(probe: Probe) -> None:
 
 def _seeds_repeat_and_differ(probe: Probe) -> None:
     backend = probe.backend
-    if not isinstance(backend, Sampler) or probe.target.paid:
+    if not isinstance(backend, Sampler) or probe.target.paid or not _offers(probe, "samples"):
         return
     layout = Layout([probe.place(_coin(probe), (0,))], 1, probe.target)
     program, angles = backend.compile(layout.template, layout.measured), layout.table.evaluate(np.full((8, 1), 1.5))
@@ -175,25 +203,9 @@ def _seeds_repeat_and_differ(probe: Probe) -> None:
 
 
 def _exact_results_agree_with_the_states(probe: Probe) -> None:
-    backend = probe.backend
-    if not isinstance(backend, Simulator):
-        return
-    layer = [gate("ry", 0, angle=Feature(0)), gate("cx", 0, 2), gate("rz", 2, angle=Feature(1)), gate("sx", 2)]
-    circuit, rows = probe.native(3, layer * 2), np.random.default_rng(2).uniform(-3, 3, (5, 2))
-    template, table = lower(circuit)
-    angles, states = table.evaluate(rows), true_states(circuit, rows)
-    expected = abs(states @ states.conj().T) ** 2
-    paulis = [[true_states(circuit.add(p, q), rows) for p in "xyz"] for q in range(3)]
-    for what, found, truth in (
-        ("a Gram matrix", backend.overlaps(template, angles), expected),
-        ("a rectangular matrix", backend.overlaps(template, angles[:2], angles[2:]), expected[:2, 2:]),
-        (
-            "Bloch vectors",
-            backend.bloch_vectors(template, angles),
-            np.einsum("qprs,rs->rqp", paulis, states.conj()).real,
-        ),
-    ):
-        _require(found.shape == truth.shape and np.allclose(found, truth, atol=_EXACT_TOLERANCE), f"wrong {what}")
+    if isinstance(probe.backend, Simulator):
+        layer = [gate("ry", 0, angle=Feature(0)), gate("cx", 0, 2), gate("rz", 2, angle=Feature(1)), gate("sx", 2)]
+        _compare_exact(probe, "two layers", probe.native(3, layer * 2), np.random.default_rng(2).uniform(-3, 3, (5, 2)))
 
 
 def _a_key_leads_back_to_its_job(probe: Probe) -> None:

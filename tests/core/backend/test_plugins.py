@@ -6,12 +6,22 @@ import sys
 import tomllib
 from dataclasses import replace
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 import pytest
 
-from qkern import FidelityKernel, get_backend, list_backends
-from qkern.backend import BackendError, BudgetError, Counts, MissingSDKError, Target, UnknownBackendError, registry
+from qkern import FidelityKernel, ProjectedKernel, get_backend, list_backends
+from qkern.backend import (
+    BackendError,
+    BudgetError,
+    Counts,
+    MissingSDKError,
+    Simulator,
+    Target,
+    UnknownBackendError,
+    registry,
+)
 from qkern.feature_maps import ZZMap
 from qkern.ir import Circuit, Template
 from qkern.testing import CHECKS, ConformanceError, check_backend
@@ -49,6 +59,34 @@ def test_the_outside_example_is_short_conforms_and_runs_kernels(install):
     X, feature_map = np.random.default_rng(0).uniform(0, 0.5, (4, 4)), ZZMap(entanglement="full")
     sampled = FidelityKernel(feature_map, backend="tiny", shots=20_000, random_state=0)(X)
     assert sampled == pytest.approx(FidelityKernel(feature_map)(X), abs=0.02)
+
+
+def test_the_queued_example_conforms_and_resumes(install, tmp_path, monkeypatch):
+    monkeypatch.setenv("TINY_QUEUE", str(tmp_path / "queue"))
+    install("tiny-queue", "qkern_tiny_queue", (EXAMPLE.parent / "queued_plugin" / "qkern_tiny_queue.py").read_text())
+    X, kernel = (
+        np.random.default_rng(0).uniform(0, 0.5, (3, 2)),
+        FidelityKernel(backend="tiny-queue", shots=9000, max_cost=3),
+    )
+    with monkeypatch.context() as patch:
+        patch.setattr(kernel.opened_backend(), "poll", mock.Mock(side_effect=KeyboardInterrupt))
+        with pytest.raises(KeyboardInterrupt):
+            kernel(X)
+    assert FidelityKernel(backend="tiny-queue", shots=9000)(X) == pytest.approx(FidelityKernel()(X), abs=0.03)
+    assert len(list((tmp_path / "queue").iterdir())) == 1
+    check_backend("tiny-queue", max_shots=10**6)
+
+
+@pytest.mark.parametrize("task", ["overlaps", "expectations"])
+def test_a_simulator_may_offer_one_task_only(task):
+    local = get_backend("local:statevector")
+    right = type("Partial", (Simulator,), {task: staticmethod(getattr(local, task))})
+    check_backend(right())
+    kind = FidelityKernel if task == "overlaps" else ProjectedKernel
+    assert kind(backend=right())([[0.1, 0.2], [0.3, 0.5]]) == pytest.approx(kind()([[0.1, 0.2], [0.3, 0.5]]))
+    wrong = type("Wrong", (Simulator,), {task: staticmethod(lambda *given: getattr(local, task)(*given)[::-1])})
+    with pytest.raises(ConformanceError):
+        check_backend(wrong())
 
 
 @pytest.mark.parametrize(
