@@ -15,7 +15,6 @@ from qkern.kernels.features import QuantumFeatures
 from qkern.kernels.fidelity import FidelityKernel
 from qkern.kernels.projected import ProjectedKernel
 from qkern.runtime import Plan
-from qkern.validation import positive_number
 
 
 def differentiable(model: Any) -> Function:
@@ -29,7 +28,7 @@ def differentiable(model: Any) -> Function:
     if isinstance(model, SumKernel | ProductKernel):
         return _Combination(model, ["k1", "k2"], multiply=isinstance(model, ProductKernel))
     if isinstance(model, ScaledKernel):
-        return _Combination(model, ["kernel"], scale=positive_number("weight", model.weight))
+        return _Combination(model, ["kernel"], scale=model.weight)
     raise TypeError(
         f"qkern cannot differentiate a {type(model).__name__}; give a FidelityKernel, a ProjectedKernel, a sum, "
         "product or multiple of those, or QuantumFeatures"
@@ -41,6 +40,7 @@ class _Combination(Function):
 
     def __init__(self, model: Any, names: Sequence[str], *, multiply: bool = False, scale: float = 1.0) -> None:
         super().__init__(model)
+        model.terms()  # refuses a bad weight or operand
         self._parts = {name: differentiable(getattr(model, name)) for name in names}
         self._multiply, self._scale = multiply, scale
 

@@ -5,7 +5,7 @@ A whole batch takes each step together, in a few large operations. Nothing is re
 
 from collections.abc import Callable, Hashable, Iterator
 from functools import reduce
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -19,6 +19,15 @@ from qkern_local.statevector.steps import FusedCircuit, Layer, Permutation, Phas
 _GROUP = 4
 
 
+class _Bound(NamedTuple):
+    """Coefficients on the device, and the factors of the latest step of phases."""
+
+    matrices: Any
+    phases: Any
+    inverted: bool
+    factors: dict[Phases, Any]
+
+
 class ArrayExecutor(Executor):
     """Keeps states as a complex matrix. Layers are batched matrix products, and so are the tables of phases."""
 
@@ -29,6 +38,7 @@ class ArrayExecutor(Executor):
     def __init__(self, fused: FusedCircuit, xp: Any, single: bool) -> None:
         super().__init__(fused, xp, single)
         self._tables: dict[Hashable, Any] = {}
+        self._start_varies = bool(fused.table.varying_matrices[list(fused.start)].any())
         self.table_bytes += 8 * len(fused.table.varying_phases) << fused.num_qubits // 2
 
     def empty_planes(self, rows: int) -> Any:
@@ -40,12 +50,11 @@ class ArrayExecutor(Executor):
 
     def prepare(self, coefficients: Coefficients) -> Any:
         bound = self.bind(coefficients)
-        columns = [bound[0][:, index, :, :1] for index in self.fused.start]
-        # Two halves first, so that only the last product is as large as the states.
-        halves = [columns[: len(columns) // 2], columns[len(columns) // 2 :]]
-        product = self._kron([self._kron(half) for half in halves if half])
-        # One qubit's state is still a view of its matrix, which steps must not overwrite.
-        states = self.xp.reshape(self.from_complex(product) if len(columns) == 1 else product, (-1, self.size))
+        if self._start_varies:
+            states = self._product(bound.matrices)
+        else:
+            first = self._table("start", lambda: self._product(bound.matrices[:1, ...]))
+            states = self.xp.zeros((bound.matrices.shape[0], 1), dtype=self.real) + first
         for step in unrolled(self.fused.steps):
             states = self.apply(step, states, bound)
         return states
@@ -56,13 +65,14 @@ class ArrayExecutor(Executor):
     def to_complex(self, states: Any) -> Any:
         return states
 
-    def bind(self, coefficients: Coefficients) -> tuple[Any, Any, dict[Phases, Any]]:
+    def bind(self, coefficients: Coefficients) -> _Bound:
         # Single precision would lose the fraction of a large phase.
         phases = coefficients.phases if self.real == self.xp.float64 else coefficients.phases % (2 * np.pi)
-        return self.xp.asarray(coefficients.matrices, dtype=self.complex), self.xp.asarray(phases, dtype=self.real), {}
+        matrices = self.xp.asarray(coefficients.matrices, dtype=self.complex)
+        return _Bound(matrices, self.xp.asarray(phases, dtype=self.real), coefficients.inverted, {})
 
     def apply(self, step: Layer | Phases | Permutation, states: Any, bound: Any) -> Any:
-        xp, (matrices, phases, last_factors) = self.xp, bound
+        xp, (matrices, phases, inverted, last_factors) = self.xp, bound
         if isinstance(step, Permutation):
             high, low = self._table(step, lambda: [*map(xp.asarray, step.tables(self.fused.num_qubits))])
             return xp.take(states, xp.reshape(high[:, None] ^ low, (-1,)), axis=1)
@@ -72,14 +82,14 @@ class ArrayExecutor(Executor):
                 last_factors[step] = self._factors(step, phases)
             states *= last_factors[step]
             return states
-        turned, chosen = states, dict(zip(step.qubits, step.matrices, strict=True))
-        identity = self._table("identity", lambda: xp.eye(2, dtype=self.complex)[None, ...])
-        # Where all rows take the same matrices, they are one long row to the products.
-        matrices = matrices if self.fused.varies(step) else matrices[:1, ...]
-        for group in _groups(step.qubits):
-            matrix = self._kron([matrices[:, chosen[q], ...] if q in chosen else identity for q in group])
+        if self._table((step, "varies"), lambda: self.fused.varies(step)):
+            blocks = self._blocks(step, matrices)
+        else:  # all rows take the same matrices, so they are one long row to the products
+            blocks = self._table((step, inverted), lambda: self._blocks(step, matrices[:1, ...]))
+        turned = states
+        for group, matrix in blocks:
             split = self._split(xp.reshape(turned, (matrix.shape[0], -1)), group)
-            turned = matrix[:, None, ...] @ split if group.start else split[..., 0] @ xp.matrix_transpose(matrix)
+            turned = matrix[:, None, ...] @ split if group.start else split[..., 0] @ matrix.mT
             turned = xp.reshape(turned, states.shape)
         return xp.where(self._selected(step.controls), turned, states) if step.controls else turned
 
@@ -109,11 +119,26 @@ class ArrayExecutor(Executor):
     def phase_slopes(self, bras: Any, kets: Any) -> Any:
         return self.xp.imag(bras * self.xp.conj(kets))
 
+    def _product(self, matrices: Any) -> Any:
+        """The product states that the circuit starts from."""
+        columns = [matrices[:, index, :, :1] for index in self.fused.start]
+        # Two halves first, so that only the last product is as large as the states.
+        halves = [columns[: len(columns) // 2], columns[len(columns) // 2 :]]
+        product = self._kron([self._kron(half) for half in halves if half])
+        # One qubit's state is still a view of its matrix, which steps must not overwrite.
+        return self.xp.reshape(self.from_complex(product) if len(columns) == 1 else product, (-1, self.size))
+
+    def _blocks(self, layer: Layer, matrices: Any) -> list[tuple[range, Any]]:
+        """A layer as one matrix for each group of qubits."""
+        chosen = {qubit: matrices[:, index, ...] for qubit, index in zip(layer.qubits, layer.matrices, strict=True)}
+        identity = self._table("identity", lambda: self.xp.eye(2, dtype=self.complex)[None, ...])
+        return [(group, self._kron([chosen.get(q, identity) for q in group])) for group in _groups(layer.qubits)]
+
     def _factors(self, step: Phases, phases: Any) -> Any:
         xp = self.xp
         high, low, terms = self._table(step, lambda: (*self.signs(step), xp.asarray(step.terms)))
         upper = xp.take(phases, terms, axis=1)[:, None, :] * high
-        turns = xp.reshape(xp.reshape(upper, (-1, len(step.terms))) @ xp.matrix_transpose(low), (-1, self.size))
+        turns = xp.reshape(xp.reshape(upper, (-1, len(step.terms))) @ low.mT, (-1, self.size))
         return xp.exp(turns * self._table("i", lambda: xp.asarray(1j, dtype=self.complex)))
 
     def _kron(self, factors: list[Any]) -> Any:
@@ -133,7 +158,7 @@ class ArrayExecutor(Executor):
         return self.xp.arange(self.size) & controls == controls
 
     def _table(self, key: Hashable, make: Callable[[], Any]) -> Any:
-        """A small constant array, sent to the device once."""
+        """A small constant, computed and sent to the device once."""
         if key not in self._tables:
             self._tables[key] = make()
         return self._tables[key]
