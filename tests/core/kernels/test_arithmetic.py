@@ -76,6 +76,7 @@ def test_nothing_runs_unless_all_of_it_is_affordable(budgets, tmp_path):
     assert first.usage.shots == 600
 
 
+@pytest.mark.filterwarnings("ignore:The optimal value")
 def test_a_gaussian_process_tunes_the_weights_as_it_does_constant_kernels():
     (a, b), targets = pair(), 5 * np.sin(X[:, 0])
     ours, theirs = (

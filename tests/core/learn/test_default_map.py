@@ -98,14 +98,14 @@ def test_choosing_runs_no_circuit_and_is_repeatable():
 
 def test_the_map_fits_a_small_device():
     class Small(Sampler):
-        target = Target(num_qubits=5)
+        target, sample = Target(num_qubits=5), None
 
     assert fitted_kernel(FidelityKernel(backend=Small()), ROWS[:, :2]).feature_map.circuit(2).num_qubits == 4
 
 
 def test_a_device_is_not_asked_for_its_size_where_that_cannot_matter():
     class Offline(Sampler):
-        noisy, target = True, property(lambda _: pytest.fail("the device was contacted"))
+        sample, noisy, target = None, True, property(lambda _: pytest.fail("the device was contacted"))
 
     assert fitted_kernel(FidelityKernel(backend=Offline()), ROWS).feature_map.copies == 1
 

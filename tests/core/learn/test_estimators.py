@@ -303,6 +303,7 @@ def test_a_gaussian_process_finds_the_bandwidth_of_its_data():
     assert process.kernel_.k2.bandwidth == pytest.approx(0.5, abs=0.05)
 
 
+@pytest.mark.filterwarnings("ignore:The optimal value")
 def test_a_gaussian_process_tunes_a_bandwidth_for_each_feature():
     rows = np.random.default_rng(0).normal(size=(40, 2))
     kernel = GaussianProcessKernel(FidelityKernel(ZMap(reps=1)), [0.3, 0.7], (0.01, 2))
