@@ -169,6 +169,8 @@ def _placed(transpiled: Any) -> Placed:
         qubits = [transpiled.find_bit(qubit).index for qubit in instruction.qubits]
         if instruction.name == "measure":
             measured += qubits
+        elif instruction.name in ("u1", "u2", "u3"):  # no, one and two pulses
+            gates += [gate("sx", *qubits)] * (int(instruction.name[1]) - 1)
         elif instruction.name != "barrier":
             gates.append(gate(instruction.name, *qubits, angle=1.0 if instruction.params else None))
     return Placed(Circuit(transpiled.num_qubits, gates), tuple(measured))
