@@ -12,8 +12,19 @@ from qiskit.transpiler import generate_preset_pass_manager
 from qiskit_ibm_runtime import fake_provider
 
 from qkern import FidelityKernel, get_backend
-from qkern.compile import compile_overlap
-from qkern.feature_maps import CovariantMap, GroverMap, PauliMap, ReuploadingMap, ZZMap, from_qiskit
+from qkern.compile import compile_overlap, estimated_error, two_qubit_depth
+from qkern.feature_maps import (
+    AmplitudeMap,
+    ChebyshevMap,
+    CovariantMap,
+    GroverMap,
+    HamiltonianMap,
+    IQPMap,
+    PauliMap,
+    ReuploadingMap,
+    ZZMap,
+    from_qiskit,
+)
 from qkern.ir import Circuit, Feature, lower
 from qkern_ibm.to_qiskit import dump_qiskit
 
@@ -49,11 +60,13 @@ def two_qubit_gates(feature_map, device, x, y):
     return len(found)
 
 
-def qiskit_gates(circuit, device):
-    template = lower(circuit)[0]
+def overlap(template):
     second = template.circuit.bind([Feature(template.num_slots + k) for k in range(template.num_slots)])
-    source = dump_qiskit(Circuit(circuit.num_qubits).then(template.circuit, second.inverse()))
-    return level_three(source, device)
+    return Circuit(template.num_qubits).then(template.circuit, second.inverse())
+
+
+def qiskit_gates(circuit, device):
+    return level_three(dump_qiskit(overlap(lower(circuit)[0])), device)
 
 
 def level_three(source, device):
@@ -92,10 +105,39 @@ def test_other_maps_take_a_third_fewer_than_qiskit(device, feature_map, width):
     assert 1.5 * ours <= qiskit_gates(feature_map.circuit(width), device)
 
 
-@pytest.mark.parametrize(("device", "size"), [("essex", 4), ("melbourne", 4), ("melbourne", 8)])
-def test_grover_maps_make_every_query_in_no_more_gates_than_qiskit_which_may_skip_some(device, size):
-    ours = two_qubit_gates(GroverMap(2), device, *np.eye(size)[1:3])
-    assert ours <= qiskit_gates(GroverMap(2).build(size), device)
+def test_a_grover_map_makes_every_query_and_takes_a_third_fewer_than_qiskit():
+    ours = two_qubit_gates(GroverMap(2), "melbourne", *np.eye(8)[1:3])
+    assert 1.5 * ours <= qiskit_gates(GroverMap(2).build(8), "melbourne")
+
+
+@pytest.mark.parametrize("device", ["melbourne", "brisbane"])
+@pytest.mark.parametrize(
+    "feature_map",
+    [
+        ZZMap(),
+        IQPMap(),
+        AmplitudeMap(),
+        HamiltonianMap(),
+        ChebyshevMap(),
+        CovariantMap(),
+        ReuploadingMap(),
+        GroverMap(2),
+    ],
+    ids=lambda feature_map: type(feature_map).__name__,
+)
+def test_the_estimated_error_is_no_higher_than_under_qiskit(device, feature_map):
+    template, target = lower(feature_map.build(4))[0], backend(device).target
+    (theirs,) = backend(device).route(overlap(template), tuple(range(template.num_qubits)))
+    (ours,) = compile_overlap(template, backend(device))
+    assert estimated_error(ours, target) <= estimated_error(theirs, target) + 1e-12
+
+
+@pytest.mark.parametrize(("device", "width"), [("fez", 100), ("fez", 135), ("torino", 100)])
+def test_chains_that_fill_a_heron_are_shallow(device, width):
+    (placed,) = compile_overlap(lower(ZZMap().circuit(width))[0], backend(device))
+    backend(device).target.check(placed.circuit)
+    assert two_qubit_depth(placed.circuit) <= 13
+    assert placed.circuit.count_entangling() <= 4 * (width - 1)
 
 
 def between_turns(operation, idle=0):

@@ -228,8 +228,10 @@ def _mappers(logical: StepCircuit, graph: Graph, target: Target) -> list[Mapper]
     first = Mapper(logical, costs, has_rzz)
     if first.needs_no_search(graph):
         return [first]
-    shorter = simplified(resynthesize_pairs(logical, has_rzz))
-    if shorter.count_entangling(has_rzz) >= _WORTH_ROUTING_TOO * logical.count_entangling(has_rzz):
+    count, shorter = logical.count_entangling(has_rzz), resynthesize_pairs(logical, has_rzz)
+    if shorter.count_entangling(has_rzz) < count:
+        shorter = simplified(shorter)
+    if shorter.count_entangling(has_rzz) >= _WORTH_ROUTING_TOO * count:
         return [first]
     second = Mapper(shorter.compacted(), costs, has_rzz)
     return [second] if second.fits_directly(graph) and not first.fits_directly(graph) else [first, second]
@@ -245,7 +247,9 @@ def _vendor_may_win(circuit: Circuit, mappers: list[Mapper], fewest: int, graph:
         return False
     if any(len(gate.qubits) > 2 for gate in circuit.gates()):
         return True
-    return any(mapper.logical.count_unrouted(has_rzz) < fewest for mapper in mappers)
+    return any(
+        mapper.logical.count_unrouted(has_rzz) + (not mapper.fits_directly(graph)) < fewest for mapper in mappers
+    )
 
 
 def _read_back(placed: Placed, zero_only: bool, has_rzz: bool) -> StepCircuit:

@@ -29,8 +29,8 @@ def gate_length(gate: Gate, target: Target) -> float:
     """Seconds. Diagonal one-qubit gates take none, nor does a gate that the calibration leaves out."""
     if gate.is_directive:
         return gate.angle if isinstance(gate.angle, float) else 0.0
-    if len(gate.qubits) == 1:
-        pulse = target.qubit_calibration.get(gate.qubits[0])
+    if len(gate.targets) == 1 and not gate.controls:
+        pulse = target.qubit_calibration.get(gate.targets[0])
         return pulse.gate_time if pulse and not gate.kind.is_diagonal else 0.0
     a, b = gate.qubits[-2:]
     edge = target.edge_calibration.get((a, b)) or target.edge_calibration.get((b, a))

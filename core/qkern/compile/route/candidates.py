@@ -23,8 +23,6 @@ _EFFORT = 1800
 _WIDEST_BEAM = 18
 _NARROW = 6
 """Up to this many qubits, whole layers get a beam, and the search ends if the reversed circuit is no cheaper."""
-_WORTH_OPTIMIZING = 1.1
-"""A route by whole layers is a candidate if it has at most this many times the gates of the route by blocks."""
 _LAYER_BEAM = 4
 _REGION_SEEDS = 8
 _REGIONS = 6
@@ -103,7 +101,7 @@ class Mapper:
         if len(by_layers.blocks) < len(router.blocks):
             beam = min(beam, _LAYER_BEAM if self.width <= _NARROW else 1)
             other = by_layers.routes(starts[: 2 * beam], beam)[0]
-            if other.cost <= _WORTH_OPTIMIZING * route.cost:
+            if other.cost <= route.cost:
                 yield by_layers.circuit(other, self.logical.measured)
 
     def _direct_starts(self, graph: Graph) -> list[Layout]:

@@ -18,9 +18,9 @@ from qkern.compile.timing import finish_times
 
 _PLACEMENT_EFFORT = 1500
 """The beam times the number of qubits."""
-_CLOSE = 1.15
+_CLOSE = 1.08
 _MOST_RIVALS = 8
-_RIVAL_EFFORT = 600
+_RIVAL_EFFORT = 450
 """Placements within ``_CLOSE`` times the best one's cost are priced exactly, up to this many gates in all."""
 _PATH_OVERHEAD = 1.2
 """About how many times more gates a route takes on a path than on a place with branches or cycles."""
