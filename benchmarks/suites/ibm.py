@@ -90,7 +90,7 @@ def _snapshot(name: str, fake: object, qubits: int) -> Iterator[Row]:
     assert errors[0] < 0.06, errors
     assert errors[1] < 0.3, errors
     job = f"{ROWS}x{qubits} kernel, {SHOTS:,} shots, {name.title()} snapshot"
-    note = f"no twirling or packing; peer on Aer's SamplerV2; RMS error from the exact kernel {errors[0]:.3f}, the peer's {errors[1]:.3f}"
+    note = f"no twirling; peer on Aer's SamplerV2; RMS error {errors[0]:.3f}, the peer's {errors[1]:.3f}"
     yield Row(job, from_cold, "Qiskit ML FidelityQuantumKernel", theirs, note=note)
 
     timings = [own_time(lambda: ours(f"ibm:{name}"), aer_runs, "_result") for _ in range(3)]

@@ -291,6 +291,15 @@ class TestSnapshots:
         np.testing.assert_allclose(bits.mean(axis=0), np.where(np.arange(150) % 3, 0.5, 1 - flips), atol=0.045)
         assert abs(np.corrcoef(bits[:, 1::3].T) - np.eye(50)).max() < 0.1
 
+    @pytest.mark.parametrize("measured", [(1, 0, 4, 3), (4, 0, 1, 3)], ids=["apart", "joined"])
+    def test_regions_are_sampled_as_the_whole_would_be(self, measured):
+        backend = get_backend("ibm:melbourne")
+        template, table = lower(scrambler([("cx", 0, 1), ("cx", 4, 3)]))
+        run = backend.compile(template, measured), table.evaluate(X[:3, :2]), 10**8, 0
+        np.testing.assert_allclose(
+            frequencies(backend.sample_regions(*run, 2)), frequencies(backend.sample(*run).split(2)), atol=1e-3
+        )
+
     def test_packed_entries_on_a_large_device(self):
         kernel = FidelityKernel(ZZMap(), backend="ibm:fake_fez", shots=2000, pack=True, random_state=0)
         assert kernel.plan(X).entries_per_circuit > 10

@@ -57,9 +57,17 @@ class Group:
         return sample_rows(_simulator("statevector"), self.program, angles, shots, seed, per_shot=True)
 
 
-def sample_groups(groups: Sequence[Group], angles: Floats, shots: int, seed: int) -> Counts:
-    """The joint counts of independent groups."""
-    rng = np.random.default_rng(seed)
+def sample_groups(groups: Sequence[Group], angles: Floats, shots: int, seed: int, regions: int = 1) -> Counts:
+    """The counts of independent groups, split into equal ``regions`` of bits as ``Counts.split`` would."""
+    rng, width = np.random.default_rng(seed), sum(len(group.bits) for group in groups) // regions
+    members = [[group for group in groups if any(bit // width == r for bit in group.bits)] for r in range(regions)]
+    if sum(map(len, members)) > len(groups):  # a group spans two regions
+        return _joint_counts(groups, angles, shots, rng).split(regions)
+    by_region = Counts.stack([_joint_counts(own, angles, shots, rng) for own in members])
+    return by_region.regroup(np.arange(len(by_region)).reshape(-1, regions).T.ravel(), len(by_region))
+
+
+def _joint_counts(groups: Sequence[Group], angles: Floats, shots: int, rng: np.random.Generator) -> Counts:
     bits = [bit for group in groups for bit in group.bits]
     if all(group.is_dense for group in groups) and len(bits) <= _MAX_JOINT_BITS:
         joint = np.ones((len(angles), 1))

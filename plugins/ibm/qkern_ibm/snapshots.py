@@ -26,9 +26,12 @@ class Snapshot(Calibrated, Sampler):
         return self._noise.groups(template, measured)
 
     def sample(self, program: Any, angles: Floats, shots: int, seed: int) -> Counts:
+        return self.sample_regions(program, angles, shots, seed, 1)
+
+    def sample_regions(self, program: Any, angles: Floats, shots: int, seed: int, regions: int) -> Counts:
         from qkern_ibm.noise import sample_groups
 
-        return sample_groups(program, angles, shots, seed)
+        return sample_groups(program, angles, shots, seed, regions)
 
     def identity(self) -> object:
         # The SDK refreshes its snapshots between releases, so the name is not enough.
