@@ -15,6 +15,10 @@ from sklearn.utils import check_array
 from qkern.feature_maps.wiring import pinned
 from qkern.ir import AngleTable, Circuit, Feature, Template, lower
 from qkern.ir.arrays import Floats
+from qkern.numerics import require_memory
+
+_IMMUTABLE = (str, int, float, type(None), Circuit, np.generic)
+_CONTAINERS = (list, tuple, range, dict)
 
 
 @dataclass(frozen=True)
@@ -104,11 +108,15 @@ class FeatureMap(BaseEstimator):
 
     def angles(self, features: Floats) -> tuple[Template, Floats]:
         """The template, and its angle matrix for features that ``encode`` returned."""
-        scaled = self._checked_bandwidth(features.shape[1]) * features
-        lowered = self.lowered(features.shape[1])
-        return lowered.template, lowered.table.evaluate(scaled, self._weights_of(lowered.circuit))
+        rows, width = features.shape
+        bandwidth, lowered = self._checked_bandwidth(width), self.lowered(width)
+        size = 8 * rows * (width + lowered.template.num_slots)
+        require_memory(size, f"the angle matrix of {rows:,} rows", "use fewer rows at a time")
+        return lowered.template, lowered.table.evaluate(bandwidth * features, self._weights_of(lowered.circuit))
 
     def _checked_bandwidth(self, n_features: int) -> Floats:
+        if type(self.bandwidth) is float and 0 < self.bandwidth < math.inf:
+            return np.asarray(self.bandwidth)
         factors = np.asarray(self.bandwidth)
         numbers = factors.dtype.kind in "iuf" and factors.shape in ((), (n_features,))
         if not numbers or not 0 < factors.min() <= factors.max() < math.inf:
@@ -131,10 +139,10 @@ def _lowered_cell(key: tuple[object, ...]) -> list[Lowered]:
 
 def _frozen(value: Any) -> Hashable:
     """A cache key for a parameter. A function or other object may change unseen, so it raises ``TypeError``."""
-    if value is None or isinstance(value, str | int | float | Circuit | np.generic):
+    if isinstance(value, _IMMUTABLE):
         return type(value).__name__, value
     if isinstance(value, np.ndarray):
         return _frozen(value.tolist())
-    if isinstance(value, list | tuple | range | dict):
+    if isinstance(value, _CONTAINERS):
         return tuple(map(_frozen, value.items() if isinstance(value, dict) else value))
     raise TypeError(type(value))
