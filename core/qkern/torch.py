@@ -107,4 +107,4 @@ def _to_numpy(tensor: torch.Tensor) -> Floats:
     """A copy, so that later changes in place cannot reach the backward pass."""
     if tensor.is_complex():
         raise TypeError("samples must be real numbers, not complex ones")
-    return tensor.detach().cpu().to(torch.float64, copy=True).numpy()
+    return np.asarray(tensor.detach().to("cpu", torch.float64, copy=True).numpy())

@@ -67,7 +67,7 @@ class _Combination(Function):
             *by_sides, by_weights = zip(*found, strict=True)
             return [*(np.sum(parts, axis=0) for parts in by_sides), np.concatenate(by_weights)]
 
-        return values[0] * values[1] if self._multiply else self._scale * sum(values), backward
+        return values[0] * values[1] if self._multiply else self._scale * np.sum(values, axis=0), backward
 
     def plan(self, sides: Sequence[Floats], weights: Floats, wanted: Wanted) -> Plan:
         return sum(

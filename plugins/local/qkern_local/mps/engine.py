@@ -97,7 +97,9 @@ class MpsEngine(Simulator):
     ) -> tuple[Floats, Floats]:
         """The expectations, and for each row the most by which truncation can have moved them."""
         template, sites = arranged(template)
-        wanted, values, errors = observables(paulis, sites), [np.empty((0, len(paulis)))], [np.empty(0)]
+        wanted = observables(paulis, sites)
+        values: list[Floats] = [np.empty((0, len(paulis)))]
+        errors: list[Floats] = [np.empty(0)]
         for chain, bounds in self._chains(template, angles, "expectations", warn=False):
             step = max(1, self._batch_bytes // (128 * max(wanted.prefixes) * chain.bond**2))
             values += [wanted.measure(chain[row : row + step]) for row in range(0, len(chain), step)]

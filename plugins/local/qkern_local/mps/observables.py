@@ -79,7 +79,7 @@ class Observables:
         for site, tensor, bras in zip(self._sites, chain.tensors, all_bras, strict=True):
             operators = np.zeros((rows, bras.shape[1], 2, 2), dtype=complex)
             terms = weights[:, site.columns, None, None] * _MATRICES[site.last]
-            np.add.at(operators, (slice(None), site.ending), terms)
+            np.add.at(operators.swapaxes(0, 1), site.ending, terms.swapaxes(0, 1))
             half = from_left(ended, tensor.conj()) + np.einsum("rpst,rpasb->ratb", operators, bras)
             ended = tensor.reshape(rows, -1, tensor.shape[3]).mT @ half.reshape(rows, -1, tensor.shape[3])
             endings.append((operators, half))
@@ -88,7 +88,9 @@ class Observables:
         for site, tensor in zip(self._sites[::-1], chain.tensors[::-1], strict=True):
             bras, (operators, half), flat = all_bras.pop(), endings.pop(), tensor.reshape(rows, 1, tensor.shape[1], -1)
             joint = np.zeros((*bras.shape[:2], flat.shape[3], flat.shape[3]), dtype=complex)
-            np.add.at(joint, (slice(None), site.parents), _outer(_MATRICES[None, site.letters], following))
+            np.add.at(
+                joint.swapaxes(0, 1), site.parents, _outer(_MATRICES[None, site.letters], following).swapaxes(0, 1)
+            )
             passing = (bras.reshape(*bras.shape[:3], -1) @ joint.mT).sum(axis=1)
             gradients.append(from_right(half, identity.mT) + passing.reshape(tensor.shape))
             following = flat @ (joint + _outer(operators, identity[:, None])) @ flat.conj().mT

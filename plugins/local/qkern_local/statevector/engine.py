@@ -119,7 +119,7 @@ class StatevectorEngine(Simulator):
     def overlap_gradient(self, template: Template, angles: Floats, weights: Floats) -> Floats | None:
         check_weights(weights, len(angles), len(angles))
         batches = self._gradient_batches(template, len(angles), for_overlaps=True)
-        return batches and overlap_gradient(batches, angles, None, weights)
+        return overlap_gradient(batches, angles, None, weights) if batches else None
 
     def cross_overlap_gradient(
         self, template: Template, left: Floats, right: Floats, weights: Floats
@@ -134,7 +134,7 @@ class StatevectorEngine(Simulator):
     ) -> Floats | None:
         check_weights(weights, len(angles), len(paulis))
         batches = self._gradient_batches(template, len(angles), for_overlaps=False)
-        return batches and expectation_gradient(batches, angles, observables(paulis).masks, weights)
+        return expectation_gradient(batches, angles, observables(paulis).masks, weights) if batches else None
 
     def for_training(self, task: Task) -> Simulator:
         width, gates = task.template.num_qubits, task.template.circuit.gate_counts().total()

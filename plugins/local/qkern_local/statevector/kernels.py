@@ -281,7 +281,7 @@ def quantiles(states: Any, width: int, fractions: Any, out: Any) -> None:
             point = fractions[row, shot] * totals[-1]
             while number < len(totals) - 2 and totals[number + 1] <= point:
                 number += 1
-            running, found = totals[number], number * run
+            running, found = totals[number], np.int64(number * run)
             for place in range(np.uint64(found), np.uint64(found + run)):
                 square = state[0, place] * state[0, place] + state[1, place] * state[1, place]
                 # Rounding must not choose a state that has no probability.
