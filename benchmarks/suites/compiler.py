@@ -227,7 +227,7 @@ def _pytket_size(circuit: Circuit, backend: Backend) -> tuple[int, int]:
     """Its two-qubit gates and depth, with numbers for angles, which can only help it."""
     from pytket import passes
     from pytket.architecture import Architecture
-    from pytket.extensions.qiskit import qiskit_to_tk
+    from pytket.extensions.qiskit.qiskit_convert import qiskit_to_tk
 
     from qkern_ibm.to_qiskit import dump_qiskit
 

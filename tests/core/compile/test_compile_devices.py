@@ -235,12 +235,19 @@ def test_groups_that_do_not_interact_may_sit_on_separate_islands():
         (device(line(3)), "needs 4 qubits, but the device has 3"),
         (device(None, None, num_qubits=3), "the device has 3"),
         (device([(0, 1), (1, 2), (3, 4), (4, 5)]), "join at most 3"),
-        (device([], num_qubits=5), "join at most 0"),
+        (device([], num_qubits=5), "join at most 1"),
     ],
 )
 def test_a_circuit_that_does_not_fit_is_refused(backend, reason, entanglement):
     with pytest.raises(TooLargeError, match=reason):
         compile_overlap(zz(4, entanglement), backend)
+
+
+def test_a_device_with_no_edges_runs_one_qubit_gates():
+    template = lower(ZMap().circuit(1))[0]
+    assert_overlap_kept(template, compiled(template, device([], num_qubits=1)))
+    with pytest.raises(TooLargeError, match="join at most 0"):
+        compile_overlap(template, device(line(2), num_qubits=3), qubits=frozenset({2}))
 
 
 def test_millions_of_gates_stay_in_blocks_on_a_simulator_and_are_refused_on_a_device():

@@ -111,7 +111,7 @@ class Mapper:
 
     def _chain(self, graph: Graph) -> list[Layout]:
         """A path through as many nodes as there are qubits, if one is found."""
-        chain = Usage(Counter(pairwise(range(self.width))), Counter(), ())
+        chain = Usage(Counter(pairwise(range(self.width))), Counter(), ()).including(range(self.width))
         return [placement.nodes for placement in placements(chain, graph, self._costs, _DIRECT_BEAM)[:1]]
 
     def _dense_starts(self, graph: Graph) -> list[Layout]:
