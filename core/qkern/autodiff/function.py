@@ -5,7 +5,11 @@ from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
 from qkern.ir.arrays import Floats
+from qkern.numerics import require_memory
 from qkern.runtime import Plan
+
+# The values, a loss's gradient in them, and a copy of each.
+_MATRICES_HELD = 4
 
 
 class Wanted(NamedTuple):
@@ -56,7 +60,7 @@ class Function(ABC):
         return shapes[0][0], shapes[-1][0]
 
     def check(self, shapes: Sequence[tuple[int, ...]]) -> None:
-        """Refuse sides of the wrong shapes."""
+        """Refuse sides of the wrong shapes, or too long for memory."""
         if len(shapes) > 1 and not self.takes_pairs:
             raise TypeError(f"{type(self.model).__name__} takes X alone, and no Y; give weights by keyword")
         for name, shape in zip("XY", shapes, strict=False):
@@ -64,3 +68,7 @@ class Function(ABC):
                 raise ValueError(f"{name} must be a matrix with one row for each sample, but its shape is {shape}")
         if shapes[0][1] != shapes[-1][1]:
             raise ValueError(f"X has {shapes[0][1]} features, but Y has {shapes[-1][1]}")
+        if self.takes_pairs:
+            rows, columns = shapes[0][0], shapes[-1][0]
+            what = f"a kernel matrix of {rows:,} x {columns:,} with its gradient"
+            require_memory(_MATRICES_HELD * 8 * rows * columns, what, "train on smaller batches")

@@ -6,6 +6,7 @@ import pytest
 import torch
 
 from qkern import FidelityKernel, ProjectedKernel, QuantumFeatures
+from qkern.errors import TooLargeError
 from qkern.feature_maps import ReuploadingMap, ZZMap
 from qkern.torch import as_module
 from support.manual import manual, run_page
@@ -84,6 +85,8 @@ def test_bad_shapes_are_named():
         as_module(FidelityKernel())(torch.zeros(3))
     with pytest.raises(ValueError, match="X has 3 features, but Y has 2"):
         as_module(FidelityKernel())(rows(2), rows(2, 2))
+    with pytest.raises(TooLargeError, match="smaller batches"):
+        as_module(FidelityKernel())(torch.zeros(10**6, 1))
 
 
 @manual("torch")

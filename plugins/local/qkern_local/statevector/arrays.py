@@ -65,11 +65,11 @@ class ArrayExecutor(Executor):
     def to_complex(self, states: Any) -> Any:
         return states
 
-    def bind(self, coefficients: Coefficients) -> _Bound:
+    def bind(self, coefficients: Coefficients, inverted: bool = False) -> _Bound:
         # Single precision would lose the fraction of a large phase.
         phases = coefficients.phases if self.real == self.xp.float64 else coefficients.phases % (2 * np.pi)
         matrices = self.xp.asarray(coefficients.matrices, dtype=self.complex)
-        return _Bound(matrices, self.xp.asarray(phases, dtype=self.real), coefficients.inverted, {})
+        return _Bound(matrices, self.xp.asarray(phases, dtype=self.real), inverted, {})
 
     def apply(self, step: Layer | Phases | Permutation, states: Any, bound: Any) -> Any:
         xp, (matrices, phases, inverted, last_factors) = self.xp, bound

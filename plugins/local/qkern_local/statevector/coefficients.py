@@ -25,10 +25,9 @@ class Coefficients(NamedTuple):
     """Of shape ``(rows, chains, 2, 2)``."""
     phases: Floats
     """Of shape ``(rows, terms)``."""
-    inverted: bool = False
 
     def inverse(self) -> "Coefficients":
-        return Coefficients(self.matrices.conj().swapaxes(2, 3), -self.phases, not self.inverted)
+        return Coefficients(self.matrices.conj().swapaxes(2, 3), -self.phases)
 
 
 class _Link(NamedTuple):

@@ -69,7 +69,7 @@ class CompiledExecutor(Executor):
         amplitudes.real, amplitudes.imag = states[:, 0, : self.size], states[:, 1, : self.size]
         return amplitudes
 
-    def bind(self, coefficients: Coefficients) -> tuple[Complexes, Complexes]:
+    def bind(self, coefficients: Coefficients, inverted: bool = False) -> tuple[Complexes, Complexes]:
         rows, chains = coefficients.matrices.shape[:2]
         matrices = np.empty((rows, 1 + chains, 2, 2), dtype=self.complex)
         matrices[:, 0], matrices[:, 1:] = ((1, 0), (0, 1)), coefficients.matrices

@@ -52,8 +52,8 @@ class Executor(ABC):
         """The matrix of amplitudes."""
 
     @abstractmethod
-    def bind(self, coefficients: Coefficients) -> Any:
-        """Coefficients in the form that ``apply`` takes."""
+    def bind(self, coefficients: Coefficients, inverted: bool = False) -> Any:
+        """Coefficients in the form that ``apply`` takes. ``inverted`` says that they undo the circuit."""
 
     @abstractmethod
     def apply(self, step: Layer | Phases | Permutation, states: Any, bound: Any) -> Any:

@@ -57,7 +57,7 @@ def _walk_back(executor: Executor, angles: Floats, bras: Any, kets: Any) -> Floa
     """The gradient of ``2 Re <bra|state>`` for each row. It overwrites ``bras`` and ``kets``, the final states."""
     fused = executor.fused
     coefficients = fused.table.evaluate(angles)
-    undoing = executor.bind(coefficients.inverse())
+    undoing = executor.bind(coefficients.inverse(), inverted=True)
     couplings, phases = np.zeros_like(coefficients.matrices), np.zeros_like(coefficients.phases)
 
     def note(step: Layer | Phases | Permutation) -> None:
