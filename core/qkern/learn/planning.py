@@ -1,7 +1,7 @@
 """What a search over parameters would run."""
 
 from collections.abc import Hashable, Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from numbers import Integral
 from typing import Any
 
@@ -23,21 +23,32 @@ _SAME_CIRCUITS = ("feature_map", "backend", "shots", "gamma", "outer")
 
 @dataclass
 class _Work:
-    """The entries of one kernel between some ``rows`` and some ``columns`` of the samples."""
+    """Some calls of one kernel, each given as its rows and its columns among the samples."""
 
     kernel: Any
     samples: Any
-    rows: Ints
-    columns: Ints
+    calls: list[tuple[Ints, Ints]]
     shareable: bool = True
 
     def merge(self, other: "_Work") -> None:
         self.kernel = max(self.kernel, other.kernel, key=lambda kernel: kernel.executor.shots)
-        self.rows, self.columns = np.union1d(self.rows, other.rows), np.union1d(self.columns, other.columns)
+        self.calls += other.calls
 
     def plan(self) -> Plan:
-        plan: Plan = self.kernel.plan(take(self.samples, self.rows), take(self.samples, self.columns))
-        return plan
+        sides = (np.unique(np.concatenate(side)) for side in zip(*self.calls, strict=True))
+        plan: Plan = self.kernel.plan(*(take(self.samples, side) for side in sides))
+        if not plan.mitigation_shots:
+            return plan
+        # Each call that measures anything runs reference circuits of its own, which a small call stands for.
+        overhead = replace(self.kernel.plan(take(self.samples, slice(3))), entries=0, reused_entries=0)
+        return sum([overhead] * (self._measuring_calls() - 1), plan)
+
+    def _measuring_calls(self) -> int:
+        known, calls = np.eye(count(self.samples), dtype=bool), 0
+        for rows, columns in self.calls:
+            calls += not known[np.ix_(rows, columns)].all()
+            known[np.ix_(rows, columns)] = known[np.ix_(columns, rows)] = True
+        return calls
 
     def shared_as(self) -> Hashable:
         """What this has in common with all work whose entries it can reuse, or ``None`` if it reuses none."""
@@ -75,8 +86,8 @@ def plan_search(search: GridSearchCV | RandomizedSearchCV, X: Any, y: Any = None
         for work in works:
             if (key := work.shared_as()) is None:
                 plan += work.plan()
-            else:
-                shared.setdefault(key, work).merge(work)
+            elif shared.setdefault(key, work) is not work:
+                shared[key].merge(work)
         return plan
 
     plans = [unshared(model, train, test) for model in models for train, test in splits]
@@ -105,12 +116,12 @@ def _fit_and_predict(model: Any, X: Any, y: Any, train: Ints, test: Ints) -> tup
         X = clone(preparation).fit(*known).transform(X)
     samples = checked_samples(estimator.plannable_kernel(), X)
     known, training, works = take(samples, train), Plan(), []
+    columns = estimator.measured_against(train)
     kernel: Any
     for kernel in adapted_kernel(estimator.kernel, known).terms():
-        if hasattr(kernel, "plan_training"):
+        if trains := hasattr(kernel, "plan_training"):
             training += kernel.plan_training(known)
-            untrained = adapted_kernel(kernel.kernel, known).set_params(journal=False)
-            works.append(_Work(untrained, samples, np.union1d(train, test), estimator.measured_against(train), False))
-        elif hasattr(kernel, "plan"):
-            works.append(_Work(kernel, samples, np.union1d(train, test), estimator.measured_against(train)))
+            kernel = adapted_kernel(kernel.kernel, known).set_params(journal=False)
+        if hasattr(kernel, "plan"):
+            works.append(_Work(kernel, samples, [(train, columns), (test, columns)], shareable=not trains))
     return training, works

@@ -6,7 +6,7 @@ from sklearn.model_selection import GridSearchCV, RandomizedSearchCV, TimeSeries
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
-from qkern import QSVC, FidelityKernel, ProjectedKernel, QKernelRidge, TrainedKernel
+from qkern import QSVC, FidelityKernel, ProjectedKernel, QKernelRidge, TrainedKernel, get_backend
 from qkern.feature_maps import AngleMap, ZZMap
 from qkern.learn.planning import plan_search
 from qkern.runtime import Usage
@@ -57,6 +57,15 @@ def test_a_search_runs_its_plan(name, tmp_path, shots_run):
     assert not shots_run
     search.set_params(error_score="raise").fit(X, y)
     assert plan.shots == sum(shots_run) > 0
+
+
+def test_each_measuring_call_on_a_noisy_device_has_its_own_references(tmp_path, shots_run):
+    device = get_backend("emulator", two_qubit_error=0.01, readout_error=0.01)
+    search = GridSearchCV(QKernelRidge(zz(tmp_path / "run.qkj").set_params(backend=device, shots=256)), ALPHAS, cv=3)
+    plan = plan_search(search, X, y)
+    search.fit(X, y)
+    assert 0.85 * plan.shots < sum(shots_run) <= plan.shots
+    assert plan.jobs == len(shots_run)
 
 
 def test_support_vectors_and_training_are_bounded(shots_run):
