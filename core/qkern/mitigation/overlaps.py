@@ -43,7 +43,7 @@ class OverlapReader(Reader):
 
     def check(self, source: Circuits) -> None:
         predicted = 1 - source.regions[0].error
-        if self.is_wanted and source.layout.target.paid and not self._bit_flips and predicted < MIN_SURVIVAL / 10:
+        if source.layout.target.paid and not self._bit_flips and predicted < MIN_SURVIVAL / 10:
             raise WeakSignalError(f"the calibration predicts that {predicted:.2%} of it survives, so nothing was run")
 
     def _references(self, count: int, rng: np.random.Generator) -> Floats:

@@ -16,7 +16,7 @@ from qkern.ir.arrays import Bools, Floats, Ints
 from qkern.mitigation import readout
 from qkern.mitigation.references import JITTER, Fit, Reader, Sums, simulator_for
 from qkern.runtime import Measurements
-from qkern.runtime.request import Circuits, Run, RunCounts
+from qkern.runtime.request import Circuits, Run, RunCounts, Variant
 
 _BASIS_JITTER = 0.4
 _SAME_BASIS = 0.5
@@ -46,10 +46,15 @@ class ParityReader(Reader):
         self.num_columns, self.num_groups = len(qubits), 1 if measured.all() else len(measured)
         self._paulis = tuple(Pauli(wires, "Z" * len(wires)) for wires in dict.fromkeys(qubits))
 
+    def are_possible(self, variant: Variant) -> bool:
+        """Only a twirled template can keep its qubits unentangled, so any other needs simulated references."""
+        return variant == "twirled" or self._simulates(1)
+
     def size(self, items: int, circuits: int, source: Circuits) -> int:
         total = super().size(items, circuits, source)
-        possible = source.variant == "twirled" or self._simulates(total // self._twirls_each(total, source))
-        return total if possible else 0
+        while total and source.variant != "twirled" and not self._simulates(total):
+            total //= 2
+        return total
 
     def choose(self, circuits: int, source: Circuits, rng: np.random.Generator) -> tuple[Floats, bool]:
         references = super().choose(circuits, source, rng)[0]

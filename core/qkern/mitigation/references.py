@@ -23,7 +23,7 @@ from qkern.mitigation.estimate import Estimate
 from qkern.mitigation.report import Findings, NoiseReport, drift_table
 from qkern.mitigation.response import Response, fit_response
 from qkern.runtime import Coverage, Measurements
-from qkern.runtime.request import Circuits, Run, RunCounts
+from qkern.runtime.request import Circuits, Run, RunCounts, Variant
 
 MIN_SURVIVAL = 0.05
 JITTER = 0.15
@@ -83,6 +83,7 @@ class Reader(ABC):
     def __init__(self, is_wanted: bool) -> None:
         self.is_wanted = is_wanted
         self._fits: dict[str, tuple[int, Fit]] = {}
+        self._simulated: dict[str, tuple[Floats, bool]] = {}
 
     @abstractmethod
     def _references(self, count: int, rng: np.random.Generator) -> Floats:
@@ -113,6 +114,9 @@ class Reader(ABC):
 
     def _offset_doubt(self, run: Run) -> float:
         return 0.02
+
+    def are_possible(self, variant: Variant) -> bool:
+        return True
 
     def size(self, items: int, circuits: int, source: Circuits) -> int:
         wanted = max(circuits * max(self.share, min(_FEWEST / items, 2)), 2, self.num_groups)
@@ -187,8 +191,10 @@ class Reader(ABC):
     def _fitted(self, counts: RunCounts) -> Fit:
         parts, shape = list(counts.of_references()), (len(counts.regions), self.num_columns)
         signs, expected = self._signs(counts, parts), np.repeat(self._expected_slopes(counts), self.num_columns)
-        true, verified = self._true_values(counts.run) if parts else (np.empty(0), False)
-        if not parts or np.isnan(true).all():
+        if parts and counts.run.name not in self._simulated:
+            self._simulated[counts.run.name] = self._true_values(counts.run)
+        true, verified = self._simulated[counts.run.name] if parts else (np.empty(0), False)
+        if np.isnan(true).all():
             slope = expected.reshape(shape)
             fit = Fit(signs, np.zeros(shape), slope, np.zeros((3, *shape)), np.zeros(shape))
             return self._doubted(fit, 1 - slope * readout.contrasts(signs).mean(axis=1, keepdims=True) + JITTER)
@@ -249,10 +255,11 @@ class _ReferenceCounts:
         offset, slope = (part.reshape(self._shape[1:])[region] for part in (response.offset, response.slope))
         expected, found = slope * self._true[reference], each.total - each.shots * (offset + self._reader.floor)
         products, squares = (expected * found).sum(axis=1), (each.shots * expected**2).sum(axis=1)
-        surprise = (products - squares) ** 2
         time = self._times - np.average(self._times, weights=squares + 1e-300)
         leverage = max(squares @ time**2, 1e-300)
-        rate, variance = (products - squares) @ time / leverage, surprise @ time**2 / leverage**2
+        rate = (products - squares) @ time / leverage
+        surprise = (products - squares * (1 + rate * time)) ** 2
+        variance = surprise @ time**2 / leverage**2
         trust = max(1 - 4 * variance / max(rate**2, 1e-300), 0) * (len(time) >= _FEWEST)
         return float(np.clip(rate * trust, -1, 1)), drift_table(self._times, products, squares, surprise)
 

@@ -15,7 +15,7 @@ from qkern.primitives.bases import InBases
 from qkern.primitives.observables import Observables, shared_bases
 from qkern.primitives.sending import in_native_gates
 from qkern.runtime import Coverage, Executor, Layout, Plan, Request, distinct_rows, row_hashes
-from qkern.runtime.hashing import digest, mix
+from qkern.runtime.hashing import array_digest, digest, mix
 from qkern.runtime.request import Draws
 
 _DRAWS_PER_JOB = 1 << 21
@@ -167,7 +167,9 @@ class Expectations:
             hits[:, own] += tally[:, : len(own)]
             shots[:, own] += tally[:, -1:]
         chance = (hits + 0.5) / (shots + 1)
-        approximation = vars(self).get("_exact_distinct", (None, 0.0))[1]
+        # The journal holds draws, but not the error of an approximate simulation behind them.
+        key = coverage.experiment, array_digest(self._distinct[0])
+        approximation = self.executor.session.kept(key, lambda: self._exact_distinct[1])
         return Estimate(2 * hits / shots - 1, np.sqrt(4 * chance * (1 - chance) / shots + approximation**2), shots)
 
     def _read_counts(self, coverage: Coverage) -> Estimate:

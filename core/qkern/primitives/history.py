@@ -6,7 +6,7 @@ and gives the same counts as a journal would hold.
 """
 
 from collections import defaultdict
-from collections.abc import Iterator
+from itertools import permutations
 from typing import NamedTuple
 
 import numpy as np
@@ -43,7 +43,7 @@ class DrawHistory:
 
     def plan(self, left: Ints, right: Ints, shots: int | Ints, num_pairs: int) -> Plan:
         """What a call adds to the earlier ones, counting each of its ``num_pairs`` distinct pairs once."""
-        earlier = list(self._earlier(left, right))
+        earlier = self._earlier(left, right)
         if not earlier and isinstance(shots, int):
             return Plan(num_pairs, num_pairs, num_pairs * shots, int(num_pairs > 0))
         (left, rows), (right, columns) = np.unique(left, return_index=True), np.unique(right, return_index=True)
@@ -81,10 +81,15 @@ class DrawHistory:
             held[cells] += more[cells]
         return np.where(left[:, None] == right, 1, hits / np.maximum(held, 1)), held
 
-    def _earlier(self, left: Ints, right: Ints) -> Iterator[_Call]:
+    def _earlier(self, left: Ints, right: Ints) -> list[_Call]:
         """The calls that had a row of each side, oldest first."""
-        with_left, with_right = (
-            {number for row in side.tolist() for number in self._calls_with.get(row, ())} if self._calls else set()
-            for side in sorted((left, right), key=len)
-        )
-        return (self._calls[number] for number in sorted(with_left & with_right))
+        if not self._calls:
+            return []
+        # Training rows are in every earlier prediction, so the search starts from the side that is in fewer calls.
+        sides = [
+            ([self._calls_with.get(row, ()) for row in one.tolist()], other)
+            for one, other in permutations((left, right))
+        ]
+        numbers, other = min(sides, key=lambda side: sum(map(len, side[0])))
+        calls = (self._calls[number] for number in sorted(set().union(*numbers)))
+        return [call for call in calls if np.isin(other, np.concatenate([call.left, call.right])).any()]

@@ -4,7 +4,7 @@ from functools import cache, cached_property
 
 import numpy as np
 
-from qkern.backend import Counts, Simulator
+from qkern.backend import Counts, Limits, Simulator
 from qkern.ir import Template
 from qkern.ir.arrays import Floats, Ints
 from qkern.mitigation import Estimate
@@ -17,6 +17,8 @@ from qkern.runtime import Executor, Layout, Plan, Request, row_hashes
 from qkern.runtime.hashing import array_digest, digest
 from qkern.runtime.request import Draws
 from qkern.validation import checked_cell_shots
+
+_DRAWS_PER_JOB = 1 << 18
 
 
 class Overlaps:
@@ -180,9 +182,6 @@ class Overlaps:
             hits = draw_pairs(chances, hashes, np.full(len(items), more), held, seed)
             return Counts.from_table(np.stack([hits, more - hits], axis=1))
 
-        subject, source = (
-            digest("drawn overlap", self.template.digest),
-            Draws(draw, 1, self.executor.backend.target.limits),
-        )
+        subject, source = digest("drawn overlap", self.template.digest), Draws(draw, 1, Limits(_DRAWS_PER_JOB))
         request = Request(subject, pairs.rows, pairs.size, pairs.items, shots, lambda: source, among=pairs.among)
         return request

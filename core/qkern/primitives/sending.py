@@ -8,8 +8,6 @@ from dataclasses import dataclass, replace
 from functools import lru_cache, partial
 from typing import TYPE_CHECKING, Any
 
-import numpy as np
-
 from qkern.backend import Backend, Limits, Placed, QueuedDevice, Simulator, Target
 from qkern.ir import AngleTable, Circuit, Template, lower
 from qkern.ir.arrays import Floats, Ints
@@ -17,7 +15,7 @@ from qkern.mitigation.methods import Method, Rewrite, method_named
 from qkern.runtime import Executor, Layout, Plan, Request
 from qkern.runtime.hashing import digest
 from qkern.runtime.layout import job_limits
-from qkern.runtime.request import Circuits, References, Variant
+from qkern.runtime.request import Circuits, References, Variant, mean_shots
 
 if TYPE_CHECKING:
     from qkern.compile import Packing
@@ -28,6 +26,8 @@ _REUSABLE: dict[bool | str, tuple[Variant, ...]] = {
     False: ("plain", "plain by default"),
 }
 _FEWEST_TWIRLS, _MOST_TWIRLS = 16, 64
+_FEWEST_USEFUL_TWIRLS = 4
+"""Fewer do not read each bit both ways equally often, and so add more error than they remove."""
 _FEWEST_SHOTS_PER_TWIRL = 8
 _MOST_SIMULATED_TWIRLS = 1 << 17
 """A simulator's time goes by circuits, so there ``twirl="auto"`` gives a very large call fewer twirls for each item."""
@@ -114,7 +114,7 @@ class Sender:
             subject = _subject(self.logical, executor.packing)
             subject = digest(subject, name, chosen) if name or chosen else subject
             references = reader(self.mitigates) if reader and executor.backend.noisy else None
-            prepare = partial(self._circuits, rewrite, int(np.max(shots, initial=1)), num_items)
+            prepare = partial(self._circuits, rewrite, mean_shots(shots), num_items)
             parts = rows, num_items, list_items, shots, prepare, _REUSABLE[options.twirl], references
             requests.append(Request(subject, *parts, **details))
         if (
@@ -147,7 +147,7 @@ class Sender:
                 and twirls * num_items > max(_MOST_SIMULATED_TWIRLS, num_items)
             ):
                 twirls //= 2
-            if choice is True or twirls > 1:
+            if choice is True or twirls >= _FEWEST_USEFUL_TWIRLS:
                 return Circuits(twirled, limits, "twirled", twirls)
         return Circuits(layout, job_limits(backend, layout), "plain by default" if choice == "auto" else "plain")
 

@@ -7,6 +7,7 @@ each pass over all items, so that every item sees the same drift. References are
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from functools import cached_property
 from itertools import groupby
 
 import numpy as np
@@ -14,7 +15,7 @@ import numpy as np
 from qkern.backend import Limits, Target
 from qkern.ir.arrays import Ints
 from qkern.runtime.plan import Plan
-from qkern.runtime.request import Circuits, Request, Run
+from qkern.runtime.request import Circuits, Request, Run, mean_shots
 
 _BYTES_PER_JOB = 1 << 28
 
@@ -55,9 +56,11 @@ class Batcher:
     limits: Limits
     alive: Ints
 
-    @property
+    @cached_property
     def shots_per_twirl(self) -> int:
-        return max(self.limits.min_shots, -(-int(np.max(self.request.shots)) // self.request.source.twirls))
+        """The same for all items, so that each has twirls in proportion to its shots."""
+        shots, twirls = self.request.shots, self.request.source.twirls
+        return max(self.limits.min_shots, -(-mean_shots(shots) // twirls) if twirls > 1 else int(np.max(shots)))
 
     def next(self, missing: Ints, progress: Progress) -> Batch | None:
         """The next job, or ``None`` if nothing is missing."""

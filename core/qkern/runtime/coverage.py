@@ -45,7 +45,7 @@ class RunRecord:
 
     @property
     def has_references(self) -> bool:
-        """Whether at least half of the references that are due are measured or queued."""
+        """Whether there are references, and all that are due are measured or queued."""
         return self.progress.reference_circuits >= max(1, int(self.progress.references_due(0)))
 
     def of_items(self) -> Iterator[Measurements]:
@@ -130,11 +130,11 @@ class Coverage:
         return self.records[run.name]
 
     def donor(self, record: RunRecord) -> RunRecord:
-        """The record whose references describe this one: itself, or else the newest on its layout that has any."""
+        """The record whose references describe this one: itself, or else the nearest in time on its layout."""
         if record.has_references:
             return record
-        run = self.journal.newest_run_with_references(self.experiment, record.run.layout)
-        return record if run is None else self.record(run)
+        others = map(self.record, self.journal.runs_with_references(self.experiment, record.run))
+        return next((other for other in others if other.has_references), record)
 
     def refresh(self) -> list[Job]:
         """Read what is new in the journal, and return the awaited jobs that have ended."""
@@ -196,10 +196,13 @@ class Coverage:
         self._credit(record, job, record.credits[job.key])
 
     def _run_of(self, job: Job) -> Run:
-        """A job's run. Format 1 had none, so there each layout stands for one."""
+        """A job's run. Format 1 had none, so there each layout stands for one.
+
+        Raw values get no substitute references, as a region that those showed to be dead would be paid for again.
+        """
         run = (job.run and self.journal.run(job.run)) or Run(job.layout, job.layout, "plain")
-        if self.request.references and not run.reference_circuits:
-            return replace(run, references=self.request.references.substitutes())
+        if (references := self.request.wanted_references) and not run.reference_circuits:
+            return replace(run, references=references.substitutes())
         return run
 
     def _credit(self, record: RunRecord, job: Job, shots: Ints) -> None:

@@ -13,6 +13,7 @@ import numpy as np
 
 from qkern.backend import (
     Backend,
+    BudgetError,
     Counts,
     JobCancelledError,
     JobState,
@@ -233,7 +234,14 @@ class QueueDispatch(Dispatch):
             return True
         if self._record and len(coverage.open) >= self.request.source.limits.queued_jobs:
             return False
-        if (found := self._next(begin)) is None or len(coverage.open) >= self.request.source.limits.queued_jobs:
+        try:
+            found = self._next(begin)
+        except BudgetError:
+            # Queued jobs give back the part of their time allowance that they do not use.
+            if self._record and coverage.open and self.budget.options.max_seconds is not None:
+                return False
+            raise
+        if found is None or len(coverage.open) >= self.request.source.limits.queued_jobs:
             return False
         (batch, new), (layout, program) = found, self._program()
         assert new.angles is not None

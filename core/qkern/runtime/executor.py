@@ -13,7 +13,7 @@ from qkern.backend.registry import resolve_backend
 from qkern.runtime.budget import Budget
 from qkern.runtime.coverage import Coverage
 from qkern.runtime.hashing import as_seed
-from qkern.runtime.journal import default_journal_path
+from qkern.runtime.journal import Journal, default_journal_path
 from qkern.runtime.options import DEFAULT_SHOTS, RunOptions
 from qkern.runtime.plan import Plan
 from qkern.runtime.request import Request
@@ -93,9 +93,13 @@ class Executor:
         runner.budget.require(plan, runner.journal)
 
     def complete(self, requests: Sequence[Request]) -> list[Coverage]:
-        """Measure what the journal lacks of the requests, if the budget has room for all of them."""
+        """Measure what the journal lacks of the requests, unless any one of them would be refused."""
         if len(requests) > 1:
-            self.require_budget(self.plan(requests))
+            plans = [self.plan([request]) for request in requests]
+            for request, plan in zip(requests, plans, strict=True):
+                if plan.shots:
+                    request.require_signal()
+            self.require_budget(sum(plans, Plan()))
         return list(map(self._runner().complete, requests))
 
     def _runner(self, *, planning: bool = False) -> Runner:
@@ -110,6 +114,7 @@ class Executor:
         seeded = not remote and (isinstance(options.random_state, Integral) or path is None)
         if path is None and options.has_budget:
             path = session.account.ledger()
-        journal = session.journal(None if planning and path and not path.exists() else path)
+        is_unwritten = planning and path and not path.exists()
+        journal = session.kept("blank journal", lambda: Journal(None)) if is_unwritten else session.journal(path)
         budget = Budget(options, account if options.has_budget else None, self.backend)
         return Runner(self.backend, journal, budget, session.usage, seed, [options.trial, seed if seeded else None])

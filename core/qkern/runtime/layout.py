@@ -99,11 +99,12 @@ class Layout:
 
 @lru_cache(maxsize=32)
 def job_limits(backend: Backend, layout: Layout) -> Limits:
-    """The back end's limits for a layout's template, with that on gates times shots as one on shots."""
+    """The back end's limits for a layout's template, with those on a whole job restated as limits on shots."""
     limits, gates = backend.limits_for(layout.template, layout.measured), layout.template.circuit.gate_counts().total()
     shots = min(limits.shots_per_job, limits.gate_shots_per_job // max(gates, 1))
     if shots < max(limits.min_shots, limits.min_shots_per_job):
         raise TooLargeError(
             f"a circuit of {gates:,} gates is too long for one job on {backend.name}; use a shorter one"
         )
-    return replace(limits, shots_per_job=shots)
+    least = max(limits.min_shots, -(-limits.min_shots_per_job // limits.circuits_per_job))
+    return replace(limits, shots_per_job=shots, min_shots=least)

@@ -20,7 +20,7 @@ Variant: TypeAlias = Literal["plain", "plain by default", "twirled"]
 
 @dataclass(frozen=True)
 class Circuits:
-    """A request's items as compiled circuits. Each is sent about ``twirls`` times, with that share of its shots."""
+    """A request's items as compiled circuits. The shots of an average item are spread over ``twirls`` of them."""
 
     layout: Layout
     limits: Limits
@@ -110,6 +110,9 @@ class References(Protocol):
     is_wanted: bool
     """Whether references are to be run. If not, those of earlier runs still tell which regions were dead."""
 
+    def are_possible(self, variant: Variant) -> bool:
+        """Whether circuits that are sent in this way can have references at all."""
+
     def size(self, items: int, circuits: int, source: Circuits) -> int:
         """How many reference circuits to run among the ``circuits`` that measure this many ``items``."""
 
@@ -153,6 +156,15 @@ class Request:
     former_subject: str | None = None
     """The subject under which a format 1 journal holds the same items, where that differs."""
 
+    def require_signal(self) -> None:
+        """Raise if the calibration alone shows that the circuits are not worth paying for."""
+        if self.wanted_references and isinstance(self.source, Circuits):
+            self.wanted_references.check(self.source)
+
+    @property
+    def wanted_references(self) -> References | None:
+        return self.references if self.references and self.references.is_wanted else None
+
     @cached_property
     def items(self) -> Ints:
         return self.list_items()
@@ -164,3 +176,8 @@ class Request:
     @cached_property
     def source(self) -> Source:
         return self.prepare()
+
+
+def mean_shots(shots: int | Ints) -> int:
+    """The shots of an average item, among those that want any."""
+    return max(1, -(-int(np.sum(shots)) // max(1, int(np.count_nonzero(shots)))))

@@ -40,13 +40,9 @@ class Runner:
         needs = needs_of(coverage.missing)
         if unseen := request.num_items - coverage.request.num_items:
             needs[int(request.shots)] += unseen
-        plan = Plan(request.num_items, reused_entries=request.num_items - needs.total())
         if isinstance(self.backend, QueuedDevice) and not self._has_work(coverage, needs):
-            return plan
-        batcher, progress = self._start(request, coverage, needs)
-        plan += batcher.plan(needs, progress, self.backend.target)
-        plan = replace(plan, entries_per_circuit=len(batcher.alive), twirls=request.source.twirls)
-        return plan.on(request.source.layout) if isinstance(request.source, Circuits) else plan
+            return Plan(request.num_items, reused_entries=request.num_items)
+        return self._whole_plan(needs, *self._start(request, coverage, needs))
 
     def complete(self, request: Request) -> Coverage:
         """Measure what the journal lacks of a request, and return all that it then holds."""
@@ -85,15 +81,11 @@ class Runner:
             return None
         batcher, progress = self._start(request, coverage, needs)
         run, source, references = progress.run, request.source, request.references
-        plan = batcher.plan(needs, progress, self.backend.target)
-        if not plan.circuits:
+        if not (needs or progress.references_due(0)):
             return None
-        if references and isinstance(source, Circuits):
-            references.check(source)
+        request.require_signal()
         if self.backend.target.paid or self.budget.account:
-            plan += Plan(request.num_items, reused_entries=request.num_items - needs.total(), twirls=source.twirls)
-            plan = replace(plan, entries_per_circuit=len(batcher.alive))
-            self.budget.require(plan.on(source.layout) if isinstance(source, Circuits) else plan, self.journal)
+            self.budget.require(self._whole_plan(needs, batcher, progress), self.journal)
         if references and isinstance(source, Circuits) and run.reference_circuits and not len(run.references):
             rows, calibrating = references.choose(
                 run.reference_circuits, source, np.random.default_rng(as_seed(run.name))
@@ -102,34 +94,40 @@ class Runner:
         self.journal.add_run(run, coverage.experiment, source.regions)
         return run
 
+    def _whole_plan(self, needs: Counter[int], batcher: Batcher, progress: Progress) -> Plan:
+        items, source = batcher.request.num_items, batcher.request.source
+        plan = Plan(items, reused_entries=items - needs.total(), entries_per_circuit=len(batcher.alive))
+        plan = replace(plan + batcher.plan(needs, progress, self.backend.target), twirls=source.twirls)
+        return plan.on(source.layout) if isinstance(source, Circuits) else plan
+
     def _has_work(self, coverage: Coverage, needs: Counter[int]) -> bool:
         return bool(needs or self._unreferenced_layouts(coverage))
 
     def _unreferenced_layouts(self, coverage: Coverage) -> set[str]:
         """The layouts whose items lack the references that are wanted, as mitigation was off or their jobs failed."""
-        if not (coverage.request.references and coverage.request.references.is_wanted):
+        if (references := coverage.request.wanted_references) is None:
             return set()
         recorded = [record for record in list(coverage.records.values()) if record.run.name != record.run.layout]
-        return {record.run.layout for record in recorded if not coverage.donor(record).has_references}
+        lacking = [record.run for record in recorded if not coverage.donor(record).has_references]
+        return {run.layout for run in lacking if references.are_possible(run.variant)}
 
     def _start(self, request: Request, coverage: Coverage, needs: Counter[int]) -> tuple[Batcher, Progress]:
         """Compile, and find the run that this request began earlier or size a new one."""
         if isinstance(self.backend, QueuedDevice):
             handles = (job.handle for job in reversed(self.journal.jobs(coverage.experiment)))
             self.backend.select(sum(need * n for need, n in needs.items()), next(filter(None, handles), None))
-        source, references = request.source, request.references
-        wanted = references is not None and references.is_wanted
+        source, references = request.source, request.wanted_references
         content = array_digest(request.hashes, request.shots)
-        name = digest(coverage.experiment, source.name, source.variant, content, request.label, wanted)
+        name = digest(coverage.experiment, source.name, source.variant, content, request.label, references is not None)
         batcher = Batcher(request, source.limits, np.arange(len(source.regions)))
-        if run := self.journal.run(name):
+        if (run := self.journal.run(name)) and self._has_work(coverage, needs):
             record = coverage.record(run)
             coverage.screen()
             alive = batcher.alive if record.dead.all() else np.flatnonzero(~record.dead)
             return replace(batcher, alive=alive), record.progress
         circuits, added = batcher.item_circuits(needs), 0
         served = needs or (source.name in self._unreferenced_layouts(coverage) and needs_of(coverage.held))
-        if served and references and wanted and isinstance(source, Circuits):
+        if served and references and isinstance(source, Circuits):
             added = references.size(served.total(), batcher.item_circuits(served), source)
         return batcher, Progress(Run(name, source.name, source.variant, circuits, added))
 

@@ -1,6 +1,7 @@
 """Mitigation and packing on the emulator, against the exact kernel."""
 
 from dataclasses import replace
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -10,6 +11,7 @@ from qkern import FidelityKernel, QuantumFeatures, get_backend
 from qkern.backend import Limits
 from qkern.feature_maps import ZMap, ZZMap
 from qkern.kernels import WeakSignalError
+from qkern.mitigation.overlaps import OverlapReader
 from support.backends import MemoryDevice, line_target
 
 X = np.random.default_rng(0).uniform(-1, 1, (12, 3))
@@ -136,6 +138,32 @@ def test_counts_taken_without_mitigation_only_need_references_later():
     assert found.values == pytest.approx(EXACT[:6, 6:], abs=0.04)
 
 
+def test_raw_counts_keep_the_references_nearest_to_them_in_time():
+    device = emulated_queue(line_target(3, edge_error=0.003))
+    kernel = FidelityKernel(MAP, backend=device, mitigation=None)
+    kernel(X[:2], X[2:4])
+    before = kernel.set_params(mitigation="auto")(X[:2], X[2:4])
+    device.run = emulated_queue(line_target(3, edge_error=0.06)).run
+    kernel(X[4:6])
+    assert np.array_equal(kernel(X[:2], X[2:4]), before)
+
+
+def test_raw_values_are_not_measured_again_for_a_dead_region():
+    kernel = FidelityKernel(MAP, backend=uneven(0.01, 0.7, 0.01), shots=4096, pack=True, twirl=False, mitigation=None)
+    plan, first = kernel.plan(X), kernel(X)
+    assert np.array_equal(kernel(X), first)
+    assert kernel.usage.shots == plan.shots
+
+
+def test_references_are_simulated_once_however_often_they_are_read():
+    device = emulated_queue(line_target(3, limits=Limits(circuits_per_job=5, queued_jobs=1)))
+    with mock.patch.object(
+        OverlapReader, "_true_values", autospec=True, side_effect=OverlapReader._true_values
+    ) as true:
+        FidelityKernel(MAP, backend=device, twirl=False)(X[:4])
+    assert (len(device.jobs), true.call_count) == (5, 1)
+
+
 def test_each_call_has_references_of_its_own_time():
     device = emulated_queue(line_target(3, edge_error=0.003))
     kernel = FidelityKernel(MAP, backend=device, shots=8192)
@@ -226,6 +254,15 @@ def test_a_hopeless_job_is_not_sent_to_a_paid_device():
     device = MemoryDevice(target=line_target(3, edge_error=0.6, paid=True))
     with pytest.raises(WeakSignalError, match="nothing was run"):
         FidelityKernel(backend=device, max_shots=10**9)(X)
+    assert device.jobs == {}
+
+
+def test_nothing_is_paid_for_if_only_the_extrapolated_circuit_is_hopeless():
+    device = MemoryDevice(target=line_target(3, edge_error=0.25, paid=True))
+    kernel = FidelityKernel(backend=device, max_shots=10**9, mitigation="zne")
+    assert kernel.plan(X[:2]).estimated_error < 0.99
+    with pytest.raises(WeakSignalError, match="nothing was run"):
+        kernel(X[:2])
     assert device.jobs == {}
 
 

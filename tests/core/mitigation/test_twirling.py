@@ -9,10 +9,12 @@ import qkern
 from qkern import Circuit, get_backend
 from qkern.backend import Limits, Placed, Price, Target
 from qkern.compile import schedule
+from qkern.feature_maps import ZMap
 from qkern.ir import Feature, gate
 from qkern.mitigation.decoupling import decoupled
 from qkern.mitigation.twirling import TwirledLayout
-from qkern.runtime import Layout
+from qkern.primitives.overlaps import Overlaps
+from qkern.runtime import Executor, Layout, RunOptions
 from qkern.testing.probe import true_probabilities
 from support.backends import MemoryDevice, line_target
 from support.unstated_noise import UnstatedNoise
@@ -59,12 +61,12 @@ def test_twirling_leaves_no_first_order_error(noise):
     """Each of these expectations is zero, which no Pauli error can change."""
     circuit = Circuit(2).add("h", 0).add("h", 1).add("cz", 0, 1).add("sx", 1).add("cz", 0, 1)
     zero = abs(qkern.expectations(circuit, "pairs").values) < 1e-9
-    options = {"backend": UnstatedNoise(2, **noise), "shots": 16 * 10**7, "mitigation": None}
+    options = {"backend": UnstatedNoise(2, **noise), "shots": 16 * 10**7, "mitigation": None, "random_state": 0}
     plain, twirled = (
         abs(qkern.expectations(circuit, "pairs", twirl=t, **options).values[zero]).max() for t in (False, "auto")
     )
     assert plain > 0.04
-    assert twirled < plain / 15
+    assert twirled < plain / 9  # a readout bias of 0.1 on two bits leaves up to its square
 
 
 def plan_on(shots=8192, twirl="auto", **target):
@@ -74,7 +76,7 @@ def plan_on(shots=8192, twirl="auto", **target):
 
 
 def test_twirls_follow_the_noise_the_shots_and_the_fees():
-    assert [plan_on(shots).twirls for shots in (1, 32, 1000, 1024, 8192)] == [1, 4, 20, 16, 32]
+    assert [plan_on(shots).twirls for shots in (1, 24, 32, 1000, 1024, 8192)] == [1, 1, 4, 20, 16, 32]
     assert [plan_on(noisy=False).twirls, plan_on(noise_by_gate=True).twirls, plan_on(twirl=False).twirls] == [1, 1, 1]
     assert plan_on(limits=Limits(min_shots=1000)).twirls == 8
     by_task = {"limits": Limits(circuits_per_job=1), "price": Price(per_job=0.3, per_shot=0.0009)}
@@ -82,6 +84,19 @@ def test_twirls_follow_the_noise_the_shots_and_the_fees():
     assert plan_on(**by_task).price < 1.25 * plan_on(twirl=False, **by_task).price
     assert [plan_on(800, **by_task).twirls, plan_on(800, True, **by_task).twirls] == [1, 16]
     assert plan_on(limits=Limits(circuits_per_job=1), seconds_per_job=2.0, seconds_per_shot=1e-4).twirls == 1
+
+
+def test_two_twirls_are_sent_only_on_request():
+    """Both would read a bit the same way round, which hides a readout bias that plain counts are corrected for."""
+    few = {"limits": Limits(min_shots=4096)}
+    assert [plan_on(**few).twirls, plan_on(twirl=True, **few).twirls] == [1, 2]
+
+
+def test_entries_get_twirls_in_proportion_to_their_shots():
+    device, feature_map = MemoryDevice(target=line_target(2)), ZMap(reps=1)
+    shots, options = np.array([[128, 128], [128, 512]]), RunOptions(device, mitigation=None, pack=False)
+    Overlaps(Executor(options), *feature_map.angles(np.arange(2.0)[:, None])).estimate(shots)
+    assert [job["size"] for job in device.jobs.values()] == [(3 * 16, 16)]
 
 
 def test_a_huge_simulated_call_gets_fewer_twirls():

@@ -2,6 +2,7 @@
 
 from functools import reduce
 from itertools import combinations
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -61,6 +62,13 @@ def test_drawn_values_scatter_as_their_errors_say():
     assert (scores.mean(), scores.std()) == pytest.approx((0, 1), abs=0.04)
     assert (found.shots[0, 0], found.shots[0, -1]) == (600, 200)
     assert abs(np.corrcoef(scores.T) - np.eye(scores.shape[1])).max() < 0.25
+
+
+def test_drawn_values_from_a_journal_keep_the_error_of_an_approximation(tmp_path):
+    options = {"backend": qkern.get_backend("local"), "shots": 10**8, "journal": tmp_path / "run.qkj"}
+    with mock.patch.object(options["backend"], "expectations_with_errors", return_value=(np.zeros((1, 1)), 0.25)):
+        errors = [qkern.expectations(BELL, ["Z0"], **options).errors.item() for _ in range(2)]
+    assert errors == pytest.approx([0.25, 0.25])
 
 
 @pytest.mark.parametrize(

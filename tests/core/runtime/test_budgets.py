@@ -109,6 +109,23 @@ def test_a_job_that_failed_without_a_bill_counts_for_all_that_it_was_allowed():
         kernel(X[:2])
 
 
+def test_a_retry_waits_for_the_time_that_queued_jobs_give_back():
+    """Six jobs of 3 s are allowed 5 s each. The one that fails keeps its 5 s, so its retry needs what others leave."""
+    target = replace(SECONDS, limits=Limits(circuits_per_job=1))
+    device, waits = MemoryDevice(target=target, fates=[Fate.FAILED]), iter([0])
+    device.schedule.queue_polls = lambda: next(waits, 2)
+    assert kernel_on(device, max_seconds=30).estimate(X[:4]).shots[np.triu_indices(4, 1)].tolist() == [100] * 6
+    assert len(device.jobs) == 7
+
+
+def test_twirls_are_no_smaller_than_a_job_may_be():
+    device = MemoryDevice(target=line_target(2, limits=Limits(circuits_per_job=1, min_shots_per_job=25)))
+    kernel = kernel_on(device, mitigation=None, pack=False)
+    plan = kernel.plan(X[:1])
+    kernel(X[:1])
+    assert (plan.twirls, plan.shots) == (len(device.jobs), device.ledger.shots) == (4, 100)
+
+
 def test_extrapolation_is_checked_as_a_whole_before_anything_runs():
     device = MemoryDevice(target=line_target(2, paid=True))
     kernel, rows = FidelityKernel(ZZMap(), backend=device, mitigation="zne", shots=64), X.reshape(5, 2)

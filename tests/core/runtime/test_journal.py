@@ -168,6 +168,19 @@ def test_planning_writes_nothing(path):
     assert list(path.parent.iterdir()) == []
 
 
+def test_a_plan_for_a_new_journal_reuses_nothing(path):
+    kernel = FidelityKernel(backend=RecordingSampler(), shots=10, random_state=0)
+    kernel(X[:3])
+    plan = kernel.set_params(journal=path).plan(X[:3])
+    kernel(X[:3])
+    assert plan.circuits == circuits_in(path) == 3
+
+
+def test_recorded_draws_go_in_few_jobs(path):
+    """Each job takes a pass over all entries."""
+    assert FidelityKernel(shots=10, journal=path).plan(np.arange(3000.0)[:, None]).jobs < 20
+
+
 def interrupted(device, path):
     with mock.patch.object(device, "poll", side_effect=KeyboardInterrupt), pytest.raises(KeyboardInterrupt) as raised:
         FidelityKernel(backend=device, journal=path)(X[:4])

@@ -64,6 +64,15 @@ def test_a_covered_call_contacts_no_device(mitigation):
     assert FidelityKernel(ZZMap(), backend=Retired(), shots=64, mitigation=mitigation).plan(X).reused_entries == 10
 
 
+def test_a_covered_call_that_can_have_no_references_contacts_no_device(monkeypatch):
+    monkeypatch.setattr("qkern.mitigation.references._SIMULATION_SECONDS", -1)
+    first, again = (
+        QuantumFeatures(ZZMap(), backend=device, shots=64, twirl=False).estimate(X).values
+        for device in (MemoryDevice(target=line_target(2)), Retired())
+    )
+    assert np.array_equal(first, again)
+
+
 def test_the_device_of_earlier_jobs_is_offered_when_one_is_selected():
     device, calls = MemoryDevice(), []
     device.select = lambda shots, earlier: calls.append((shots, earlier))

@@ -6,7 +6,7 @@ import json
 import os
 import sqlite3
 import zlib
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -109,12 +109,20 @@ class Journal(JournalFile):
         return self._jobs("key = ?", key)[0]
 
     def run(self, name: str) -> Run | None:
-        return self._run("name = ?", name)
+        if not (self.has_runs and (rows := self._read("SELECT * FROM runs WHERE name = ?", name))):
+            return None
+        _, layout, variant, items, references, inputs, calibrating, _ = rows[0]
+        return Run(name, layout, variant, items, references, np.load(io.BytesIO(inputs)), bool(calibrating))
 
-    def newest_run_with_references(self, experiment: str, layout: str) -> Run | None:
-        """Among those of an experiment on a layout, the newest run that has results."""
-        condition = "experiment = ? AND layout = ? AND reference_circuits AND name IN "
-        return self._run(condition + "(SELECT run FROM details JOIN results USING (key))", experiment, layout)
+    def runs_with_references(self, experiment: str, near: Run) -> Iterator[Run]:
+        """An experiment's runs on the layout of ``near`` that have references and results, nearest to it first."""
+        query = """
+            SELECT name FROM runs WHERE experiment = ? AND layout = ? AND reference_circuits
+            AND EXISTS (SELECT 1 FROM details JOIN results USING (key) WHERE run = name)
+            ORDER BY abs(rowid - (SELECT TOTAL(rowid) FROM runs WHERE name = ?)), rowid
+        """
+        names = self._read(query, experiment, near.layout, near.name) if self.has_runs else ()
+        return filter(None, (self.run(name) for (name,) in names))
 
     def spent(self, account: str) -> tuple[int, float, float]:
         """The shots, dollars and seconds used under a budget. Failed jobs count, as they may have been billed."""
@@ -231,13 +239,6 @@ class Journal(JournalFile):
     def _jobs(self, condition: str, *parameters: object) -> list[Job]:
         table = "jobs.*, run FROM jobs LEFT JOIN details USING (key)" if self.has_runs else "*, NULL FROM jobs"
         return [Job(*row) for row in self._read(f"SELECT {table} WHERE {condition} ORDER BY number", *parameters)]
-
-    def _run(self, condition: str, *parameters: object) -> Run | None:
-        query = f"SELECT * FROM runs WHERE {condition} ORDER BY rowid DESC LIMIT 1"
-        if not (self.has_runs and (rows := self._read(query, *parameters))):
-            return None
-        name, layout, variant, items, references, inputs, calibrating, _ = rows[0]
-        return Run(name, layout, variant, items, references, np.load(io.BytesIO(inputs)), bool(calibrating))
 
     def _checked(self, query: str, job: Job) -> list[bytes]:
         """A job's arrays, once they match the checksum selected after them. SQLite itself keeps none."""
