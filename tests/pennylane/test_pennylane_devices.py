@@ -19,6 +19,7 @@ from qkern.testing.probe import true_states
 
 X = np.random.default_rng(0).uniform(0, 1, (5, 3))
 EXACT = FidelityKernel()(X)
+PLAIN = {"twirl": False, "mitigation": None, "max_shots": 10**6}
 SECRET = "hunter2-not-a-real-token"
 
 
@@ -183,7 +184,7 @@ def test_an_unknown_device_runs_only_under_a_budget(opened):
     with pytest.raises(BudgetError, match="max_shots="):
         FidelityKernel(backend=backend)(X)
     assert not Vendor.tapes
-    kernel = FidelityKernel(backend=backend, shots=4000, max_shots=10**6)
+    kernel = FidelityKernel(backend=backend, shots=4000, **PLAIN)
     np.testing.assert_allclose(clone(kernel)(X), EXACT, atol=0.05)
     assert sum(tape.shots.total_shots for tape in Vendor.tapes) == 15 * 4000
 
@@ -191,7 +192,7 @@ def test_an_unknown_device_runs_only_under_a_budget(opened):
 @either_way
 def test_paid_work_is_found_again_whatever_the_credential(opened):
     def run(**settings):
-        return FidelityKernel(backend=opened(**settings), max_shots=10**6)(X)
+        return FidelityKernel(backend=opened(**settings), **PLAIN)(X)
 
     first = run(api_key=SECRET)
     assert np.array_equal(run(api_key="a new one"), first)
@@ -218,7 +219,7 @@ def test_using_a_device_does_not_rename_it_but_changing_it_does(noisy):
         return qml.add_noise(Counting(wires=2), model) if noisy else Counting(wires=2)
 
     def shots_paid(device):
-        kernel = FidelityKernel(backend=get_backend("pennylane", device=device), shots=50, max_shots=10**6)
+        kernel = FidelityKernel(backend=get_backend("pennylane", device=device), shots=50, **PLAIN)
         kernel(X[:2, :2])
         return kernel.usage.shots
 
@@ -234,7 +235,7 @@ def test_using_a_device_does_not_rename_it_but_changing_it_does(noisy):
 @either_way
 @pytest.mark.parametrize("settings", [{"api_key": SECRET}, {"url": f"scheme://me:{SECRET}@machine"}])
 def test_no_credential_is_stored_or_shown(opened, settings, tmp_path):
-    kernel = FidelityKernel(backend=opened(**settings), journal=tmp_path / "run.qkj", max_shots=10**6)
+    kernel = FidelityKernel(backend=opened(**settings), journal=tmp_path / "run.qkj", **PLAIN)
     kernel(X)
     with pytest.raises(PermanentError, match="ConnectionError") as caught:
         clone(kernel).set_params(backend=opened(machine="broken", **settings))(X)
