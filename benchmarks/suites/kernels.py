@@ -239,7 +239,7 @@ def training_rows() -> Iterator[Row]:
         X, feature_map = data(rows, width), ReuploadingMap()
         y = np.where(np.arange(rows) % 2, 1, -1)
         X[:, 0] += 0.5 * y
-        trained = TrainedKernel(FidelityKernel(feature_map), train_bandwidth=None, max_iter=20)
+        trained = TrainedKernel(FidelityKernel(feature_map), train_bandwidth=None, max_iter=20, validate=False)
         ours = best_time(partial(trained.fit, X, y)) / len(trained.loss_curve_)
         job = f"alignment step, {rows} rows, {width} qubits, {4 * width} weights"
         note = "qkern: a whole fit over its steps. Peer: 6 rows, scaled by pairs"
