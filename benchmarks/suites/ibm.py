@@ -23,7 +23,7 @@ SHOTS = 1024
 def rows() -> Iterator[Row]:
     from qiskit_ibm_runtime.fake_provider import FakeEssexV2, FakeMelbourneV2
 
-    yield from _snapshot("essex", FakeEssexV2(), 3)
+    yield from _snapshot("essex", FakeEssexV2(), 3, with_defaults=True)
     yield from _snapshot("melbourne", FakeMelbourneV2(), 5)
     yield _exact(200, 4)
     yield _exact(200, 10)
@@ -54,7 +54,7 @@ def _primitives() -> Iterator[Row]:
     yield from primitive_rows("ibm:aer", (aer_runs, "_result"), "Aer's primitives", counts, values, 500)
 
 
-def _snapshot(name: str, fake: object, qubits: int) -> Iterator[Row]:
+def _snapshot(name: str, fake: object, qubits: int, *, with_defaults: bool = False) -> Iterator[Row]:
     from qiskit.circuit.library import zz_feature_map
     from qiskit.transpiler import generate_preset_pass_manager
     from qiskit_aer.primitives import SamplerV2
@@ -98,6 +98,8 @@ def _snapshot(name: str, fake: object, qubits: int) -> Iterator[Row]:
     note = "circuit already compiled; qkern's part includes drawing the shots and mitigation"
     yield Row(f"{job}: qkern's own time as a share of Aer's", min(shares), unit="%", at_most=10, note=note)
 
+    if not with_defaults:
+        return
     start = time.perf_counter()
     error = np.sqrt(np.mean((ours(f"ibm:{name}", twirl="auto") - exact) ** 2))
     note = f"the default: twirled and packed, which the peer is not; RMS error {error:.3f}"

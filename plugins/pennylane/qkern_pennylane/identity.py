@@ -103,6 +103,8 @@ def _settings(value: Any, depth: int, seen: dict[int, object]) -> object:
         return sorted(str(inner(item)) for item in value)
     if isinstance(value, Sequence | np.ndarray):
         return list(map(inner, value.ravel().tolist() if isinstance(value, np.ndarray) else value))
+    if isinstance(value, qml.transforms.core.Transform):  # it caches the types that it has been applied to
+        return inner(value.tape_transform)
     if isinstance(value, partial):
         return inner([value.func, value.args, value.keywords])
     if isinstance(value, FunctionType):  # as in a noise model
