@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from distributed import Client, LocalCluster
 
-from qkern import FidelityKernel, ProjectedKernel, get_backend
+from qkern import FidelityKernel, ProjectedKernel, QuantumFeatures, get_backend
 from qkern.backend import TooLargeError
 from qkern.feature_maps import ZZMap
 from qkern.progress import watch_progress
@@ -50,6 +50,20 @@ def test_the_matrix_equals_the_single_process_one(client, make, Y):
     kernel = make()
     expected = kernel(X, Y)
     np.testing.assert_allclose(kernel.matrix(X, Y, client=client), expected, rtol=0, atol=1e-12)
+
+
+@pytest.mark.parametrize("tile", [None, 64])
+@pytest.mark.parametrize(
+    ("options", "circuits"),
+    [({}, 1), ({"shots": 200, "random_state": 3}, 3), ({"shots": 200}, 3), ({"observables": "pairs", "shots": 200}, 9)],
+    ids=["exact", "seeded", "unseeded", "pairs"],
+)
+def test_features_equal_the_single_process_ones_and_count_usage(client, options, circuits, tile):
+    features = QuantumFeatures(**options).fit(X)
+    found = features.matrix(X, client=client, tile=tile)
+    assert (features.usage.circuits, features.usage.shots) == (150 * circuits, 150 * circuits * options.get("shots", 0))
+    assert features.usage.jobs == (3 if tile else 15)
+    np.testing.assert_allclose(found, features.transform(X), rtol=0, atol=1e-12)
 
 
 def test_an_address_and_lists_serve_and_usage_adds_up(client):
