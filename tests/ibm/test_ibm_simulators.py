@@ -103,6 +103,10 @@ class TestAer:
         a, b, c = (get_backend("ibm:aer", noise_model=small_noise(p)).identity() for p in (0.01, 0.01, 0.02))
         assert a == b != c
 
+    def test_wide_circuits_are_sampled_by_aer_itself(self):
+        backend, circuit = get_backend("ibm:aer", method="matrix_product_state"), Circuit(40).add("x", 9).add("x", 38)
+        assert sample(backend, circuit, (38, *range(10)), [[]], 7)[0] == {"10000000001": 7}
+
     def test_noise_follows_the_gate_that_was_written(self):
         model, x, y = NoiseModel(), X[:1], X[1:2]
         model.add_all_qubit_quantum_error(depolarizing_error(0.2, 1), "ry")

@@ -36,8 +36,8 @@ _PURE_METHODS = ("automatic", "statevector", "matrix_product_state")
 _LIMITS = Limits(shots_per_circuit=10_000_000, shots_per_job=10_000_000)
 _DEVICE_GATES = {"id", "rz", "sx", "x", "u1", "u2", "u3", "cx", "cz", "ecr", "reset"}
 _NOT_A_SETTING = re.compile("shots|seed|token|key|secret|passw|credential|auth|job|tag", re.IGNORECASE)
-# Below this width, reading whole states out of Aer is quicker than asking it for each expectation.
-_EXPECTATIONS_FROM_QUBITS = 10
+# Below this width, reading whole states out of Aer is quicker than asking it for shots or expectations.
+_WHOLE_STATES_BELOW = 10
 
 
 def open_aer(*, backend: Any = None, **options: Any) -> Backend:
@@ -141,6 +141,16 @@ class AerStates(AerSampler, Simulator):
         # An exact simulator is handed circuits as they are, with no routing.
         self.target = replace(self.target, edges=None)
 
+    def compile(self, template: Template, measured: tuple[int, ...]) -> Any:
+        self.target.check(template.circuit)
+        return (
+            (template, measured) if template.num_qubits < _WHOLE_STATES_BELOW else super().compile(template, measured)
+        )
+
+    def sample(self, program: Any, angles: Floats, shots: int, seed: int) -> Counts:
+        source = Simulator if isinstance(program, tuple) else AerSampler
+        return source.sample(self, program, angles, shots, seed)
+
     def states(self, template: Template, angles: Floats) -> Complexes:
         width = template.num_qubits
         require_memory(len(angles) * 48 << width, f"reading states of {width} qubits from Aer", "try backend='local'")
@@ -148,7 +158,7 @@ class AerStates(AerSampler, Simulator):
         return np.array([data.statevector.data for data in found], dtype=np.complex128)
 
     def expectations(self, template: Template, angles: Floats, paulis: tuple[Pauli, ...]) -> Floats:
-        if template.num_qubits < _EXPECTATIONS_FROM_QUBITS or not paulis:
+        if template.num_qubits < _WHOLE_STATES_BELOW or not paulis:
             return super().expectations(template, angles, paulis)
         self._require_memory(template.num_qubits, self.simulator.options.method)
         found = run_rows(self.simulator, _saving(self, template, paulis), angles, shots=1)
@@ -158,7 +168,7 @@ class AerStates(AerSampler, Simulator):
 @lru_cache(maxsize=16)
 def _saving(backend: AerStates, template: Template, paulis: tuple[Pauli, ...]) -> ParameterizedCircuit:
     """A circuit that saves these expectations or, if there are none, its state."""
-    program = backend.compile(template, ())
+    program = AerSampler.compile(backend, template, ())
     for k, pauli in enumerate(paulis):
         program.circuit.save_expectation_value(QiskitPauli(pauli.letters[::-1]), list(pauli.qubits), label=f"e{k}")
     if not paulis:
