@@ -28,6 +28,11 @@ class Template:
         """Every gate in order; ``gate.value(angles.T)`` is its angle in each row of ``angles``."""
         return self.circuit.gates()
 
+    def without_directives(self) -> "Template":
+        """The template with no barriers or delays, as a simulator takes it."""
+        circuit = self.circuit.without_directives()
+        return self if circuit is self.circuit else Template(circuit, self.num_slots)
+
     @cached_property
     def digest(self) -> str:
         """A hash of the content, the same in every process."""

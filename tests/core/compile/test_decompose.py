@@ -76,3 +76,8 @@ def test_gates_that_the_set_has_are_kept():
 def test_a_gate_set_that_cannot_make_every_circuit_is_refused(labels, reason):
     with pytest.raises(PermanentError, match=reason):
         decompose(Circuit(2).add("ry", 0, angle=0.3).add("cy", 0, 1), frozenset(labels.split()))
+
+
+@pytest.mark.parametrize("labels", ["rz sx cx", "rx rz cz", "rx rz rxx"])
+def test_ecr_takes_one_entangling_gate(labels):
+    assert decompose(Circuit(2).add("ecr", 1, 0), frozenset(labels.split())).count_entangling() == 1

@@ -88,6 +88,10 @@ class _Rewriter:
             yield self._one_qubit(gate)
         elif gate.label == "rzz" and native.zz:
             yield self._entangled(native.zz, Gate(native.zz.gate.name, gate.targets, gate.angle))
+        elif gate.label == "ecr":
+            a, b = gate.targets
+            quarter_zz = [Gate("z", (b,), None, (a,)), Gate("s", (a,)), Gate("s", (b,))]
+            yield [Gate("h", (b,)), *quarter_zz, Gate("h", (b,)), Gate("x", (a,))]
         elif len(gate.targets) > 1:
             yield gate.expanded()
         elif gate.name not in ("z", "p", "rz"):
