@@ -1,7 +1,7 @@
 """Finds the differentiable function of a model, and combines those of sums, products and multiples of kernels."""
 
 import copy
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -10,7 +10,8 @@ from qkern.autodiff.function import Backward, Function, Wanted
 from qkern.autodiff.projected import Projected
 from qkern.autodiff.quantum import Features, Fidelity
 from qkern.ir.arrays import Floats
-from qkern.kernels.base import ProductKernel, ScaledKernel, SumKernel
+from qkern.kernels.base import Kernel, ProductKernel, ScaledKernel, SumKernel
+from qkern.kernels.composition import require_plans
 from qkern.kernels.features import QuantumFeatures
 from qkern.kernels.fidelity import FidelityKernel
 from qkern.kernels.projected import ProjectedKernel
@@ -19,6 +20,8 @@ from qkern.runtime import Plan
 
 def differentiable(model: Any) -> Function:
     """The function of a kernel, or of ``QuantumFeatures``."""
+    if isinstance(model, Kernel):
+        model = model.map_terms(lambda term: term)
     if isinstance(model, FidelityKernel):
         return Fidelity(model)
     if isinstance(model, ProjectedKernel):
@@ -40,7 +43,6 @@ class _Combination(Function):
 
     def __init__(self, model: Any, names: Sequence[str], *, multiply: bool = False, scale: float = 1.0) -> None:
         super().__init__(model)
-        model.terms()  # refuses a bad weight or operand
         self._parts = {name: differentiable(getattr(model, name)) for name in names}
         self._multiply, self._scale = multiply, scale
 
@@ -59,9 +61,11 @@ class _Combination(Function):
 
     def forward(self, sides: Sequence[Floats], weights: Floats) -> tuple[Floats, Backward]:
         shares = self._shares(weights, sides[0].shape[1])
+        self._require_budgets(sides, weights, Wanted([False] * len(sides), False))
         values, backwards = zip(*(part.forward(sides, share) for part, share in shares), strict=True)
 
         def backward(by_value: Floats, wanted: Wanted) -> list[Floats]:
+            self._require_budgets(sides, weights, wanted)
             factors = values[::-1] if self._multiply else [self._scale] * len(values)
             found = (part(factor * by_value, wanted) for part, factor in zip(backwards, factors, strict=True))
             *by_sides, by_weights = zip(*found, strict=True)
@@ -73,6 +77,16 @@ class _Combination(Function):
         return sum(
             (part.plan(sides, share, wanted) for part, share in self._shares(weights, sides[0].shape[1])), Plan()
         )
+
+    def _require_budgets(self, sides: Sequence[Floats], weights: Floats, wanted: Wanted) -> None:
+        """No term runs unless all can afford what is not yet measured."""
+        if not self.model.is_exact:
+            executors = ((term.model.executor, term, share) for term, share in self._terms(weights, sides[0].shape[1]))
+            require_plans([(e, term.plan(sides, share, wanted)) for e, term, share in executors if e.is_recorded])
+
+    def _terms(self, weights: Floats, n_features: int) -> Iterator[tuple[Function, Floats]]:
+        for part, share in self._shares(weights, n_features):
+            yield from part._terms(share, n_features) if isinstance(part, _Combination) else [(part, share)]
 
     def _shares(self, weights: Floats, n_features: int) -> list[tuple[Function, Floats]]:
         ends = np.cumsum([len(part.initial_weights(n_features)) for part in self._parts.values()])

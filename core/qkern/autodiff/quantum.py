@@ -125,9 +125,8 @@ class Fidelity(MapFunction):
         def backward(by_value: Floats, wanted: Wanted) -> list[Floats]:
             return encoder.pull_back(sides, weights, adjoint(by_value) or shifted(by_value, wanted), wanted.samples)
 
-        return simulator.overlaps(template, *angles) if simulator else self.measurement(
-            template, *angles
-        ).values(), backward
+        values = simulator.overlaps(template, *angles) if simulator else self.measurement(template, *angles).values()
+        return values, backward
 
     def _shifted(self, encoder: Encoder, angles: list[Floats], wanted: Wanted) -> list[tuple[ShiftRule, list[Floats]]]:
         rules = super()._shifted(encoder, angles, wanted)

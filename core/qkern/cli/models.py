@@ -23,7 +23,9 @@ from qkern.cli.preparation import (
 from qkern.io.tables.dataset import Dataset, training_set
 from qkern.io.tables.sources import open_table
 from qkern.io.tables.table import Table
+from qkern.kernels.quantum import MapClient
 from qkern.learn.auto_map import AutoMap
+from qkern.learn.base import adapt_map
 from qkern.runtime import BackendClient, Usage
 
 _MAP_OPTIONS = ("reps", "entanglement", "bandwidth", "pattern", "interval")
@@ -94,9 +96,8 @@ def make_quantum(job: Job, data: Dataset) -> Any:
 def adapted(quantum: Any, X: Any) -> Any:
     """A copy of a kernel or of features, with its default map adapted to the prepared rows. Nothing is run."""
     copy = clone(quantum)
-    if isinstance(getattr(copy, "feature_map", None), AutoMap):
-        target = copy.opened_backend().target
-        copy.feature_map.adapt(X, None, target.num_qubits, target.noisy)
+    if isinstance(copy, MapClient):
+        adapt_map(copy, X)
     return copy
 
 

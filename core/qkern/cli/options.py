@@ -118,7 +118,7 @@ _RUN_OPTIONS: dict[str, dict[str, Any]] = {
     "backend": {"metavar": "NAME", "help": "local (the default), ibm:melbourne, ...; see `qkern backends`."},
     "shots": {"type": _COUNT, "help": "For each circuit or entry. By default exact where possible, else 1,024."},
     "twirl": {**_SWITCH, "help": "Send circuits in random Pauli frames. auto does so on noisy back ends."},
-    "mitigation": {"type": click.Choice(["auto", "zne", "none"], False), "help": "How noisy counts are read."},
+    "mitigation": {"type": str.lower, "metavar": "NAME", "help": "How noisy counts are read: auto, zne, ... or none."},
     "pack": {**_SWITCH, "help": "Run circuits side by side. auto does so on devices and their snapshots."},
     "exclude_qubits": {"type": QubitList(), "help": "Physical qubits to avoid, such as 3,5,10-20."},
     "journal": {"type": OutputFile(), "help": "A file that keeps measured counts between runs."},
@@ -162,6 +162,10 @@ def _take_job(given: dict[str, Any]) -> Job:
     running = {name: value for name, value in taken(_RUN_OPTIONS).items() if value is not None}
     if running.get("mitigation") == "none":
         running["mitigation"] = None
+    elif "mitigation" in running:
+        from qkern.mitigation.methods import METHODS
+
+        click.Choice([*METHODS, "none"]).convert(running["mitigation"], click.Option(["--mitigation"]), None)
     for choice in given.pop("qubits"):
         if isinstance(choice, int):
             given["width"] = choice

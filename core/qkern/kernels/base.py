@@ -1,7 +1,10 @@
 """What estimators ask of a kernel, and the kernels that its operators make."""
 
+import copy
 import math
 import os
+from collections.abc import Callable
+from functools import cache
 from numbers import Real
 from typing import Any, Literal, Self, overload
 
@@ -95,7 +98,7 @@ class Kernel(BaseEstimator, ProcessKernel):
         """
         from qkern.kernels.tiles import tiled_matrix
 
-        return tiled_matrix(self, X, Y, out, client, tile)
+        return tiled_matrix(self.map_terms(lambda term: term), X, Y, out, client, tile)
 
     def fit(self, X: Any, y: Any = None) -> Self:
         """Fix whatever depends on the training data. Most kernels have nothing to fix."""
@@ -108,6 +111,10 @@ class Kernel(BaseEstimator, ProcessKernel):
     def terms(self) -> "list[Kernel]":
         """The kernels that this one is a sum or product of, or itself."""
         return [self]
+
+    def map_terms(self, change: "Callable[[Kernel], Kernel]") -> "Kernel":
+        """The same sum or product of ``change(term)``. A ``TrainedKernel`` is replaced by the kernel that it made."""
+        return change(self)
 
     @property
     def hyperparameters(self) -> list[Hyperparameter]:
@@ -171,7 +178,13 @@ class CompositeKernel(Kernel):
         return sum((term.plan(X, Y) for term in self.terms() if hasattr(term, "plan")), Plan())
 
     def terms(self) -> list[Kernel]:
-        return list(dict.fromkeys(term for operand in self._operands() for term in operand.terms()))
+        return list(dict.fromkeys(term for operand in self._operands().values() for term in operand.terms()))
+
+    def map_terms(self, change: Callable[[Kernel], Kernel]) -> Kernel:
+        once, changed = cache(change), copy.copy(self)  # a term that occurs twice stays one object
+        for name, operand in self._operands().items():
+            setattr(changed, name, operand.map_terms(once))
+        return changed
 
     @property
     def usage(self) -> Usage:
@@ -194,9 +207,9 @@ class CompositeKernel(Kernel):
     def is_exact(self) -> bool:
         return all(term.is_exact for term in self.terms())
 
-    def _operands(self) -> list[Kernel]:
-        operands = [value for name, value in vars(self).items() if name in ("k1", "k2", "kernel")]
-        if not all(isinstance(operand, Kernel) for operand in operands):
+    def _operands(self) -> dict[str, Kernel]:
+        operands = {name: value for name, value in vars(self).items() if name in ("k1", "k2", "kernel")}
+        if not all(isinstance(operand, Kernel) for operand in operands.values()):
             raise TypeError(f"a {type(self).__name__} is made of qkern kernels, not of {operands!r}")
         return operands
 
@@ -214,7 +227,7 @@ class CompositeKernel(Kernel):
         def value(kernel: Kernel) -> Floats:
             if not isinstance(kernel, CompositeKernel):
                 return by_term[kernel]
-            result = kernel._apply(*map(value, kernel._operands()))
+            result = kernel._apply(*map(value, kernel._operands().values()))
             return 2 * result if kernel is doubled else result
 
         return value(self)
@@ -259,7 +272,7 @@ class ScaledKernel(CompositeKernel):
         self.kernel = kernel
         self.weight = weight
 
-    def _operands(self) -> list[Kernel]:
+    def _operands(self) -> dict[str, Kernel]:
         if not (isinstance(self.weight, Real) and 0 <= self.weight < math.inf):
             raise ValueError(f"a kernel's weight must be a number, 0 or more, not {self.weight!r}")
         return super()._operands()

@@ -2,7 +2,7 @@
 
 import os
 from collections import defaultdict
-from collections.abc import Callable, Hashable, Iterable
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -15,12 +15,17 @@ from qkern.runtime import Executor, Plan
 
 def require_budgets(kernels: Iterable[Any], X: Any, Y: Any = None) -> None:
     """Raise ``BudgetError`` unless all the kernels can afford their matrices, those that share a budget together."""
-    recorded = [kernel for kernel in kernels if hasattr(kernel, "executor") and kernel.executor.is_recorded]
+    recorded = (kernel for kernel in kernels if hasattr(kernel, "executor") and kernel.executor.is_recorded)
+    require_plans([(kernel.executor, kernel.plan(X, Y)) for kernel in recorded])
+
+
+def require_plans(plans: Sequence[tuple[Executor, Plan]]) -> None:
+    """Raise ``BudgetError`` unless each executor can afford its plan, those that share a budget together."""
     totals: defaultdict[Hashable, Plan] = defaultdict(Plan)
-    for kernel in recorded:
-        totals[_account(kernel.executor)] += kernel.plan(X, Y)
-    for kernel in recorded:
-        kernel.executor.require_budget(totals[_account(kernel.executor)])
+    for executor, plan in plans:
+        totals[_account(executor)] += plan
+    for executor, _ in plans:
+        executor.require_budget(totals[_account(executor)])
 
 
 def propagated(combine: Callable[[list[Floats]], Floats], estimates: list[Estimate]) -> Estimate:

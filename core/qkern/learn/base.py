@@ -1,5 +1,6 @@
 """What the estimators share: checking input, fitting the kernel, repairing its matrix and streaming predictions."""
 
+import inspect
 from collections.abc import Callable
 from typing import Any, Self
 
@@ -10,13 +11,13 @@ from sklearn.base import BaseEstimator, clone
 from sklearn.utils import check_array
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from qkern.backend import Simulator
+from qkern.backend import QueuedDevice, Simulator, Target
 from qkern.ir.arrays import Floats, Ints
 from qkern.kernels.base import CompositeKernel, Kernel, count, take
 from qkern.kernels.composition import require_budgets
 from qkern.kernels.fidelity import FidelityKernel
 from qkern.kernels.precomputed import PrecomputedKernel, symmetric_gram
-from qkern.kernels.quantum import QuantumKernel
+from qkern.kernels.quantum import MapClient, QuantumKernel
 from qkern.kernels.repair import REPAIRS, Repair, repair_gram
 from qkern.learn.auto_map import AutoMap
 from qkern.learn.products import product_batches
@@ -44,16 +45,35 @@ def adapted_kernel(kernel: Kernel | str | None, X: Any, weights: Floats | None =
     for part in quantum_parts(adapted):
         if part.feature_map is None:
             part.feature_map = AutoMap()
-        if isinstance(part.feature_map, AutoMap):
-            given, backend = part.feature_map, part.opened_backend()
-            part.feature_map = clone(given)
-            part.feature_map.adapt(X, weights, noisy=backend.noisy)
-            # A device's size is asked only where it can matter, as a run that a journal covers needs no network.
-            room = backend.target.num_qubits if given.copies is None and part.feature_map.copies > 1 else None
-            if room is not None and part.angles(take(checked_samples(part, X), slice(1)))[0].num_qubits > room:
-                part.feature_map = given
-                given.adapt(X, weights, room, backend.noisy)
+        adapt_map(part, X, weights)
     return adapted
+
+
+def adapt_map(client: MapClient, X: Any, weights: Floats | None = None) -> None:
+    """If the client's map is an ``AutoMap``, replace it by one that is adapted to ``X`` and fits the back end."""
+    if not isinstance(given := client.feature_map, AutoMap):
+        return
+    noisy, adapted = client.opened_backend().noisy, clone(given)
+    adapted.adapt(X, weights, noisy=noisy)
+    room = _known_qubits(client) if given.copies is None and adapted.copies > 1 else None
+    if room is not None and adapted.lowered(len(adapted.encode(X).T)).template.num_qubits > room:
+        adapted = clone(given)
+        adapted.adapt(X, weights, room, noisy)
+    client.feature_map = adapted
+
+
+def _known_qubits(client: MapClient) -> int | None:
+    """How many qubits the client may use, as far as that is known without asking a remote device.
+
+    A run that a journal covers must need no network. Devices in the cloud all have room for the default map's copies.
+    """
+    options, backend = client.executor.options, client.opened_backend()
+    size = None
+    if not isinstance(backend, QueuedDevice) or isinstance(inspect.getattr_static(backend, "target"), Target):
+        size = backend.target.num_qubits
+    if options.qubits is None and size is None:
+        return None
+    return len(set(options.qubits or range(size or 0)).difference(options.exclude_qubits or ()))
 
 
 def fitted_kernel(kernel: Kernel | None, X: Any, y: Any = None, weights: Floats | None = None) -> Kernel:

@@ -1,12 +1,14 @@
 """The four learners of Muser et al., Figure 1b, with their oracle queries counted."""
 
-from collections.abc import Callable, Iterable
+import os
+from collections.abc import Callable, Collection, Iterable
+from dataclasses import fields
 from itertools import chain, combinations, product
 from typing import Any, NamedTuple, Self
 
 import numpy as np
 from scipy.sparse import csr_array
-from sklearn.base import BaseEstimator, ClassifierMixin
+from sklearn.base import ClassifierMixin
 from sklearn.utils.validation import check_is_fitted
 
 from qkern.algorithms import count_queries
@@ -17,9 +19,11 @@ from qkern.kernels.fidelity import FidelityKernel
 from qkern.kernels.interval import NOT_FOUND, IntervalKernel
 from qkern.learn.search import GroverSearch
 from qkern.learn.svc import QSVC
+from qkern.runtime import BackendClient, RunOptions, Usage
 from qkern.validation import one_of, whole_number
 
 APPROACHES = ("classical kernel", "classical preprocessing", "quantum kernel", "quantum preprocessing")
+_SHARED_OPTIONS = {option.name for option in fields(RunOptions)} - {"shots", "mitigation"}
 
 
 class Cost(NamedTuple):
@@ -54,7 +58,7 @@ def _scanned(indicator: Indicator) -> tuple[int, int]:
     return (NOT_FOUND, indicator.size) if position is None else (position, position + 1)
 
 
-class IndicatorLearner(ClassifierMixin, BaseEstimator):
+class IndicatorLearner(ClassifierMixin, BackendClient):
     """Classifies indicator functions by an SVM on the interval kernel, and counts what that costs.
 
     The marked element is found by a scan or by Grover's search, once for each sample ("preprocessing") or anew
@@ -68,9 +72,9 @@ class IndicatorLearner(ClassifierMixin, BaseEstimator):
         size: N. Only predicates and circuits with work qubits need it.
         C: The SVM's penalty.
         shots: For each entry of the quantum kernel.
-        backend: Where the quantum approaches run.
-        max_shots: A hard budget, which paid devices require.
-        random_state: Makes simulated sampling repeatable.
+        mitigation: For the quantum kernel. A search checks its answers instead.
+
+    ``RunOptions`` describes the parameters from ``backend`` on, which apply to the quantum approaches.
 
     Attributes:
         svc_: The fitted ``QSVC``.
@@ -81,6 +85,13 @@ class IndicatorLearner(ClassifierMixin, BaseEstimator):
     (array([ True]), Cost(queries=4, shots=1, reads=0))
     """
 
+    approach: str
+    interval: int
+    size: int | None
+    C: float
+    shots: int
+    mitigation: str | None
+
     def __init__(
         self,
         approach: str = "quantum preprocessing",
@@ -90,28 +101,42 @@ class IndicatorLearner(ClassifierMixin, BaseEstimator):
         C: float = 100.0,
         shots: int = 1024,
         backend: str | Backend = "local",
+        twirl: bool | str = "auto",
+        mitigation: str | None = "auto",
+        pack: bool | str = "auto",
+        qubits: Collection[int] | None = None,
+        exclude_qubits: Collection[int] | None = None,
+        journal: str | os.PathLike[str] | bool | None = None,
         max_shots: int | None = None,
+        max_cost: float | None = None,
+        max_seconds: float | None = None,
         random_state: Any = None,
+        trial: int | str | None = None,
     ) -> None:
-        self.approach = approach
-        self.interval = interval
-        self.size = size
-        self.C = C
-        self.shots = shots
-        self.backend = backend
-        self.max_shots = max_shots
-        self.random_state = random_state
+        self._store(locals())
+
+    @property
+    def usage(self) -> Usage:
+        """What the last ``fit`` and all calls since have run."""
+        if not hasattr(self, "svc_"):
+            return Usage()
+        kernel = getattr(self.svc_, "kernel_", None)
+        return (kernel if isinstance(kernel, FidelityKernel) else self.search_).usage
 
     def fit(self, X: Any, y: Any) -> Self:
         """Train on samples as ``GroverMap`` takes them."""
-        running = {"backend": self.backend, "max_shots": self.max_shots, "random_state": self.random_state}
+        running = {name: value for name, value in self.get_params().items() if name in _SHARED_OPTIONS}
         one_of("approach", self.approach, APPROACHES)
         self.search_ = GroverSearch(size=self.size, **running).fit(X)
+        self.search_._session.account = self._session.account
         self.n_features_in_ = self.search_.n_features_in_
         kernel: Any = IntervalKernel(self.interval, self.n_features_in_)
         if self.approach == "quantum kernel":
             feature_map = GroverMap(self.interval, size=self.n_features_in_)
-            kernel = FidelityKernel(feature_map, shots=whole_number("shots", self.shots), **running)
+            kernel = FidelityKernel(
+                feature_map, shots=whole_number("shots", self.shots), mitigation=self.mitigation, **running
+            )
+            kernel._session.account = self._session.account
         self.svc_ = QSVC(kernel, C=self.C)
         indicators = read_indicators(X, self.n_features_in_)
         _, self.training_cost_ = self._counted(lambda samples: self.svc_.fit(samples, y), indicators, None)
@@ -143,14 +168,14 @@ class IndicatorLearner(ClassifierMixin, BaseEstimator):
         self, step: Callable[[Any], Any], indicators: list[Indicator], supports: list[Indicator] | None
     ) -> tuple[Any, Cost]:
         """The result of one step of the SVM, with all that was run for it. Training has no ``supports`` yet."""
-        before = self._shots_so_far()
+        before = self.usage.shots
         if self.approach == "quantum preprocessing":
             found = self.search_.search(indicators)
             result, queries = step(found.positions), found.oracle_calls + int(found.checks.sum())
         elif self.approach == "quantum kernel":
             tables = _truth_tables(indicators)
             result = step(tables)
-            queries = (self._shots_so_far() - before) * _queries_per_shot(self.svc_.kernel_, tables[:1])
+            queries = (self.usage.shots - before) * _queries_per_shot(self.svc_.kernel_, tables[:1])
         else:
             entries: Iterable[tuple[Indicator, ...]] = zip(indicators)
             if self.approach == "classical kernel":
@@ -160,8 +185,4 @@ class IndicatorLearner(ClassifierMixin, BaseEstimator):
                 positions[indicator], calls = _scanned(indicator)
                 queries += calls
             result = step(np.array([[positions.get(indicator, NOT_FOUND)] for indicator in indicators]))
-        return result, Cost(queries, self._shots_so_far() - before, sum(each.reads for each in indicators))
-
-    def _shots_so_far(self) -> int:
-        kernel = getattr(self.svc_, "kernel_", None)
-        return (kernel if isinstance(kernel, FidelityKernel) else self.search_).usage.shots
+        return result, Cost(queries, self.usage.shots - before, sum(each.reads for each in indicators))

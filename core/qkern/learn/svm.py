@@ -164,11 +164,12 @@ class QOneClassSVM(OutlierMixin, SupportVectorMachine):
 
     ``nu``, ``tol`` and ``max_iter`` are those of scikit-learn's ``OneClassSVM``.
 
-    The angles of the default map saturate, so it cannot tell how far out a feature lies. With that map, a row's score
-    is therefore multiplied by ``exp(-d^2 / 2)``, where ``d`` is its distance outside ``range_``, in ``scale_``.
+    Angles saturate or wrap around, so a feature map cannot tell how far out a feature lies. A row's score is therefore
+    multiplied by ``exp(-d^2 / 2)``, where ``d`` is its distance outside ``range_``, in ``scale_``.
 
     Attributes:
-        range_: The lowest and highest usual value of each feature; ``None`` if the kernel was given a map.
+        range_: The lowest and highest usual value of each feature. With a map of your own it is three standard
+            deviations wider on each side. It is ``None`` unless a quantum kernel reads rows of numbers.
         scale_: Each feature's standard deviation, or ``None`` likewise.
 
     >>> X = np.random.default_rng(0).normal(size=(60, 2))
@@ -197,9 +198,13 @@ class QOneClassSVM(OutlierMixin, SupportVectorMachine):
         solver = OneClassSVM(kernel="precomputed", nu=self.nu, tol=self.tol, max_iter=self.max_iter)
         gram = self._fit_one(solver, samples, None, weights, kept)
         self.offset_ = -self.intercept_
-        saturates = any(isinstance(part.feature_map, AutoMap) for part in quantum_parts(self.kernel_))
-        usual: tuple[Any, Any] = _usual_range(samples, weights, self.nu) if saturates else (None, None)
-        self.range_, self.scale_ = usual
+        self.range_: Floats | None = None
+        self.scale_: Any = None
+        if (parts := quantum_parts(self.kernel_)) and self.kernel_.numeric:
+            usual, self.scale_ = _usual_range(samples, weights, self.nu)
+            # Near the training rows, a map that the user chose gives just what OneClassSVM would.
+            margin = 0 if any(isinstance(part.feature_map, AutoMap) for part in parts) else _FAR_DEVIATIONS
+            self.range_ = usual + np.outer([-margin, margin], self.scale_)
         return self._finish(gram)
 
     def decision_function(self, X: Any) -> Floats:

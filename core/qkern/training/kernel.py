@@ -161,12 +161,20 @@ class TrainedKernel(Kernel):
         result: Self = super().set_params(**with_default_kernel(self.kernel, params))
         return result
 
-    def evaluate(self, X: Any, Y: Any = None) -> Floats:
-        return np.asarray(self._trained()(X, Y))
+    def __call__(self, X: Any, Y: Any = None, eval_gradient: Any = False) -> Any:
+        return self._trained()(X, Y, eval_gradient=eval_gradient)
 
-    def matrix(self, X: Any, Y: Any = None, **options: Any) -> Floats:
-        """The trained kernel's ``matrix``, which takes the same options."""
-        return self._trained().matrix(X, Y, **options)
+    def evaluate(self, X: Any = None, Y: Any = None, **sides: Any) -> Floats:
+        """The trained kernel's ``evaluate``."""
+        return self._trained().evaluate(X, Y, **sides)
+
+    def to_qasm(self, *samples: Any) -> Any:
+        """The trained kernel's ``to_qasm``."""
+        trained: Any = self._trained()
+        return trained.to_qasm(*samples)
+
+    def map_terms(self, change: Callable[[Kernel], Kernel]) -> Kernel:
+        return change(self._trained())
 
     def diag(self, X: Any) -> Floats:
         return self._trained().diag(X)

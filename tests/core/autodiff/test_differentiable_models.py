@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from qkern import FidelityKernel, ProjectedKernel, QuantumFeatures, RandomizedKernel, get_backend
+from qkern import FidelityKernel, ProjectedKernel, QuantumFeatures, RandomizedKernel, TrainedKernel, get_backend
 from qkern.autodiff import Wanted, differentiable
 from qkern.backend import BudgetError, Simulator
 from qkern.feature_maps import AmplitudeMap, ChebyshevMap, ReuploadingMap, ZZMap
@@ -161,3 +161,25 @@ def test_a_noisy_device_gives_the_gradient_within_its_plan():
 def test_refusals(model, error, message):
     with pytest.raises(error, match=message):
         gradients(model, [X])
+
+
+def test_no_term_of_a_sum_runs_unless_all_can_afford_the_pass():
+    def terms(budget):
+        rich, poor = FidelityKernel(ZZMap(), shots=10), ProjectedKernel(ZZMap(), shots=10, max_shots=budget)
+        return rich, differentiable(rich + 2 * poor)
+
+    rich, function = terms(1)
+    with pytest.raises(BudgetError):
+        function.forward([X], np.empty(0))
+    assert rich.usage.shots == 0
+    rich, function = terms(3 * 10 * len(X))
+    values, backward = function.forward([X], np.empty(0))
+    with pytest.raises(BudgetError):
+        backward(values, Wanted([True], False))
+    assert rich.usage.shots == 10 * 6
+
+
+def test_a_trained_kernel_is_differentiated_from_its_trained_weights():
+    trained = TrainedKernel(FidelityKernel(ReuploadingMap()), max_iter=2).fit(X, [0, 1, 0, 1])
+    function = differentiable(trained)
+    np.testing.assert_allclose(function.forward([X], function.initial_weights(3))[0], trained(X))

@@ -92,3 +92,19 @@ def test_a_gaussian_process_tunes_the_weights_as_it_does_constant_kernels():
 def test_a_negative_weight_is_refused():
     with pytest.raises(ValueError, match="weight must be a number, 0 or more"):
         (-1 * pair()[0])(X)
+
+
+def test_the_budget_of_a_loaded_model_covers_all_its_terms(tmp_path):
+    a, b = pair(shots=10)
+    model = QSVC(a + b).fit(X, y)
+    qkern.save(model, tmp_path / "model")
+    needed = 2 * 10 * len(model.support_)
+    with pytest.raises(BudgetError):
+        qkern.load(tmp_path / "model", max_shots=needed - 1).predict(NEW[:1])
+    qkern.load(tmp_path / "model", max_shots=needed).predict(NEW[:1])
+
+
+def test_a_trained_kernel_takes_single_samples_and_writes_its_circuit():
+    trained = TrainedKernel(max_iter=1, validate=False).fit(X, y)
+    np.testing.assert_allclose(trained.evaluate(x_vec=X[0], y_vec=X[1]), trained(X)[:1, 1:2])
+    assert trained.to_qasm(X[0], X[1]) == trained.kernel_.to_qasm(X[0], X[1])

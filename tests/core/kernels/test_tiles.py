@@ -1,3 +1,4 @@
+import copy
 import os
 import signal
 import subprocess
@@ -9,7 +10,7 @@ import pandas as pd
 import pytest
 from scipy import sparse
 
-from qkern import FidelityKernel, ProjectedKernel
+from qkern import FidelityKernel, ProjectedKernel, TrainedKernel
 from qkern.backend import BudgetError, MissingSDKError, TooLargeError
 from qkern.feature_maps import ZZMap
 from qkern.kernels.base import Kernel
@@ -92,6 +93,20 @@ def test_an_unseeded_kernel_resumes_with_the_seed_that_began_the_file(tmp_path):
     resumed = second.matrix(X[:20], out=out, tile=5)
     assert first.usage.circuits + second.usage.circuits == 20 * 19 // 2
     np.testing.assert_array_equal(resumed, first(X[:20]))
+
+
+def test_an_unseeded_sum_resumes_with_the_seeds_of_its_terms(tmp_path):
+    def make(weight=0.5, outer=lambda a, b: a @ b.T):
+        twice, trained = FidelityKernel(shots=100), TrainedKernel(max_iter=1, validate=False).fit(X, X[:, 0] > 0)
+        return weight * twice * twice + ProjectedKernel(shots=100, outer=outer) + trained
+
+    first, second, out = make(), make(), tmp_path / "K.npy"
+    interrupt(first, X[:20], out)
+    np.testing.assert_allclose(second.matrix(X[:20], out=out), copy.deepcopy(first)(X[:20]))
+    assert 0 < second.terms()[0].usage.circuits < 20 * 19 // 2
+    for other in make(weight=0.6), make(outer=lambda a, b: 2 * a @ b.T):
+        with pytest.raises(FileExistsError, match="was made"):
+            other.matrix(X[:20], out=out)
 
 
 @pytest.mark.skipif(os.name != "posix", reason="needs SIGKILL")

@@ -3,11 +3,11 @@ import pytest
 from sklearn import datasets
 from sklearn.model_selection import StratifiedKFold, cross_val_score
 from sklearn.preprocessing import scale
-from sklearn.svm import SVC
+from sklearn.svm import SVC, OneClassSVM
 
 from qkern import QSVC, AutoMap, FidelityKernel, ProjectedKernel, QOneClassSVM, TrainedKernel, get_backend
-from qkern.backend import Sampler, Target
-from qkern.feature_maps import ZZMap
+from qkern.backend import QueuedDevice, Sampler, Target
+from qkern.feature_maps import AngleMap, ZZMap
 from qkern.learn.base import fitted_kernel
 
 SETS = [
@@ -84,6 +84,14 @@ def test_far_outliers_among_the_training_rows_and_in_a_constant_column_are_found
     assert model.predict(np.vstack([rows[:4], 50 * np.eye(9)[8], np.zeros(9)])).tolist() == [-1] * 5 + [1]
 
 
+def test_a_periodic_map_does_not_make_a_far_row_an_inlier():
+    kernel, rows = FidelityKernel(AngleMap()), 0.2 * ROWS
+    model, plain = QOneClassSVM(kernel, nu=0.1).fit(rows), OneClassSVM(kernel=kernel, nu=0.1).fit(rows)
+    far = 4 * np.pi * np.eye(3)
+    assert (plain.predict(far).tolist(), model.predict(far).tolist()) == ([1] * 3, [-1] * 3)
+    np.testing.assert_allclose(model.decision_function(1.5 * rows), plain.decision_function(1.5 * rows), atol=1e-9)
+
+
 def test_the_states_are_entangled():
     feature_map = fitted_kernel(None, ROWS).feature_map
     vectors = get_backend("local").bloch_vectors(*feature_map.angles(feature_map.encode(ROWS)))
@@ -104,10 +112,15 @@ def test_the_map_fits_a_small_device():
 
 
 def test_a_device_is_not_asked_for_its_size_where_that_cannot_matter():
-    class Offline(Sampler):
-        sample, noisy, target = None, True, property(lambda _: pytest.fail("the device was contacted"))
+    class Offline(QueuedDevice):
+        submit = find = poll = cancel = None
+        noisy, target = True, property(lambda _: pytest.fail("the device was contacted"))
 
-    assert fitted_kernel(FidelityKernel(backend=Offline()), ROWS).feature_map.copies == 1
+    def copies(width, **options):
+        return fitted_kernel(FidelityKernel(backend=Offline(), **options), ROWS[:, :width]).feature_map.copies
+
+    assert [copies(1), copies(2), copies(3)] == [4, 2, 1]
+    assert [copies(1, qubits=[4, 5, 6]), copies(2, qubits=range(4), exclude_qubits=[2])] == [3, 1]
 
 
 def test_what_is_given_is_kept():

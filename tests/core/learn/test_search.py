@@ -273,3 +273,14 @@ def test_generated_texts_are_varied_and_repeatable():
 def test_bad_input(call, error, message):
     with pytest.raises(error, match=message):
         call()
+
+
+@pytest.mark.parametrize("approach", APPROACHES[2:])
+def test_the_learner_takes_run_options_and_its_clones_share_a_budget(approach, tmp_path):
+    X, y = np.eye(8), np.arange(8) < 4
+    journalled = IndicatorLearner(approach, shots=10, journal=tmp_path / "journal")
+    shots = journalled.fit(X, y).usage.shots
+    assert (shots > 0, clone(journalled).fit(X, y).usage.shots) == (True, 0)
+    limited = IndicatorLearner(approach, shots=10, max_shots=shots).fit(X, y)
+    with pytest.raises(BudgetError):
+        clone(limited).set_params(trial=2).fit(X, y)

@@ -19,6 +19,8 @@ from qkern.io.saving.classes import (
 )
 from qkern.io.saving.refit import restore_private_state
 from qkern.ir import circuit_from_data
+from qkern.runtime import BackendClient
+from qkern.runtime.session import Account
 
 
 class Decoder:
@@ -27,6 +29,7 @@ class Decoder:
     def __init__(self, read_array: Callable[[int], Any], settings: dict[str, Any]) -> None:
         self.read_array = read_array
         self.settings = settings
+        self._account = Account()
 
     def decode(self, data: Any) -> Any:
         """The value that ``data`` describes."""
@@ -76,6 +79,8 @@ class Decoder:
             settings = {key: value for key, value in self.settings.items() if key in accepted and "backend" in accepted}
             wanted = params.keys() - {*LOCAL_SETTINGS, *settings}
         estimator = kind(**{key: self.decode(params[key]) for key in wanted}, **settings)
+        if isinstance(estimator, BackendClient):  # a budget covers the whole model, however many of its parts run
+            estimator._session.account = self._account
         state = {key: self.decode(value) for key, value in fitted.items() if is_fitted_name(key)}
         if from_sklearn:
             restore_private_state(estimator, state)

@@ -14,7 +14,8 @@ import numpy as np
 
 from qkern.backend import MissingSDKError
 from qkern.ir.arrays import Floats
-from qkern.runtime import BackendClient, Usage
+from qkern.kernels.tiles.identity import clients_of
+from qkern.runtime import Usage
 
 # One tile runs and one waits, so that no thread idles while a result travels.
 _TILES_PER_THREAD = 2
@@ -68,9 +69,9 @@ def compute(
                 running[future] = task
                 finished.add(future)
             batch = finished.next_batch()
-            for future, (values, usage, raised) in zip(batch, client.gather(batch), strict=True):
-                if isinstance(estimator, BackendClient):
-                    estimator._session.usage.add(usage)
+            for future, (values, usages, raised) in zip(batch, client.gather(batch), strict=True):
+                for term, usage in zip(clients_of(estimator), usages, strict=True):
+                    term._session.usage.add(usage)
                 for warning in raised:
                     warnings.warn(warning, stacklevel=1)
                 yield running.pop(future), values
@@ -79,16 +80,17 @@ def compute(
             client.cancel(list(running))
 
 
-def kernel_tile(pickled: bytes, method: str, *blocks: bytes) -> tuple[Floats, Usage, list[Warning]]:
+def kernel_tile(pickled: bytes, method: str, *blocks: bytes) -> tuple[Floats, list[Usage], list[Warning]]:
     """One task. It has its own copy of the estimator, so its result does not depend on the worker's other tasks."""
-    estimator, usage = pickle.loads(pickled), Usage()
-    if isinstance(estimator, BackendClient):
-        estimator._session.usage = usage
+    estimator = pickle.loads(pickled)
+    for term in clients_of(estimator):
+        term._session.usage = Usage()
     if not isinstance(warnings.showwarning, _Forward):
         warnings.showwarning = _Forward(warnings.showwarning)
     _task.raised = []
     try:
-        return np.asarray(getattr(estimator, method)(*map(pickle.loads, blocks))), usage, _task.raised
+        values = np.asarray(getattr(estimator, method)(*map(pickle.loads, blocks)))
+        return values, [term.usage for term in clients_of(estimator)], _task.raised
     finally:
         del _task.raised
 

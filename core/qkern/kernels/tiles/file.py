@@ -33,7 +33,7 @@ class Label:
 
     fingerprint: str
     edge: int
-    seed: int | None
+    seed: int | list[int] | None
 
 
 class MatrixFile:

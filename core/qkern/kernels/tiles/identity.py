@@ -21,6 +21,9 @@ _ADDED = {"twirl": "auto", "observables": "local"} | dict.fromkeys(
 def fingerprint(kernel: Any, X: Any, Y: Any) -> str:
     """A hash of the samples and of all that the kernel's values depend on, but for a seed that nobody chose."""
     settings = kernel.get_params(deep=False) | {name: v for name, v in vars(kernel).items() if name.endswith("_")}
+    if (terms := kernel.terms()) != [kernel]:
+        settings = {name: fingerprint(v, X, Y) if hasattr(v, "terms") else v for name, v in settings.items()}
+        settings["terms"] = len(terms)
     if isinstance(kernel, BackendClient):
         seed = int(kernel.random_state) if isinstance(kernel.random_state, Integral) else None
         backend = digest(kernel.opened_backend().identity())
@@ -41,30 +44,37 @@ def fingerprint(kernel: Any, X: Any, Y: Any) -> str:
 
 def holds_function(kernel: Any) -> bool:
     """Whether a parameter is a function, of which ``fingerprint`` sees only the name."""
-    return any(map(_is_function, kernel.get_params(deep=False).values()))
+    return any(map(_is_function, (v for term in kernel.terms() for v in term.get_params(deep=False).values())))
 
 
 def is_accounted(kernel: Any) -> bool:
     """Whether the kernel keeps a journal or a budget, or runs on a device that is remote or paid."""
-    return any(client.executor.is_recorded for client in _clients(kernel))
+    parts = kernel, *kernel.get_params().values()
+    return any(part.executor.is_recorded for part in parts if isinstance(part, BackendClient))
 
 
-def seed_of(kernel: Any) -> int | None:
-    return kernel._session.seed(kernel.random_state) if isinstance(kernel, BackendClient) else None
+def clients_of(model: Any) -> list[Any]:
+    """The model itself, or those of its terms, that run circuits."""
+    terms = model.terms() if hasattr(model, "terms") else [model]
+    return [term for term in terms if isinstance(term, BackendClient)]
 
 
-def with_seed(kernel: Any, seed: int | None) -> Any:
-    """A copy that shares the kernel's usage and samples from ``seed``, in whichever process it is used."""
-    if seed is None or not isinstance(kernel, BackendClient) or isinstance(kernel.random_state, Integral):
-        return kernel
-    pinned = copy.copy(kernel)
-    pinned.random_state, pinned._session = None, replace(kernel._session, entropy=seed)
+def seed_of(model: Any) -> int | list[int]:
+    """The seed from which the model samples, or one for each term that runs circuits."""
+    seeds = [client._session.seed(client.random_state) for client in clients_of(model)]
+    return seeds[0] if isinstance(model, BackendClient) else seeds
+
+
+def with_seed(model: Any, seed: int | list[int] | None) -> Any:
+    """A copy that shares the model's usage and samples from ``seed``, in whichever process it is used."""
+    if isinstance(seed, list):
+        seeds = dict(zip(clients_of(model), seed, strict=True))
+        return model.map_terms(lambda term: with_seed(term, seeds.get(term)))
+    if seed is None or isinstance(model.random_state, Integral):
+        return model
+    pinned = copy.copy(model)
+    pinned.random_state, pinned._session = None, replace(model._session, entropy=seed)
     return pinned
-
-
-def _clients(kernel: Any) -> list[BackendClient]:
-    """The kernel, or those of its parts, that run circuits."""
-    return [part for part in (kernel, *kernel.get_params().values()) if isinstance(part, BackendClient)]
 
 
 def _is_function(value: object) -> bool:

@@ -17,7 +17,6 @@ from qkern.kernels.tiles.file import Label, MatrixFile
 from qkern.kernels.tiles.grid import Grid, Tile
 from qkern.numerics import require_memory
 from qkern.progress import report_progress
-from qkern.runtime import BackendClient
 from qkern.validation import count, whole_number
 
 DEFAULT_EDGE = 2048
@@ -35,8 +34,8 @@ def tiled_matrix(
     if client is not None:
         _require_unaccounted(kernel)
     X, Y = _sliceable(X), None if Y is None or Y is X else _sliceable(Y)
-    if isinstance(kernel, BackendClient):
-        kernel.angles(X, Y)  # checks every row before any tile is run
+    for term in identity.clients_of(kernel):
+        term.angles(X, Y)  # checks every row before any tile is run
     with ExitStack() as stack:
         if client is not None:
             client = stack.enter_context(cluster.connected(client))
@@ -115,7 +114,7 @@ def _in_file(kernel: Any, grid: Grid, client: Any, file: MatrixFile) -> Floats:
 
 def _compare_corner(kernel: Any, grid: Grid, file: MatrixFile, tile: Tile) -> None:
     """Notice a changed function by computing a few held entries again, where they can be repeated."""
-    if isinstance(kernel, BackendClient) and not isinstance(kernel.opened_backend(), Simulator):
+    if not all(isinstance(term.opened_backend(), Simulator) for term in identity.clients_of(kernel)):
         return
     corner = replace(grid, edge=min(grid.edge, 8))
     if not np.allclose(
