@@ -52,6 +52,7 @@ def scrambler(edges):
         gates += [gate("sx", a), gate("rz", a, angle=Feature(0)), gate("sx", a), gate("x", b), gate("sx", b)]
         gates += [gate("rz", b, angle=0.4 + b), gate(label, a, b), gate("rz", b, angle=Feature(1)), gate("sx", b)]
         gates += [gate("rz", b, angle=Feature(0)), gate(label, a, b), gate("rz", a, angle=Feature(1)), gate("x", a)]
+        gates += [gate("rz", b, angle=Feature(1)), gate("sx", b)]
     return Circuit(1 + max(q for g in gates for q in g.qubits), gates)
 
 
@@ -250,7 +251,7 @@ class TestSnapshots:
             expected = (1 - flip) * expected + flip * np.flip(expected, 2 - bit)
         np.testing.assert_allclose(group.probabilities(angles)[0], expected.ravel(), atol=1e-9)
         ideal = true_probabilities(circuit, measured, np.array([[0.3, 1.1]])) if circuit.num_qubits < 12 else None
-        assert ideal is None or 1e-4 < abs(ideal - expected.ravel()).max() < 0.25
+        assert ideal is None or 1e-4 < abs(ideal - expected.ravel()).max() < 0.3
 
     def test_wide_groups_are_sampled_from_the_same_noise(self, monkeypatch):
         run = get_backend("ibm:melbourne"), scrambler([("cx", 5, 6), ("cx", 6, 8)]), (8, 5, 6), [[0.3, 1.1]]
