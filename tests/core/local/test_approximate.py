@@ -10,9 +10,9 @@ from qkern.feature_maps import ZZMap
 from qkern.ir import Circuit, Feature, Pauli, Template, gate, lower, one_qubit_paulis
 from qkern_local.approximate import ApproximationWarning
 from qkern_local.approximate.methods import PauliPropagation, TruncatedMps
-from tests.support.circuits import random_circuit, random_job, reference_states
-from tests.support.engines import random_paulis, reference_expectations
-from tests.support.graphs import grid, line
+from support.circuits import random_circuit, random_job, reference_states
+from support.engines import random_paulis, reference_expectations
+from support.graphs import grid, line
 
 
 def zz_job(width, rows=1, **options):

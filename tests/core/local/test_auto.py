@@ -10,9 +10,9 @@ from qkern.backend import Simulator, Task, TooLargeError
 from qkern.feature_maps import ZZMap
 from qkern.ir import one_qubit_paulis
 from qkern_local import gpu
-from tests.support.circuits import random_job
-from tests.support.engines import assert_gradients
-from tests.support.graphs import grid, heavy_hex
+from support.circuits import random_job
+from support.engines import assert_gradients
+from support.graphs import grid, heavy_hex
 
 
 def job(width, rows=2, **options):

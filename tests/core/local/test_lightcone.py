@@ -11,9 +11,9 @@ from qkern.ir import Circuit, Feature, Pauli, gate, lower, one_qubit_paulis
 from qkern_local import gpu
 from qkern_local.lightcone import LightConeEngine, engine, schedule
 from qkern_local.lightcone.cones import Wires
-from tests.support.circuits import random_circuit, random_job, reference_states
-from tests.support.engines import random_paulis, reference_expectations
-from tests.support.graphs import grid, heavy_hex, line, pair_paulis
+from support.circuits import random_circuit, random_job, reference_states
+from support.engines import random_paulis, reference_expectations
+from support.graphs import grid, heavy_hex, line, pair_paulis
 
 
 @pytest.fixture(params=["networks", "state vectors"])
