@@ -46,10 +46,11 @@ def _truth_tables(indicators: list[Indicator]) -> Any:
     return csr_array((np.ones(len(marked), dtype=np.int8), marked, starts), (len(indicators), indicators[0].size))
 
 
-def _queries_per_shot(kernel: Any, sample: Any) -> int:
+def _queries_per_shot(kernel: Any, tables: Any, others: Any) -> int:
     """A shot prepares one state and undoes another, in each region of the device that it is packed into."""
-    regions = 1 if kernel.executor.packing == "one" else len(kernel.layout(sample).regions)
-    return regions * 2 * count_queries(kernel.angles(sample, None)[0].circuit)
+    is_packed = kernel.executor.packing != "one"
+    regions = len(kernel.measurement(*kernel.angles(tables, others)).layout().regions) if is_packed else 1
+    return regions * 2 * count_queries(kernel.angles(tables[:1], None)[0].circuit)
 
 
 def _scanned(indicator: Indicator) -> tuple[int, int]:
@@ -174,8 +175,8 @@ class IndicatorLearner(ClassifierMixin, BackendClient):
             result, queries = step(found.positions), found.oracle_calls + int(found.checks.sum())
         elif self.approach == "quantum kernel":
             tables = _truth_tables(indicators)
-            result = step(tables)
-            queries = (self.usage.shots - before) * _queries_per_shot(self.svc_.kernel_, tables[:1])
+            result, others = step(tables), None if supports is None else self.svc_.support_vectors_
+            queries = (self.usage.shots - before) * _queries_per_shot(self.svc_.kernel_, tables, others)
         else:
             entries: Iterable[tuple[Indicator, ...]] = zip(indicators)
             if self.approach == "classical kernel":

@@ -256,7 +256,7 @@ class _ReferenceCounts:
         expected, found = slope * self._true[reference], each.total - each.shots * (offset + self._reader.floor)
         products, squares = (expected * found).sum(axis=1), (each.shots * expected**2).sum(axis=1)
         time = self._times - np.average(self._times, weights=squares + 1e-300)
-        leverage = max(squares @ time**2, 1e-300)
+        leverage = max(squares @ time**2, 1e-9)  # zero if all ran at once, or if no true value differs from the floor
         rate = (products - squares) @ time / leverage
         surprise = (products - squares * (1 + rate * time)) ** 2
         variance = surprise @ time**2 / leverage**2
@@ -268,7 +268,7 @@ class _ReferenceCounts:
         seen, true, floor = self._sums.shots > 0, np.tile(self._true, self._shape[1]), self._reader.floor
         slope, raw = np.maximum(response.slope, MIN_SURVIVAL), Sums(*map(self._added, self._scored(raw_signs)))
         of_fit = np.polynomial.polynomial.polyval(true, response.variance, tensor=False)
-        variance = self._noise + of_fit + response.spread[0] + response.spread[1] * abs(true)
+        variance = self._noise + np.maximum(of_fit, 0) + response.spread[0] + response.spread[1] * abs(true)
         columns = {"true": true + floor, "raw": self._mean(raw) + floor, "error": np.sqrt(variance) / slope}
         columns["mitigated"] = np.clip(true + floor + response.held_out / slope, *self._reader.bounds)
         return {name: values[seen] for name, values in columns.items()}

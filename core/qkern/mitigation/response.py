@@ -43,7 +43,8 @@ def fit_response(
         offsets: The prior standard deviation of an offset.
     """
     seen, count = shots > 0, (shots > 0).sum(axis=0)
-    size = max(float(abs(true[seen]).mean()) if seen.any() else 0.0, 1e-9)
+    # True values may all be zero, as on one qubit of a Bell pair, but measured ones are no smaller than their noise.
+    size = max(abs(true[seen]).mean(), np.sqrt(noise[seen].mean()), 1e-9) if seen.any() else 1.0
     shape = seen * (1 + abs(true) / size) / 2
     # Weights must not follow each value's own noise, which is lower where chance has made the value extreme.
     typical = (noise * shots).sum(axis=0) / np.maximum(count, 1) / np.maximum(shots, 1)

@@ -55,7 +55,7 @@ class InBases:
         return plan.on(self.layout()) if isinstance(self.executor.backend, Simulator) else plan
 
     def layout(self) -> Layout:
-        return self.sender.layout()
+        return self.sender.layout(len(self.bases.rows))
 
     def to_qasm(self) -> list[str]:
         """OpenQASM 3 for the first row in each basis, as compiled, with its measurements."""

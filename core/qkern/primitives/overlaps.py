@@ -101,7 +101,7 @@ class Overlaps:
 
     def layout(self) -> Layout:
         """Where and as what the overlap circuit runs."""
-        return self._sender.layout()
+        return self._sender.layout(self._pairs.size)
 
     def to_qasm(self) -> str:
         """OpenQASM 3 for the first entry as compiled, with its measurements."""

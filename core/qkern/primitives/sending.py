@@ -89,11 +89,15 @@ class Sender:
     def mitigates(self) -> bool:
         return self.executor.options.mitigation is not None and self.executor.backend.noisy
 
-    def layout(self, rewrite: Rewrite | None = None) -> Layout:
-        """The circuit as compiled, before any twirling."""
-        executor = self.executor
-        place = executor.backend, executor.backend.target, executor.packing, executor.allowed_qubits()
-        return _compiled(self.logical, *place, rewrite)
+    def layout(self, num_items: int, rewrite: Rewrite | None = None, *, with_spare: bool = True) -> Layout:
+        """The circuit as compiled, before any twirling, on no more of the best regions than there are items.
+
+        ``with_spare`` gives a single item a second region, to move to if references show that the first is dead.
+        """
+        executor, target = self.executor, self.executor.backend.target
+        placements = _compiled(self.logical, executor.backend, target, executor.packing, executor.allowed_qubits())
+        regions = max(num_items, 2 if with_spare and target.noisy else 1)
+        return _layout(placements, min(regions, len(placements.best_first)), rewrite)
 
     def requests(
         self,
@@ -114,7 +118,7 @@ class Sender:
             subject = _subject(self.logical, executor.packing)
             subject = digest(subject, name, chosen) if name or chosen else subject
             references = reader(self.mitigates) if reader and executor.backend.noisy else None
-            prepare = partial(self._circuits, rewrite, mean_shots(shots), num_items)
+            prepare = partial(self._circuits, rewrite, mean_shots(shots), num_items, reader is not None)
             parts = rows, num_items, list_items, shots, prepare, _REUSABLE[options.twirl], references
             requests.append(Request(subject, *parts, **details))
         if (
@@ -134,9 +138,9 @@ class Sender:
             first += Plan(mitigation_shots=plan.shots, **costs)
         return first
 
-    def _circuits(self, rewrite: Rewrite | None, shots: int, num_items: int) -> Circuits:
-        backend, choice, layout = self.executor.backend, self.executor.options.twirl, self.layout(rewrite)
-        target = backend.target
+    def _circuits(self, rewrite: Rewrite | None, shots: int, num_items: int, with_spare: bool) -> Circuits:
+        backend, choice = self.executor.backend, self.executor.options.twirl
+        layout, target = self.layout(num_items, rewrite, with_spare=with_spare), backend.target
         if choice is True or (choice == "auto" and target.noisy and not target.noise_by_gate):
             twirled = _twirled(layout)
             limits = job_limits(backend, twirled)
@@ -186,19 +190,27 @@ def _subject(logical: Logical, packing: Packing) -> str:
     return logical.subject(packing)
 
 
+@dataclass(frozen=True, eq=False)
+class _Placements:
+    """A compiled circuit on each usable region. It hashes by identity, which is quick."""
+
+    best_first: tuple[Placed, ...]
+    num_inputs: int
+    target: Target
+
+
 @lru_cache(maxsize=32)
 def _compiled(
-    logical: Logical,
-    backend: Backend,
-    target: Target,
-    packing: Packing,
-    qubits: frozenset[int] | None,
-    rewrite: Rewrite | None,
-) -> Layout:
-    if rewrite is None:
-        return Layout(logical.compile(backend, packing, qubits), logical.num_inputs, target)
-    plain = _compiled(logical, backend, target, packing, qubits, None).placements
-    return Layout([Placed(rewrite(p.circuit, target), p.measured) for p in plain], logical.num_inputs, target)
+    logical: Logical, backend: Backend, target: Target, packing: Packing, qubits: frozenset[int] | None
+) -> _Placements:
+    return _Placements(logical.compile(backend, packing, qubits), logical.num_inputs, target)
+
+
+@lru_cache(maxsize=32)
+def _layout(placements: _Placements, regions: int, rewrite: Rewrite | None) -> Layout:
+    used, target = placements.best_first[:regions], placements.target
+    rewritten = [Placed(rewrite(placed.circuit, target), placed.measured) for placed in used] if rewrite else used
+    return Layout(rewritten, placements.num_inputs, target)
 
 
 @lru_cache(maxsize=32)

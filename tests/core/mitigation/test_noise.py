@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 from sklearn.base import clone
 
-from qkern import FidelityKernel, QuantumFeatures, get_backend
+from qkern import Circuit, FidelityKernel, QuantumFeatures, expectations, get_backend
 from qkern.backend import Limits
 from qkern.feature_maps import ZMap, ZZMap
 from qkern.kernels import WeakSignalError
@@ -182,6 +182,12 @@ def test_twirled_and_plain_counts_are_kept_apart(first, second, reused):
     kernel = FidelityKernel(MAP, backend=emulator(line_target(3)), twirl=first)
     kernel(X[:3])
     assert kernel.set_params(twirl=second).plan(X[:3]).reused_entries == reused
+
+
+def test_references_whose_true_values_are_all_zero_keep_the_bars_small():
+    bell = Circuit(2).add("h", 0).add("cx", 0, 1)
+    found = expectations(bell, "Z0", backend=emulator(line_target(2)), random_state=0)
+    assert abs(found.values.item()) < 3 * found.errors.item() < 0.15
 
 
 def test_a_wide_overlap_is_recovered():

@@ -102,6 +102,10 @@ def test_the_error_bar_holds_the_shots_the_fit_and_the_model():
         (1 - (0.8 * true) ** 2) / 10**4 + np.polyval(fit.variance.ravel()[::-1], true) + fit.spread[0] * abs(true)
     )
     assert found.errors.ravel() == pytest.approx(np.sqrt(variance) / 0.8, 1e-3)
+    held_out = found.report.references.error.to_numpy()
+    assert held_out == pytest.approx(
+        estimate(record("run", [0.8], range(4), 0, TRUE[:4], shots=10**4)).errors[[0, 1, 2, 3, 3, 2, 1, 0] * 8, 0], 1e-3
+    )
 
 
 def test_references_unlike_the_data_widen_the_bars_by_the_loss_of_signal():
@@ -130,6 +134,13 @@ def test_without_references_the_calibration_is_used_and_doubted():
 )
 def test_a_region_is_dead_once_its_references_are_sure_of_it(slopes, shots, dead):
     assert reader().dead_regions(record("run", slopes, 0, 0, 0, shots=shots)).tolist() == dead
+
+
+@pytest.mark.parametrize(("error", "dead"), [(0.076, True), (0.077, False)])
+def test_being_sure_means_three_standard_errors_below_a_quarter(error, dead):
+    own = reader()
+    own.fit = lambda counts: SimpleNamespace(survival=(np.array([[0.02]]), np.array([[error]])))
+    assert own.dead_regions(None).tolist() == [dead]
 
 
 def sums(shots, mean):

@@ -118,6 +118,15 @@ def test_decoupling_fills_waits_and_keeps_the_schedule():
     assert decoupled(WAITING, line_target(3)) is WAITING
 
 
+def test_neighbours_are_pulsed_at_different_times():
+    both = Circuit(4, [gate("sx", 0), gate("sx", 1), gate("barrier", *range(4)), *[gate("cx", 2, 3)] * 9])
+    both = both.then(Circuit(4, [gate("barrier", *range(4)), gate("sx", 0), gate("sx", 1)]))
+    filled = decoupled(both, replace(line_target(4), gates=WITH_DELAYS.gates))
+    waits = [[float(g.angle) for g in filled.gates() if g.name == "delay" and g.qubits == (q,)] for q in (0, 1)]
+    shares = sorted((np.array(wait) / (9 * 4e-7 - 2 * 5e-8)).round(6).tolist() for wait in waits)
+    assert shares == [[0.25, 0.5, 0.25], [0.5, 0.5]]
+
+
 def test_decoupling_undoes_a_detuning():
     backend = get_backend("emulator", device=MemoryDevice(target=WITH_DELAYS), detuning=1e5)
     options = {"backend": backend, "shots": 4096, "measure": [0], "random_state": 0}

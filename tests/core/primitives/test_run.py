@@ -77,6 +77,13 @@ def test_plans_budgets_retries_and_the_journal(tmp_path):
     assert len(device.jobs) == 4
 
 
+def test_no_more_regions_are_filled_than_there_are_circuits_to_run():
+    options = {"backend": MemoryDevice(target=line_target(12)), "pack": True}
+    assert [len(qkern.plan(CIRCUIT, X=X[:rows], **options).qubits) for rows in (1, 2, 5)] == [3, 6, 12]
+    # A mitigated value keeps a second region, in case the first turns out to be dead.
+    assert qkern.plan(CIRCUIT, ["Z0 Z1 Z2"], X[:1], **options).entries_per_circuit == 2
+
+
 def test_named_and_excluded_qubits():
     options = {"backend": MemoryDevice(target=line_target(8)), "pack": False}
     assert qkern.plan(CIRCUIT, X=X, qubits=[4, 5, 6], **options).qubits == (4, 5, 6)

@@ -207,6 +207,14 @@ def test_cancelled_jobs_run_again_at_the_next_call(path):
     assert FidelityKernel(backend=device, journal=path).plan(X[:4]).circuits == 2
 
 
+def test_all_open_jobs_are_cancelled_if_none_is_named(path):
+    device = MemoryDevice()
+    device.name = "memory"
+    interrupted(device, path)
+    with mock.patch("qkern.runtime.jobs.get_backend", return_value=device):
+        assert [job.state for job in cancel_jobs(path)] == ["cancelled"] * 3
+
+
 def test_dropped_shots_are_divided_out_and_not_bought_again():
     def lossy(program, angles, shots, rng):
         return RecordingSampler().sample(program, angles, shots - 3, 0)

@@ -16,6 +16,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from sklearn.base import clone
 
+import qkern
 from qkern import FidelityKernel
 from qkern.backend import (
     BudgetError,
@@ -29,7 +30,8 @@ from qkern.backend import (
     TransientError,
 )
 from qkern.feature_maps import ZMap
-from support.backends import MemoryDevice, RecordingSampler, ServiceError
+from qkern.runtime import Plan
+from support.backends import MemoryDevice, RecordingSampler, ServiceError, line_target, run_reference
 from support.faults import Fate, RequestFault, Schedule, prove
 
 X = np.random.default_rng(0).uniform(0, 1, (10, 1))
@@ -183,6 +185,26 @@ def test_a_job_that_ran_too_long_is_split():
     assert [job["size"] for job in device.jobs.values()] == [(6, 100), (3, 100), (3, 100)]
 
 
+def test_a_job_of_the_fewest_shots_is_not_split():
+    fates = [JobStatus(JobState.FAILED, message="too long", split=True)] * 9
+    device = MemoryDevice(target=Target(limits=Limits(min_shots=100)), fates=fates)
+    with pytest.raises(PermanentError, match="failed: too long"):
+        kernel_on(device)(X[:3])
+    assert [job["size"] for job in device.jobs.values()][:2] == [(3, 100), (1, 100)]
+
+
+def test_an_entry_that_never_comes_back_is_given_up():
+    def lose_first(program, angles, shots, rng):
+        return run_reference(program, angles, shots, rng).regroup(
+            np.arange(len(angles)) - (np.arange(len(angles)) == 0), len(angles)
+        )
+
+    device = MemoryDevice(target=Target(), run=lose_first)
+    with pytest.raises(PermanentError, match="tried 8 times"):
+        kernel_on(device)(X[:3])
+    assert [job["size"][0] for job in device.jobs.values()] == [3] + [1] * 7
+
+
 def test_a_job_that_always_fails_is_given_up():
     device = MemoryDevice(fates=[Fate.FAILED] * 99)
     with pytest.raises(PermanentError, match="tried 8 times"):
@@ -289,6 +311,18 @@ def test_the_budget_holds_across_retries():
     with pytest.raises(BudgetError):
         kernel_on(device, max_shots=700)(X[:3])
     assert len(device.jobs) == 2
+
+
+def test_qpu_time_includes_the_gates_of_each_shot():
+    device = MemoryDevice(target=line_target(2, seconds_per_shot=1e-6))
+    plan = qkern.plan(qkern.Circuit(2).add("cx", 0, 1).add("cx", 1, 0), backend=device, shots=1000, twirl=False)
+    assert (plan.depth, plan.duration, plan.qpu_seconds) == pytest.approx((2, 8e-7, 1.8e-3))
+
+
+def test_exact_simulations_use_no_shots():
+    kernel = FidelityKernel()
+    kernel.count_simulations(3)
+    assert (kernel.usage.circuits, kernel.usage.shots, Plan().estimated_error) == (3, 0, 0)
 
 
 def test_the_plan_gives_qpu_time_where_known():

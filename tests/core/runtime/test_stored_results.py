@@ -15,6 +15,7 @@ from qkern.feature_maps import ZZMap
 from qkern.ir import Feature
 from qkern.primitives.sampling import Sampling
 from qkern.runtime import Executor, RunOptions, list_jobs
+from qkern.runtime.hashing import mix
 from qkern.runtime.journal import Journal
 from support.backends import MemoryDevice, RecordingSampler, line_target
 from support.faults import Fate, Killed, Schedule, _mortal
@@ -27,6 +28,10 @@ def test_angle_expressions_are_part_of_the_key():
     executor, row = Executor(RunOptions(RecordingSampler())), np.array([[np.pi]])
     once, twice = (Sampling(executor, Circuit(1).add("rx", 0, angle=k * Feature(0)), (0,), row) for k in (3, 2))
     assert (once.counts(5)[0], twice.counts(5)[0]) == ({"1": 5}, {"0": 5})
+
+
+def test_the_hashes_that_journals_depend_on_do_not_change():
+    assert mix(np.array([0x9E3779B97F4A7C15], np.uint64)).item() == 0xE220A8397B1DCDAF  # SplitMix64 from seed 0
 
 
 def test_a_job_ends_once(tmp_path):
