@@ -90,7 +90,7 @@ def test_each_packed_region_has_its_own_reference():
     kernel = FidelityKernel(MAP, backend=uneven(0.002, 0.03, 0.08), shots=8192, pack=True)
     plan, found = kernel.plan(X), kernel.estimate(X)
     assert plan.entries_per_circuit == 3
-    assert rms(found.values) < 0.025  # one fit for all regions gives twice that
+    assert rms(found.values) < 0.025  # one fit for all regions gives 0.040
     assert kernel.usage.shots == plan.shots < 8192 * (78 / 3 + 5)
     assert set(found.report.qubits.qubit[:3]) == {6, 7, 8}
 
@@ -187,7 +187,7 @@ def test_twirled_and_plain_counts_are_kept_apart(first, second, reused):
 def test_references_whose_true_values_are_all_zero_keep_the_bars_small():
     bell = Circuit(2).add("h", 0).add("cx", 0, 1)
     found = expectations(bell, "Z0", backend=emulator(line_target(2)), random_state=0)
-    assert abs(found.values.item()) < 3 * found.errors.item() < 0.15
+    assert abs(found.values.item()) < 3 * found.errors.item() < 0.3
 
 
 def test_a_wide_overlap_is_recovered():

@@ -56,7 +56,7 @@ def test_without_twirls_it_is_still_no_worse_than_raw_and_the_bars_hold(kind, no
 
 def test_drift_is_fitted_against_time_when_items_do_not_span_the_run():
     found, errors, _, _ = measure(QuantumFeatures, "drift", rows=150, twirl=False, shots=10**6)
-    assert rms(errors) < 0.014  # a fit that ignores time gives 0.03
+    assert rms(errors) < 0.014  # a fit that ignores time gives 0.028
     assert found.report.drift.signal.is_monotonic_decreasing
 
 
