@@ -100,7 +100,7 @@ class Usage:
 def coupling_graph(target: Target, width: int, qubits: frozenset[int] | None = None) -> Graph:
     """The usable qubits and pairs. With no edges all pairs are, on ``width`` qubits unless the target says how many."""
     if target.edges is not None:
-        wired = {qubit for edge in target.edges for qubit in edge} or set(range(target.num_qubits or 0))
+        wired = {qubit for edge in target.edges for qubit in edge} or set(range(target.num_qubits or width))
         return Graph(wired if qubits is None else wired & qubits, target.edges)
     nodes = range(target.num_qubits or width) if qubits is None else sorted(qubits)
     return Graph(nodes, combinations(nodes, 2))

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Literal
 
-from qkern.backend import Backend, Placed, Target, TooLargeError
+from qkern.backend import Backend, Placed, Simulator, Target, TooLargeError
 from qkern.compile.device import costs_of, coupling_graph, fault_rate
 from qkern.compile.graph import Graph
 from qkern.compile.optimize.barriers import unrolled
@@ -111,6 +111,8 @@ def _compile(
     target, width = backend.target, circuit.num_qubits
     if target.num_qubits is not None and width > target.num_qubits:
         raise TooLargeError(f"the circuit needs {width} qubits, but the device has {target.num_qubits}")
+    if isinstance(backend, Simulator):
+        packing = "one"  # further copies would only make its work exponentially longer
     if qubits is not None:
         qubits = frozenset(qubit for qubit in qubits if target.num_qubits is None or qubit < target.num_qubits)
         if width > len(qubits):

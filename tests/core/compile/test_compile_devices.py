@@ -9,7 +9,7 @@ from itertools import combinations
 import numpy as np
 import pytest
 
-from qkern.backend import EdgeCalibration, Placed, QubitCalibration, TooLargeError
+from qkern.backend import EdgeCalibration, Placed, QubitCalibration, Simulator, TooLargeError
 from qkern.compile import compile_circuit, compile_overlap, estimated_error, euler_gates, two_qubit_depth
 from qkern.feature_maps import ChebyshevMap, ZMap, ZZMap
 from qkern.ir import Circuit, Feature, gate, lower
@@ -221,6 +221,12 @@ def test_packing_leaves_out_a_hopeless_region():
 def test_packing_without_edges_needs_a_qubit_count(gates):
     assert len(compile_overlap(zz(3), device(None, gates), "all")) == 1
     assert len(compile_overlap(zz(3), device(None, gates, num_qubits=10), "all")) == 3
+
+
+def test_an_exact_simulator_is_never_packed():
+    simulator = Simulator()
+    simulator.target = device(None, num_qubits=26).target
+    assert len(compile_circuit(Circuit(2).add("cx", 0, 1), (0, 1), simulator, "all")) == 1
 
 
 def test_groups_that_do_not_interact_may_sit_on_separate_islands():
