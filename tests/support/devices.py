@@ -1,4 +1,4 @@
-"""Made-up devices for the compiler's tests, and a way to simulate what is compiled for them."""
+"""Coupling graphs, made-up devices, and a way to simulate what is compiled for them."""
 
 from itertools import pairwise
 
@@ -18,6 +18,11 @@ def line(size):
 
 def ladder(rungs):
     return [(q, q + 2) for q in range(2 * rungs - 2)] + [(q, q + 1) for q in range(0, 2 * rungs, 2)]
+
+
+def grid(side):
+    across = [(q, q + 1) for q in range(side * side) if (q + 1) % side]
+    return across + [(q, q + side) for q in range(side * side - side)]
 
 
 def heavy_hex(rows=8, columns=16):

@@ -10,6 +10,10 @@ from qkern.ir import Pauli
 MATRICES = {"I": np.eye(2), "X": [[0, 1], [1, 0]], "Y": [[0, -1j], [1j, 0]], "Z": [[1, 0], [0, -1]]}
 
 
+def pair_paulis(edges):
+    return tuple(Pauli(tuple(sorted(edge)), first + second) for edge in edges for first in "XYZ" for second in "XYZ")
+
+
 def random_paulis(width, count, longest=None):
     rng, paulis = np.random.default_rng(width), []
     for _ in range(count):

@@ -11,8 +11,8 @@ from qkern.ir import Circuit, Feature, Pauli, Template, gate, lower, one_qubit_p
 from qkern_local.approximate import ApproximationWarning
 from qkern_local.approximate.methods import PauliPropagation, TruncatedMps
 from support.circuits import random_circuit, random_job, reference_states
+from support.devices import grid, line
 from support.engines import random_paulis, reference_expectations
-from support.graphs import grid, line
 
 
 def zz_job(width, rows=1, **options):

@@ -11,8 +11,8 @@ from qkern.feature_maps import ZZMap
 from qkern.ir import one_qubit_paulis
 from qkern_local import gpu
 from support.circuits import random_job
+from support.devices import grid, heavy_hex
 from support.engines import assert_gradients
-from support.graphs import grid, heavy_hex
 
 
 def job(width, rows=2, **options):

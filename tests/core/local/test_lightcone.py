@@ -12,8 +12,8 @@ from qkern_local import gpu
 from qkern_local.lightcone import LightConeEngine, engine, schedule
 from qkern_local.lightcone.cones import Wires
 from support.circuits import random_circuit, random_job, reference_states
-from support.engines import random_paulis, reference_expectations
-from support.graphs import grid, heavy_hex, line, pair_paulis
+from support.devices import grid, heavy_hex, line
+from support.engines import pair_paulis, random_paulis, reference_expectations
 
 
 @pytest.fixture(params=["networks", "state vectors"])
