@@ -40,7 +40,7 @@ def _registry() -> _Registry:
     registry = _Registry(formats={"qasm": CircuitFormat("qasm", read_qasm, Circuit.to_qasm)})
     # Built-in plugins load first, so that another package cannot take their names.
     for entry in sorted(entry_points(group="qkern"), key=lambda e: (getattr(e.dist, "name", "") != "qkern", e.name)):
-        # One manager each: a hook call stops at the first plugin that raises.
+        # Each plugin has its own manager, so that one that raises does not hide the others.
         manager = pluggy.PluginManager("qkern")
         manager.add_hookspecs(hooks)
         try:

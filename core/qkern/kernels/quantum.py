@@ -14,7 +14,7 @@ from qkern.kernels.base import Kernel
 from qkern.mitigation import Estimate as Estimate
 from qkern.runtime import BackendClient, Layout, Plan
 
-# Up to this size the fixed cost of evaluating angles outweighs that of joining both sides.
+# Up to this many values, stacking X and Y is quicker than evaluating their angles in two calls.
 _FEATURES_WORTH_STACKING = 1 << 14
 
 
@@ -75,7 +75,7 @@ class QuantumKernel(MapClient, Kernel):
 
     def __call__(self, X: Any, Y: Any = None, eval_gradient: Any = False) -> Any:
         if self._is_one_sample(X) or self._is_one_sample(Y):
-            self.angles(X, Y)  # refuses it, as it may also mean many samples of one feature
+            self.angles(X, Y)  # raises: a 1-D array could be one sample, or many samples of one feature
         return super().__call__(X, Y, eval_gradient=eval_gradient)
 
     def estimate(self, X: Any, Y: Any = None, *, shots: Ints | None = None) -> Estimate:

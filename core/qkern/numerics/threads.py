@@ -58,7 +58,7 @@ def _blas_threads() -> int:
     # A BLAS that was built without threads, such as the one in Qiskit Aer, says nothing about the user's limit.
     libraries = (blas for blas in _blas().lib_controllers if getattr(blas, "threading_layer", "") != "disabled")
     counts = [library.num_threads for library in libraries]
-    # Apple's Accelerate cannot be asked.
+    # Apple's Accelerate does not report its thread count, so there the list is empty.
     return int(min(counts) if counts else os.environ.get("OMP_NUM_THREADS", "").split(",")[0] or os.cpu_count() or 1)
 
 

@@ -25,7 +25,7 @@ def brickwork(steps: Sequence[Step], colours: Mapping[tuple[int, ...], int] | No
     for stage in _stages(steps):
         if any(step.qubits in colours for step in stage if isinstance(step, Phase)):
             rounds = backwards if layers % 2 else colours
-            # The first layer leaves its qubits in the plus state for as long as it can.
+            # In the first layer one-qubit phases go late, as CX gates on qubits still in |+> can be left out.
             singles = 0.5 if layers else max(0.5, last - 0.5)
             stage = [stage[k] for _, k in sorted((rounds.get(step.qubits, singles), k) for k, step in enumerate(stage))]
             layers += 1

@@ -93,7 +93,7 @@ def _rewritten(run: list[Step], on_zeros: bool, has_rzz: bool) -> Iterator[Step]
     pair, plan = run[-1].qubits, None
     if len(pair) == 2 and (on_zeros or sum(len(step.qubits) == 2 for step in run) > 1):
         parts = tuple([(tuple(map(pair.index, step.qubits)), _content(step, k)) for k, step in enumerate(run)])
-        # As many CZ gates are better than native ZZ rotations, which take further pulses and resist twirling.
+        # At equal counts CZ gates beat native ZZ rotations, which need more pulses and can be twirled only in part.
         uses_rzz = any(entangling_gates(step, has_rzz) < entangling_gates(step, False) for step in run)
         plan = _plan(parts, on_zeros, uses_rzz + sum(entangling_gates(step, has_rzz) for step in run))
     if plan is None:

@@ -47,7 +47,7 @@ def _searched(graph: Graph, length: int, penalties: dict[tuple[int, int], float]
             for node in graph.neighbours[end]:
                 if free >> node & 1:
                     rest = free & ~(1 << node)
-                    # Only a dead end beside the node just left can have become useless, unless the path ends there.
+                    # Drop the dead ends that this step makes, unless the path is nearly whole and may end in one.
                     stack = [other for other in graph.neighbours[end] if rest >> other & 1]
                     while stack and size < length - _TAIL:
                         other = stack.pop()

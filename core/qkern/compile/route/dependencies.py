@@ -55,7 +55,7 @@ class Dependencies:
         self.zero_only = zero_only
         self.blocks: list[Block | OpaqueBlock] = []
         self.singles: defaultdict[int, list[Step]] = defaultdict(list)
-        self.singles_before: list[list[int]] = []  # for each qubit of a block, how many of its singles come before
+        self.singles_before: list[list[int]] = []  # for each qubit of a block, the number of earlier one-qubit steps
         self._needs: list[int] = []  # which of the _WINDOW blocks before each it must follow, as a mask
         self._touching: defaultdict[int, list[int]] = defaultdict(list)
         self.ready = lru_cache(_CACHE_SIZE)(self._ready)

@@ -55,7 +55,7 @@ class Router:
         self.graph = graph
         self._dependencies = Dependencies(items, zero_only)
         self.blocks = self._dependencies.blocks
-        # The routes of a beam, and of one pass and the next, mostly differ away from the block in hand.
+        # Candidate routes often put a block's qubits in the same places, so results for those places are cached.
         self._gap = lru_cache(_CACHE_SIZE)(self._gap_between)
         self._swap_choices = lru_cache(_CACHE_SIZE)(self._swap_choices_for)
         self._networks = lru_cache(_CACHE_SIZE)(self._networks_on)

@@ -11,7 +11,8 @@ from qkern.compile.steps import Cx, Local, Opaque, Phase, Step
 from qkern.compile.synthesis.decomposition import decompose
 from qkern.ir import GATES, Circuit, Expr, Gate
 
-# Up to the first width a controlled gate is a rotation on each parity of its qubits; from the second, it never is.
+# A controlled gate can be written as a rotation on each parity of its qubits. It always is on up to 5 qubits, and never
+# on 9 or more.
 _ALWAYS_PARITIES = 5
 _NEVER_PARITIES = 9
 _SIMPLE = frozenset(name for name, kind in GATES.items() if kind.arity == 1) | {"cx"}
@@ -80,7 +81,7 @@ class Lowering:
         scale = Linear.of(1.0 if whole.angle is None else whole.angle)
         support = tuple(sorted(qubits))
         if len(qubits) > 2 and whole.kind.inverse == whole.name:
-            # A half turn may go either way. Alternating lets the terms on the controls cancel in the uncomputation.
+            # Rotations by pi and -pi are equal here. Alternating them cancels the controls' terms on uncomputation.
             self._seen[support] += 1
             scale = scale.times((-1) ** self._seen[support])
         if basis is not IDENTITY:

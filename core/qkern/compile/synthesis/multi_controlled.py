@@ -62,7 +62,7 @@ def _gathered(controls: tuple[int, ...], clean: list[int]) -> tuple[list[Gate], 
     while len(controls) > 2 and len(clean) > 1:
         gates += _ladder(controls[:2], clean[:1], exact=False)
         controls, clean = (clean[0], *controls[2:]), clean[1:]
-    # Where the AND of two controls is 1, they are known, and so are conditionally clean ancillas (arXiv 2407.17966).
+    # If the AND of two controls is 1, both are 1, so they can serve as conditionally clean ancillas (arXiv 2407.17966).
     helper, waiting = clean[0], []
     while len(controls) > 2:
         gates += _ladder(controls[:2], [helper], exact=False)

@@ -33,7 +33,7 @@ def cone_bytes(contraction: Contraction) -> int:
 
 def _run(xp: Any, contraction: Contraction, inputs: Any) -> Any:
     axes, (starts, _), count = contraction.axes, contraction.layout, inputs.shape[1]
-    # A tensor is filed under its place in the layout, so that a later one frees it.
+    # Tensors are keyed by their offset in the layout, so one that reuses an offset frees the earlier one.
     held = {
         start: inputs[start : start + (1 << len(axes[k])), :]
         for k, start in enumerate(starts[: contraction.num_inputs])

@@ -13,9 +13,9 @@ Axes: TypeAlias = tuple[int, ...]
 
 # What starting a step costs, in multiplications.
 _STEP_OVERHEAD = 8
-# Another order is tried for each this many multiplications per index.
+# One more elimination order is tried for every this many multiplications per index.
 _WORK_PER_TRIAL = 1000
-# The power of its degree that an index's fill is divided by, and the weight of its rank.
+# Variants of the min-fill heuristic: the power of an index's degree that divides its fill, and the weight of its rank.
 _HEURISTICS = ((1, 0.25), (0, 0.0), (1, 0.75), (1, 0.0), (1, 0.5), (0, 4.0))
 
 

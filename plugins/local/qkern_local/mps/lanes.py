@@ -131,7 +131,7 @@ def contract(
                 ket_site, ket_terms = ket + 8 * sites[q, 0, 0], table + 4 * sites[q, 0, 1]
                 bra_site, bra_terms = bra + 8 * sites[q, 1, 0], table + 4 * sites[q, 1, 1]
                 ket_stage, bra_stage = (sites[q, 0, 2], sites[q, 0, 3]), (sites[q, 1, 2], sites[q, 1, 3])
-                # A long chain outgrows the cache, so each ket asks for its share of the next site.
+                # A long chain outgrows the cache, so each ket prefetches a part of the next site's tensor.
                 ahead = 8 * (sites[min(q + 1, len(sites) - 1), 1, 0] - sites[q, 1, 0])
                 for k in range(count):
                     for line in range(ahead + k * ahead // KETS, ahead + (k + 1) * ahead // KETS, 8 * LANES):

@@ -72,7 +72,7 @@ def seconds(task: Task, direct: SiteTensors | None, max_bond: int | None, on_gpu
     (template, sites), rows, width = arranged(task.template), task.rows, task.template.num_qubits
     if direct and task.kind == "overlaps":
         fixed, per_row, per_entry = _direct_seconds(direct)
-        # Blocks are filled up, so each row costs some entries more.
+        # Entries are padded to whole blocks of LANES, which adds half a block to each row on average.
         contracting = (task.entries + rows * LANES / 2) * per_entry
         total = fixed + rows * per_row + (contracting / _GPU_SPEEDUP if on_gpu else shared(contracting))
         return total * (GRADIENT_FACTOR if task.gradient else 1)

@@ -281,7 +281,7 @@ def _mix(
     size: int,
 ) -> None:
     """Apply a matrix to the pairs of terms that lie ``stride`` apart."""
-    # If the column is one bit of the position or its inverse, all pairs face one way and the bits need no look.
+    # If the column equals one bit of the position, or its inverse, all pairs are ordered alike and need no check.
     level, misplaced, inverted = 0, _ZERO, _ZERO - (columns[target, 0] & _ONE)
     while 1 << level < stride:
         level += 1

@@ -23,7 +23,7 @@ from qkern_local.statevector.instructions import (
 )
 from qkern_local.statevector.steps import FusedCircuit, Layer, Permutation, Phases, Step
 
-# Rows a power of two apart fight over the same cache sets, so long ones are padded.
+# Rows that lie a power of two apart map to the same cache sets, so long ones are padded.
 _PADDED_FROM = 512
 # From this width, a pass over one state takes long enough to start threads for it.
 _SHARED_QUBITS = 21

@@ -28,7 +28,7 @@ BLOCK_QUBITS = 11
 """A block of this many qubits takes 32 KiB."""
 
 _WINDOW_QUBITS = 5
-# A state up to this wide is one block to a lone high gate. A wider one is cut up, so that threads can share it.
+# Up to this width, a single gate on a high qubit sweeps the whole state. Wider states are split among threads.
 _CACHED_QUBITS = 16
 _FIELDS = 7
 _LANES = 1 << LANE_QUBITS
@@ -107,7 +107,7 @@ class Instructions:
         while beyond:
             window = [qubit for qubit in beyond if qubit < beyond[0] + _WINDOW_QUBITS]
             first, span, beyond = window[0], window[-1] + 1 - window[0], beyond[len(window) :]
-            # Gathering renumbers the qubits, which a controlled gate, always alone in its layer, cannot follow.
+            # A controlled gate is applied in place, since gathering would renumber its control qubits.
             if span == 1 and (layer.controls or self._width <= _CACHED_QUBITS):
                 self._in_sweep(high_gate(first, first), self._width)
                 continue
