@@ -12,6 +12,7 @@ from sklearn.utils import check_array
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from qkern.backend import QueuedDevice, Simulator, Target
+from qkern.feature_maps.base import FeatureMap
 from qkern.ir.arrays import Floats, Ints
 from qkern.kernels.base import CompositeKernel, Kernel, count, take
 from qkern.kernels.composition import require_budgets
@@ -86,10 +87,13 @@ def with_default_kernel(kernel: Any, params: dict[str, Any]) -> dict[str, Any]:
     if not any(name.startswith("kernel__") for name in params):
         return params
     kernel = or_default(params.get("kernel", kernel))
-    mapless = isinstance(kernel, QuantumKernel) and kernel.feature_map is None
-    if mapless and any(name.startswith("kernel__feature_map__") for name in params):
-        params = params | {"kernel__feature_map": params.get("kernel__feature_map") or AutoMap()}
-    return params | {"kernel": kernel}
+    params = params | {"kernel": kernel}
+    parts = {f"kernel__{name}": part for name, part in kernel.get_params().items()}
+    maps = {f"{name}__feature_map": part for name, part in (parts | params).items() if isinstance(part, QuantumKernel)}
+    for name, part in maps.items():
+        if params.get(name, part.feature_map) is None and any(other.startswith(f"{name}__") for other in params):
+            params[name] = AutoMap()
+    return params
 
 
 def solve(solver: Any, gram: Floats, y: Any, weights: Floats | None) -> Any:
@@ -280,19 +284,19 @@ def _other_samples(X: Any) -> Any:
     return samples
 
 
-def checked_samples(kernel: Kernel, X: Any) -> Any:
-    """The samples as an estimator gives them to this kernel."""
+def checked_samples(kernel: Kernel | FeatureMap, X: Any) -> Any:
+    """The samples as an estimator gives them to this kernel or map."""
     if not kernel.numeric:
         return _other_samples(X)
     rows = check_array(X, dtype=np.float64, accept_sparse="csr", input_name="X")
     return rows.toarray() if sparse.issparse(rows) else rows
 
 
-def split_pipeline(model: Any) -> tuple[Any, Any]:
-    """The steps of a pipeline before its kernel, or ``None``; and the step that has the kernel, or the model itself."""
+def split_pipeline(model: Any, kinds: tuple[type, ...] = (Kernel, KernelEstimator)) -> tuple[Any, Any]:
+    """The steps of a pipeline before the first of one of ``kinds``, or ``None``; and that step, or the model itself."""
     if not hasattr(model, "steps"):
         return None, model
-    holders = [at for at, (_, step) in enumerate(model.steps) if isinstance(step, Kernel | KernelEstimator)]
+    holders = [at for at, (_, step) in enumerate(model.steps) if isinstance(step, kinds)]
     if not holders:
         raise TypeError("the pipeline has no quantum kernel; end it with an estimator such as QSVC or QSVR")
     preparation = model[: holders[0]] if holders[0] else None

@@ -2,6 +2,7 @@
 
 from collections.abc import Hashable, Iterable
 from dataclasses import dataclass, replace
+from itertools import accumulate
 from numbers import Integral
 from typing import Any
 
@@ -13,7 +14,8 @@ from sklearn.utils import _safe_indexing
 
 from qkern.ir.arrays import Ints
 from qkern.kernels.base import count, take
-from qkern.kernels.quantum import QuantumKernel
+from qkern.kernels.features import QuantumFeatures
+from qkern.kernels.quantum import MapClient
 from qkern.learn.base import KernelEstimator, adapted_kernel, checked_samples, split_pipeline
 from qkern.runtime import Plan
 
@@ -23,11 +25,11 @@ _SAME_CIRCUITS = ("feature_map", "backend", "shots", "gamma", "outer")
 
 @dataclass
 class _Work:
-    """Some calls of one kernel, each given as its rows and its columns among the samples."""
+    """Some calls of one kernel, each given as its rows and columns among the samples; of features, as its rows."""
 
     kernel: Any
     samples: Any
-    calls: list[tuple[Ints, Ints]]
+    calls: list[tuple[Ints, ...]]
     shareable: bool = True
 
     def merge(self, other: "_Work") -> None:
@@ -44,6 +46,9 @@ class _Work:
         return sum([overhead] * (self._measuring_calls() - 1), plan)
 
     def _measuring_calls(self) -> int:
+        if isinstance(self.kernel, QuantumFeatures):
+            distinct = accumulate((rows for (rows,) in self.calls), np.union1d)
+            return len(set(map(len, distinct)))
         known, calls = np.eye(count(self.samples), dtype=bool), 0
         for rows, columns in self.calls:
             calls += not known[np.ix_(rows, columns)].all()
@@ -52,7 +57,7 @@ class _Work:
 
     def shared_as(self) -> Hashable:
         """What this has in common with all work whose entries it can reuse, or ``None`` if it reuses none."""
-        if not (self.shareable and isinstance(kernel := self.kernel, QuantumKernel)) or kernel.is_exact:
+        if not (self.shareable and isinstance(kernel := self.kernel, MapClient)) or kernel.is_exact:
             return None
         executor = kernel.executor
         repeats = executor.options.journal or executor.is_remote or isinstance(executor.options.random_state, Integral)
@@ -64,7 +69,7 @@ class _Work:
 
 
 def plan_search(search: GridSearchCV | RandomizedSearchCV, X: Any, y: Any = None, *, groups: Any = None) -> Plan:
-    """What ``search.fit(X, y)`` would run for its kernels, with nothing run.
+    """What ``search.fit(X, y)`` would run for its kernels or ``QuantumFeatures``, with nothing run.
 
     Where a journal lets folds and candidates share entries, those count once. Every training row is taken to become
     a support vector, and the dearest candidate to be the one that is refitted.
@@ -108,12 +113,14 @@ def _candidates(search: Any) -> Iterable[dict[str, Any]]:
 
 def _fit_and_predict(model: Any, X: Any, y: Any, train: Ints, test: Ints) -> tuple[Plan, list[_Work]]:
     """The plan of any training of kernels, and the entries that are then needed."""
-    preparation, estimator = split_pipeline(model)
-    if not isinstance(estimator, KernelEstimator):
+    preparation, estimator = split_pipeline(model, (KernelEstimator, QuantumFeatures))
+    if not isinstance(estimator, KernelEstimator | QuantumFeatures):
         raise TypeError(f"the search must be over one of qkern's estimators, not a {type(estimator).__name__}")
     if preparation is not None:
         known = [None if data is None else _safe_indexing(data, train) for data in (X, y)]
         X = clone(preparation).fit(*known).transform(X)
+    if isinstance(estimator, QuantumFeatures):
+        return Plan(), [_Work(clone(estimator), checked_samples(estimator.resolved_map(), X), [(train,), (test,)])]
     samples = checked_samples(estimator.plannable_kernel(), X)
     known, training, works = take(samples, train), Plan(), []
     columns = estimator.measured_against(train)

@@ -2,11 +2,12 @@
 
 import numpy as np
 import pytest
+from sklearn.linear_model import Ridge
 from sklearn.model_selection import GridSearchCV, RandomizedSearchCV, TimeSeriesSplit
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
-from qkern import QSVC, FidelityKernel, ProjectedKernel, QKernelRidge, TrainedKernel, get_backend
+from qkern import QSVC, FidelityKernel, ProjectedKernel, QKernelRidge, QuantumFeatures, TrainedKernel, get_backend
 from qkern.feature_maps import AngleMap, ZZMap
 from qkern.learn.planning import plan_search
 from qkern.runtime import Usage
@@ -30,6 +31,13 @@ SEARCHES = {
         make_pipeline(StandardScaler(), QKernelRidge(zz(path))), {"qkernelridge__alpha": [1, 2]}, cv=2
     ),
     "time series": lambda path: GridSearchCV(QKernelRidge(zz(path)), ALPHAS, cv=TimeSeriesSplit(2), refit=False),
+    "features": lambda path: GridSearchCV(make_pipeline(zz(path, QuantumFeatures), Ridge()), {"ridge__alpha": [1, 2]}),
+    "scaled features": lambda _: GridSearchCV(
+        make_pipeline(StandardScaler(), zz(None, QuantumFeatures), Ridge()), {"ridge__alpha": [1, 2]}, cv=2
+    ),
+    "the default map of a term": lambda path: GridSearchCV(
+        QKernelRidge(zz(path) + 2 * FidelityKernel(shots=10)), {"kernel__k2__kernel__feature_map__reps": [1, 2]}, cv=2
+    ),
     "a sum": lambda path: RandomizedSearchCV(
         QKernelRidge(zz(path) + zz(path, ProjectedKernel)), ALPHAS, n_iter=2, cv=2, random_state=0
     ),
@@ -59,9 +67,11 @@ def test_a_search_runs_its_plan(name, tmp_path, shots_run):
     assert plan.shots == sum(shots_run) > 0
 
 
-def test_each_measuring_call_on_a_noisy_device_has_its_own_references(tmp_path, shots_run):
+@pytest.mark.parametrize("name", ["one map", "features"])
+def test_each_measuring_call_on_a_noisy_device_has_its_own_references(name, tmp_path, shots_run):
     device = get_backend("emulator", two_qubit_error=0.01, readout_error=0.01)
-    search = GridSearchCV(QKernelRidge(zz(tmp_path / "run.qkj").set_params(backend=device, shots=256)), ALPHAS, cv=3)
+    search, step = SEARCHES[name](tmp_path / "run.qkj"), "kernel" if name == "one map" else "quantumfeatures"
+    search.estimator.get_params()[step].set_params(backend=device, shots=256)
     plan = plan_search(search, X, y)
     search.fit(X, y)
     assert 0.85 * plan.shots < sum(shots_run) <= plan.shots

@@ -19,7 +19,7 @@ _SKLEARN = {
     "linear_model": ("LinearRegression", "LogisticRegression", "Ridge"),
     "pipeline": ("Pipeline",),
     "preprocessing": (
-        *("MaxAbsScaler", "MinMaxScaler", "Normalizer", "RobustScaler", "StandardScaler"),
+        *("MaxAbsScaler", "MinMaxScaler", "Normalizer", "QuantileTransformer", "RobustScaler", "StandardScaler"),
         *("FunctionTransformer", "OneHotEncoder", "OrdinalEncoder", "TargetEncoder"),
     ),
     "svm": ("LinearSVC", "LinearSVR"),
