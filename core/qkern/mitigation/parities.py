@@ -44,6 +44,7 @@ class ParityReader(Reader):
         super().__init__(is_wanted)
         self._bases, self._qubits, self._measured = bases, qubits, measured
         self.num_columns, self.num_groups = len(qubits), 1 if measured.all() else len(measured)
+        self._simulated_template = bases.template.without_directives()
         self._paulis = tuple(Pauli(wires, "Z" * len(wires)) for wires in dict.fromkeys(qubits))
 
     def are_possible(self, variant: Variant) -> bool:
@@ -69,7 +70,7 @@ class ParityReader(Reader):
         return np.array([readout.corrected_signs(s, f[:width], f[width:], noise[:width]) for s, f, noise in parts])
 
     def _simulates(self, count: int) -> bool:
-        return simulator_for(Task("expectations", self._bases.template, count, paulis=self._paulis)) is not None
+        return simulator_for(Task("expectations", self._simulated_template, count, paulis=self._paulis)) is not None
 
     def _references(self, count: int, rng: np.random.Generator) -> Floats:
         angles, changes = self._bases.angles, self._bases.changes
@@ -80,7 +81,7 @@ class ParityReader(Reader):
         return np.hstack([near, turned])[:, None]
 
     def _true_values(self, run: Run) -> tuple[Floats, bool]:
-        rows, template = run.references[:, 0], self._bases.template
+        rows, template = run.references[:, 0], self._simulated_template
         true = np.full((len(rows), self.num_columns), 1.0 if run.calibrating else np.nan)
         simulator = (
             None if run.calibrating else simulator_for(Task("expectations", template, len(rows), paulis=self._paulis))

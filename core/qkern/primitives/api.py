@@ -120,7 +120,8 @@ def _lowered(source: Any, X: Any) -> tuple[Template, Floats, tuple[int, ...] | N
     if _is_feature_map(source):
         if X is None:
             raise ValueError("a feature map needs X, with one row of features for each run")
-        return *source.angles(source.encode(X)), None
+        template, angles = source.angles(source.encode(X))
+        return template, angles, None
     circuit, measured = as_circuit(source)
     if circuit.num_weights:
         raise ValueError(

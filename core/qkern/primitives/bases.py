@@ -83,8 +83,7 @@ class InBases:
     def _draw(self, items: Ints, shots: int, held: Ints) -> Counts:
         """Each circuit has a random stream of its own, so that no other row affects its counts."""
         turned, inputs, seed = self.bases.template, self._inputs[items[:, 0]], self.executor.seed
-        stripped = Template(turned.circuit.without_directives(), turned.num_slots)
-        simulator, native, (angles,) = in_native_gates(self.executor, stripped, inputs)
+        simulator, native, (angles,) = in_native_gates(self.executor, turned.without_directives(), inputs)
         measured, names = tuple(range(turned.num_qubits)), zip(row_hashes(inputs).tolist(), held.tolist(), strict=True)
         streams = (np.random.default_rng([seed, *name]) for name in names)
         if len(measured) > _DENSE_QUBITS:

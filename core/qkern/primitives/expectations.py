@@ -108,8 +108,7 @@ class Expectations:
 
     @cached_property
     def _unitary(self) -> Template:
-        stripped = self.template.circuit.without_directives()
-        return self.template if stripped is self.template.circuit else Template(stripped, self.template.num_slots)
+        return self.template.without_directives()
 
     def _wanted(self, row_shots: Ints | None) -> int | Ints:
         if row_shots is None:

@@ -83,7 +83,7 @@ class Overlaps:
         if self._sender.mitigates or not self.executor.backend.noisy:
             return np.ones(len(self._left))
         pairs = self._pairs = Pairs(self._left, self._left[:0], "all")
-        return self._measured(self.executor.shots).values[pairs.locate(pairs.left, pairs.left), 0]
+        return self._measured(self.executor.shots).values[:, 0].take(pairs.locate(pairs.left, pairs.left))
 
     def plan(self, shots: Ints | None = None) -> Plan:
         """What ``estimate`` would run. For exact values, a circuit is the simulation of one row."""

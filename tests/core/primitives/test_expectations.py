@@ -110,3 +110,11 @@ def test_idle_qubits_and_barriers_change_nothing():
 def test_bad_observables_are_named(observables, message):
     with pytest.raises((ValueError, TypeError), match=message):
         qkern.expectations(BELL, observables)
+
+
+@pytest.mark.parametrize("options", [{}, {"twirl": False}, {"mitigation": "zne"}])
+def test_barriers_and_delays_are_mitigated(options):
+    circuit = BELL.add("barrier", 0, 1).add("delay", 1, angle=1e-7)
+    backend = qkern.get_backend("emulator", two_qubit_error=0.05, readout_error=0.05)
+    found = qkern.expectations(circuit, ["X0 X1", "Y0 Y1"], backend=backend, shots=8192, random_state=0, **options)
+    assert found.values[0] == pytest.approx([1, -1], abs=0.06)
