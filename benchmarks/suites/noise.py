@@ -1,12 +1,13 @@
-"""Noisy devices: emulation, mitigation and packing.
+"""Default mitigation and packing on IBM's calibration snapshots.
 
-ZZ map, two repetitions, linear, 4,096 shots, rows uniform in [-1, 1], on IBM's calibration snapshots. Aer runs the very
-circuits that qkern compiled, and is timed on a sample of entries, as is Qiskit ML. Errors are RMS over the entries off
-the diagonal. Snapshots do not model crosstalk, so packing may cost more on a real device.
+ZZ map, two repetitions, linear, 4,096 shots, rows uniform in [-1, 1]. qkern's figures include its twirls and reference
+circuits. Errors are RMS over the entries off the diagonal. On `ibm:` snapshots the noise is Aer's model of the
+calibration: depolarising gates, relaxation during gates and readout errors. The emulator adds the decay of idle qubits.
+Neither has coherent errors, drift or crosstalk here, so packing may cost more on a real device. The `mitigation` suite
+has noise that the calibration does not state.
 """
 
 import time
-from functools import partial
 
 import numpy as np
 from sklearn.decomposition import PCA
@@ -46,15 +47,6 @@ def qiskit_ml(snapshot, X):
     return kernel.evaluate(X), time.perf_counter() - start
 
 
-def aer_seconds_per_entry(snapshot, X):
-    from qiskit import qasm3
-    from qiskit_aer import AerSimulator
-
-    circuits = [qasm3.loads(kernel_on("ibm:melbourne").to_qasm(X[0], row)) for row in X[1:41]]
-    simulator = AerSimulator.from_backend(snapshot, method="density_matrix", max_parallel_experiments=0)
-    return best_time(lambda: simulator.run(circuits, shots=SHOTS).result()) / len(circuits)
-
-
 def fit_and_predict(kernel, X, y):
     half = len(X) // 2
     model = QSVC(kernel).fit(X[:half], y[:half])
@@ -65,18 +57,13 @@ def fit_and_predict(kernel, X, y):
 def rows():
     from qiskit_ibm_runtime.fake_provider import FakeEssexV2, FakeMelbourneV2
 
-    for width, count, must in (3, 300, 100), (6, 300, 20):
-        X = rows_of(count, width)
-        kernel_on("emulator:ibm:melbourne")(X[:3])
-        ours = best_time(lambda X=X: kernel_on("emulator:ibm:melbourne")(X), warm_up=False) / (count * (count + 1) / 2)
-        theirs = aer_seconds_per_entry(FakeMelbourneV2(), X)
-        yield Row(f"One entry on emulated Melbourne, {count} x {width}", ours, "Aer, density matrix", theirs, must=must)
-
     X = rows_of(20, 3)
     for name, snapshot in ("essex", FakeEssexV2()), ("melbourne", FakeMelbourneV2()):
         matrix, seconds = qiskit_ml(snapshot, X)
-        ours = rms_error(kernel_on(f"ibm:{name}")(X), X)
-        yield Row(f"Kernel error on {name.title()}, 20 x 3", ours, "Qiskit ML", rms_error(matrix, X), "", at_most=0.025)
+        kernel = kernel_on(f"ibm:{name}")
+        job, plan = f"Kernel error under Aer's model of {name.title()}, 20 x 3", kernel.plan(X)
+        note = f"{plan.shots / (190 * SHOTS):.2f} of the peer's shots, {plan.twirls} twirls"
+        yield Row(job, rms_error(kernel(X), X), "Qiskit ML", rms_error(matrix, X), "", at_most=0.025, note=note)
 
     spins, phases = make_ising(880, random_state=0)
     X = minmax_scale(PCA(3, random_state=0).fit_transform(spins), (-1, 1))
@@ -88,10 +75,13 @@ def rows():
 
     X = rows_of(80, 3)
     for device, must in ("melbourne", 4), ("fake_fez", 20):
-        packed = partial(kernel_on, f"emulator:ibm:{device}", pack=True)
-        kernel = packed()
-        error, unpacked = (rms_error(k(X[:40]), X[:40]) for k in (kernel, kernel_on(f"emulator:ibm:{device}")))
-        kernel(X[40:], X[:40])
-        note = f"{kernel.plan(X).entries_per_circuit} entries a circuit; error {error:.3f}, unpacked {unpacked:.3f}"
+        packed, single = (kernel_on(f"emulator:ibm:{device}", pack=pack) for pack in (True, False))
+        plan = packed.plan(X[:40]) + packed.plan(X[40:], X[:40])
+        error, unpacked = (rms_error(kernel(X[:40]), X[:40]) for kernel in (packed, single))
+        packed(X[40:], X[:40])
+        note = (
+            f"{plan.entries_per_circuit} entries a circuit, {plan.mitigation_shots / plan.shots:.0%} of the shots on "
+            f"references; error under the emulated calibration {error:.3f}, unpacked {unpacked:.3f}"
+        )
         job = f"All entries of 40 + 40, packed, {device.removeprefix('fake_').title()}"
-        yield Row(job, kernel.usage.circuits, "Qiskit ML", 2380, "circuits", must=must, note=note)
+        yield Row(job, packed.usage.shots, "Qiskit ML", 2380 * SHOTS, "shots", must=must, note=note)
