@@ -13,9 +13,10 @@ X = np.random.default_rng(0).uniform(-1, 1, (20, 3))
 
 def test_mitigation_and_packing_pay_in_the_job(tmp_path):
     tables = devices.run(tmp_path, quick=True)
-    job = tables["The job of 40 + 40 rows"].set_index(["method", "device"])
+    job = next(iter(tables.values())).set_index(["method", "device"])
     assert (job.loc["mitigated", "kernel RMS error"] < job.loc["raw", "kernel RMS error"] / 2).all()
-    assert job.loc[("packed", "melbourne"), "circuits"] < job.loc[("mitigated", "melbourne"), "circuits"] / 3
+    assert job.loc[("packed", "melbourne"), "shots"] < job.loc[("mitigated", "melbourne"), "shots"] / 3
+    assert (job.loc["mitigated", "shots"] <= 1.25 * job.loc["raw", "shots"]).all()
     gates = tables["Accuracy against qubits"].groupby("qubits")["two-qubit gates"].mean()
     assert gates[2] < gates[3]
     assert {path.name for path in tmp_path.iterdir()} == {"job.png", "open-questions.png"}

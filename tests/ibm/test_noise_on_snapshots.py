@@ -1,4 +1,7 @@
-"""Mitigation against the exact kernel, on IBM's calibration snapshots."""
+"""Mitigation against the exact kernel, under Aer's model of IBM's calibration snapshots.
+
+That model has depolarising gates, relaxation and readout errors, and no coherent errors or drift.
+"""
 
 import numpy as np
 import pytest

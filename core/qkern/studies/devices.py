@@ -1,4 +1,8 @@
-"""The entangled-maps paper's job of 40 + 40 rows on emulated Essex and Melbourne, and its open questions."""
+"""The entangled-maps paper's job of 40 + 40 rows on emulated Essex and Melbourne, and its open questions.
+
+The noise is that of the calibration: depolarising gates, relaxation and readout errors. It has no coherent part, so the
+study turns twirling off, which would only multiply the circuits to emulate.
+"""
 
 from collections.abc import Iterator
 from dataclasses import replace
@@ -20,6 +24,7 @@ from qkern.progress import report_progress
 from qkern.studies.entangled import PAPER_PIPELINE, Split, breast_cancer, zz_family
 
 ROWS, SHOTS = 40, 1024
+_NOISE = "calibrated gate, relaxation and readout noise, not twirled"
 _QUESTIONS: dict[str, list[Any]] = {
     "qubits": [2, 3, 4, 5, 6],
     "noise level": [0.25, 0.5, 1, 2, 4],
@@ -49,7 +54,7 @@ def run(output: Path, *, quick: bool) -> dict[str, pd.DataFrame]:
         answers[question] = pd.DataFrame(rows)
     _job_figure(job).savefig(output / "job.png", dpi=130)
     _questions_figure(answers, len(seeds)).savefig(output / "open-questions.png", dpi=130)
-    tables = {f"The job of {ROWS} + {ROWS} rows": job}
+    tables = {f"The job of {ROWS} + {ROWS} rows, under {_NOISE}": job}
     for question, found_rows in answers.items():
         groups = found_rows.groupby([question, "bandwidth"], sort=False)
         means = groups.mean().assign(**{"mitigated sd": groups["mitigated"].std(), "refused": groups["refused"].sum()})
@@ -62,13 +67,13 @@ def _split(qubits: int, seed: int) -> Split:
 
 
 def _job(device: Backend, seeds: range) -> Iterator[dict[str, Any]]:
-    """The paper's map, with the circuits that fitting and predicting ran and the error of the training matrix."""
+    """The paper's map, with the shots that fitting and predicting took and the error of the training matrix."""
     for seed in seeds:
         split, exact = _split(3, seed), FidelityKernel(ZZMap())
         truth = exact(split.X)
         for method, mitigation, pack in ("raw", None, False), ("mitigated", "auto", False), ("packed", "auto", True):
             kernel = FidelityKernel(
-                ZZMap(), backend=device, shots=SHOTS, mitigation=mitigation, pack=pack, random_state=seed
+                ZZMap(), backend=device, shots=SHOTS, twirl=False, mitigation=mitigation, pack=pack, random_state=seed
             )
             plan, model = kernel.plan(split.X[:ROWS]), QSVC(kernel).fit(split.X[:ROWS], split.y[:ROWS])
             accuracy, fitted = model.score(split.X[ROWS:], split.y[ROWS:]), model.kernel_
@@ -78,7 +83,7 @@ def _job(device: Backend, seeds: range) -> Iterator[dict[str, Any]]:
                 "method": method,
                 "entries per circuit": plan.entries_per_circuit,
                 "two-qubit gates": plan.two_qubit_gates,
-                "circuits": fitted.usage.circuits,
+                "shots": fitted.usage.shots,
                 "kernel RMS error": np.sqrt(np.mean((model.gram_ - truth[:ROWS, :ROWS]) ** 2)),
                 "accuracy": accuracy,
                 "exact accuracy": 1 - split.error(truth),
@@ -91,7 +96,7 @@ def _accuracies(device: Backend, qubits: int, gate: str, seeds: range) -> Iterat
         split, feature_map = _split(qubits, seed), ZZMap(entangling_gate=gate)
         for name, (bandwidth, C) in {"paper": (1.0, 1.0), "tuned": _tuned(split, feature_map)}.items():
             scaled = clone(feature_map).set_params(bandwidth=bandwidth)
-            kernel = FidelityKernel(scaled, backend=device, shots=SHOTS, random_state=seed)
+            kernel = FidelityKernel(scaled, backend=device, shots=SHOTS, twirl=False, pack=False, random_state=seed)
             mitigated = _accuracy(QSVC(kernel, C=C), split)
             yield {
                 "bandwidth": name,
@@ -125,19 +130,19 @@ def _accuracy(model: QSVC, split: Split) -> float:
 
 def _job_figure(job: pd.DataFrame) -> Figure:
     figure = Figure(figsize=(11, 3.6), layout="constrained")
-    figure.suptitle(f"Breast cancer, {ROWS} + {ROWS} rows on 3 qubits, {SHOTS:,} shots, emulated devices")
+    figure.suptitle(f"Breast cancer, {ROWS} + {ROWS} rows on 3 qubits, {SHOTS:,} shots, {_NOISE}")
     labels = job["device"] + ", " + job["method"]
-    formats = {"circuits": "%.0f", "kernel RMS error": "%.3f", "accuracy": "%.2f"}
+    formats = {"shots": "{:,.0f}", "kernel RMS error": "{:.3f}", "accuracy": "{:.2f}"}
     for axes, (column, form) in zip(figure.subplots(1, 3, sharey=True), formats.items(), strict=True):
         axes.bar_label(axes.barh(labels, job[column], color=["C3", "C0", "C2"]), fmt=form, padding=3)
-        axes.set(xlabel=column, xmargin=0.2, ylim=(len(job) - 0.4, -0.6))
+        axes.set(xlabel=column, xmargin=0.3, ylim=(len(job) - 0.4, -0.6))
     axes.set_xlabel(f"accuracy (exact kernel: {job['exact accuracy'][0]:.2f})")
     return figure
 
 
 def _questions_figure(answers: dict[str, pd.DataFrame], seeds: int) -> Figure:
     figure = Figure(figsize=(12, 6.5), layout="constrained")
-    figure.suptitle(f"Test accuracy on emulated Melbourne: mean and standard error over {seeds} seed(s)")
+    figure.suptitle(f"Test accuracy on Melbourne, {_NOISE}: mean and standard error of {seeds} seed(s)")
     panels = figure.subplots(2, len(answers), sharey=True, sharex="col")
     for column, (question, found) in zip(panels.T, answers.items(), strict=True):
         for axes, (bandwidth, rows) in zip(column, found.groupby("bandwidth"), strict=True):
