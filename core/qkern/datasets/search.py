@@ -10,6 +10,7 @@ from sklearn.utils import check_random_state
 
 from qkern.algorithms import ShorLogarithm
 from qkern.ir.arrays import Ints
+from qkern.numerics import require_memory
 from qkern.validation import whole_number
 
 _SWEEPS = 2
@@ -42,6 +43,7 @@ def make_indicators(
            [0, 0, 0, 1]], dtype=int8), array([ 1, -1]))
     """
     positions = _positions(n_samples, [whole_number("size", size, least=2)], check_random_state(random_state))
+    require_memory(0 if sparse else n_samples * size, f"a table of {n_samples:,} x {size:,}", "pass sparse=True")
     cells = np.arange(n_samples, dtype=np.int32), positions[:, 0].astype(np.int32)
     tables = csr_array((np.ones(n_samples, dtype=np.int8), cells), shape=(n_samples, size))
     return _labelled(tables if sparse else tables.toarray(), positions, [size], start, return_positions)

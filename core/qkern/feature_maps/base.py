@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Hashable
+from collections.abc import Callable, Hashable
 from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any, ClassVar
@@ -113,6 +113,14 @@ class FeatureMap(BaseEstimator):
         size = 8 * rows * (width + lowered.template.num_slots)
         require_memory(size, f"the angle matrix of {rows:,} rows", "use fewer rows at a time")
         return lowered.template, lowered.table.evaluate(bandwidth * features, self._weights_of(lowered.circuit))
+
+    def angle_function(self, n_features: int) -> tuple[Template, Callable[[Floats], Floats]]:
+        """The template, and ``angles`` with the map's present parameters checked once, for many small calls."""
+        lowered = self.lowered(n_features)
+        if type(self).angles is not FeatureMap.angles:
+            return lowered.template, lambda features: self.angles(features)[1]
+        bandwidth, weights = self._checked_bandwidth(n_features), self._weights_of(lowered.circuit)
+        return lowered.template, lambda features: lowered.table.evaluate(bandwidth * features, weights)
 
     def _checked_bandwidth(self, n_features: int) -> Floats:
         if type(self.bandwidth) is float and 0 < self.bandwidth < math.inf:

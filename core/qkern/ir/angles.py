@@ -38,7 +38,8 @@ class AngleTable:
             return np.array(pairs, dtype=np.intp).reshape(-1, 2).T
 
         self._outputs = np.array([visit(angle)[0] for angle in self.angles], dtype=np.intp)
-        self._steps = [(FUNCTIONS[name], np.array(rows).T) for (_, name), rows in sorted(steps.items())]
+        columns = ((FUNCTIONS[name], np.array(rows).T.copy()) for (_, name), rows in sorted(steps.items()))
+        self._steps = [(function, results, args) for function, (results, *args) in columns]
         self._feature_nodes, self._features = leaves_of(Feature)
         self._weight_nodes, self._weights = leaves_of(Weight)
         self._constants = np.array([0.0 if isinstance(node, Expr) else node for node in nodes])
@@ -48,10 +49,13 @@ class AngleTable:
 
     def evaluate(self, features: Floats, weights: Floats = _NO_WEIGHTS) -> Floats:
         """The angle matrix, of shape ``(len(features), len(self))``. Angles that are not finite are refused."""
-        result = np.empty((len(features), len(self)))
         with np.errstate(all="ignore"):
-            for rows, values in self._forward(features, weights):
-                result[rows] = values[self._outputs].T
+            if len(features) == 1:  # NumPy indexes vectors several times faster than matrices
+                result = self._filled(self._constants.copy(), features[0], weights)[self._outputs][None]
+            else:
+                result = np.empty((len(features), len(self)))
+                for rows, values in self._forward(features, weights):
+                    result[rows] = values[self._outputs].T
         if not np.isfinite(result).all():
             row, column = np.argwhere(~np.isfinite(result))[0]
             raise ValueError(
@@ -67,7 +71,7 @@ class AngleTable:
             for rows, values in self._forward(features, weights):
                 adjoint = np.zeros_like(values)
                 np.add.at(adjoint, self._outputs, gradient[rows].T)
-                for function, (results, *args) in reversed(self._steps):
+                for function, results, args in reversed(self._steps):
                     for arg, partial in zip(args, function.partials(*(values[arg] for arg in args)), strict=True):
                         np.add.at(adjoint, arg, adjoint[results] * partial)
                 feature_gradient[rows, self._features] = adjoint[self._feature_nodes].T
@@ -79,9 +83,13 @@ class AngleTable:
         for start in range(0, len(features), step):
             rows = slice(start, start + step)
             chunk = features[rows]
-            values = np.repeat(self._constants[:, None], len(chunk), axis=1)
-            values[self._feature_nodes] = chunk.T[self._features]
-            values[self._weight_nodes] = weights[self._weights, None]
-            for function, (results, *args) in self._steps:
-                values[results] = function.values(*(values[arg] for arg in args))
-            yield rows, values
+            values = self._constants[:, None].repeat(len(chunk), axis=1)
+            yield rows, self._filled(values, chunk.T, weights[:, None])
+
+    def _filled(self, values: Floats, features: Floats, weights: Floats) -> Floats:
+        """The value of each node, from those of the constants. Any second axis runs over samples."""
+        values[self._feature_nodes] = features[self._features]
+        values[self._weight_nodes] = weights[self._weights]
+        for function, results, args in self._steps:
+            values[results] = function.values(*[values[arg] for arg in args])
+        return values

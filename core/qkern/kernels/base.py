@@ -16,6 +16,7 @@ from sklearn.gaussian_process.kernels import Kernel as ProcessKernel
 from qkern.ir.arrays import Floats, Ints
 from qkern.kernels.composition import propagated, require_budgets
 from qkern.mitigation import Estimate
+from qkern.numerics import require_memory
 from qkern.runtime import Plan, Usage
 from qkern.validation import count as count
 
@@ -164,7 +165,7 @@ class CompositeKernel(Kernel):
 
     def estimate(self, X: Any, Y: Any = None) -> Estimate:
         """The matrix as ``values``, with ``errors`` propagated from the terms, and their ``shots`` added up."""
-        require_budgets(self.terms(), X, Y)
+        self._require_room(X, Y, 3 * len(self.terms()) + 6)
         estimates = [
             term.estimate(X, Y) if hasattr(term, "estimate") else Estimate.exact(term(X, Y)) for term in self.terms()
         ]
@@ -217,8 +218,15 @@ class CompositeKernel(Kernel):
         raise NotImplementedError
 
     def _matrices(self, X: Any, Y: Any) -> list[Floats]:
-        require_budgets(self.terms(), X, Y)
+        self._require_room(X, Y, len(self.terms()) + 2)
         return [term(X, Y) for term in self.terms()]
+
+    def _require_room(self, X: Any, Y: Any, matrices: int) -> None:
+        """Refuse a call that the budgets or the memory have no room for."""
+        rows, columns = count(X), count(X if Y is None else Y)
+        what = f"combining matrices of {rows:,} x {columns:,}"
+        require_memory(8 * matrices * rows * columns, what, "use fewer rows, or matrix(X, out=...)")
+        require_budgets(self.terms(), X, Y)
 
     def _combined(self, parts: list[Floats], doubled: Kernel | None = None) -> Floats:
         """The result from the values of ``terms()``."""

@@ -13,6 +13,7 @@ from sklearn.utils import check_array
 
 from qkern.ir.arrays import Floats
 from qkern.kernels.precomputed import symmetric_gram
+from qkern.numerics import require_memory
 from qkern.validation import one_of
 
 _ROUND_OFF = 1e-14
@@ -82,6 +83,7 @@ def _widest_gap(classical: Any, quantum: Any, regularization: float) -> tuple[fl
 
 def _scaled(gram: Any, name: str) -> Floats:
     matrix = symmetric_gram(gram, name)
+    require_memory(6 * matrix.nbytes, f"factorising a matrix of {len(matrix):,} rows", "use a sample of the rows")
     if matrix.trace() <= 0:
         raise ValueError(f"{name} must be a Gram matrix, but its trace is {matrix.trace():g}")
     return np.asarray(matrix / matrix.diagonal().mean())

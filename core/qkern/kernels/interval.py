@@ -8,6 +8,7 @@ from sklearn.utils import check_array
 
 from qkern.ir.arrays import Floats
 from qkern.kernels.base import Kernel
+from qkern.numerics import require_memory
 
 NOT_FOUND = -1
 """The position that a search reports when there is nothing to find."""
@@ -43,6 +44,10 @@ class IntervalKernel(Kernel):
         right = left if Y is None else self._positions(Y, "Y")
         if left.shape[1] != right.shape[1]:
             raise ValueError(f"X has {left.shape[1]} features, but Y has {right.shape[1]}")
+        what = f"a {len(left):,} x {len(right):,} matrix"
+        require_memory(
+            8 * min(2, left.shape[1]) * len(left) * len(right), what, "use fewer rows, or matrix(X, out=...)"
+        )
         # Positions repeat, so each axis is worked out for its distinct values and then spread out.
         result = None
         for x, y, interval, size in zip(left.T, right.T, *self._axes(left.shape[1]), strict=True):

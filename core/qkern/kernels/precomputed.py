@@ -7,6 +7,7 @@ from sklearn.utils import check_array
 
 from qkern.ir.arrays import Floats
 from qkern.kernels.base import Kernel
+from qkern.numerics import require_memory
 
 
 class PrecomputedKernel(Kernel):
@@ -29,6 +30,7 @@ def symmetric_gram(gram: Any, name: str = "a precomputed training matrix") -> Fl
     matrix = check_array(gram, dtype=np.float64, input_name=name)
     if matrix.shape[0] != matrix.shape[1]:
         raise ValueError(f"{name} must be square, not {matrix.shape[0]} x {matrix.shape[1]}")
+    require_memory(2 * matrix.nbytes, f"checking {name}", "use fewer rows")
     if np.linalg.norm(matrix - matrix.T) > np.linalg.norm(matrix - matrix.mean()):
         raise ValueError(f"{name} must hold the samples against themselves, but it is far from symmetric")
     return np.asarray((matrix + matrix.T) / 2)

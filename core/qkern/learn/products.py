@@ -5,12 +5,13 @@ For a fidelity kernel, ``sum_j c_j K(x, y_j)`` is the expectation in the state o
 """
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 from weakref import WeakKeyDictionary
 
 import numpy as np
 
+from qkern.ir import Template
 from qkern.ir.arrays import Complexes, Floats, Ints
 from qkern.kernels.base import Kernel, count, take
 from qkern.kernels.fidelity import FidelityKernel
@@ -18,7 +19,8 @@ from qkern.kernels.fidelity import FidelityKernel
 _BATCH_ENTRIES = 1 << 23
 _BATCH_ROWS = 1 << 15
 _MOST_AMPLITUDES = 256
-_HELD_AMPLITUDES = 1 << 25
+_HELD_AMPLITUDES, _KEPT_AMPLITUDES = 1 << 25, 1 << 16
+_FEW_ROWS = 8
 # What takes about as long as one kernel entry, and the entries that take as long as a call's own overhead.
 _OPERATOR_ELEMENTS_PER_ENTRY, _ENTRIES_PER_CALL = 128, 50
 
@@ -26,15 +28,22 @@ _OPERATOR_ELEMENTS_PER_ENTRY, _ENTRIES_PER_CALL = 128, 50
 def product_batches(kernel: Kernel, samples: Any, basis: Any, coefficients: Floats) -> Iterator[Floats]:
     """``kernel(samples, basis) @ coefficients``, a batch of rows at a time. ``coefficients`` may be a matrix."""
     kernel, columns = _innermost(kernel), coefficients.shape[1:]
-    operators = _cheaper_operators(kernel, basis, coefficients) if len(coefficients) > math.prod(columns) else None
-    width = max(1, *coefficients.shape) if operators is None else 4 * operators.matrices.shape[1]
+    kept = _kept_basis(kernel, basis, coefficients) if len(coefficients) > math.prod(columns) else None
+    if kept is not None and kept.operators is None and count(samples) > _FEW_ROWS:
+        kept = None  # the simulator's own products are quicker on many rows
+    width = max(1, *coefficients.shape) if kept is None or kept.operators is None else 4 * kept.operators.shape[1]
     step = min(_BATCH_ROWS, max(1, _BATCH_ENTRIES // width))
     for start in range(0, count(samples), step):
         batch = take(samples, slice(start, start + step))
-        if operators is not None:
-            yield _expectations(_states(kernel, batch, operators.simulator), operators.matrices).reshape(-1, *columns)
-        else:
+        if kept is None:
             yield kernel(batch, basis) @ coefficients if len(coefficients) else np.zeros((count(batch), *columns))
+            continue
+        states = kept.simulator.states(kept.template, kept.angles(batch))
+        kernel.count_simulations(len(states))
+        if kept.operators is None:
+            yield abs(states @ kept.adjoint) ** 2 @ coefficients
+        else:
+            yield _expectations(states, kept.operators).reshape(-1, *columns)
 
 
 class LazyGram:
@@ -69,32 +78,46 @@ def amplitudes(kernel: Kernel, samples: Any) -> int:
     return size if size <= _MOST_AMPLITUDES and simulator.name in ("local", "local:statevector") else 0
 
 
-class _Operators(NamedTuple):
-    matrices: Complexes
+class _Basis(NamedTuple):
+    """What a product needs of its basis: the operators where those are cheaper than entries, and else the states."""
+
+    operators: Complexes | None
+    adjoint: Complexes | None
     simulator: Any
+    template: Template
+    angles: Callable[[Any], Floats]
 
 
-_last_operators: WeakKeyDictionary[Kernel, tuple[list[Any], _Operators | None]] = WeakKeyDictionary()
+_last_basis: WeakKeyDictionary[Kernel, tuple[list[Any], _Basis | None]] = WeakKeyDictionary()
 
 
-def _cheaper_operators(kernel: Any, basis: Any, coefficients: Floats) -> _Operators | None:
-    """The operators, where their expectations are cheaper than entries. They are kept for the kernel's next call."""
+def _kept_basis(kernel: Any, basis: Any, coefficients: Floats) -> _Basis | None:
+    """``_simulated_basis``, kept for as long as the kernel is called with the same basis."""
     if type(kernel) is not FidelityKernel or kernel.feature_map is None:
         return None
     inputs = kernel.feature_map, kernel.backend, kernel.shots, kernel.bit_flips, basis, coefficients
     key = [v.tobytes() if type(v) is np.ndarray else v for v in (*inputs, *vars(kernel.feature_map).values())]
-    known, operators = _last_operators.get(kernel, ([], None))
+    known, kept = _last_basis.get(kernel, ([], None))
     if len(key) != len(known) or not all(
         a is b or (type(a) is bytes and a == b) for a, b in zip(key, known, strict=True)
     ):
-        # Making the operators costs as much as using them on the basis, so they must be cheaper by a margin.
-        worth = _OPERATOR_ELEMENTS_PER_ENTRY * (len(coefficients) + _ENTRIES_PER_CALL) // 3
-        cheaper = 0 < amplitudes(kernel, basis) ** 2 * coefficients[0].size <= worth
-        operators = (
-            _Operators(_operators(_states(kernel, basis), coefficients), kernel.opened_backend()) if cheaper else None
-        )
-        _last_operators[kernel] = key, operators
-    return operators
+        kept = _simulated_basis(kernel, basis, coefficients)
+        _last_basis[kernel] = key, kept
+    return kept
+
+
+def _simulated_basis(kernel: FidelityKernel, basis: Any, coefficients: Floats) -> _Basis | None:
+    """The basis of an exact kernel on few qubits, or ``None``."""
+    size, feature_map = amplitudes(kernel, basis), kernel.resolved_map()
+    # Making the operators costs as much as using them on the basis, so they must be cheaper by a margin.
+    worth = _OPERATOR_ELEMENTS_PER_ENTRY * (len(coefficients) + _ENTRIES_PER_CALL) // 3
+    cheaper = size**2 * coefficients[0].size <= worth
+    if not size or (not cheaper and size * len(coefficients) > _KEPT_AMPLITUDES):
+        return None
+    states, encode = _states(kernel, basis), feature_map.encode
+    template, angles = feature_map.angle_function(encode(basis[:1]).shape[1])
+    held = (_operators(states, coefficients), None) if cheaper else (None, states.conj().T)
+    return _Basis(*held, kernel.opened_backend(), template, lambda rows: angles(encode(rows)))
 
 
 def _innermost(kernel: Kernel) -> Any:
@@ -102,8 +125,8 @@ def _innermost(kernel: Kernel) -> Any:
     return kernel.kernel_ if hasattr(kernel, "loss_curve_") else kernel
 
 
-def _states(kernel: Any, samples: Any, simulator: Any = None) -> Complexes:
-    states: Complexes = (simulator or kernel.opened_backend()).states(*kernel.angles(samples)[:2])
+def _states(kernel: Any, samples: Any) -> Complexes:
+    states: Complexes = kernel.opened_backend().states(*kernel.angles(samples)[:2])
     kernel.count_simulations(len(states))
     return states
 

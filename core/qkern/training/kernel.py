@@ -27,6 +27,7 @@ from qkern.kernels.quantum import QuantumKernel
 from qkern.learn.base import adapted_kernel, checked_samples, with_default_kernel
 from qkern.learn.calibration import stratified_folds
 from qkern.mitigation import Estimate
+from qkern.numerics import require_memory
 from qkern.runtime import Executor, Plan, Usage
 from qkern.training.descent import adam, lbfgs, own_optimizer
 from qkern.training.losses import Loss, alignment_loss, held_out_losses, own_loss, svm_loss
@@ -38,6 +39,7 @@ _FOLDS = 3
 _LEAST_CHECKED_ROWS, _FEW_CHECKED_ROWS, _ROWS_FOR_ONE_FOLD, _MOST_CHECKED_ROWS = 12, 60, 900, 1500
 # In standard errors of the gain on held-out rows.
 _CLEAR_GAIN = 1.5
+_MATRICES_HELD = 4
 _LARGEST_PENALTY = 1e6
 _PRODUCTS_WORTH_THREADS = 1 << 28
 _thread_pools = cache(ThreadpoolController)
@@ -324,6 +326,7 @@ class TrainedKernel(Kernel):
         parameters = Parameters(kernel.feature_map, features, bool(self.train_weights), self.train_bandwidth)
         samples = checked_samples(kernel, X)
         rng, size = np.random.default_rng(self.random_state), min(len(targets), self.batch_size)
+        require_memory(8 * _MATRICES_HELD * size**2, f"a training step on {size:,} rows", "lower batch_size")
         return Objective(kernel, parameters, samples, targets, loss, has_gradient, size, rng)
 
 

@@ -340,3 +340,11 @@ def test_samples_for_a_search_stay_as_they_are(table):
     rows = np.eye(4)[[0, 1] * 6]
     indicators = read(table(pd.DataFrame(rows).assign(kind=list("ab") * 6).to_csv(index=False)), verbatim=True)
     np.testing.assert_array_equal(indicators.X, rows)
+
+
+@pytest.mark.parametrize("quote", "'\"")
+@pytest.mark.parametrize("separator", [",", ", ", "\t"])
+def test_arff_whose_first_row_has_no_quotes(table, quote, separator):
+    head, rows = ARFF.replace("'tall one'", f"{quote}tall one{quote}").split("@DATA\n")
+    data = read(table(f"{head}@DATA\n" + f"7,2,short\n{rows}".replace(",", separator), "data.arff"))
+    assert data.y.tolist() == ["short", "tall one", "short", "short"]

@@ -10,7 +10,7 @@ from sklearn.svm import SVC
 
 import qkern
 from qkern import QSVC, FidelityKernel, ProjectedKernel, TrainedKernel
-from qkern.backend import BudgetError
+from qkern.backend import BudgetError, TooLargeError
 from qkern.feature_maps import AngleMap, ZZMap
 
 X, NEW = np.random.default_rng(0).normal(size=(2, 20, 2))
@@ -108,3 +108,20 @@ def test_a_trained_kernel_takes_single_samples_and_writes_its_circuit():
     trained = TrainedKernel(max_iter=1, validate=False).fit(X, y)
     np.testing.assert_allclose(trained.evaluate(x_vec=X[0], y_vec=X[1]), trained(X)[:1, 1:2])
     assert trained.to_qasm(X[0], X[1]) == trained.kernel_.to_qasm(X[0], X[1])
+
+
+@pytest.mark.parametrize(
+    ("call", "advice"),
+    [
+        (lambda rows: sum(pair())(rows), "out="),
+        (lambda rows: sum(pair()).estimate(rows), "out="),
+        (lambda rows: qkern.IntervalKernel()(abs(rows)), "out="),
+        (lambda rows: TrainedKernel(batch_size=len(rows)).fit(rows, rows[:, 0] > 0), "batch_size"),
+        (lambda rows: qkern.kernels.model_complexity(np.eye(1000), rows[:1000, 0]), "sample of the rows"),
+        (lambda rows: qkern.datasets.make_indicators(len(rows), 1 << 16), "sparse=True"),
+    ],
+)
+def test_what_does_not_fit_in_memory_is_refused_with_advice(call, advice, monkeypatch):
+    monkeypatch.setattr("qkern.numerics.memory._tightest_limit", lambda: (40 << 20, "this container has"))
+    with pytest.raises(TooLargeError, match=advice):
+        call(np.tile(X, (100, 1)))

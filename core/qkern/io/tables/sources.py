@@ -73,7 +73,15 @@ def _arff(source: str, content: bytes) -> Table:
     from scipy.io import arff
 
     with _as(source, "dense ARFF with numeric, date and ASCII nominal attributes"):
-        records, meta = arff.loadarff(io.StringIO(content.decode(), newline=None))
+        head, rows = re.split(
+            r"(?im)^[ \t]*@data\b.*\n", io.StringIO(content.decode(), newline=None).read(), maxsplit=1
+        )
+        # SciPy learns the quotes from the first row, which may have none, so a row of quoted gaps goes before it.
+        quoted = re.search(r"(?m)^[^%\n]*?(['\"]).*", rows)
+        first = [f"{quoted[1]}?{quoted[1]}"] * head.count("@") if quoted else []
+        separator = ", " if quoted and "," in quoted[0] else "\t"
+        records, meta = arff.loadarff(io.StringIO(f"{head}@data\n{separator.join(first)}\n{rows}"))
+        records = records[bool(first) :]
     nominal = [name for name in meta if meta[name][0] == "nominal"]
     columns = [np.where(records[n] == b"?", b"", records[n]) if n in nominal else records[n] for n in meta]
     return Table(source, meta.names(), list(map(Column.of, columns)), categorical=nominal)
