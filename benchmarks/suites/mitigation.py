@@ -24,7 +24,6 @@ perfect device with all those shots. Mitiq 1.1 pins older NumPy and pandas, so g
 """
 
 import importlib.util
-import sys
 from functools import cache
 from itertools import product
 from pathlib import Path
@@ -36,8 +35,10 @@ from qkern import FidelityKernel, QuantumFeatures
 from qkern.feature_maps import ReuploadingMap, ZZMap
 from qkern.testing.probe import true_probabilities
 
-sys.path.append(str(Path(__file__).parents[2] / "tests"))
-from support.unstated_noise import NOISES, UnstatedNoise
+# Loaded by its path: with tests/ on sys.path, its folders would pass for the SDKs that they are named after.
+_spec = importlib.util.spec_from_file_location("noise", Path(__file__).parents[2] / "tests/support/unstated_noise.py")
+_spec.loader.exec_module(_devices := importlib.util.module_from_spec(_spec))
+NOISES, UnstatedNoise = _devices.NOISES, _devices.UnstatedNoise
 
 SHOTS, ROWS, SEEDS, MAP = 8192, 16, 3, ZZMap(bandwidth=0.15)
 KINDS = {"Kernel": FidelityKernel, "Bloch": QuantumFeatures}
