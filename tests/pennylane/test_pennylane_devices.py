@@ -232,6 +232,20 @@ def test_using_a_device_does_not_rename_it_but_changing_it_does(noisy):
     assert len(identities) == 3
 
 
+@pytest.mark.parametrize(
+    ("section", "matters"),
+    [("main", True), ("default.global", True), ("default.qubit", True), ("default.mixed", False)],
+)
+def test_the_configuration_file_tells_devices_apart(monkeypatch, section, matters):
+    def identity(**settings):
+        monkeypatch.setattr(qml.default_config, "_config", {})
+        qml.default_config[section] = settings
+        return get_backend("pennylane:default.qubit").identity()
+
+    assert identity() == identity(api_key="new", shots=5)
+    assert (identity(max_workers=1) != identity(max_workers=2)) == matters
+
+
 @either_way
 @pytest.mark.parametrize("settings", [{"api_key": SECRET}, {"url": f"scheme://me:{SECRET}@machine"}])
 def test_no_credential_is_stored_or_shown(opened, settings, tmp_path):

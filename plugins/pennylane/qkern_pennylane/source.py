@@ -45,7 +45,7 @@ class DeviceSource:
             raise ValueError(f"{name or self.kind.__name__} {limitation}; use a device such as default.qubit")
         wires = options.get("wires", getattr(given, "wires", None))
         self.wires: Sequence[Hashable] | None = range(wires) if isinstance(wires, int) else wires and list(wires)
-        self._settings = {"name": name, "device": given, **options}
+        self._settings = {"name": name, "device": given, **_configured(name), **options}
         self.readout_error = float(self.device(1).readout_err or 0) if self.kind is qml.devices.DefaultMixed else 0.0
         if self.readout_error:
             # default.mixed fails on its own readout_prob. With no other noise the state is pure, so default.qubit
@@ -144,6 +144,12 @@ class DeviceSource:
         except TypeError as error:
             raise TypeError(f"{self._name} {error}") from None
         return kind
+
+
+def _configured(name: str) -> dict[str, Any]:
+    """The settings that ``pennylane.device`` takes from its configuration file, but for shots, which qkern sets."""
+    sections = ("main", name.partition(".")[0] + ".global", name) if name else ()
+    return {key: value for section in sections for key, value in qml.default_config[section].items() if key != "shots"}
 
 
 def _limitation(kind: Any) -> str:
