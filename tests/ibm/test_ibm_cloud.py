@@ -301,6 +301,22 @@ class TestFaults:
         kernel_on()(X)
         assert len(service.jobs) == 1
 
+    @pytest.mark.parametrize("first_has_run", [False, True])
+    def test_a_job_that_is_listed_only_after_it_was_resent_runs_once(self, service, first_has_run):
+        device, service.listing_lag = get_backend(DEVICE), 1e9
+        service.scripted["POST /jobs"] = [RequestFault.DROP_AFTER]
+        with pytest.raises(Exception, match=r"(?i)connection"):
+            submitted(device)
+        assert device.find("0" * 32) is None
+        handle = submitted(device)
+        first, second = service.jobs.values()
+        first.listed_from, first.polls, second.polls = 0, 0 if first_has_run else 5, 5
+        restarted = get_backend(DEVICE)
+        while (status := restarted.poll(handle)).state == "pending":
+            pass
+        assert (status.counts[0], second.state["status"]) == ({"1": 10}, "Cancelled")
+        assert status.seconds == service.billed_seconds == first.seconds
+
     @pytest.mark.parametrize("route", ["GET /backends", "GET /jobs/ID"])
     def test_a_silent_server_is_given_up_on(self, service, monkeypatch, route):
         monkeypatch.setattr(Transport, "seconds", (5.0, 0.3))

@@ -209,7 +209,7 @@ class Service:
             return {"usage": {"status": status, "qpu_charge_time_seconds": job.seconds * self.usage_is_final}}
         job.polls -= 1
         state = job.state if job.polls < 0 else {"status": ("Running", "Queued")[job.polls > 0]}
-        return {"id": job.id, "state": state} | {field: job.request.get(field) for field in ("backend", "session_id")}
+        return {"id": job.id, "state": state} | {key: job.request.get(key) for key in ("backend", "session_id", "tags")}
 
     def _create(self, instance, request):
         device = request["backend"].replace("mock", "ibm") if self.mocks else request["backend"]

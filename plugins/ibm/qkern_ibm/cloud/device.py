@@ -39,6 +39,9 @@ _OPENING_ATTEMPTS = 8
 _SETTLING_POLLS = 6
 _DRY_RUN_POLLS = 12
 _NO_RESULT = (400, 404, 409, 410)
+_RESENT = "qkern-resent"
+"""The tag of a job whose earlier submission got no clear reply, and so may have made a job that is not yet listed."""
+_KEEPING_ORDER = ("COMPLETED", "RUNNING", "QUEUED", "FAILED")
 
 
 class CloudDevice(Calibrated, QueuedDevice):
@@ -87,6 +90,7 @@ class CloudDevice(Calibrated, QueuedDevice):
         self._usage_checked = False
         self._dry_run_passed: WeakSet[Any] = WeakSet()
         self._settled_at: dict[str, float] = {}
+        self._unanswered: set[str] = set()
 
     @property
     def noisy(self) -> bool:
@@ -173,17 +177,23 @@ class CloudDevice(Calibrated, QueuedDevice):
 
     def poll(self, handle: str) -> JobStatus:
         client, job = self._locate(handle)
-        results = partial(unless, _NO_RESULT, client.job_results, handle)
+        job, *twins = copies = _copies(client, job)
+        for twin in twins:
+            if _state(twin) in ("RUNNING", "QUEUED"):
+                unless([409], client.job_cancel, twin["id"])
+        results = partial(unless, _NO_RESULT, client.job_results, job["id"])
         status = job_status(job["state"], results, self._account.scrubbed)
         if status.state is JobState.PENDING:
             return status
         if status.counts is None and not (status.retry or status.split) and _batch_timed_out(client, job):
             status = replace(status, state=JobState.FAILED, retry=True)
-        return replace(status, seconds=billed_seconds(unless([403, *_NO_RESULT], client.job_metadata, handle)))
+        own, *others = (billed_seconds(unless([403, *_NO_RESULT], client.job_metadata, c["id"])) for c in copies)
+        return replace(status, seconds=None if own is None else own + sum(filter(None, others)))
 
     def cancel(self, handle: str) -> None:
-        client, _ = self._locate(handle)
-        unless([409], client.job_cancel, handle)
+        client, job = self._locate(handle)
+        for copy in _copies(client, job):
+            unless([409], client.job_cancel, copy["id"])
 
     def classify(self, error: Exception) -> BackendError:
         if isinstance(error, BackendError):
@@ -256,15 +266,17 @@ class CloudDevice(Calibrated, QueuedDevice):
         return self._batch
 
     def _post(self, inputs: Any, key: str, batch: str | None) -> str:
+        tags = ["qkern", *[_RESENT] * (key in self._unanswered), _tag(key)]
         try:
             reply = self._client.program_run(
-                PROGRAM_ID, self.device_name, inputs, None, None, batch, ["qkern", _tag(key)], self._job_seconds
+                PROGRAM_ID, self.device_name, inputs, None, None, batch, tags, self._job_seconds
             )
             if not isinstance(reply, dict) or "id" not in reply:
                 raise TransientError("IBM's reply to a submission names no job")
         except BaseException as error:
             if not 400 <= (http_status(error) or 0) < 500:
                 self._settled_at[key] = self._after_settling()
+                self._unanswered.add(key)
             raise
         return str(reply["id"])
 
@@ -292,6 +304,20 @@ class CloudDevice(Calibrated, QueuedDevice):
 
 def _tag(key: str) -> str:
     return f"qkern-{key}"
+
+
+def _copies(client: Any, job: Mapping[str, Any]) -> list[Mapping[str, Any]]:
+    """A job and any others that were made for its key. The one to keep is first: the furthest on, then the oldest."""
+    tags = job.get("tags") or ()
+    if _RESENT not in tags:
+        return [job]
+    listed = client.jobs_get(job_tags=[tag for tag in tags if tag != _RESENT], descending=False)["jobs"]
+    copies = [*(client.job_get(other["id"]) for other in listed if other["id"] != job["id"]), job]
+    return sorted(copies, key=lambda copy: (*_KEEPING_ORDER, _state(copy)).index(_state(copy)))
+
+
+def _state(job: Mapping[str, Any]) -> str:
+    return str(job["state"]["status"]).upper()
 
 
 def _time_limit(seconds: float, longest: int) -> int | None:
