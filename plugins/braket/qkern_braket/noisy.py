@@ -64,7 +64,7 @@ class NoisySimulator(Sampler):
 
     def identity(self) -> object:
         # Criteria hold sets, whose order differs between processes.
-        return [
+        instructions = [
             [
                 [str(matrix.tolist()) for matrix in item.noise.to_matrix()],
                 type(item.criteria).__name__,
@@ -73,6 +73,8 @@ class NoisySimulator(Sampler):
             ]
             for item in self._model.instructions
         ]
+        # Version 0.1 left out some of a model's noise, so its counts must not match.
+        return [*instructions, "noise version 2"]
 
     def compile(self, template: Template, measured: tuple[int, ...]) -> _NoisyCircuit:
         used = sorted({qubit for gate in template.gates() for qubit in gate.qubits}.union(measured))

@@ -119,7 +119,8 @@ class AerSampler(Sampler):
 
     def identity(self) -> object:
         # The repr of a noise model names its gates but not its errors.
-        return ["ibm:aer", self._digest]
+        # Version 0.1 left out some of a model's noise, so its counts must not match.
+        return ["ibm:aer", self._digest, *["noise version 2"] * self.target.noisy]
 
     def _supports(self, name: str, _: tuple[int, ...]) -> bool:
         """A gate goes under an older name, such as ``u2`` for ``sx``, if the model has its error only under that."""
