@@ -58,6 +58,14 @@ class GateKind:
     def is_diagonal(self) -> bool:
         return not np.any(self.operator - np.diag(np.diag(self.operator)))
 
+    @cached_property
+    def computes_angles(self) -> bool:
+        """Whether ``expand`` turns its angle into other expressions, such as half of it."""
+        if not self.is_rotation or self.arity == 1 or self.definition is None:
+            return False
+        parts = expand(self.definition(Feature(0), *range(self.arity)))
+        return any(isinstance(part.angle, Expr) and part.slot is None for part in parts)
+
     def matrix(self, angle: float | Floats | None = None) -> Complexes:
         """The unitary on the targets; an array of angles gives a stack of them."""
         if angle is None:

@@ -3,13 +3,13 @@
 import hashlib
 import json
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 from qkern.ir.angles import AngleTable
-from qkern.ir.circuit import Circuit
+from qkern.ir.circuit import Circuit, Operation
 from qkern.ir.expr import Expr, Feature
-from qkern.ir.gates import Gate
+from qkern.ir.gates import GATES, Gate, expand
 from qkern.ir.serial import circuit_to_data
 
 
@@ -41,6 +41,19 @@ class Template:
 
 def lower(circuit: Circuit) -> tuple[Template, AngleTable]:
     """Give each distinct expression a slot. The table computes the angle matrix from features and weights."""
+    if any(kind.computes_angles for kind in GATES.values()):
+        circuit = _with_explicit_angles(circuit)
     slots: dict[Expr, Feature] = {}
     slotted = circuit.map_angles(lambda angle: slots.setdefault(angle, Feature(len(slots))))
     return Template(slotted, len(slots)), AngleTable(list(slots))
+
+
+def _with_explicit_angles(circuit: Circuit) -> Circuit:
+    """Expand the gates whose definitions compute angles, so that those get slots before an engine needs them."""
+    operations: list[Operation] = []
+    for op in circuit.operations:
+        if isinstance(op, Gate):
+            operations += expand([op], lambda gate: not (isinstance(gate.angle, Expr) and gate.kind.computes_angles))
+        else:
+            operations.append(replace(op, circuit=_with_explicit_angles(op.circuit)))
+    return Circuit(circuit.num_qubits, operations, circuit.name)
