@@ -3,10 +3,13 @@
 import inspect
 import math
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import replace
 from itertools import islice
 from pkgutil import resolve_name
 from typing import Any, TypeVar
+
+import numpy as np
 
 from qkern.backend import Counts, Simulator, Task, TooLargeError
 from qkern.ir import Pauli, Template
@@ -17,6 +20,8 @@ from qkern_local.advice import refusal
 
 # Below this many seconds, loading and asking another engine costs more than it could save.
 _QUICK = 5e-4
+# Counts of up to this many qubits can come from expectation values, where the whole state is out of reach.
+_FEW_BITS = 8
 
 _Result = TypeVar("_Result")
 
@@ -81,7 +86,11 @@ class LocalSimulator(Simulator):
         return self._run(task, lambda engine: engine.expectations_with_errors(template, angles, paulis))
 
     def sample(self, program: Any, angles: Floats, shots: int, seed: int) -> Counts:
-        task = Task("samples", program[0], len(angles), shots=shots)
+        template, measured = program
+        task = Task("samples", template, len(angles), shots=shots)
+        if len(measured) <= _FEW_BITS and self.cost(task) == math.inf:
+            with suppress(TooLargeError):
+                return Counts.draw(self._marginals(template, angles, measured), shots, np.random.default_rng(seed))
         return self._run(task, lambda engine: engine.sample(engine.compile(*program), angles, shots, seed))
 
     def overlap_gradient(self, template: Template, angles: Floats, weights: Floats) -> Floats | None:
@@ -99,6 +108,21 @@ class LocalSimulator(Simulator):
     ) -> Floats | None:
         engine = self._for_gradient(Task("expectations", template, len(angles), paulis=paulis))
         return None if engine is None else engine.expectation_gradient(template, angles, paulis, weights)
+
+    def _marginals(self, template: Template, angles: Floats, measured: tuple[int, ...]) -> Floats:
+        """The probabilities of a few qubits' outcomes: the Hadamard transform of the expectations of their parities."""
+        from scipy.linalg import hadamard
+
+        size = 1 << len(measured)
+        subsets = (sorted(q for bit, q in enumerate(measured) if mask >> bit & 1) for mask in range(1, size))
+        paulis = tuple(Pauli(tuple(qubits), "Z" * len(qubits)) for qubits in subsets)
+        task = Task("expectations", template, len(angles), paulis=paulis)
+        if self.cost(task) == math.inf:
+            raise TooLargeError(refusal(task))
+        parities, errors = self.expectations_with_errors(template, angles, paulis)
+        if np.any(errors):
+            raise TooLargeError("counts are never approximated")
+        return np.asarray(np.column_stack([np.ones(len(angles)), parities]) @ hadamard(size) / size)
 
     def _for_gradient(self, task: Task) -> Simulator | None:
         """The engine for a task's gradient, unless the caller does better by running the task twice for each slot."""

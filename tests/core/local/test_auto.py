@@ -4,11 +4,13 @@ import pickle
 import numpy as np
 import pytest
 
+import qkern
 import qkern_local
 from qkern import get_backend
 from qkern.backend import Simulator, Task, TooLargeError
 from qkern.feature_maps import ZZMap
-from qkern.ir import one_qubit_paulis
+from qkern.ir import GATES, Circuit, Feature, gate, one_qubit_paulis
+from qkern.ir.gates import GateKind
 from qkern_local import gpu
 from support.circuits import random_job
 from support.devices import grid, heavy_hex
@@ -109,3 +111,24 @@ def test_the_device_reaches_light_cones(monkeypatch):
         used.clear()
         np.testing.assert_allclose(call(on_device), call(on_cpu), atol=1e-12)
         assert used
+
+
+def test_a_few_qubits_of_a_circuit_too_wide_to_sample_are_counted():
+    feature_map, X = ZZMap(reps=2, entanglement=grid(10), bandwidth=0.2), np.random.default_rng(0).random((1, 100))
+    counts = qkern.run(feature_map, X, measure=[45, 44], shots=10**7, random_state=0)[0]
+    first, second, both = qkern.expectations(feature_map, ["Z45", "Z44", "Z44 Z45"], X).values[0]
+    for outcome, (a, b) in {"00": (1, 1), "01": (1, -1), "10": (-1, 1), "11": (-1, -1)}.items():
+        assert counts[outcome] / 10**7 == pytest.approx((1 + a * first + b * second + a * b * both) / 4, abs=1e-3)
+    assert abs(first - second) > 0.01
+
+
+@pytest.mark.parametrize("backend", ["local:mps", "local:sparse"])
+def test_a_new_gate_may_compute_the_angles_of_its_definition(monkeypatch, backend):
+    def halves(angle, a, b):
+        return [gate("rxx", a, b, angle=angle / 2), gate("ryy", a, b, angle=angle / 2)]
+
+    monkeypatch.setitem(GATES, "xy", GateKind((GATES["rxx"].operator + GATES["ryy"].operator) / 2, None, halves))
+    exchange = Circuit(2).add("xy", 0, 1, angle=Feature(0))
+    circuit = Circuit(2, [gate("x", 0), exchange.on([0, 1], repeat=2)])
+    found = qkern.expectations(circuit, ["Z1"], [[0.3], [1.1]], backend=backend).values
+    assert found[:, 0] == pytest.approx(np.cos([0.6, 2.2]))
