@@ -2,7 +2,7 @@
 
 The figure is the RMS distance, on 60 held-out rows and over 20 seeds, between the decision function learnt from the
 measured Gram matrix of 110 rows and that learnt from the exact one. The peer gives every entry 1,000 shots; qkern
-gets half of that total. ZZ map, C = 3.
+gets half of that total. ZZ map, C = 3. The only noise is that of the shots.
 """
 
 import numpy as np

@@ -71,7 +71,7 @@ def rows():
     for count in 1415, 14_150:
         X = rows_of(count)
         job = f"Planning {kernel.plan(X).entries:,} entries on Melbourne"
-        yield Row(job, best_time(lambda X=X: kernel.plan(X)), note="compiled already; no peer plans")
+        yield Row(job, best_time(lambda X=X: kernel.plan(X)), note="compiled already, with packing and mitigation")
         tracemalloc.start()
         kernel.plan(X)
         peak = tracemalloc.get_traced_memory()[1] / 2**20

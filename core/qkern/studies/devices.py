@@ -135,7 +135,7 @@ def _job_figure(job: pd.DataFrame) -> Figure:
     formats = {"shots": "{:,.0f}", "kernel RMS error": "{:.3f}", "accuracy": "{:.2f}"}
     for axes, (column, form) in zip(figure.subplots(1, 3, sharey=True), formats.items(), strict=True):
         axes.bar_label(axes.barh(labels, job[column], color=["C3", "C0", "C2"]), fmt=form, padding=3)
-        axes.set(xlabel=column, xmargin=0.3, ylim=(len(job) - 0.4, -0.6))
+        axes.set(xlabel=column, xmargin=0.45, ylim=(len(job) - 0.4, -0.6))
     axes.set_xlabel(f"accuracy (exact kernel: {job['exact accuracy'][0]:.2f})")
     return figure
 
