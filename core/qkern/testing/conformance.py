@@ -81,7 +81,8 @@ def _compare_exact(probe: Probe, what: str, circuit: Circuit, rows: Floats) -> N
     if not isinstance(simulator, Simulator):
         return
     angles, states, last = table.evaluate(rows), true_states(circuit, rows), circuit.num_qubits - 1
-    gram, found = abs(states @ states.conj().T) ** 2, {}
+    gram = abs(states @ states.conj().T) ** 2
+    found: dict[str, tuple[Floats, Floats]] = {}
     if _offers(probe, "states"):
         own = simulator.states(template, angles)
         _require(own.shape == states.shape, f"{what}: states have the shape {own.shape}, not {states.shape}")

@@ -132,3 +132,10 @@ def test_a_new_gate_may_compute_the_angles_of_its_definition(monkeypatch, backen
     circuit = Circuit(2, [gate("x", 0), exchange.on([0, 1], repeat=2)])
     found = qkern.expectations(circuit, ["Z1"], [[0.3], [1.1]], backend=backend).values
     assert found[:, 0] == pytest.approx(np.cos([0.6, 2.2]))
+
+
+@pytest.mark.parametrize("backend", ["local", "local:statevector", "local:mps", "local:sparse"])
+def test_a_matrix_that_does_not_fit_in_memory_is_refused(backend):
+    template, angles = job(2, rows=1)
+    with pytest.raises(TooLargeError, match="3,000,000 x 3,000,000"):
+        get_backend(backend).overlaps(template, np.broadcast_to(angles, (3_000_000, angles.shape[1])))

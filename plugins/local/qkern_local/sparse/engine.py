@@ -12,6 +12,7 @@ import numpy as np
 from qkern.backend import Counts, Simulator, Task, TooLargeError
 from qkern.ir import Pauli, Template
 from qkern.ir.arrays import Complexes, Floats, Ints
+from qkern.numerics import require_memory
 from qkern.progress import report_progress
 from qkern_local.sparse import cost, readout
 from qkern_local.sparse.factors import State
@@ -68,6 +69,8 @@ class SparseEngine(Simulator):
         return readout.support(self._evolution(template).run(angles), self._term_limit(template))
 
     def overlaps(self, template: Template, left: Floats, right: Floats | None = None) -> Floats:
+        shape = len(left), len(left if right is None else right)
+        require_memory(4 * 8 * shape[0] * shape[1], f"a {shape[0]:,} x {shape[1]:,} matrix", "use fewer rows at a time")
         rows, number = _distinct_rows(left if right is None else np.concatenate([left, right]))
         # Distinct rows are numbered as they appear, so those of `left` come first.
         of_left, num_left = number[: len(left)], number[: len(left)].max(initial=-1) + 1
