@@ -12,6 +12,7 @@ from qkern.mitigation import Estimate
 from qkern.mitigation.readout import raw_signs
 from qkern.numerics import require_memory
 from qkern.primitives.bases import InBases
+from qkern.primitives.history import DrawHistory
 from qkern.primitives.observables import Observables, shared_bases
 from qkern.primitives.sending import in_native_gates
 from qkern.runtime import Coverage, Executor, Layout, Plan, Request, distinct_rows, row_hashes
@@ -39,7 +40,10 @@ class Expectations:
 
     def values(self) -> Floats:
         if not self._is_exact:
-            return self.estimate().values
+            if not (self._paulis and self._draws_strings):
+                return self.estimate().values
+            hits, shots = self._drawn(self.executor.shots)
+            return self.observables.combine(2 * hits / shots - 1)[self._distinct[1]]
         self.executor.session.usage.add_job(len(self._given), 0)
         return self.observables.combine(self._exact(self._given)[0])
 
@@ -55,7 +59,7 @@ class Expectations:
             return Estimate.exact(observables.combine(values), errors)
         shots, position = self._wanted(row_shots), self._distinct[1]
         if self._draws_strings:
-            found = self._combined(self._read_draws(*self.executor.complete([self._drawn_request(shots)])), None)
+            found = self._combined(self._read_draws(*self._drawn(shots)), None)
         else:
             coverages = self.executor.complete(self._in_bases.requests(shots))
             found = self._in_bases.sender.method.combine([self._read_counts(coverage) for coverage in coverages])
@@ -68,7 +72,9 @@ class Expectations:
         if self._is_exact and row_shots is None:
             return Plan(len(self._given), len(self._given), jobs=1).on(self.layout())
         if self._draws_strings:
-            return self.executor.plan([self._drawn_request(self._wanted(row_shots))]).on(self.layout())
+            shots, executor = self._wanted(row_shots), self.executor
+            plan = executor.plan([self._drawn_request(shots)]) if executor.is_recorded else self._history_plan(shots)
+            return plan.on(self.layout())
         return self._in_bases.plan(self._wanted(row_shots))
 
     def layout(self) -> Layout:
@@ -135,11 +141,56 @@ class Expectations:
         order = np.argsort(~measured, axis=1, kind="stable")[:, : measured.sum(axis=1).max()]
         return np.where(np.take_along_axis(measured, order, axis=1), order, -1)
 
+    @cached_property
+    def _hashes(self) -> Ints:
+        return row_hashes(self._distinct[0])
+
+    @cached_property
+    def _streams(self) -> Ints:
+        """A name for each of the ``_columns``, which with a row's hash picks a random stream."""
+        return mix(np.arange(1, self._columns.size + 1, dtype=np.uint64)).reshape(self._columns.shape)
+
+    @cached_property
+    def _history(self) -> DrawHistory:
+        executor = self.executor
+        key = (
+            DrawHistory,
+            executor.seed,
+            digest(self.template.digest, self.observables.digest, executor.backend.identity()),
+        )
+        return executor.session.kept(key, lambda: DrawHistory(executor.seed))
+
+    def _history_plan(self, row_shots: int | Ints) -> Plan:
+        """A basis counts as one circuit, so its first stream stands for it."""
+        shape = len(self._hashes), len(self._streams)
+        shots = row_shots if isinstance(row_shots, int) else np.broadcast_to(row_shots[:, None], shape)
+        return self._history.plan(self._hashes, self._streams[:, 0], shots, math.prod(shape))
+
+    def _drawn(self, row_shots: int | Ints) -> tuple[Floats | Ints, Ints]:
+        """``[row, string]``: the shots that gave +1, and all the shots. Only recorded work goes through a journal."""
+        if self.executor.is_recorded:
+            return self._tallied(*self.executor.complete([self._drawn_request(row_shots)]))
+        strings = np.sort(self._columns, axis=None)
+        cells, strings = np.argsort(self._columns, axis=None)[strings >= 0], strings[strings >= 0]
+        chances, starts = (
+            (1 + self._exact_distinct[0].take(strings, axis=1)) / 2,
+            np.unique(strings, return_index=True)[1],
+        )
+        self.executor.session.usage.add(self._history_plan(row_shots))
+        wanted = row_shots if isinstance(row_shots, int) else row_shots[:, None]
+        frequencies, held = self._history.draw(
+            chances, self._hashes, self._streams.flat[cells], wanted, symmetric=False
+        )
+        hits, shots = np.rint(frequencies * held), np.broadcast_to(held, chances.shape)
+        if len(starts) == len(strings):
+            return hits, shots
+        return np.add.reduceat(hits, starts, axis=1), np.add.reduceat(shots, starts, axis=1)
+
     def _drawn_request(self, row_shots: int | Ints) -> Request:
         """A circuit's counts list the shots that gave +1 for each of its strings, and then all its shots."""
-        columns, hashes, seed = self._columns, row_hashes(self._distinct[0]), self.executor.seed
+        columns, hashes, seed = self._columns, self._hashes, self.executor.seed
         rows, bases = np.divmod(np.arange(len(hashes) * len(columns)), len(columns))
-        streams = mix(np.arange(1, columns.size + 1, dtype=np.uint64)).reshape(columns.shape)
+        streams = self._streams
 
         def draw(items: Ints, shots: int, held: Ints) -> Counts:
             from qkern.primitives.draws import draw_strings
@@ -155,7 +206,7 @@ class Expectations:
         shots = row_shots if isinstance(row_shots, int) else row_shots[rows]
         return Request(subject, inputs, len(rows), lambda: np.arange(len(rows))[:, None], shots, lambda: source)
 
-    def _read_draws(self, coverage: Coverage) -> Estimate:
+    def _tallied(self, coverage: Coverage) -> tuple[Ints, Ints]:
         columns, num_rows = self._columns, len(self._distinct[0])
         tallies = np.zeros((num_rows * len(columns), columns.shape[1] + 1), dtype=np.int64)
         for part in (part for record in coverage.records.values() for part in record.of_items()):
@@ -165,9 +216,12 @@ class Expectations:
             own = own[own >= 0]
             hits[:, own] += tally[:, : len(own)]
             shots[:, own] += tally[:, -1:]
+        return hits, shots
+
+    def _read_draws(self, hits: Floats | Ints, shots: Ints) -> Estimate:
         chance = (hits + 0.5) / (shots + 1)
         # The journal holds draws, but not the error of an approximate simulation behind them.
-        key = coverage.experiment, array_digest(self._distinct[0])
+        key = self._history, array_digest(self._hashes)
         approximation = self.executor.session.kept(key, lambda: self._exact_distinct[1])
         return Estimate(2 * hits / shots - 1, np.sqrt(4 * chance * (1 - chance) / shots + approximation**2), shots)
 

@@ -161,7 +161,7 @@ class Overlaps:
 
     def _requests(self, shots: int | Ints) -> list[Request]:
         pairs = self._pairs
-        label = array_digest(np.unique(pairs.left), np.unique(pairs.right))
+        label = array_digest(*pairs.sides)
         return self._sender.requests(
             pairs.rows, pairs.size, pairs.items, shots, self._reader, among=pairs.among, label=label
         )

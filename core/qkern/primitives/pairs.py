@@ -19,10 +19,10 @@ class Pairs:
         self.rows, position = distinct_rows(left if right is None else np.concatenate([left, right]))
         self.left = position[: len(left)]
         self.right = self.left if right is None else position[len(left) :]
-        self._sides = np.unique(self.left), np.unique(self.right)
-        shared = np.intersect1d(*self._sides, assume_unique=True)
+        on_left, on_right = (np.bincount(side, minlength=len(self.rows)) > 0 for side in (self.left, self.right))
+        self.sides, shared = (np.flatnonzero(on_left), np.flatnonzero(on_right)), np.flatnonzero(on_left & on_right)
         self._diagonal = {"none": shared[:0], "shared": shared, "all": np.arange(len(self.rows))}[diagonal]
-        self.size = len(self._sides[0]) * len(self._sides[1]) - len(shared) * (len(shared) + 1) // 2
+        self.size = len(self.sides[0]) * len(self.sides[1]) - len(shared) * (len(shared) + 1) // 2
         self.size += len(self._diagonal)
 
     def items(self) -> Ints:
@@ -32,7 +32,7 @@ class Pairs:
 
     def among(self, candidates: Ints) -> Ints:
         """Those of some pairs of row numbers that are in ``items``, which need not be listed for this."""
-        (first, second), (lefts, rights) = candidates.T, self._sides
+        (first, second), (lefts, rights) = candidates.T, self.sides
         crossing = np.isin(first, lefts) & np.isin(second, rights) | np.isin(first, rights) & np.isin(second, lefts)
         return candidates[np.where(first == second, np.isin(first, self._diagonal), crossing & (first < second))]
 
@@ -45,13 +45,13 @@ class Pairs:
     @cached_property
     def cells(self) -> Ints:
         """``locate`` for every cell of the matrix."""
-        lefts, rights = self._sides
+        lefts, rights = self.sides
         table = self.locate(lefts[:, None], rights)
         return table[np.searchsorted(lefts, self.left)].take(np.searchsorted(rights, self.right), axis=1)
 
     @cached_property
     def _codes(self) -> Ints:
-        lefts, rights = self._sides
+        lefts, rights = self.sides
         mirrored = np.isin(lefts, rights)[:, None] & np.isin(rights, lefts) & (lefts[:, None] >= rights)
         codes = self._code(lefts[:, None], rights)[~mirrored]
         return np.sort(np.concatenate([codes, self._code(self._diagonal, self._diagonal)]))
