@@ -2,12 +2,14 @@
 
 import copy
 import inspect
+import pickle
 from dataclasses import replace
 from functools import partial
 from numbers import Integral
 from typing import Any
 
-import joblib
+import numpy as np
+from joblib.hashing import NumpyHasher
 from scipy import sparse
 
 from qkern.runtime import BackendClient, row_hashes
@@ -16,6 +18,16 @@ from qkern.runtime.hashing import digest
 _ADDED = {"twirl": "auto", "observables": "local"} | dict.fromkeys(
     ["qubits", "exclude_qubits", "max_cost", "max_seconds"]
 )
+
+
+class _Hasher(NumpyHasher):
+    """``joblib.hash``, but the same on every Python: joblib pickles dtypes at the default protocol, which changes."""
+
+    def save(self, obj: Any) -> None:
+        if isinstance(obj, np.dtype):
+            self._hash.update(b"_HASHED_DTYPE" + pickle.dumps(obj, protocol=4))
+        else:
+            super().save(obj)
 
 
 def fingerprint(kernel: Any, X: Any, Y: Any) -> str:
@@ -39,7 +51,7 @@ def fingerprint(kernel: Any, X: Any, Y: Any) -> str:
         settings["feature_map"] = template.digest
         samples = [None if angles is None else row_hashes(angles) for angles in sides], Y is None
     named = {name: getattr(v, "__qualname__", "") if _is_function(v) else v for name, v in settings.items()}
-    return str(joblib.hash([type(kernel).__qualname__, named, samples], hash_name="sha1"))
+    return str(_Hasher("sha1").hash([type(kernel).__qualname__, named, samples]))
 
 
 def holds_function(kernel: Any) -> bool:
