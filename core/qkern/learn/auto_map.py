@@ -8,7 +8,7 @@ import numpy as np
 from qkern.feature_maps.base import FeatureMap, Lowered
 from qkern.feature_maps.layers import Entanglement, qubit_groups
 from qkern.ir import Circuit, Feature, gate
-from qkern.ir.arrays import Floats
+from qkern.ir.arrays import Bools, Floats
 from qkern.validation import whole_number
 
 # The size of a ZZ angle relative to a Z angle, on features one standard deviation out.
@@ -63,11 +63,7 @@ class AutoMap(FeatureMap):
     def adapt(self, X: Any, weights: Floats | None = None, room: int | None = None, noisy: bool = False) -> None:
         """Fill in the parameters that are ``None``, for weighted rows and a back end with ``room`` qubits."""
         X = super().encode(X)
-        shifted = X - X[0]
-        mean = np.average(shifted, axis=0, weights=weights)
-        spread = np.sqrt(np.average((shifted - mean) ** 2, axis=0, weights=weights))
-        # Rounding noise in a constant column must not be magnified into a feature.
-        varying = spread > 1e-14 * np.abs(X[0])
+        mean, spread, varying = moments(X, weights)
         free_to_choose = self.columns is None and self.center is None and isinstance(self.entanglement, str)
         if free_to_choose and varying.any() and not varying.all():
             self.columns = np.flatnonzero(varying)
@@ -76,10 +72,10 @@ class AutoMap(FeatureMap):
             wanted = _copies(_NOISY_QUBITS if noisy else _QUBITS, width)
             self.copies = wanted if room is None else max(1, min(wanted, room // width))
         if self.scale is None:
-            self.scale = _rounded(np.where(varying, spread, np.maximum(np.abs(X[0]), 1)))
+            self.scale = _rounded(spread)
         if self.center is None:
             step = np.asarray(self.scale) * 2.0**-24
-            self.center = np.round((X[0] + mean) / step) * step
+            self.center = np.round(mean / step) * step
         if self.bandwidth is None:
             self.bandwidth = self._unit_spread(self.encode(X)[:, self._encoded_columns(X.shape[1])], weights)
 
@@ -141,6 +137,16 @@ class AutoMap(FeatureMap):
             spread = math.sqrt(np.average((deviations**2).sum(axis=0), weights=shares))
             bandwidth = bandwidth / spread if bandwidth < most * spread else most
         return float(f"{bandwidth:.3g}")
+
+
+def moments(X: Floats, weights: Floats | None) -> tuple[Floats, Floats, Bools]:
+    """Each column's mean and standard deviation, and whether it varies. A constant's size stands for its deviation."""
+    shifted = X - X[0]
+    mean = np.average(shifted, axis=0, weights=weights)
+    spread = np.sqrt(np.average((shifted - mean) ** 2, axis=0, weights=weights))
+    # Rounding noise in a constant column must not be magnified into a feature.
+    varying = spread > 1e-14 * np.abs(X[0])
+    return X[0] + mean, np.where(varying, spread, np.maximum(np.abs(X[0]), 1)), varying
 
 
 def _copies(qubits: int, n_features: int) -> int:

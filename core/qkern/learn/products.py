@@ -116,8 +116,8 @@ def _simulated_basis(kernel: FidelityKernel, basis: Any, coefficients: Floats) -
         return None
     states, encode = _states(kernel, basis), feature_map.encode
     template, angles = feature_map.angle_function(encode(basis[:1]).shape[1])
-    held = (_operators(states, coefficients), None) if cheaper else (None, states.conj().T)
-    return _Basis(*held, kernel.opened_backend(), template, lambda rows: angles(encode(rows)))
+    operators, adjoint = (_operators(states, coefficients), None) if cheaper else (None, states.conj().T)
+    return _Basis(operators, adjoint, kernel.opened_backend(), template, lambda rows: angles(encode(rows)))
 
 
 def _innermost(kernel: Kernel) -> Any:

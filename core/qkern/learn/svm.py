@@ -12,7 +12,7 @@ from qkern.errors import TooLargeError
 from qkern.ir.arrays import Bools, Floats, Ints
 from qkern.kernels.base import Kernel, count
 from qkern.kernels.repair import Repair
-from qkern.learn.auto_map import AutoMap
+from qkern.learn.auto_map import AutoMap, moments
 from qkern.learn.base import KernelEstimator, quantum_parts, real_targets, solve
 from qkern.learn.products import LazyGram, amplitudes
 from qkern.learn.working_sets import DualProblem, solve_in_working_sets
@@ -230,9 +230,8 @@ class QOneClassSVM(OutlierMixin, SupportVectorMachine):
 
 def _usual_range(rows: Floats, weights: Floats | None, nu: float) -> tuple[Floats, Floats]:
     """The range of the training rows, without the far outliers among them, and the features' standard deviations."""
-    standardiser = AutoMap(bandwidth=1.0)
-    standardiser.adapt(rows, weights)
-    furthest = np.abs(standardiser.encode(rows)).max(axis=1)
-    reach = max(_FAR_DEVIATIONS, np.quantile(furthest, 1 - nu / 2, method="inverted_cdf", weights=weights))
-    center, scale = standardiser.center, standardiser.scale
-    return np.clip([rows.min(axis=0), rows.max(axis=0)], center - reach * scale, center + reach * scale), scale
+    center, scale, _ = moments(rows, weights)
+    furthest, reach = (np.abs(rows - center) / scale).max(axis=1), _FAR_DEVIATIONS
+    if np.average(furthest > reach, weights=weights) > nu / 2:
+        reach = np.quantile(furthest, 1 - nu / 2, method="inverted_cdf", weights=weights)
+    return np.array([rows.min(axis=0), rows.max(axis=0)]).clip(center - reach * scale, center + reach * scale), scale
