@@ -130,7 +130,7 @@ class TestBatches:
 
     def test_a_plan_without_batches_gets_single_jobs(self, service):
         service.scripted["POST /sessions"] = [400] * 9
-        kernel_on(in_small_jobs())(X)
+        kernel_on(in_small_jobs(), max_seconds=500)(X)
         assert ["session_id" in job.request for job in service.jobs.values()] == [False] * 3
         assert service.log.count("POST /sessions") == 2  # with a time limit, and without
 
