@@ -42,13 +42,20 @@ def arranged(template: Template) -> tuple[Template, tuple[int, ...]]:
 def site_tensors(template: Template, for_overlaps: bool) -> SiteTensors | None:
     """The site tensors, if the circuit is shallow enough to multiply them out directly."""
     width = template.num_qubits
-    if template.circuit.gate_counts().total() > _DIRECT_GATES_PER_QUBIT * width:
+    if template.circuit.gate_counts().total() > _DIRECT_GATES_PER_QUBIT * width or _is_deep_logic(template):
         return None
     gates = elementary(template.gates())
     network = Network(width, _DIRECT_CHANNELS)
     return (
         SiteTensors(network) if all(map(network.add, without_fixed_ending(gates) if for_overlaps else gates)) else None
     )
+
+
+def _is_deep_logic(template: Template) -> bool:
+    """Whether it has so many gates of the Toffoli kind that expanding them for an estimate would outlast the task."""
+    counts = template.circuit.gate_counts()
+    toffolis = sum(count for label, count in counts.items() if label.startswith(("cc", "mc", "cswap")))
+    return toffolis > _DIRECT_CHANNELS * template.num_qubits
 
 
 @lru_cache(maxsize=32)
@@ -100,7 +107,7 @@ def _evolved_seconds(template: Template, max_bond: int) -> tuple[Floats, float, 
     """The largest bonds that the circuit can reach, and what it then takes for a call and for one row."""
     cuts = np.arange(template.num_qubits + 1)
     most = np.minimum(np.minimum(cuts, cuts[::-1]), math.log2(max_bond))
-    if template.circuit.gate_counts().total() > MOST_GATES_KEPT:
+    if template.circuit.gate_counts().total() > MOST_GATES_KEPT or _is_deep_logic(template):
         crossed, repeats = np.ones((1, len(cuts)), dtype=bool), 1 + template.circuit.count_entangling() / len(cuts)
         bonds = 2.0 ** most[None]
     else:
