@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import cache, lru_cache
 from typing import Any, ClassVar
 
 import numpy as np
@@ -30,7 +30,16 @@ class Lowered:
     table: AngleTable
 
 
-class FeatureMap(BaseEstimator):
+class QuickToClone(BaseEstimator):
+    """Reads its constructor's signature once. scikit-learn does at every ``clone``, which is a fifth of a small fit."""
+
+    @classmethod
+    @cache
+    def _get_param_names(cls) -> Any:
+        return super()._get_param_names()
+
+
+class FeatureMap(QuickToClone):
     """A circuit that turns a sample into a state. A subclass stores its parameters and writes ``build``.
 
     Parameters named ``bandwidth`` and ``weights`` are applied here: features are multiplied by the first (one

@@ -9,10 +9,10 @@ from numbers import Real
 from typing import Any, Literal, Self, overload
 
 import numpy as np
-from sklearn.base import BaseEstimator
 from sklearn.gaussian_process.kernels import Hyperparameter
 from sklearn.gaussian_process.kernels import Kernel as ProcessKernel
 
+from qkern.feature_maps.base import QuickToClone
 from qkern.ir.arrays import Floats, Ints
 from qkern.kernels.composition import propagated, require_budgets
 from qkern.mitigation import Estimate
@@ -31,7 +31,7 @@ def take(samples: Any, index: Ints | slice) -> Any:
     return samples[index]
 
 
-class Kernel(BaseEstimator, ProcessKernel):
+class Kernel(QuickToClone, ProcessKernel):
     """A similarity between samples, valid as the ``kernel`` of ``SVC``, ``KernelPCA`` or a Gaussian process.
 
     An entry depends on its two samples and on what ``fit`` fixed, never on the other rows of a call. Kernels add and

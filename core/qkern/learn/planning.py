@@ -41,7 +41,7 @@ class _Work:
         plan: Plan = self.kernel.plan(*(take(self.samples, side) for side in sides))
         if not plan.mitigation_shots:
             return plan
-        # Each call that measures anything runs reference circuits of its own, which a small call stands for.
+        # Each call that measures anything runs its own reference circuits; the plan of three rows estimates them.
         overhead = replace(self.kernel.plan(take(self.samples, slice(3))), entries=0, reused_entries=0)
         return sum([overhead] * (self._measuring_calls() - 1), plan)
 

@@ -21,7 +21,7 @@ _BATCH_ROWS = 1 << 15
 _MOST_AMPLITUDES = 256
 _HELD_AMPLITUDES, _KEPT_AMPLITUDES = 1 << 25, 1 << 16
 _FEW_ROWS = 8
-# What takes about as long as one kernel entry, and the entries that take as long as a call's own overhead.
+# One kernel entry takes as long as this many elements of an operator, and a call's overhead as this many entries.
 _OPERATOR_ELEMENTS_PER_ENTRY, _ENTRIES_PER_CALL = 128, 50
 
 

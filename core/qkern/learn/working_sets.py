@@ -18,7 +18,7 @@ from qkern.learn.products import LazyGram
 
 _SMALLEST_SET, _LARGEST_SET = 1536, 8192
 _MOST_STALLED_ROUNDS = 5
-# A price, relative to the targets, that no solution pays.
+# A penalty, relative to the targets, so large that it acts as a hard constraint.
 _PROHIBITIVE = 1e5
 # libsvm takes an infinite C, but no infinite weight.
 _LARGEST_BOUND = 1e12

@@ -43,7 +43,7 @@ def adam(step: Step, start: Floats, parameters: Parameters, max_iter: int, rate:
         square += 0.01 * (gradient**2 - square)
         direction = mean / (1 - 0.8**done) / (np.sqrt(square / (1 - 0.99**done)) + 1e-8)
         moved = vector - rate * (1 - (done - 1) / max_iter) * direction
-        # On a grid, round-off cannot lead a resumed run away from the circuits that its journal holds.
+        # Parameters are rounded, so that a resumed run asks for exactly the circuits that its journal holds.
         vector = parameters.clipped(np.round(moved * 2.0**16) * 2.0**-16)
         report_progress(_TASK, done, max_iter)
     return vector, curve
