@@ -73,6 +73,13 @@ def test_an_address_and_lists_serve_and_usage_adds_up(client):
         assert (kernel.usage.circuits, kernel.usage.shots) == (calls * 150 * 149 // 2, calls * 150 * 149 * 5)
 
 
+def test_each_term_of_a_sum_counts_its_usage(client):
+    kernel = FidelityKernel(shots=10) + 2 * FidelityKernel(shots=20)
+    found = kernel.matrix(X, client=client, tile=64)
+    assert [term.usage.shots for term in kernel.terms()] == [150 * 149 * 5, 150 * 149 * 10]
+    np.testing.assert_array_equal(found, kernel(X))
+
+
 def test_few_tiles_are_on_the_cluster_at_once(client):
     def tiles_known(dask_scheduler):
         return sum("kernel_tile" in str(key) for key in dask_scheduler.tasks)

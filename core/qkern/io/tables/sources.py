@@ -73,9 +73,8 @@ def _arff(source: str, content: bytes) -> Table:
     from scipy.io import arff
 
     with _as(source, "dense ARFF with numeric, date and ASCII nominal attributes"):
-        head, rows = re.split(
-            r"(?im)^[ \t]*@data\b.*\n", io.StringIO(content.decode(), newline=None).read(), maxsplit=1
-        )
+        text = io.StringIO(content.decode(), newline=None).read()
+        head, rows, *_ = *re.split(r"(?im)^[ \t]*@data\b.*", text, maxsplit=1), ""
         # SciPy learns the quotes from the first row, which may have none, so a row of quoted gaps goes before it.
         quoted = re.search(r"(?m)^[^%\n]*?(['\"]).*", rows)
         first = [f"{quoted[1]}?{quoted[1]}"] * head.count("@") if quoted else []
