@@ -112,9 +112,11 @@ class Executor:
             path, account = default_journal_path() if wanted else None, session.account.name
         # A seed changes a simulator's counts, but not a device's. Unseeded runs share what a lasting journal holds.
         seeded = not remote and (isinstance(options.random_state, Integral) or path is None)
+        is_resumable = path is not None
         if path is None and options.has_budget:
             path = session.account.ledger()
         is_unwritten = planning and path and not path.exists()
         journal = session.kept("blank journal", lambda: Journal(None)) if is_unwritten else session.journal(path)
         budget = Budget(options, account if options.has_budget else None, self.backend)
-        return Runner(self.backend, journal, budget, session.usage, seed, [options.trial, seed if seeded else None])
+        series = [options.trial, seed if seeded else None]
+        return Runner(self.backend, journal, budget, session.usage, seed, series, is_resumable)

@@ -31,6 +31,8 @@ class Runner:
     seed: int
     series: object
     """Results are shared only between runners with the same series."""
+    is_resumable: bool
+    """Whether the journal outlasts the call, unlike the temporary file that only keeps a budget."""
 
     def plan(self, request: Request) -> Plan:
         """What ``complete`` would submit now."""
@@ -58,7 +60,7 @@ class Runner:
             try:
                 dispatch.work(lambda: self._begin(coverage))
             except (BackendError, KeyboardInterrupt) as error:
-                if path := self.journal.path:
+                if self.is_resumable and (path := self.journal.path):
                     error.add_note(f"Finished and queued work is in {path}; the same call runs only the rest.")
                 raise
             sent = int(np.count_nonzero(dispatch.sent))

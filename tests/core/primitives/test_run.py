@@ -138,3 +138,10 @@ def test_counts_print_and_plot():
     ax = qkern.plots.plot_histogram(counts, top=3, ax=Figure().subplots())
     shown = {label.get_text(): bar.get_height() for label, bar in zip(ax.get_xticklabels(), ax.patches, strict=True)}
     assert (len(shown), shown[commonest], sum(shown.values())) == (4, counts[0][commonest] / 1600, pytest.approx(1))
+
+
+def test_a_refusal_promises_to_resume_only_with_a_journal(tmp_path):
+    for journal in None, tmp_path / "counts.qkj":
+        with pytest.raises(qkern.backend.BudgetError) as caught:
+            qkern.run(Circuit(1), max_shots=5, journal=journal)
+        assert hasattr(caught.value, "__notes__") == bool(journal)
