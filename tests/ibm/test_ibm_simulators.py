@@ -348,3 +348,13 @@ def test_qiskits_routes_run_on_the_target_and_keep_the_outcomes(name):
 
 def test_a_circuit_wider_than_the_device_has_no_route():
     assert not get_backend("ibm:essex").route(ZZMap().circuit(6), tuple(range(6)))
+
+
+def test_an_option_that_a_back_end_sets_for_itself_does_not_make_it_another_device():
+    device = GenericBackendV2(3, seed=1)
+    kernel = FidelityKernel(backend=get_backend("ibm", backend=device), shots=16, twirl=False, mitigation=None)
+    kernel(X[:2])
+    assert device.options.noise_model is not None
+    assert kernel.set_params(backend=get_backend("ibm", backend=device)).plan(X[:2]).circuits == 0
+    device.set_options(noise_model=small_noise())
+    assert kernel.plan(X[:2]).circuits == 3

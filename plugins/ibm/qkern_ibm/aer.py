@@ -9,6 +9,7 @@ from dataclasses import replace
 from enum import Enum
 from functools import lru_cache
 from typing import Any
+from weakref import WeakKeyDictionary
 
 import numpy as np
 from qiskit.providers import BackendV2
@@ -38,6 +39,7 @@ _DEVICE_GATES = {"id", "rz", "sx", "x", "u1", "u2", "u3", "cx", "cz", "ecr", "re
 _NOT_A_SETTING = re.compile("shots|seed|token|key|secret|passw|credential|auth|job|tag", re.IGNORECASE)
 # Below this width, reading whole states out of Aer is quicker than asking it for shots or expectations.
 _WHOLE_STATES_BELOW = 10
+_SET_WHILE_RUNNING: WeakKeyDictionary[Any, dict[tuple[str, str | None], str | None]] = WeakKeyDictionary()
 
 
 def open_aer(*, backend: Any = None, **options: Any) -> Backend:
@@ -188,6 +190,20 @@ class ObjectSampler(Calibrated, Sampler):
         self.target = replace(target, limits=limits, seconds_per_shot=None, seconds_per_job=0.0)
 
     def sample(self, program: Any, angles: Floats, shots: int, seed: int) -> Counts:
+        before = self._options()
+        try:
+            return self._run(program, angles, shots, seed)
+        finally:
+            own = _SET_WHILE_RUNNING.setdefault(self.backend, {})
+            own |= {(name, now): before.get(name) for name, now in self._options().items() if now != before.get(name)}
+
+    def _options(self) -> dict[str, str | None]:
+        """Each option as text. One that the back end itself set while it ran counts as it was before."""
+        own = _SET_WHILE_RUNNING.get(self.backend, {})
+        texts = {name: _as_json(value) for name, value in self.backend.options.items()}
+        return {name: own.get((name, text), text) for name, text in texts.items()}
+
+    def _run(self, program: Any, angles: Floats, shots: int, seed: int) -> Counts:
         circuits = [program.circuit.assign_parameters(row) for row in program.values(angles)]
         if "seed_simulator" in self.backend.options:
             jobs = (
@@ -203,9 +219,9 @@ class ObjectSampler(Calibrated, Sampler):
     def identity(self) -> object:
         backend, defaults = self.backend, self.backend._default_options()
         settings = {
-            name: value
-            for name, value in backend.options.items()
-            if not _NOT_A_SETTING.search(name) and _as_json(value) != _as_json(defaults.get(name))
+            name: text
+            for name, text in sorted(self._options().items())
+            if not _NOT_A_SETTING.search(name) and text not in (None, _as_json(defaults.get(name)))
         }
         details = [hashlib.sha256(_as_json(settings).encode()).hexdigest()] if settings else []
         if backend.name is None:
