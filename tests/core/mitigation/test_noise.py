@@ -155,6 +155,18 @@ def test_raw_values_are_not_measured_again_for_a_dead_region():
     assert kernel.usage.shots == plan.shots
 
 
+def test_regions_are_judged_each_time_that_the_ended_jobs_have_doubled():
+    device, ended = emulated_queue(line_target(3, limits=Limits(circuits_per_job=1, queued_jobs=1))), []
+
+    def judge(self, counts):
+        ended.append(counts.num_ended)
+        return np.zeros(1, dtype=bool)
+
+    with mock.patch.object(OverlapReader, "dead_regions", judge):
+        FidelityKernel(MAP, backend=device, twirl=False)(X[:4])
+    assert ended == [1, 2, 4, 8, 16, len(device.jobs)]
+
+
 def test_references_are_simulated_once_however_often_they_are_read():
     device = emulated_queue(line_target(3, limits=Limits(circuits_per_job=5, queued_jobs=1)))
     with mock.patch.object(

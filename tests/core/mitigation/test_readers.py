@@ -1,12 +1,13 @@
 """What each kind of reader chooses as references, how it scores outcomes, and how estimates are combined."""
 
 from types import SimpleNamespace
+from unittest import mock
 
 import numpy as np
 import pytest
 
 from qkern import Circuit
-from qkern.backend import Counts
+from qkern.backend import Counts, TooLargeError
 from qkern.feature_maps import AngleMap
 from qkern.ir import lower
 from qkern.mitigation import Estimate
@@ -46,12 +47,16 @@ def test_overlap_references_lie_near_the_data_and_span_its_distances():
     assert true.ravel() == pytest.approx((np.cos(np.diff(references, axis=1) / 2) ** 2).prod(axis=2).ravel())
 
 
-@pytest.mark.parametrize(("bit_flips", "floor", "truth"), [(0, 0.25, 0.5), (1, 0.75, 0.9)])
-def test_overlap_scores_undo_readout_errors(bit_flips, floor, truth):
+@pytest.mark.parametrize(
+    ("bit_flips", "floor", "truth", "squares"),
+    [(0, 0.25, 0.5, 48 * 1.125**2 + 32 * 0.125**2), (1, 0.75, 0.9, 80 + 10 * 1.125**2 + 10 * 0.125**2)],
+)
+def test_overlap_scores_undo_readout_errors(bit_flips, floor, truth, squares):
     """The outcomes 00, 10, 01 and 11 have the chances 0.5, 0.3, 0.1 and 0.1, and bit 0 is misread one time in 10."""
     signs, read = np.array([[[1.25, -1.25], [1, -1]]]), part({"00": 48, "10": 32, "01": 10, "11": 10})
     sums = overlaps(bit_flips)._sums(read, signs, ONE, np.zeros(1, dtype=np.intp))
     assert (overlaps(bit_flips).floor, sums.shots.item(), sums.total.item()) == pytest.approx((floor, 100, 100 * truth))
+    assert sums.squares.item() == pytest.approx(squares)
 
 
 def run_of_self_overlaps(tallies, readout=0.0, error=0.0):
@@ -75,6 +80,26 @@ def test_self_overlaps_alone_give_the_survival_and_bars_that_grow_with_its_loss(
 
 def test_the_calibration_predicts_the_slope_that_is_left_once_readout_is_corrected():
     assert overlaps()._expected_slopes(run_of_self_overlaps([], 0.1, 1 - 0.81 * 0.5)) == pytest.approx([0.5])
+
+
+def test_the_fixed_references_of_format_1_journals_are_recognised():
+    fixed = np.deg2rad([[137.50776405, 275.0155281], [52.52329215, 190.0310562]])
+    assert overlaps().substitutes()[2:] == pytest.approx(np.stack([fixed, fixed], axis=1), abs=1e-9)
+
+
+def test_references_that_prove_too_entangled_to_simulate_tell_nothing():
+    simulator = mock.Mock(**{f"{task}.side_effect": TooLargeError for task in ("overlaps", "expectations")})
+    for name, reader, known in ("overlaps", overlaps(), 1), ("parities", parities("Z0"), 0):
+        run = Run("", "", "plain", references=reader._references(4, np.random.default_rng(0)))
+        with mock.patch(f"qkern.mitigation.{name}.simulator_for", return_value=simulator):
+            true, verified = reader._true_values(run)
+        assert (np.isfinite(true).sum(), verified) == (known, False)
+
+
+def test_a_qubit_is_judged_mostly_by_its_shortest_parity():
+    slope = np.array([[0.9, 0.5**2]])
+    fit = SimpleNamespace(signs=np.array([[[1.0, -1.0]] * 2]), slope=slope, variance=np.zeros((3, 1, 2)))
+    assert parities("Z0", "Z0 Z1")._survival(None, [], fit)[2].ravel() == pytest.approx([(16 * 0.9 + 0.5) / 17, 0.5])
 
 
 def test_a_refusal_quotes_the_best_region_by_its_weakest_signal():

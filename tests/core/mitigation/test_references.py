@@ -116,6 +116,12 @@ def test_references_unlike_the_data_widen_the_bars_by_the_loss_of_signal():
     assert found.errors.ravel() == pytest.approx(np.sqrt(0.2**2 * (0.05**2 + 0.25 * true**2) + of_offset**2), 1e-3)
 
 
+def test_untwirled_references_leave_an_offset_more_open():
+    run = record("run", [0.8], 0, 0, 0, calibrating=True)
+    run.run = replace(run.run, variant="plain")
+    assert estimate(run).errors[0, 0] == pytest.approx(np.hypot(0.05 / 0.8, 0.2 * 0.05), 0.02)
+
+
 def test_without_references_the_calibration_is_used_and_doubted():
     run, true = record("run", [0.8], range(4), 0, [0, 0.25, -0.25, 0.5]), np.array([0, 0.25, -0.25, 0.5])
     run.regions, run.of_references = (Region("0", ((0.1, 0.1),), 0.0),), list

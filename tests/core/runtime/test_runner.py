@@ -276,6 +276,28 @@ def test_a_paid_sampler_that_fails_has_still_spent_its_shots(killed):
     assert kernel.set_params(max_shots=600).estimate(X[:3]).shots[0, 1] == 100
 
 
+def test_a_free_sampler_that_fails_has_spent_nothing():
+    kernel = kernel_on(RecordingSampler(), max_shots=300)
+    with mock.patch.object(kernel.backend, "sample", side_effect=TimeoutError), pytest.raises(TimeoutError):
+        kernel(X[:3])
+    kernel(X[:3])
+    assert kernel.usage.shots == 300
+
+
+def test_pauses_between_polls_double_up_to_the_longest():
+    device = MemoryDevice()
+    device.poll_seconds, device.schedule.queue_polls = 5, lambda: 8
+    with mock.patch("qkern.runtime.dispatch.time.sleep") as sleep:
+        kernel_on(device)(X[:2])
+    assert [call.args[0] for call in sleep.call_args_list] == pytest.approx([0.1, 0.2, 0.4, 0.8, 1.6, 3.2, 5, 5])
+
+
+def test_a_plan_counts_each_of_the_gates_that_stand_for_one_entangler():
+    device = MemoryDevice(target=line_target(2, native_gates_per_entangler=2))
+    plan = qkern.plan(qkern.Circuit(2).add("cx", 0, 1), backend=device)
+    assert (plan.two_qubit_gates, plan.depth) == (2, 2)
+
+
 def test_usage_counts_every_job_that_was_sent_before_a_failure():
     device = MemoryDevice(fates=[JobStatus(JobState.FAILED)])
     kernel = kernel_on(device)
