@@ -24,7 +24,7 @@ from qkern.ir import GATES, Pauli, Template
 from qkern.ir.arrays import Complexes, Floats
 from qkern.ir.gates import controlled_label
 from qkern.numerics import require_memory
-from qkern_ibm.aer_runs import MAX_DENSITY_QUBITS, run_rows, sample_rows, seeds
+from qkern_ibm.aer_runs import MAX_DENSITY_QUBITS, SEED_STRIDE, run_rows, sample_rows, seeds
 from qkern_ibm.calibrated import Calibrated
 from qkern_ibm.calibration import Calibration
 from qkern_ibm.native import OLDER_FORMS, ParameterizedCircuit, aer_name, native_circuit, respelled, template_gates
@@ -205,15 +205,13 @@ class ObjectSampler(Calibrated, Sampler):
 
     def _run(self, program: Any, angles: Floats, shots: int, seed: int) -> Counts:
         circuits = [program.circuit.assign_parameters(row) for row in program.values(angles)]
-        if "seed_simulator" in self.backend.options:
-            jobs = (
-                self.backend.run(circuit, shots=shots, seed_simulator=own % 2**31)
-                for circuit, own in zip(circuits, seeds(seed, len(circuits)), strict=True)
-            )
-            rows = [job.result().get_counts() for job in jobs]
-        else:
-            result = self.backend.run(circuits, shots=shots).result()
-            rows = [result.get_counts(index) for index in range(len(circuits))]
+        seeded = "seed_simulator" in self.backend.options
+        # A simulator may replay one seed's samples for every circuit of a job. Aer spaces their seeds apart.
+        together = not seeded or (isinstance(self.backend, GenericBackendV2) and shots < SEED_STRIDE)
+        jobs, rows = [circuits] if together else [[circuit] for circuit in circuits], []
+        for job, own in zip(jobs, seeds(seed, len(jobs)), strict=True):
+            result = self.backend.run(job, shots=shots, **{"seed_simulator": own % 2**31} if seeded else {}).result()
+            rows += [result.get_counts(index) for index in range(len(job))]
         return Counts.from_dicts([{key[::-1]: n for key, n in row.items()} for row in rows], program.circuit.num_clbits)
 
     def identity(self) -> object:

@@ -12,7 +12,7 @@ from qkern_ibm.native import ParameterizedCircuit
 MAX_DENSITY_QUBITS = 11
 """Up to this width one density matrix is quicker than a state vector for each of a thousand shots."""
 
-_SEED_STRIDE = 2113
+SEED_STRIDE = 2113
 
 
 def run_rows(simulator: Any, program: ParameterizedCircuit, angles: Floats, **options: Any) -> list[Any]:
@@ -53,7 +53,7 @@ def sample_rows(
     Where each shot is simulated on its own (``per_shot``), Aer gives shot ``s`` of row ``r`` the seed
     ``seed + 2113 r + s``, so longer rows would share shots. Each such row is then a job with a seed of its own.
     """
-    batches = angles[:, None] if per_shot and shots > _SEED_STRIDE else [angles]
+    batches = angles[:, None] if per_shot and shots > SEED_STRIDE else [angles]
     rows = [
         data.counts
         for batch, own in zip(batches, seeds(seed, len(batches)), strict=True)
