@@ -180,12 +180,12 @@ def many_rows() -> Iterator[Row]:
 
 def working_sets() -> Iterator[Row]:
     ours, rbf = (
-        map(float, subprocess.check_output([sys.executable, "-c", WORKING_SETS.format(model, rows)]).split())
-        for model, rows in [("qkern.QSVC()", 70_000), ("SVC()", 35_000)]
+        map(float, subprocess.check_output([sys.executable, "-c", WORKING_SETS.format(model, 70_000)]).split())
+        for model in ("qkern.QSVC()", "SVC()")
     )
     (seconds, memory, accuracy), (peer, _, theirs) = ours, rbf
-    note = f"the peer ran half the rows, and its time is multiplied by 4; accuracy {accuracy:.3f} against {theirs:.3f}"
-    yield Row("`QSVC().fit`, 70,000 x 6", seconds, "`SVC()`, RBF", 4 * peer, must=0.5, note=note)
+    note = f"accuracy {accuracy:.3f} against {theirs:.3f}"
+    yield Row("`QSVC().fit`, 70,000 x 6", seconds, "`SVC()`, RBF", peer, must=0.5, note=note)
     yield Row("`QSVC().fit`, 70,000 x 6: peak memory", memory, unit="MiB", at_most=4096)
 
 
