@@ -25,7 +25,7 @@ def amount(value: float | None, unit: str) -> str:
 
 
 def line(row: Row) -> str:
-    targets = [f"{row.must:.3g}x"] if row.ratio is not None and row.must is not None else []
+    targets = [f"{figure(row.must)}x"] if row.ratio is not None and row.must is not None else []
     targets += [] if row.at_most is None else [f"at most {amount(row.at_most, row.unit)}"]
     target = ", ".join(targets) + ("" if row.met else " **missed**")
     ratio = "" if row.ratio is None else f"{figure(row.ratio)}x"

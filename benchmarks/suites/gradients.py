@@ -1,5 +1,6 @@
-"""A training step through a quantum kernel: the matrix, and a loss's gradient in the rows and the weights.
+"""Gradients.
 
+A training step computes the kernel matrix, and the gradient of a loss in the rows and the weights.
 The map is `ReuploadingMap()`. PennyLane's fastest way is `default.qubit` with broadcast states, one matrix product and
 backpropagation, all under `jax.jit`; its seconds of compilation are not counted. At 16 qubits the first jitted step
 takes minutes, so the peer there is the same circuit under PyTorch.
