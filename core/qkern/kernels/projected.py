@@ -10,7 +10,7 @@ import numpy as np
 
 from qkern.backend import Backend
 from qkern.feature_maps.base import FeatureMap
-from qkern.ir import Pauli, Template, one_qubit_paulis
+from qkern.ir import Pauli, Template
 from qkern.ir.arrays import Floats, Ints
 from qkern.kernels import outer
 from qkern.kernels.quantum import QuantumKernel, as_batch
@@ -139,7 +139,7 @@ class ProjectedKernel(QuantumKernel):
     def bloch_vectors(self, X: Any) -> Floats:
         """The expectations of X, Y and Z on each qubit, of shape ``(samples, qubits, 3)``."""
         template, angles, _ = self.angles(X)
-        matrix, columns = self.measurement(template, angles), len(one_qubit_paulis(template.num_qubits))
+        matrix, columns = self.measurement(template, angles), 3 * template.num_qubits
         return matrix.features.values()[matrix.sides.left, :columns].reshape(len(angles), -1, 3)
 
     def diag(self, X: Any) -> Floats:

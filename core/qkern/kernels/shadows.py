@@ -11,7 +11,6 @@ from itertools import combinations, islice
 
 import numpy as np
 
-from qkern.backend import Simulator
 from qkern.errors import WeakSignalError as WeakSignalError
 from qkern.ir import GATES, Template
 from qkern.ir.arrays import Floats, Ints
@@ -49,7 +48,7 @@ class ShadowMatrix:
         self.in_bases = InBases(executor, template, sides.angles, axes, qubits, np.ones((len(axes), len(qubits)), bool))
         self._floor, self._rescales = 0.5**template.num_qubits, executor.options.mitigation is not None
         self._mitigates = self.in_bases.sender.mitigates
-        self._is_exact = isinstance(executor.backend, Simulator) and executor.options.shots is None
+        self._is_exact = executor.is_exact
 
     def values(self) -> Floats:
         if self.in_bases.sender.method.rewrites:

@@ -63,7 +63,7 @@ class TwirledLayout(Layout):
     """A layout whose circuits each get their own Pauli frames."""
 
     def __init__(self, plain: Layout) -> None:
-        vars(self).update(placements=plain.placements, num_inputs=plain.num_inputs, target=plain.target)
+        self.placements, self.target = plain.placements, plain.target
         self.measured, self.regions, self._plain = plain.measured, plain.regions, plain
         self._stretches: list[_Stretch] = []
         self._frames: list[_Frames] = []

@@ -59,9 +59,7 @@ class InBases:
 
     def to_qasm(self) -> list[str]:
         """OpenQASM 3 for the first row in each basis, as compiled, with its measurements."""
-        placed, physical = self.layout().placements[0], self.executor.backend.target.edges is not None
-        rows = self._inputs[self.bases.rows == 0].tolist()
-        return [placed.circuit.bind(row).to_qasm(placed.measured, physical=physical) for row in rows]
+        return list(map(self.layout().to_qasm, self._inputs[self.bases.rows == 0]))
 
     def reader(self, is_wanted: bool = False) -> ParityReader:
         return ParityReader(self.bases, self._qubits, self._measured, is_wanted)

@@ -34,7 +34,7 @@ class Expectations:
     ) -> None:
         self.executor, self.template, self._given, self.observables = executor, template, angles, observables
         self._preserve, self._paulis = preserve, observables.paulis
-        self._is_exact = isinstance(executor.backend, Simulator) and executor.options.shots is None
+        self._is_exact = executor.is_exact
         size = len(angles) * max(len(self._paulis), len(observables.sums))
         require_memory(size * (24 if self._is_exact else 160), f"measuring {size:,} values", "use fewer rows at a time")
 
@@ -73,7 +73,7 @@ class Expectations:
             return Plan(len(self._given), len(self._given), jobs=1).on(self.layout())
         if self._draws_strings:
             shots, executor = self._wanted(row_shots), self.executor
-            plan = executor.plan([self._drawn_request(shots)]) if executor.is_recorded else self._history_plan(shots)
+            plan = executor.plan(self._drawn_request(shots)) if executor.is_recorded else self._history_plan(shots)
             return plan.on(self.layout())
         return self._in_bases.plan(self._wanted(row_shots))
 

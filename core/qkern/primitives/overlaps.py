@@ -41,7 +41,7 @@ class Overlaps:
         )
         self._sender = Sender(executor, OverlapCircuit(template, bit_flips > 0))
         self._is_simulated = not bit_flips and isinstance(executor.backend, Simulator)
-        self._is_exact = self._is_simulated and executor.options.shots is None
+        self._is_exact = not bit_flips and executor.is_exact
         self._simulations = len(left) + (0 if right is None else len(right))
 
     def values(self) -> Floats:
@@ -93,7 +93,7 @@ class Overlaps:
         if shots is None and self._is_exact:
             plan = Plan(self._pairs.size, self._simulations, jobs=1)
         elif self.executor.is_recorded:
-            plan = self.executor.plan([self._drawn_request(wanted)])
+            plan = self.executor.plan(self._drawn_request(wanted))
         else:
             cells = wanted if isinstance(wanted, int) else np.append(wanted, 0)[self._pairs.cells]
             plan = self._history.plan(*self._hashes, cells, self._pairs.size)
@@ -105,10 +105,8 @@ class Overlaps:
 
     def to_qasm(self) -> str:
         """OpenQASM 3 for the first entry as compiled, with its measurements."""
-        placed, rows = self.layout().placements[0], self._pairs.rows
-        inputs = rows[sorted([self._pairs.left[0], self._pairs.right[0]])].ravel()
-        physical = self.executor.backend.target.edges is not None
-        return placed.circuit.bind(inputs.tolist()).to_qasm(placed.measured, physical=physical)
+        pairs = self._pairs
+        return self.layout().to_qasm(pairs.rows[sorted([pairs.left[0], pairs.right[0]])].ravel())
 
     @cached_property
     def _pairs(self) -> Pairs:

@@ -132,7 +132,7 @@ class Sender:
 
     def plan(self, requests: Sequence[Request]) -> Plan:
         """The plan of the requests, in which all but the first count as mitigation."""
-        first, *added = (self.executor.plan([request]) for request in requests)
+        first, *added = map(self.executor.plan, requests)
         for plan in added:
             costs = {name: getattr(plan, name) for name in ("circuits", "shots", "jobs", "price", "qpu_seconds")}
             first += Plan(mitigation_shots=plan.shots, **costs)

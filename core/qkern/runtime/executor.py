@@ -8,7 +8,7 @@ from numbers import Integral
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from qkern.backend import Backend, QueuedDevice, TooLargeError
+from qkern.backend import Backend, QueuedDevice, Simulator, TooLargeError
 from qkern.backend.registry import resolve_backend
 from qkern.runtime.budget import Budget
 from qkern.runtime.coverage import Coverage
@@ -47,6 +47,11 @@ class Executor:
         return as_seed(self.session.seed(self.options.random_state), self.options.trial)
 
     @property
+    def is_exact(self) -> bool:
+        """Whether values come from a noiseless simulator, with no shots."""
+        return self.options.shots is None and isinstance(self.backend, Simulator)
+
+    @property
     def is_remote(self) -> bool:
         """Whether the back end is a real device or a service, whose results cannot be had again for nothing."""
         return isinstance(self.backend, QueuedDevice) or self.backend.target.paid
@@ -82,10 +87,9 @@ class Executor:
             name = self.backend.name or type(self.backend).__name__
             raise TooLargeError(f"the circuit needs {needed} qubits, but {name} has {available}")
 
-    def plan(self, requests: Sequence[Request]) -> Plan:
-        """What ``complete`` would submit now."""
-        runner = self._runner(planning=True)
-        return sum(map(runner.plan, requests), Plan())
+    def plan(self, request: Request) -> Plan:
+        """What ``complete`` would submit now for one request."""
+        return self._runner(planning=True).plan(request)
 
     def require_budget(self, plan: Plan) -> None:
         """Raise ``BudgetError`` unless the budget has room for a plan, such as the sum of several calls' plans."""
@@ -95,7 +99,7 @@ class Executor:
     def complete(self, requests: Sequence[Request]) -> list[Coverage]:
         """Measure what the journal lacks of the requests, unless any one of them would be refused."""
         if len(requests) > 1:
-            plans = [self.plan([request]) for request in requests]
+            plans = list(map(self.plan, requests))
             for request, plan in zip(requests, plans, strict=True):
                 if plan.shots:
                     request.require_signal()

@@ -32,7 +32,7 @@ class Layout:
     def __init__(self, placements: Sequence[Placed], num_inputs: int, target: Target) -> None:
         from qkern.compile import estimated_error
 
-        self.placements, self.num_inputs, self.target = tuple(placements), num_inputs, target
+        self.placements, self.target = tuple(placements), target
         self.measured = tuple(qubit for placed in placements for qubit in placed.measured)
         circuit = placements[0].circuit
         if len(placements) > 1:
@@ -63,6 +63,11 @@ class Layout:
         The other arguments matter to a twirled layout, which describes them.
         """
         return self.table.evaluate(inputs), None
+
+    def to_qasm(self, inputs: Floats) -> str:
+        """OpenQASM 3 for the first copy with one row of inputs, on physical qubits where the device is wired."""
+        placed = self.placements[0]
+        return placed.circuit.bind(inputs.tolist()).to_qasm(placed.measured, physical=self.target.edges is not None)
 
     @cached_property
     def two_qubit_gates(self) -> int:
