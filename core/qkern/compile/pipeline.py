@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Literal
 
-from qkern.backend import Backend, PermanentError, Placed, Simulator, Target, TooLargeError
+from qkern.backend import Backend, PermanentError, Placed, QueuedDevice, Simulator, Target, TooLargeError
 from qkern.compile.device import coupling_graph, fault_rate
 from qkern.compile.dynamic import with_deferred_outcome, with_native_outcome
 from qkern.compile.optimize.barriers import fenced, unrolled
@@ -60,8 +60,7 @@ def compile_circuit(
             merged, cancelled and resynthesised. With ``False``, they may also be dropped where the initial zeros or
             the measurement make them needless.
     """
-    if backend.target.paid and "delay" in circuit.gate_counts().keys() - (backend.target.gates or frozenset()):
-        raise PermanentError("the device cannot run the circuit's delays; remove them, or use barriers in their place")
+    _check_delays(circuit, backend)
     missing = circuit.is_dynamic and circuit.dynamic_operations - (backend.target.gates or frozenset())
     if missing:
         circuit, measured = with_deferred_outcome(circuit, measured)
@@ -91,6 +90,7 @@ def compile_overlap(
     ``Feature(k)`` is slot ``k`` of ``x``, and ``Feature(num_slots + k)`` is slot ``k`` of ``y``. Only the probability
     of all zeros is kept, unless ``keep_outcomes``.
     """
+    _check_delays(template.circuit, backend)
     second = template.circuit.bind([Feature(template.num_slots + k) for k in range(template.num_slots)])
     circuit = Circuit(template.num_qubits, template.circuit.operations + second.inverse().operations, "overlap")
     is_simulator = not backend.target.noise_by_gate and not _is_device(backend.target, circuit)
@@ -98,6 +98,19 @@ def compile_overlap(
     if is_simulator:
         circuit = _cancelled(circuit, measured)
     return _compile(circuit, measured, backend, packing, qubits, preserve=False, zero_only=not keep_outcomes)
+
+
+def _check_delays(circuit: Circuit, backend: Backend) -> None:
+    """Refuse a delay that cannot be sent, unless the back end is a simulator in which waiting changes nothing."""
+    target = backend.target
+    if "delay" not in circuit.gate_counts() or "delay" in (target.gates or ()):
+        return
+    decays = isinstance(backend, QueuedDevice) or any(q.t1 or q.t2 for q in target.qubit_calibration.values())
+    if target.paid or (decays and target.noisy and not target.noise_by_gate):
+        raise PermanentError(
+            f"the circuit has a delay, which {backend.name or type(backend).__name__} cannot run; "
+            "remove it, or put a barrier in its place"
+        )
 
 
 def _cancelled(circuit: Circuit, measured: tuple[int, ...]) -> Circuit:

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, Literal, TypeVar
 
 import numpy as np
 
-from qkern.backend import Backend, Limits, PermanentError, Placed, QueuedDevice, Target
+from qkern.backend import Backend, Limits, Placed, Target
 from qkern.ir import Circuit, Template, lower
 from qkern.ir.arrays import Floats, Ints
 from qkern.mitigation.methods import Method, NoiseScale, method_named, worthwhile
@@ -268,19 +268,7 @@ class _Placements:
 def _compiled(
     logical: Logical, backend: Backend, target: Target, packing: Packing, qubits: frozenset[int] | None
 ) -> _Placements:
-    if "delay" in logical.circuit.gate_counts() and "delay" not in (target.gates or ()) and _has_idle_noise(backend):
-        raise PermanentError(
-            f"the circuit has a delay, which {backend.name or type(backend).__name__} cannot run; "
-            "remove it, or put a barrier in its place"
-        )
     return _Placements(logical.compile(backend, packing, qubits), logical.num_inputs, target)
-
-
-def _has_idle_noise(backend: Backend) -> bool:
-    """Whether waiting changes a qubit: on a real device, and on a simulator that states coherence times."""
-    target = backend.target
-    decays = any(qubit.t1 or qubit.t2 for qubit in target.qubit_calibration.values())
-    return target.noisy and not target.noise_by_gate and (decays or target.paid or isinstance(backend, QueuedDevice))
 
 
 @lru_cache(maxsize=32)

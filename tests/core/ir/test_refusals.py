@@ -9,7 +9,7 @@ import pytest
 
 import qkern
 from qkern.backend import Backend, PermanentError, Target, TooLargeError
-from qkern.compile import compile_circuit
+from qkern.compile import compile_circuit, compile_overlap
 from qkern.feature_maps import ZZMap, from_qasm
 from qkern.ir import Feature
 
@@ -22,8 +22,10 @@ def test_a_circuit_too_long_to_finish():
 def test_a_delay_on_a_real_device_that_has_none():
     device, circuit = Backend(), qkern.Circuit(1).add("x", 0).add("delay", 0, angle=1e-5)
     device.target = Target(2, frozenset({"rz", "sx", "x", "cx"}), paid=True)
-    with pytest.raises(PermanentError, match="delays"):
+    with pytest.raises(PermanentError, match="has a delay"):
         compile_circuit(circuit, (0,), device, preserve=True)
+    with pytest.raises(PermanentError, match="has a delay"):
+        compile_overlap(qkern.ir.lower(circuit)[0], device)
     device.target = replace(device.target, gates=device.target.gates | {"delay"})
     assert compile_circuit(circuit, (0,), device, preserve=True)[0].circuit.gate_counts()["delay"] == 1
 
