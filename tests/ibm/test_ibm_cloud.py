@@ -193,13 +193,40 @@ class TestTime:
         assert slowdown * budget / 4 < service.billed_seconds <= budget
 
     @pytest.mark.parametrize("usage_lag", [0, 3])
-    def test_the_plans_time_is_enough_at_the_documented_speed(self, service, usage_lag):
-        """The first of these jobs fits in the plan's time three times, and its bill then shows the device's speed."""
-        service.usage_lag, kernel = usage_lag, kernel_on(in_small_jobs(), shots=4000, max_shots=None)
+    def test_the_plans_time_and_room_for_its_last_job_are_enough_at_the_documented_speed(self, service, usage_lag):
+        service.usage_lag, kernel = usage_lag, kernel_on(in_small_jobs(), shots=2000, max_shots=None)
         plan = kernel.plan(rows := np.vstack([X, X[:1] + 1]))
-        kernel.set_params(max_seconds=plan.qpu_seconds)(rows)
+        with pytest.raises(BudgetError, match="no room"):
+            kernel.set_params(max_seconds=plan.qpu_seconds)(rows)
+        assert not service.jobs
+        kernel.set_params(max_seconds=plan.qpu_seconds * (1 + 2 / plan.jobs))(rows)
         assert len(service.jobs) == plan.jobs
         assert 0.9 * plan.qpu_seconds < service.billed_seconds <= plan.qpu_seconds
+
+    @pytest.mark.parametrize("budget", [25, 34, 40])
+    def test_no_job_is_lost_when_the_device_slows_down_after_its_first_bill(self, service, budget):
+        """The plan is 21 s. Whatever is sent has a limit that holds at nearly three times its estimate."""
+
+        def slow_down(reply):
+            service.slowdown = 2.9
+            return reply
+
+        service.scripted["POST /jobs"] = [slow_down]
+        kernel = kernel_on(in_small_jobs(), shots=4000, max_seconds=budget)
+        with pytest.raises(BudgetError):
+            kernel(X)
+        assert bool(service.jobs) == (budget > 25)
+        assert {job.state["status"] for job in service.jobs.values()} <= {"Completed"}
+        assert service.billed_seconds <= budget
+
+    def test_a_later_call_is_refused_if_its_job_would_have_a_tight_limit(self, service):
+        kernel = kernel_on(shots=4000, max_seconds=60)
+        kernel(X)
+        service.slowdown = 1.2
+        with pytest.raises(BudgetError, match="no room") as refusal:
+            kernel.set_params(max_seconds=service.billed_seconds + kernel.plan(X + 1).qpu_seconds)(X + 1)
+        kernel.set_params(max_seconds=float(re.search(r"add max_seconds=([\d.]+)", str(refusal.value))[1]))(X + 1)
+        assert [job.state["status"] for job in service.jobs.values()] == ["Completed"] * 2
 
     @pytest.mark.parametrize("shots", [100, 4000])
     def test_a_budget_that_equals_the_plan_of_one_job_is_refused_before_it_can_lose_that_job(self, service, shots):
@@ -212,12 +239,12 @@ class TestTime:
 
     @pytest.mark.parametrize("slowdown", [1, 3])
     def test_a_tight_budget_is_not_staked_on_one_job(self, service, slowdown):
-        """The plan is one job of 17 s. A short job goes first, and shows whether the rest fits."""
-        service.slowdown, kernel = slowdown, kernel_on(shots=4000, max_seconds=30)
+        """The plan is one job of 17 s. Shorter jobs go first, and their bills show whether the rest fits."""
+        service.slowdown, kernel = slowdown, kernel_on(shots=4000, max_seconds=40)
         with pytest.raises(BudgetError) if slowdown == 3 else nullcontext():
             kernel(X)
         assert [job.state["status"] for job in service.jobs.values()] == ["Completed"] * (1 if slowdown == 3 else 2)
-        assert service.billed_seconds <= 30
+        assert service.billed_seconds <= 40
         kernel.set_params(max_seconds=200)(X)
         assert service.ledger.shots == 40_000
 

@@ -15,6 +15,8 @@ from qkern.runtime.remote import Remote
 _UNITS = {"max_shots": "shots", "max_cost": "dollars", "max_seconds": "seconds"}
 _ROUND_OFF = 1e-9
 _BILL_POLLS = 24
+_MOST_CUTS = 25
+_NO_ROOM = "max_seconds={:_} leaves no room for a job that runs slower than planned"
 
 Ledger = Journal | MemoryLedger
 
@@ -32,10 +34,12 @@ class Budget:
         if not plan.shots:
             return
         paid, device = self.backend.target.paid, self.backend.name or repr(self.backend)
-        amounts, whole = self._amounts(plan, journal), whole or plan
+        amounts = self._amounts(plan, journal)
+        seconds = (amounts["max_seconds"] or 0) + (0 if whole else self._reserve(plan, journal))
+        whole = whole or plan
         if paid and not self.options.has_budget:
             raise self._refusal(f"{device} is a paid device and runs only under a budget", whole, journal, _UNITS)
-        self._await_bills(amounts["max_seconds"] or 0, journal)
+        self._await_bills(seconds, journal)
         spent = self._spent(journal)
         for name, needed in amounts.items():
             if (limit := getattr(self.options, name)) is None:
@@ -48,46 +52,52 @@ class Budget:
                 raise self._refusal(
                     f"the budget is {name}={limit:_} and {used} of it are spent", whole, journal, [name]
                 )
+        if seconds - _ROUND_OFF > self.seconds_left(journal):
+            raise self._refusal(_NO_ROOM.format(self.options.max_seconds), whole, journal, ["max_seconds"])
 
     def safe_seconds(self, plan: Plan, journal: Ledger) -> float:
         """A time limit under which ``plan`` still finishes if it takes longer than expected, by the device's margin."""
         return self.backend.target.time_margin * (self._amounts(plan, journal)["max_seconds"] or 0)
 
     def time_allowance(self, job: Plan, rest: Plan, journal: Ledger) -> float:
-        """The time limit of a ``job`` that is a part of ``rest``. A job that reaches it is stopped and still billed.
+        """The time limit of a ``job`` that is a part of ``rest``: its share of the budget, or ``safe_seconds`` if more.
 
-        It is the job's share of what the budget leaves, or ``safe_seconds`` if that is more and the budget has it.
+        A job that reaches its limit is stopped and still billed, so one that cannot have a safe limit is refused.
         """
-        safe = self.safe_seconds(job, journal)
-        self._await_bills(safe, journal)
-        left = self.seconds_left(journal)
+        safe, left = self.safe_seconds(job, journal), self.seconds_left(journal)
+        if safe - _ROUND_OFF > left:
+            raise self._refusal(_NO_ROOM.format(self.options.max_seconds), rest, journal, ["max_seconds"])
         share = left * (job.qpu_seconds or 1) / (rest.qpu_seconds or 1)
         return min(left, max(safe, share), safe + 2 * (job.qpu_seconds or 0) + 60)
 
-    def require_safe_limit(self, seconds: float, job: Plan, rest: Plan, journal: Journal) -> None:
-        """Raise if a ``job`` would get a time limit with no margin before any bill has shown the device's speed."""
-        is_tight = self.backend.target.time_margin > 1 and seconds + _ROUND_OFF < self.safe_seconds(job, journal)
-        if is_tight and self.account and not journal.slowdown(self.account):
-            reason = f"max_seconds={self.options.max_seconds:_} leaves no room for a job that runs slower than planned"
-            raise self._refusal(reason, rest, journal, ["max_seconds"])
-
-    def first_job_shots(self, job: Plan, rest: Plan, journal: Journal) -> int | None:
-        """The shots to cut a ``job`` down to, if it could overrun the budget and no bill shows the device's speed yet.
-
-        The shorter job can have a safe time limit, and its bill then shows whether the ``rest`` fits.
-        """
-        target, left = self.backend.target, self.seconds_left(journal)
-        if not (self.account and job.qpu_seconds and rest.qpu_seconds) or journal.slowdown(self.account):
+    def shortened_shots(self, job: Plan, rest: Plan, journal: Journal) -> int | None:
+        """The shots to cut a ``job`` down to, if the budget holds the ``rest`` but no safe limit for the whole job."""
+        target, safe = self.backend.target, self.safe_seconds(job, journal)
+        if target.time_margin == 1 or not job.qpu_seconds:
             return None
-        overhead = target.seconds_per_job + 1  # a job's time is rounded up to whole seconds
-        if not rest.qpu_seconds + overhead <= left < self.safe_seconds(job, journal):
+        self._await_bills(safe, journal)
+        left, overhead = self.seconds_left(journal) + _ROUND_OFF, target.seconds_per_job
+        if not self.safe_seconds(rest, journal) / target.time_margin + overhead <= left < safe:
             return None
-        shots = int(job.shots * (left / target.time_margin - overhead) / job.qpu_seconds)
+        planned = math.floor(job.qpu_seconds * left / safe)  # a job's time is rounded up to whole seconds
+        shots = int(job.shots * (planned - overhead) / (job.qpu_seconds - overhead))
         return shots if shots >= max(target.limits.min_shots, target.limits.min_shots_per_job) else None
 
     def seconds_left(self, journal: Ledger) -> float:
         limit = self.options.max_seconds
         return math.inf if limit is None else limit - self._spent(journal)["max_seconds"]
+
+    def _reserve(self, plan: Plan, journal: Ledger) -> float:
+        """The seconds beyond a plan's own that let its last job, too, have a safe time limit.
+
+        Each cut sends a part of that job ahead. That leaves less to make room for, and costs a further job's overhead.
+        """
+        if not (plan.qpu_seconds and plan.jobs):
+            return 0.0
+        target = self.backend.target
+        kept = 1 - 1 / target.time_margin
+        room = kept * self.safe_seconds(plan, journal) / plan.jobs
+        return min(room * kept**cuts + cuts * (target.seconds_per_job + 1) for cuts in range(_MOST_CUTS))
 
     def _await_bills(self, seconds: float, journal: Ledger) -> None:
         """A job counts for its whole time limit until it is billed, so ask for bills while ``seconds`` do not fit."""

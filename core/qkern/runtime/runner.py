@@ -123,15 +123,14 @@ class Runner:
         seconds = cost.qpu_seconds or 0.0
         if budget.account or target.paid:
             rest = batcher.plan(needs_of(missing), progress, target)
-            if not queued and (shots := budget.first_job_shots(cost, rest, journal)):
+            if shots := budget.shortened_shots(cost, rest, journal):
+                if queued:
+                    return None
                 batch = self._batcher(circuits, run, shots)[0].next(missing, progress) or batch
                 cost = batcher.billed(batch.size, target)
             budget.require(cost, journal, rest)
             if isinstance(self.backend, QueuedDevice) and cost.qpu_seconds and rest.qpu_seconds:
                 seconds = budget.time_allowance(cost, rest, journal)
-                if queued and seconds < budget.safe_seconds(cost, journal):
-                    return None
-                budget.require_safe_limit(seconds, cost, rest, journal)
                 self.backend.allow_seconds(seconds, budget.seconds_left(journal))
         return batch, self._job(batch, batcher, run, cost, seconds)
 
