@@ -1,6 +1,7 @@
 """Quantum features: expectations of local observables as the columns of a table."""
 
 from copy import deepcopy
+from dataclasses import dataclass
 from functools import partial
 from typing import Any, Self
 
@@ -8,7 +9,6 @@ import numpy as np
 from sklearn.base import TransformerMixin
 from sklearn.utils.validation import _check_feature_names_in, check_is_fitted, validate_data
 
-from qkern.feature_maps.base import FeatureMap
 from qkern.ir import Template
 from qkern.ir.arrays import Floats
 from qkern.kernels.quantum import MapClient, as_batch
@@ -16,15 +16,16 @@ from qkern.mitigation import Estimate
 from qkern.primitives.expectations import Expectations
 from qkern.primitives.observables import Observables
 from qkern.primitives.submission import Submission
-from qkern.runtime import Layout, Plan, takes_run_options
+from qkern.runtime import Layout, Plan
 from qkern.runtime.client import snapshot
 
 
+@dataclass(eq=False, repr=False)
 class QuantumFeatures(TransformerMixin, MapClient):
     """Turns each sample into the expectations of observables in its feature map's state, for any model to learn from.
 
     Unlike overlaps, local observables keep their signal at any width. On a device, all one-qubit observables take three
-    circuits a row, and all neighbouring pairs nine. ``RunOptions`` describes the parameters from ``backend`` on.
+    circuits a row, and all neighbouring pairs nine. It also takes the ``RunOptions``.
 
     Args:
         feature_map: ``ZZMap()`` by default.
@@ -40,11 +41,7 @@ class QuantumFeatures(TransformerMixin, MapClient):
     (['X0', 'Y0', 'Z0'], array([[0.866, 0.   , 0.5  ]]))
     """
 
-    observables: Any
-
-    @takes_run_options()
-    def __init__(self, feature_map: FeatureMap | None = None, observables: Any = "local", **options: Any) -> None:
-        self._store(locals())
+    observables: Any = "local"
 
     def fit(self, X: Any, y: Any = None) -> Self:
         """Check the samples and the parameters, and name the output columns. No circuit is run."""

@@ -1,21 +1,20 @@
 """The fidelity kernel."""
 
+from dataclasses import dataclass
 from typing import Any
 
-from qkern.feature_maps.base import FeatureMap
 from qkern.ir import Template
 from qkern.ir.arrays import Floats
 from qkern.kernels.quantum import QuantumKernel, as_batch
 from qkern.primitives.overlaps import Overlaps
-from qkern.runtime import takes_run_options
 from qkern.validation import whole_number
 
 
+@dataclass(eq=False, repr=False, kw_only=True)
 class FidelityKernel(QuantumKernel):
     """``K(x, y) = |<psi(y)|psi(x)>|^2``: the chance of all zeros after ``U(x)`` and the inverse of ``U(y)``.
 
-    A call returns the estimate itself, mitigated but never repaired. ``RunOptions`` describes the parameters from
-    ``backend`` on.
+    A call returns the estimate itself, mitigated but never repaired. It also takes the ``RunOptions``.
 
     Args:
         feature_map: ``ZZMap()`` by default.
@@ -29,11 +28,7 @@ class FidelityKernel(QuantumKernel):
            [0.5, 1. ]])
     """
 
-    bit_flips: int
-
-    @takes_run_options()
-    def __init__(self, feature_map: FeatureMap | None = None, *, bit_flips: int = 0, **options: Any) -> None:
-        self._store(locals())
+    bit_flips: int = 0
 
     @property
     def is_exact(self) -> bool:

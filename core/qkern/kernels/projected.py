@@ -7,7 +7,6 @@ from typing import Any, Self
 
 import numpy as np
 
-from qkern.feature_maps.base import FeatureMap
 from qkern.ir import Pauli, Template
 from qkern.ir.arrays import Floats, Ints
 from qkern.kernels import outer
@@ -15,7 +14,7 @@ from qkern.kernels.quantum import QuantumKernel, as_batch
 from qkern.mitigation import Estimate
 from qkern.primitives.expectations import Expectations
 from qkern.primitives.observables import NAMED, Observables
-from qkern.runtime import Layout, Plan, takes_run_options
+from qkern.runtime import Layout, Plan
 from qkern.runtime.pairs import Sides
 from qkern.validation import one_of, positive_number
 
@@ -60,12 +59,13 @@ class ProjectedMatrix:
         return self.outer(*self.sides.of(features * self.scale))
 
 
+@dataclass(eq=False, repr=False, kw_only=True)
 class ProjectedKernel(QuantumKernel):
     """``K(x, y) = exp(-gamma sum_q ||rho_q(x) - rho_q(y)||^2)``, over the reduced states of qubits or of pairs.
 
     It is a classical kernel on the columns of ``QuantumFeatures``, so a sample costs one simulation, or three circuits
-    where it is measured (nine for pairs). The matrix is positive semidefinite with shots too. ``RunOptions`` describes
-    the parameters from ``backend`` on.
+    where it is measured (nine for pairs). The matrix is positive semidefinite with shots too. It also takes the
+    ``RunOptions``.
 
     Args:
         feature_map: ``ZZMap()`` by default.
@@ -87,22 +87,9 @@ class ProjectedKernel(QuantumKernel):
            [0.368, 1.   ]])
     """
 
-    observables: Any
-    outer: str | Outer
-    gamma: float | str
-    gamma_: float
-
-    @takes_run_options()
-    def __init__(
-        self,
-        feature_map: FeatureMap | None = None,
-        *,
-        observables: Any = "local",
-        outer: str | Outer = "gaussian",
-        gamma: float | str = "scale",
-        **options: Any,
-    ) -> None:
-        self._store(locals())
+    observables: Any = "local"
+    outer: str | Outer = "gaussian"
+    gamma: float | str = "scale"
 
     def fit(self, X: Any, y: Any = None) -> Self:
         """Fix ``gamma_``. What is measured for it is kept, so the training matrix costs no further shots."""

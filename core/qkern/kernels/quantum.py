@@ -1,6 +1,7 @@
 """What the kernels and transformers that run a feature map on a back end share."""
 
 from contextlib import suppress
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -21,11 +22,11 @@ from qkern.runtime import BackendClient, Layout, Plan
 _FEATURES_WORTH_STACKING = 1 << 14
 
 
+@dataclass(eq=False, repr=False)
 class MapClient(SharesWithClones, BackendClient):
     """Runs its ``feature_map`` under its ``RunOptions``."""
 
-    feature_map: FeatureMap | None
-    shots: int | None
+    feature_map: FeatureMap | None = None
 
     @property
     def is_exact(self) -> bool:

@@ -1,16 +1,15 @@
 """The fidelity kernel from randomized measurements (Haug, Self and Kim, arXiv 2108.01039)."""
 
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from qkern.backend import TooLargeError
-from qkern.feature_maps.base import FeatureMap
 from qkern.ir import Template
 from qkern.ir.arrays import Floats
 from qkern.kernels.quantum import QuantumKernel, as_batch
 from qkern.kernels.shadows import ShadowMatrix
-from qkern.runtime import takes_run_options
 from qkern.runtime.pairs import Sides
 from qkern.validation import whole_number
 
@@ -18,13 +17,13 @@ MAX_QUBITS = 14
 MAX_BASES = 1_000_000
 
 
+@dataclass(eq=False, repr=False, kw_only=True)
 class RandomizedKernel(QuantumKernel):
     """An estimate of the fidelity kernel from ``n_bases`` circuits per sample, each half as deep as an overlap circuit.
 
     The error from the finite number of bases stays even with exact probabilities, and the shots needed grow
     exponentially with the width, which is limited to 14 qubits. Entries are not clipped, so they may leave 0 to 1 by
-    about their error, which ``estimate`` takes from the scatter between bases. ``RunOptions`` describes the parameters
-    from ``backend`` on.
+    about their error, which ``estimate`` takes from the scatter between bases. It also takes the ``RunOptions``.
 
     Args:
         feature_map: ``ZZMap()`` by default.
@@ -39,15 +38,8 @@ class RandomizedKernel(QuantumKernel):
     1600
     """
 
-    n_bases: int
-    basis_seed: int
-    mitigation: str | None
-
-    @takes_run_options()
-    def __init__(
-        self, feature_map: FeatureMap | None = None, *, n_bases: int = 32, basis_seed: int = 0, **options: Any
-    ) -> None:
-        self._store(locals())
+    n_bases: int = 32
+    basis_seed: int = 0
 
     def measurement(self, template: Template, left: Floats, right: Floats | None = None) -> ShadowMatrix:
         executor, axes = self.executor, self.axes(template.num_qubits)

@@ -1,7 +1,7 @@
 """The four learners of Muser et al., Figure 1b, with their oracle queries counted."""
 
 from collections.abc import Callable, Iterable
-from dataclasses import fields
+from dataclasses import KW_ONLY, dataclass, fields
 from itertools import chain, combinations, product
 from typing import Any, NamedTuple, Self
 
@@ -17,7 +17,7 @@ from qkern.kernels.fidelity import FidelityKernel
 from qkern.kernels.interval import NOT_FOUND, IntervalKernel
 from qkern.learn.search import GroverSearch
 from qkern.learn.svc import QSVC
-from qkern.runtime import BackendClient, RunOptions, Usage, takes_run_options
+from qkern.runtime import BackendClient, RunOptions, Usage
 from qkern.validation import one_of, whole_number
 
 APPROACHES = ("classical kernel", "classical preprocessing", "quantum kernel", "quantum preprocessing")
@@ -57,6 +57,7 @@ def _scanned(indicator: Indicator) -> tuple[int, int]:
     return (NOT_FOUND, indicator.size) if position is None else (position, position + 1)
 
 
+@dataclass(eq=False, repr=False)
 class IndicatorLearner(ClassifierMixin, BackendClient):
     """Classifies indicator functions by an SVM on the interval kernel, and counts what that costs.
 
@@ -73,7 +74,7 @@ class IndicatorLearner(ClassifierMixin, BackendClient):
         shots: For each entry of the quantum kernel.
         mitigation: For the quantum kernel. A search checks its answers instead.
 
-    ``RunOptions`` describes the parameters from ``backend`` on, which apply to the quantum approaches.
+    It also takes the other ``RunOptions``, which apply to the quantum approaches.
 
     Attributes:
         svc_: The fitted ``QSVC``.
@@ -84,25 +85,12 @@ class IndicatorLearner(ClassifierMixin, BackendClient):
     (array([ True]), Cost(queries=4, shots=1, reads=0))
     """
 
-    approach: str
-    interval: int
-    size: int | None
-    C: float
-    shots: int
-    mitigation: str | None
-
-    @takes_run_options()
-    def __init__(
-        self,
-        approach: str = "quantum preprocessing",
-        interval: int = 2,
-        *,
-        size: int | None = None,
-        C: float = 100.0,
-        shots: int = 1024,
-        **options: Any,
-    ) -> None:
-        self._store(locals())
+    approach: str = "quantum preprocessing"
+    interval: int = 2
+    _: KW_ONLY
+    size: int | None = None
+    C: float = 100.0
+    shots: int = 1024
 
     @property
     def usage(self) -> Usage:

@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Hashable, Iterable
+from dataclasses import KW_ONLY, dataclass
 from typing import Any, Self
 
 import numpy as np
@@ -17,25 +18,13 @@ from qkern.ir import Circuit
 from qkern.ir.arrays import Floats, Ints
 from qkern.kernels.interval import NOT_FOUND
 from qkern.learn.verified import Problem, SearchResult, VerifiedSearch
-from qkern.runtime import takes_run_options
 
-# With this many shots for each guess at the number of answers, a noiseless search misses less than once in 10^9.
-_CERTAIN_SHOTS = 16
 # A shot of Shor's circuit succeeds at least one time in five.
 _LOGARITHM_SHOTS = 128
 
 
-class _AmplifiedSearch(VerifiedSearch):
-    """A search by amplitude amplification, which has to guess how many answers there are."""
-
-    def _stages(self, width: int) -> list[tuple[int, int]]:
-        """Every round assumes one answer. Two of the rounds also try 2, 4, 8, ... answers."""
-        totals = self._totals(_CERTAIN_SHOTS)
-        widened = {min(total, totals[-1]) for total in ((16, 64) if self.opened_backend().noisy else (4, 16))}
-        return [(1 << k, shots) for shots in totals for k in range(width if shots in widened else 1)]
-
-
-class GroverSearch(_AmplifiedSearch):
+@dataclass(eq=False, repr=False, kw_only=True)
+class GroverSearch(VerifiedSearch):
     """Finds the element that each sample marks, by Grover's search.
 
     A sample is a truth table (a dense or sparse row), a predicate, or a circuit that flips the sign of marked
@@ -48,30 +37,20 @@ class GroverSearch(_AmplifiedSearch):
         max_attempts: The most shots of one circuit for one sample. By default it is 16 without noise, which
             is enough to trust a -1, and 256 with it.
 
-    ``RunOptions`` describes the parameters from ``backend`` on.
+    It also takes the ``RunOptions``, except ``shots`` and ``mitigation``.
 
     >>> GroverSearch().fit_transform([[0, 0, 1, 0], [0, 0, 0, 0]]).ravel()
     array([ 2, -1])
     """
 
-    size: int | None
-    exact: bool
-
-    @takes_run_options(without=("shots", "mitigation"))
-    def __init__(
-        self, *, size: int | None = None, exact: bool = True, max_attempts: int | None = None, **options: Any
-    ) -> None:
-        self._store(locals())
+    size: int | None = None
+    exact: bool = True
 
     def fit(self, X: Any, y: Any = None) -> Self:
         """Check the samples and note their number of elements. Nothing is searched."""
         self.n_features_in_ = read_indicators(X, self.size)[0].size
         self._note_columns(X)
         return self
-
-    def get_feature_names_out(self, input_features: Any = None) -> np.ndarray:
-        """The name of the one output column."""
-        return np.array(["position"], dtype=object)
 
     def _problems(self, X: Any) -> tuple[list[Problem], SearchResult]:
         self._check_columns(X)
@@ -103,7 +82,8 @@ class GroverSearch(_AmplifiedSearch):
         )
 
 
-class PatternSearch(_AmplifiedSearch):
+@dataclass(eq=False, repr=False)
+class PatternSearch(VerifiedSearch):
     """Finds where each text or image holds ``pattern``, by Niroula and Nam's string matching.
 
     Samples are as for ``PatternMap``. The result has one column per axis. It is -1 if the pattern is not a substring,
@@ -119,21 +99,10 @@ class PatternSearch(_AmplifiedSearch):
     array([ 3,  0, -1])
     """
 
-    pattern: Any
-    wrap: bool
-    exact: bool
-
-    @takes_run_options(without=("shots", "mitigation"))
-    def __init__(
-        self,
-        pattern: Any = None,
-        *,
-        wrap: bool = False,
-        exact: bool = True,
-        max_attempts: int | None = None,
-        **options: Any,
-    ) -> None:
-        self._store(locals())
+    pattern: Any = None
+    _: KW_ONLY
+    wrap: bool = False
+    exact: bool = True
 
     def fit(self, X: Any, y: Any = None) -> Self:
         """Check the pattern and the samples. Nothing is searched."""
@@ -176,6 +145,7 @@ class PatternSearch(_AmplifiedSearch):
         )
 
 
+@dataclass(eq=False, repr=False)
 class DiscreteLog(VerifiedSearch):
     """Takes the discrete logarithm of each sample by Shor's circuit, for the problem of Liu, Arunachalam and Temme.
 
@@ -188,20 +158,14 @@ class DiscreteLog(VerifiedSearch):
         max_attempts: The most shots for one sample, 128 by default and 256 under noise. If none checks out,
             ``transform`` raises an error.
 
-    ``RunOptions`` describes the parameters from ``backend`` on.
+    It also takes the ``RunOptions``, except ``shots`` and ``mitigation``.
 
     >>> DiscreteLog(prime=11, generator=2).fit_transform([[8], [5]]).ravel()
     array([3, 4])
     """
 
-    prime: int
-    generator: int | None
-
-    @takes_run_options(without=("shots", "mitigation"))
-    def __init__(
-        self, prime: int = 251, generator: int | None = None, *, max_attempts: int | None = None, **options: Any
-    ) -> None:
-        self._store(locals())
+    prime: int = 251
+    generator: int | None = None
 
     def fit(self, X: Any, y: Any = None) -> Self:
         """Check the group and the samples, and keep the base as ``generator_``. No circuit runs."""

@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -21,6 +21,8 @@ from qkern.validation import whole_number
 
 Position = tuple[int, ...]
 
+# With this many shots for each guess at the number of answers, a noiseless search misses less than once in 10^9.
+_CERTAIN_SHOTS = 16
 _FIRST_NOISY_SHOTS, _MOST_NOISY_SHOTS = 16, 256
 _SIGNIFICANCE = 0.01
 """Under noise, a position is checked if random outcomes would suggest it as often with at most this probability."""
@@ -90,10 +92,14 @@ class Problem(NamedTuple):
     """How many positions are right for a row. It is only used to report on the search."""
 
 
+@dataclass(eq=False, repr=False, kw_only=True)
 class VerifiedSearch(TransformerMixin, BackendClient):
     """Runs a few shots per sample, checks the answer, and runs more only for the samples that failed."""
 
-    max_attempts: int | None
+    max_attempts: int | None = None
+    # A search chooses its own shots, and checks its answers instead of mitigating them.
+    shots: None = field(default=None, init=False)
+    mitigation: None = field(default=None, init=False)
 
     def search(self, X: Any) -> SearchResult:
         """The positions with their costs. Shots that this object already holds are counted but not run again."""
@@ -128,6 +134,10 @@ class VerifiedSearch(TransformerMixin, BackendClient):
             plans.append(Sampling(self.executor, problem.circuit(guess), problem.measured, rows).plan(shots))
         return sum(plans, Plan())
 
+    def get_feature_names_out(self, input_features: Any = None) -> np.ndarray:
+        """The name of the one output column."""
+        return np.array(["position"], dtype=object)
+
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
         tags.requires_fit = False
@@ -139,8 +149,13 @@ class VerifiedSearch(TransformerMixin, BackendClient):
         raise NotImplementedError
 
     def _stages(self, width: int) -> list[tuple[int, int]]:
-        """In order, each guess at the number of answers with the total shots of its circuit."""
-        raise NotImplementedError
+        """In order, each guess at the number of answers with the total shots of its circuit.
+
+        Every round assumes one answer. Two of the rounds also try 2, 4, 8, ... answers.
+        """
+        totals = self._totals(_CERTAIN_SHOTS)
+        widened = {min(total, totals[-1]) for total in ((16, 64) if self.opened_backend().noisy else (4, 16))}
+        return [(1 << k, shots) for shots in totals for k in range(width if shots in widened else 1)]
 
     def _totals(self, noiseless_limit: int) -> list[int]:
         """The total shots of one circuit after each round, which grow geometrically."""

@@ -1,5 +1,4 @@
 from .client import BackendClient as BackendClient
-from .client import takes_run_options as takes_run_options
 from .coverage import Coverage as Coverage
 from .executor import Executor as Executor
 from .export import export_jobs as export_jobs

@@ -3,7 +3,7 @@
 import os
 import sys
 from collections.abc import Collection
-from dataclasses import dataclass
+from dataclasses import KW_ONLY, dataclass
 from itertools import islice
 from numbers import Real
 from typing import Any
@@ -19,7 +19,7 @@ MAX_SHOTS = 2**53
 _MAX_QUBITS = 1_000_000
 
 
-@dataclass
+@dataclass(eq=False)
 class RunOptions:
     """The options that ``run``, ``expectations``, kernels, features and searches all take.
 
@@ -48,6 +48,7 @@ class RunOptions:
     """
 
     backend: str | Backend = "local"
+    _: KW_ONLY
     shots: int | None = None
     twirl: bool | str = "auto"
     mitigation: str | None = "auto"
