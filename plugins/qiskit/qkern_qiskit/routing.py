@@ -7,6 +7,7 @@ from qiskit.circuit import ParameterVector
 from qiskit.exceptions import QiskitError
 from qiskit.transpiler import InstructionProperties, generate_preset_pass_manager
 from qiskit.transpiler import Target as QiskitTarget
+from qiskit.transpiler.passes import VF2Layout
 
 from qkern.backend import Placed, Target
 from qkern.ir import Circuit, lower
@@ -18,6 +19,8 @@ from qkern_qiskit.to_qiskit import write_circuit
 _SEEDS = 5
 _MOST_GATES = 200_000
 """The most gates to transpile, summed over the seeds. A gate on ``n`` qubits counts as ``n**2`` gates."""
+_LAYOUT_STEPS = 200_000
+"""Bounds Qiskit's search for a layout without swaps, which otherwise takes 20 s to give up on a very long chain."""
 
 
 @lru_cache(maxsize=16)  # each clone of a kernel opens a real device afresh
@@ -42,7 +45,13 @@ def _pass_managers(calibration: Calibration) -> list[Any]:
     if not target.edges:
         return []
     device = _qiskit_target(target)
-    return [generate_preset_pass_manager(3, target=device, seed_transpiler=seed) for seed in range(_SEEDS)]
+    managers = [generate_preset_pass_manager(3, target=device, seed_transpiler=seed) for seed in range(_SEEDS)]
+    for manager in managers:
+        for step in manager.layout.to_flow_controller().tasks:
+            for task in getattr(step, "tasks", ()):
+                if isinstance(task, VF2Layout):
+                    task.call_limit = _LAYOUT_STEPS
+    return managers
 
 
 def _qiskit_target(target: Target) -> Any:
