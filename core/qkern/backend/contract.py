@@ -13,9 +13,8 @@ from dataclasses import dataclass
 from enum import StrEnum
 from typing import Any, NamedTuple, Self
 
-from qkern.backend.arguments import Arguments, without_arguments
 from qkern.backend.counts import Counts
-from qkern.backend.fingerprint import fingerprint
+from qkern.backend.fingerprint import Arguments, fingerprint, without_arguments
 from qkern.backend.target import Limits, Target
 from qkern.errors import BackendError, PermanentError
 from qkern.ir import Circuit, Template
@@ -45,6 +44,8 @@ class Backend:
     """The name it was opened by; ``get_backend`` sets it."""
     options: Mapping[str, Any] = {}
     """The options it was opened with. They are pickled and journalled, so none may be a credential."""
+    known_as: str = ""
+    """For an object that was made directly, the name that the journal knows it by in place of its class's name."""
     owns_former_results: bool | None = None
     """Whether results under ``former_identity`` are this device's. With ``None``, a call that finds some raises."""
     last_unpacked_format: int = 1
@@ -56,8 +57,10 @@ class Backend:
 
     def __new__(cls, *args: Any, **kwargs: Any) -> Self:
         self = super().__new__(cls)
-        # A class with an identity of its own seldom needs the hash, which takes time for a large calibration.
-        self._made_with = Arguments(cls, args, kwargs, cls._neutral_types, hash_now=cls.identity is Backend.identity)
+        self._made_with = Arguments(cls, args, kwargs, cls._neutral_types)
+        # The arguments may be changed later. A class with its own identity seldom needs their hash, which takes time.
+        if cls.identity is Backend.identity:
+            self._made_with.hashed()
         return self
 
     @property
@@ -103,16 +106,24 @@ class Backend:
         return without_arguments(self.identity())
 
     def traits(self) -> Mapping[str, str]:
-        """What is journalled with each job for ``identity_for`` to compare. It must hold no credential."""
-        return {}
+        """What is journalled with each job, and may or may not tell devices apart. It must hold no credential."""
+        return {} if self.name else self._made_with.traits()
 
     def identity_for(self, earlier: Callable[[object], list[EarlierJob]]) -> object:
-        """The identity under which one piece of work is kept; by default ``identity()``.
+        """The identity under which one piece of work is kept: ``identity()``, unless that work had other ``traits``.
 
         ``earlier(identity)`` lists the journal's jobs of that work under an identity. With it a back end can take up
         work from a former identity, or refuse where it cannot tell whether that work ran on this device.
         """
-        return self.identity()
+        identity, own = self.identity(), {} if self.known_as else self.traits()
+        if own and any(job.traits.get(key, own[key]) != own[key] for job in earlier(identity) for key in own):
+            raise PermanentError(
+                "the journal holds results of this work from a device that differs only in a credential or in the "
+                "module of its class, so qkern cannot tell whether they are this device's. If they are, set "
+                f"known_as = {type(self).__qualname__!r} on the back end to reuse them. If not, set known_as to a "
+                "name of your own."
+            )
+        return identity
 
     def keeping_identity(self) -> AbstractContextManager[None]:
         """Entered while jobs run. What they change in an argument, such as a client's log, makes no other device."""
@@ -121,10 +132,11 @@ class Backend:
     def _name_and_options(self) -> list[object]:
         # The default repr of an object holds its address, which says nothing about its settings.
         options = {k: fingerprint({k: v}) if " at 0x" in repr(v) else v for k, v in self.options.items()}
-        return [self.name or type(self).__qualname__, {k: v for k, v in options.items() if k != "memory_limit"}]
+        options.pop("memory_limit", None)
+        return [self.name or self.known_as or type(self).__qualname__, options]
 
     def _unnamed_identity(self) -> object:
-        return [*self._name_and_options(), *self._made_with.identity(with_scalars=True)]
+        return [*self._name_and_options(), *self._made_with.identity()]
 
     def __deepcopy__(self, memo: object) -> Backend:
         return self
@@ -144,7 +156,9 @@ class Sampler(Backend, ABC):
     def _unnamed_identity(self) -> object:
         if self.target.paid:
             return super()._unnamed_identity()
-        return [self._name_and_options(), self._made_with.scalars, *self._made_with.identity(with_scalars=False)]
+        # Released journals know a free sampler by its numbers and strings, so only other arguments add a hash.
+        given = self._made_with
+        return [self._name_and_options(), given.scalars, *given.identity(with_arguments=given.has_objects)]
 
     @abstractmethod
     def sample(self, program: Any, angles: Floats, shots: int, seed: int) -> Counts:

@@ -1,10 +1,12 @@
 """A hash of a device's settings, by which the journal tells devices apart without storing those settings.
 
 Every setting counts, however deep it lies, and so do the environment variables that the device's code names. Only
-credentials are left out, so that work is not paid for again after a token is renewed.
+credentials are left out, so that work is not paid for again after a token is renewed. As a credential may itself
+choose the machine, a change in one is noticed by its check digits.
 """
 
 import hashlib
+import inspect
 import json
 import logging
 import os
@@ -13,7 +15,8 @@ import re
 import sys
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
+from copy import copy
 from functools import partial
 from numbers import Number
 from types import CodeType, FunctionType, MemberDescriptorType, MethodType, ModuleType
@@ -27,6 +30,7 @@ _CREDENTIAL = re.compile(
     r"((api|access|auth|private|secret|subscription).?key(.?id)?|token|secret|password|credentials?|authorization)",
     re.IGNORECASE,
 )
+_MACHINE = re.compile(r"_?(device|machine|backend|qpu|target|system|processor)(_?(name|id|arn))?", re.IGNORECASE)
 _SHELL_VARIABLE = re.compile("_|(OLD)?PWD|PATH|HOME|USER|HOSTNAME|SHELL|TERM|LANG|TMPDIR|COLUMNS|LINES|QKERN_.*")
 _RUN_STATE = logging.Logger | random.Random | np.random.Generator | np.random.RandomState
 _MAX_DEPTH = 60
@@ -51,6 +55,8 @@ class SettingsReader:
         self._seen_by_type: Counter[str] = Counter()
         self.left_out: set[str] = set()
         """The credentials that it has met, as text."""
+        self.names_machine = False
+        """Whether it has met a setting such as ``machine="north"``."""
 
     @classmethod
     def fingerprint(cls, settings: Mapping[str, object], classes: Iterable[type] = ()) -> str:
@@ -61,6 +67,17 @@ class SettingsReader:
         """
         found = hashlib.sha256(json.dumps(cls().read_all(settings, classes), sort_keys=True).encode()).hexdigest()
         return _before_running.get(found, found)
+
+    @classmethod
+    def check_digits(cls, settings: Mapping[str, object], classes: Iterable[type] = ()) -> str:
+        """Sixteen bits of a slow hash of the credentials, unless there are none or another setting names the machine.
+
+        That is enough to notice a change, and too little to recover or confirm a credential.
+        """
+        (reader := cls()).read_all(settings, classes)
+        if reader.names_machine or not reader.left_out:
+            return ""
+        return hashlib.scrypt(repr(sorted(reader.left_out)).encode(), salt=b"qkern", n=2**14, r=8, p=1, dklen=2).hex()
 
     @classmethod
     @contextmanager
@@ -80,6 +97,8 @@ class SettingsReader:
 
     def counts(self, name: object, value: object) -> bool:
         """Whether a named value is a setting, rather than one to leave out."""
+        if isinstance(name, str) and isinstance(value, str) and value and _MACHINE.fullmatch(name):
+            self.names_machine = True
         if (is_secret := is_credential(name, value)) and value:
             self.left_out.add(repr(value))
         return not is_secret
@@ -140,7 +159,7 @@ class SettingsReader:
         return {name: item for name, item in found.items() if not isinstance(item, _RUN_STATE)}
 
     def _branch(self) -> "SettingsReader":
-        branch = type(self)()
+        branch = copy(self)
         branch._seen, branch._seen_by_type = self._seen.copy(), self._seen_by_type.copy()
         return branch
 
@@ -178,6 +197,58 @@ class SettingsReader:
 
 
 fingerprint, keeping_fingerprint = SettingsReader.fingerprint, SettingsReader.keeping_fingerprint
+_NO_SETTINGS = fingerprint({})
+
+
+class _ArgumentsHash(str):
+    """The hash of a constructor's arguments, marked so that it can be found in an identity that a subclass extends."""
+
+
+class Arguments:
+    """The arguments of a back end that was made directly. Only their hashes are ever shown, journalled or pickled."""
+
+    def __init__(self, kind: Any, args: tuple[Any, ...], kwargs: dict[str, Any], ignored: tuple[type, ...]) -> None:
+        given = [*enumerate(args), *sorted(kwargs.items())]
+        self.scalars = hashlib.sha256(repr([pair for pair in given if np.isscalar(pair[1])]).encode()).hexdigest()
+        """A hash of the arguments that are numbers or strings."""
+        self.has_objects = any(not (value is None or np.isscalar(value)) for _, value in given)
+        parameters = inspect.signature(kind.__init__).parameters.values() if args else ()
+        names = dict(enumerate([each.name for each in parameters if each.kind <= each.POSITIONAL_OR_KEYWORD][1:]))
+        named = {names.get(key, str(key)): value for key, value in given if not isinstance(value, ignored)}
+        self._named = dict(sorted(named.items()))
+        self._kind, self._hash = kind, ""
+        self._traits: dict[str, str] | None = None
+
+    def hashed(self) -> str:
+        """The fingerprint that the arguments had when it was first asked for."""
+        self._hash = self._hash or fingerprint(self._named)
+        return self._hash
+
+    def identity(self, *, with_arguments: bool = True) -> list[str]:
+        """A hash of the arguments and of the environment variables that the class reads; nothing if there are none."""
+        settings = {"arguments": self._hash} if self.hashed() != _NO_SETTINGS and with_arguments else {}
+        return [] if (found := fingerprint(settings, [self._kind])) == _NO_SETTINGS else [_ArgumentsHash(found)]
+
+    def traits(self) -> dict[str, str]:
+        """The class's module and the credentials' check digits, if the back end is known by its arguments."""
+        if self._hash and self._traits is None:
+            module = self._kind.__module__.replace("__mp_main__", "__main__")  # a script's name in its workers
+            self._traits = {"module": module, "check": SettingsReader.check_digits(self._named, [self._kind])}
+        return self._traits or {}
+
+    def ignoring_changes(self) -> AbstractContextManager[None]:
+        """A back end that is later made from the same objects, as changed in this block, gets the same hash."""
+        return keeping_fingerprint(self._named) if self._hash and self.has_objects else nullcontext()
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_traits": self.traits(), "_hash": self.hashed(), "_named": {}}
+
+
+def without_arguments(identity: object) -> object:
+    """An identity with the hash of the arguments left out, wherever it stands."""
+    if isinstance(identity, list | tuple):
+        return [without_arguments(part) for part in identity if not isinstance(part, _ArgumentsHash)]
+    return {key: without_arguments(part) for key, part in identity.items()} if isinstance(identity, dict) else identity
 
 
 def _closure(function: FunctionType) -> Iterator[object]:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any, Literal, TypeGuard
 
@@ -41,6 +42,9 @@ class Simulator(Sampler):
 
     depends_on_angles: bool = False
     """Whether a task of infinite cost may still succeed, as the work depends on the angles."""
+
+    def traits(self) -> Mapping[str, str]:
+        return {}  # all noiseless simulators give the same distribution
 
     def cost(self, task: Task) -> float:
         """The estimated seconds for a task, or infinity if this simulator cannot do it."""

@@ -1,5 +1,6 @@
 """Back ends that are made directly share counts only if they are the same device."""
 
+import os
 import pickle
 import sqlite3
 from contextlib import closing
@@ -68,6 +69,51 @@ def test_a_new_token_finds_paid_work_and_no_secret_is_stored(kind, default_journ
     assert runs_on(*devices) == [1, 0]
     assert SECRET.encode() not in default_journal.read_bytes() + pickle.dumps(devices[0]._made_with)
     assert kind(SECRET).identity() == kind().identity() == [kind.__name__, {}]
+
+
+@pytest.mark.parametrize("kind", [Paid, Queued])
+@pytest.mark.parametrize("given", ["argument", "client", "environment"])
+def test_a_token_that_may_choose_the_machine_stops_the_call(kind, given, default_journal, monkeypatch):
+    class Vendor(kind):
+        def connect(self):
+            return os.environ["VENDOR_TOKEN"]
+
+    def device(token, known_as=""):
+        if given == "environment":
+            monkeypatch.setenv("VENDOR_TOKEN", token)
+        made = Vendor(**{"argument": {"token": token}, "client": {"client": {"api_key": token}}}.get(given, {}))
+        made.known_as = known_as
+        return made
+
+    assert runs_on(device(SECRET), device(SECRET)) == [1, 0]
+    with pytest.raises(PermanentError, match=f"known_as = '{Vendor.__qualname__}'") as refusal:
+        runs_on(other := device("other"))
+    assert other.runs == 0
+    assert runs_on(device("renewed", Vendor.__qualname__)) == [0]
+    assert runs_on(device("other", "south")) + runs_on(device("other, renewed", "south")) == [1, 0]
+    assert SECRET.encode() not in default_journal.read_bytes() + str(refusal.value).encode()
+
+
+def test_classes_of_one_name_in_two_modules_do_not_share_counts():
+    first, second = (type("Device", (Paid,), {"__module__": module})() for module in ("north", "south"))
+    assert runs_on(first) == [1]
+    with pytest.raises(PermanentError, match="known_as"):
+        runs_on(second)
+
+
+def test_a_device_with_an_identity_of_its_own_may_renew_its_token():
+    class Named(Paid):
+        def identity(self):
+            return "north"
+
+    assert runs_on(Named("old"), Named("new")) == [1, 0]
+
+
+def test_a_copy_keeps_its_check_digits():
+    original, copy = Paid("old"), pickle.loads(pickle.dumps(Paid("new")))
+    assert runs_on(original) == [1]
+    with pytest.raises(PermanentError, match="known_as"):
+        runs_on(copy)
 
 
 def test_an_argument_that_a_run_changes_is_still_the_same_device():
