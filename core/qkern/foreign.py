@@ -58,7 +58,7 @@ def read_any(source: Any) -> ImportedCircuit:
             "a circuit must be a qkern Circuit, a feature map, OpenQASM text, or a circuit of a library that a plugin "
             f"reads, such as Qiskit, Braket or PennyLane, not a {type(source).__name__}"
         )
-    return read_format(form.name, source)
+    return read_any(form.load(source))
 
 
 def read_format(library: str, source: Any, **options: Any) -> ImportedCircuit:
@@ -73,11 +73,10 @@ def with_roles(circuit: Circuit, names: Sequence[str], roles: Roles) -> Circuit:
     if list(names) != roles.features:
         circuit = circuit.bind([leaves[name] for name in names])
     # A parameter that no gate reads still takes its place among the columns or the weights.
-    qubit = min((q for gate in circuit.gates() for q in gate.qubits), default=0)
     for leaf, wanted, found in (
         (Feature, roles.features, circuit.num_features),
         (Weight, roles.weights, circuit.num_weights),
     ):
         if found < len(wanted):
-            circuit = circuit.add("p", qubit, angle=0 * leaf(len(wanted) - 1))
+            circuit = circuit.add("p", min(circuit.used_qubits, default=0), angle=0 * leaf(len(wanted) - 1))
     return circuit

@@ -13,7 +13,7 @@ from qkern.foreign import read_format, with_roles
 from qkern.ir import Circuit, Feature
 from qkern.ir.arrays import Floats
 from qkern.ir.importing import ImportedCircuit
-from qkern.ir.marks import noting_rewritten
+from qkern.ir.marks import Destination, reading_for
 from qkern.ir.naming import matching_keys, parameter_roles
 from qkern.ir.qasm.reader import read_qasm
 from qkern.ir.unrouting import on_own_qubits
@@ -110,13 +110,13 @@ def from_qasm(text: str, *, features: Any = None, weights: Any = None) -> Circui
 
 def from_pennylane(function: Any, n_features: int, *, weights: Any = None) -> CircuitMap:
     """A PennyLane quantum function or QNode, ``function(x)`` or ``function(x, weights)``, as a feature map."""
-    with noting_rewritten() as rewritten:
+    with reading_for(Destination(rewritten=(rewritten := set[str]()))):
         circuit = read_format("pennylane", function, n_features=n_features, weights=weights).circuit
     return _checked(CircuitMap(circuit, 1.0, weights, (), tuple(sorted(rewritten))))
 
 
 def _feature_map(reader: Callable[[], ImportedCircuit], features: Any, weights: Any) -> CircuitMap:
-    with noting_rewritten() as rewritten:
+    with reading_for(Destination(rewritten=(rewritten := set[str]()))):
         read = reader()
     if read.untimed_delay or "delay" in read.circuit.gate_counts():
         rewritten.add("delay")
@@ -124,7 +124,7 @@ def _feature_map(reader: Callable[[], ImportedCircuit], features: Any, weights: 
     if features is None and weights is not None and all(re.fullmatch(r"[xw](_\d+|\[\d+\])", n) for n in read.names):
         features = "x"
     roles, circuit = parameter_roles(read.names, features), read.circuit.without_directives()
-    used = {qubit for gate in circuit.gates() for qubit in gate.qubits}
+    used = circuit.used_qubits
     if read.physical or read.layout or circuit.num_qubits >= max(_DEVICE_WIDTH, 2 * len(used) + 1):
         # Without a layout, the measurements of a transpiled circuit say where its qubits end.
         measured = dict.fromkeys(qubit for qubit in read.measured if qubit is not None)

@@ -6,46 +6,6 @@ cones, observables, OpenQASM in and out, and what the readers of other libraries
 Qubit ``q`` is bit ``q`` of a state vector's index, and a register lists its least significant qubit first.
 """
 
-from qkern.ir.algebra import GateKind
-from qkern.ir.angles import AngleTable
-from qkern.ir.circuit import Block, Circuit, Operation
-from qkern.ir.conditions import Condition
-from qkern.ir.cones import light_cones
-from qkern.ir.dynamic import deferred
-from qkern.ir.expr import Angle, Call, Expr, Feature, Weight, call, substitute
-from qkern.ir.gates import GATES, Gate, expand, gate, under_controls, undo
-from qkern.ir.observable import Observable
-from qkern.ir.pauli import Pauli, one_qubit_paulis
-from qkern.ir.serial import circuit_from_data, circuit_to_data
-from qkern.ir.template import Template, lower
+import lazy_loader
 
-__all__ = [
-    "GATES",
-    "Angle",
-    "AngleTable",
-    "Block",
-    "Call",
-    "Circuit",
-    "Condition",
-    "Expr",
-    "Feature",
-    "Gate",
-    "GateKind",
-    "Observable",
-    "Operation",
-    "Pauli",
-    "Template",
-    "Weight",
-    "call",
-    "circuit_from_data",
-    "circuit_to_data",
-    "deferred",
-    "expand",
-    "gate",
-    "light_cones",
-    "lower",
-    "one_qubit_paulis",
-    "substitute",
-    "under_controls",
-    "undo",
-]
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

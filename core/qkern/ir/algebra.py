@@ -104,6 +104,7 @@ class GateKind:
         phases = np.append(self.spectrum.phases, [0.0] * controlled)
         return np.unique(abs(phases[:, None] - phases).round(12))[1:]
 
+    @cache  # noqa: B019 (the kinds in the gate table are never freed)
     def pauli_rotations(self, num_controls: int = 0, *, with_phase: bool = False) -> tuple[PauliRotation, ...]:
         """The gate under controls, which come first, as Pauli rotations in circuit order. A rotation's all commute.
 
@@ -113,25 +114,20 @@ class GateKind:
         >>> GATES["p"].pauli_rotations(num_controls=1)[0]
         PauliRotation(letters='ZI', angle=0.5)
         """
-        return _pauli_rotations(self, num_controls, with_phase)
-
-
-@cache
-def _pauli_rotations(kind: GateKind, num_controls: int, with_phase: bool) -> tuple[PauliRotation, ...]:
-    terms = kind.rotations
-    if not terms:
-        unit = 1.0 if kind.is_rotation else math.pi
-        generator = np.tensordot(-2 / unit * kind.spectrum.phases, kind.spectrum.projectors, axes=1)
-        terms = tuple((word, unit * weight.real) for word, weight in pauli_weights(generator).items())
-        if not all(_commute(first, second) for (first, _), (second, _) in combinations(terms, 2)):
-            raise ValueError("the Pauli terms of a gate do not commute, so the gate table must give its rotations")
-    # The projector on 1 of each control is (I - Z) / 2.
-    found = (
-        PauliRotation("".join(controls) + word, angle * (-1) ** controls.count("Z") / 2**num_controls)
-        for word, angle in terms
-        for controls in product("IZ", repeat=num_controls)
-    )
-    return tuple(rotation for rotation in found if with_phase or rotation.letters.strip("I"))
+        terms = self.rotations
+        if not terms:
+            unit = 1.0 if self.is_rotation else math.pi
+            generator = np.tensordot(-2 / unit * self.spectrum.phases, self.spectrum.projectors, axes=1)
+            terms = tuple((word, unit * weight.real) for word, weight in pauli_weights(generator).items())
+            if not all(_commute(first, second) for (first, _), (second, _) in combinations(terms, 2)):
+                raise ValueError("the Pauli terms of a gate do not commute, so the gate table must give its rotations")
+        # The projector on 1 of each control is (I - Z) / 2.
+        found = (
+            PauliRotation("".join(controls) + word, angle * (-1) ** controls.count("Z") / 2**num_controls)
+            for word, angle in terms
+            for controls in product("IZ", repeat=num_controls)
+        )
+        return tuple(rotation for rotation in found if with_phase or rotation.letters.strip("I"))
 
 
 def _commute(first: str, second: str) -> bool:

@@ -4,16 +4,16 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
-from functools import cache, cached_property
+from dataclasses import dataclass, field, replace
+from functools import cached_property
 from itertools import chain, repeat, tee
-from typing import Any, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 from qkern.errors import TooLargeError
 from qkern.ir.conditions import Condition
 from qkern.ir.drawing import draw
 from qkern.ir.expr import Angle, Expr, Feature, Weight, leaves, substitute
-from qkern.ir.gates import DIRECTIVES, GATES, Gate, controlled_label, gate, undo
+from qkern.ir.gates import COLLAPSING, DIRECTIVES, GATES, Gate, controlled_label, gate, undo
 from qkern.ir.to_qasm import write_qasm, write_qasm_2
 
 ORACLE = "oracle"
@@ -60,6 +60,15 @@ class Block:
 Operation: TypeAlias = Gate | Block
 
 
+class _Tally(NamedTuple):
+    """How often a circuit runs each kind of operation, at any depth."""
+
+    gates: Counter[tuple[str, int]]
+    """By name and number of controls."""
+    blocks: Counter[str]
+    dynamic: frozenset[str]
+
+
 @dataclass(frozen=True, init=False, repr=False)
 class Circuit:
     """An immutable sequence of gates and sub-circuits.
@@ -76,14 +85,17 @@ class Circuit:
     num_qubits: int
     operations: tuple[Operation, ...]
     name: str
+    used_qubits: frozenset[int] = field(compare=False, init=False)
+    """The qubits that some operation is on. A directive counts, as does every qubit of a sub-circuit."""
 
     def __init__(self, num_qubits: int, operations: Iterable[Operation] = (), name: str = "circuit") -> None:
-        vars(self).update(num_qubits=num_qubits, operations=tuple(operations), name=name)
+        operations = tuple(operations)
+        used = frozenset({qubit for operation in operations for qubit in operation.qubits})
+        vars(self).update(num_qubits=num_qubits, operations=operations, name=name, used_qubits=used)
         if num_qubits < 1:
             raise ValueError(f"a circuit needs at least one qubit, not {num_qubits}")
         if num_qubits > MAX_QUBITS:
             raise TooLargeError(f"a circuit may have up to {MAX_QUBITS:,} qubits, not {num_qubits:,}")
-        used = {qubit for operation in self.operations for qubit in operation.qubits}
         if outside := [qubit for qubit in used if not 0 <= qubit < num_qubits or qubit % 1]:
             raise ValueError(f"qubit {min(outside)} is outside a circuit of {num_qubits} qubit(s)")
 
@@ -138,39 +150,33 @@ class Circuit:
     def gate_counts(self) -> Counter[str]:
         """How often each gate label occurs, found without unrolling."""
         counts: Counter[str] = Counter()
-        for (name, controls), times in self._counts[0].items():
+        for (name, controls), times in self._tally.gates.items():
             counts[name if name in DIRECTIVES else controlled_label(name, controls)] += times
         return counts
 
     def count_entangling(self) -> int:
         """How many gates act on two or more qubits."""
-        gates = self._counts[0].items()
+        gates = self._tally.gates.items()
         return sum(times for (name, controls), times in gates if name in GATES and controls + GATES[name].arity > 1)
 
     def block_counts(self) -> Counter[str]:
         """How often each named sub-circuit runs, at any depth; inverses count under ``<name>_inv``."""
-        return self._counts[1].copy()
+        return self._tally.blocks.copy()
 
-    @cached_property
+    @property
     def dynamic_operations(self) -> frozenset[str]:
         """Which of ``measure``, ``reset`` and ``if`` (for a condition) it has."""
-        found: set[str] = set()
-        for op in self.operations:
-            if isinstance(op, Block):
-                found |= op.circuit.dynamic_operations if op.repeat else set()
-            elif not op.is_unitary:
-                found.update([op.name] * op.is_measurement_or_reset + ["if"] * bool(op.condition))
-        return frozenset(found)
+        return self._tally.dynamic
 
     @property
     def is_dynamic(self) -> bool:
         """Whether it measures, resets or conditions. Classical bits start as 0, and sub-circuits share them."""
-        return bool(self.dynamic_operations)
+        return bool(self._tally.dynamic)
 
     @property
     def pins(self) -> dict[int, int]:
         """The physical qubit that each qubit must be. It is empty unless the circuit was written for a device."""
-        has_pins = ("pin", 0) in self._counts[0]
+        has_pins = ("pin", 0) in self._tally.gates
         return {g.targets[0]: int(g.value(())) for g in self.gates() if g.name == "pin"} if has_pins else {}
 
     def with_measurements(self, measured: Sequence[int]) -> list[Gate]:
@@ -182,7 +188,7 @@ class Circuit:
     @cached_property
     def parameters(self) -> frozenset[Feature | Weight]:
         """The features and weights that the angles read."""
-        own = leaves(op.angle for op in self.operations if isinstance(op, Gate))
+        own = leaves([op.angle for op in self.operations if isinstance(op, Gate) and isinstance(op.angle, Expr)])
         if negative := [leaf for leaf in own if leaf.index < 0]:
             raise ValueError(f"features and weights are numbered from 0, but the circuit reads {negative[0]}")
         return own.union(*(op.circuit.parameters for op in self.operations if isinstance(op, Block)))
@@ -197,12 +203,14 @@ class Circuit:
 
     def map_gates(self, change: Callable[[Gate], Iterable[Gate]]) -> Circuit:
         """A copy with the gates ``change(g)`` in place of each gate ``g``. Shared sub-circuits stay shared."""
+        done: dict[Circuit, Circuit] = {}
 
-        @cache
         def changed(circuit: Circuit) -> Circuit:
             operations: list[Operation] = []
             for op in circuit.operations:
-                operations += change(op) if isinstance(op, Gate) else [replace(op, circuit=changed(op.circuit))]
+                if isinstance(op, Block) and op.circuit not in done:
+                    done[op.circuit] = changed(op.circuit)
+                operations += change(op) if isinstance(op, Gate) else [replace(op, circuit=done[op.circuit])]
             return Circuit(circuit.num_qubits, operations, circuit.name)
 
         return changed(self)
@@ -215,11 +223,11 @@ class Circuit:
                 return [op]
             return [Gate(op.name, op.targets, change(op.angle), op.controls, None, op.condition)]
 
-        return self.map_gates(changed)
+        return self.map_gates(changed) if self.parameters else self
 
     def without_directives(self) -> Circuit:
         """The circuit with no barriers or delays, which makes the same state."""
-        has_directives = any(name in DIRECTIVES for name, _ in self._counts[0])
+        has_directives = any(name in DIRECTIVES for name, _ in self._tally.gates)
         return self.map_gates(lambda op: [] if op.is_directive else [op]) if has_directives else self
 
     def bind(self, features: Sequence[Angle] | None = None, weights: Sequence[Angle] | None = None) -> Circuit:
@@ -236,7 +244,7 @@ class Circuit:
 
     def draw(self) -> str:
         """A text drawing, with each sub-circuit shown by name."""
-        return draw(self)
+        return draw(self.operations, self.num_qubits)
 
     def to_qasm(self, measured: Sequence[int] = (), *, physical: bool = False, version: int = 3) -> str:
         """OpenQASM 3, in which features and weights become inputs, or OpenQASM 2, which has none.
@@ -260,7 +268,7 @@ class Circuit:
         return self
 
     def __repr__(self) -> str:
-        return f"<Circuit {self.name!r}: {self.num_qubits} qubits, {self._counts[0].total()} gates>"
+        return f"<Circuit {self.name!r}: {self.num_qubits} qubits, {self._tally.gates.total()} gates>"
 
     @cached_property
     def _hash(self) -> int:
@@ -275,17 +283,15 @@ class Circuit:
         return inverse
 
     @cached_property
-    def _counts(self) -> tuple[Counter[tuple[str, int]], Counter[str]]:
-        """Gates by name and number of controls, and sub-circuits by name."""
-        gates: Counter[tuple[str, int]] = Counter()
-        blocks: Counter[str] = Counter()
-        for op in self.operations:
-            if isinstance(op, Gate):
-                gates[op.name, len(op.controls)] += 1
-            elif op.repeat:
-                inner_gates, inner_blocks = op.circuit._counts
-                for (name, controls), times in inner_gates.items():
-                    gates[name, controls + len(op.controls)] += times * op.repeat
-                blocks[op.circuit.name] += op.repeat
-                blocks.update({name: times * op.repeat for name, times in inner_blocks.items()})
-        return gates, blocks
+    def _tally(self) -> _Tally:
+        own = [op for op in self.operations if isinstance(op, Gate)]
+        gates, blocks = Counter([(op.name, len(op.controls)) for op in own]), Counter[str]()
+        dynamic = {name for name, _ in gates if name in COLLAPSING} | {"if" for op in own if op.condition}
+        for block in (op for op in self.operations if isinstance(op, Block) and op.repeat):
+            inner = block.circuit._tally
+            for (name, controls), times in inner.gates.items():
+                gates[name, controls + len(block.controls)] += times * block.repeat
+            blocks[block.circuit.name] += block.repeat
+            blocks.update({name: times * block.repeat for name, times in inner.blocks.items()})
+            dynamic |= inner.dynamic
+        return _Tally(gates, blocks, frozenset(dynamic))

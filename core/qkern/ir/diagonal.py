@@ -8,7 +8,7 @@ from functools import cache, lru_cache
 import numpy as np
 
 from qkern.ir.algebra import GateKind
-from qkern.ir.gates import Gate, undo
+from qkern.ir.gates import Gate, expand, undo
 
 # CX gates are merged into a diagonal gate while it stays this narrow.
 _WIDEST_MERGED = 6
@@ -42,7 +42,7 @@ def diagonalised(gates: Iterable[Gate]) -> Iterator[Gate | Diagonal]:
         if isinstance(item, Diagonal):
             yield item if len(item.qubits) > 1 else item.core
         elif item.controls:
-            yield from in_eigenbasis(item, (source,))
+            yield from _in_eigenbasis(item, (source,))
         else:
             yield item
 
@@ -75,7 +75,7 @@ def _with_cx_pairs_merged(gates: Iterable[Gate]) -> Iterable[tuple[int, Gate | D
         del items[opening]
         return True
 
-    parts = ((source, whole, part) for source, whole in enumerate(gates) for part in _expanded([whole]))
+    parts = ((source, whole, part) for source, whole in enumerate(gates) for part in expand([whole], _is_diagonal))
     for position, (source, whole, gate) in enumerate(parts):
         qubits = gate.qubits
         is_cx = gate is whole and gate.name == "x" and len(qubits) == 2
@@ -93,22 +93,18 @@ def _with_cx_pairs_merged(gates: Iterable[Gate]) -> Iterable[tuple[int, Gate | D
     return items.values()
 
 
-def _expanded(gates: Iterable[Gate]) -> Iterator[Gate]:
-    for gate in gates:
-        if len(gate.targets) == 1 or gate.kind.is_diagonal:
-            yield gate
-        else:
-            yield from _expanded(gate.expanded())
+def _is_diagonal(gate: Gate) -> bool:
+    return gate.kind.is_diagonal
 
 
-def in_eigenbasis(gate: Gate, sources: tuple[int, ...] = ()) -> Iterator[Gate | Diagonal]:
-    """A gate with one target as phase gates between two basis changes on its target."""
+def _in_eigenbasis(gate: Gate, sources: tuple[int, ...]) -> Iterator[Gate | Diagonal]:
+    """A controlled gate with one target as phase gates between two basis changes on its target."""
     rotations, common, relative = _eigenbasis(gate.kind)
     angle, controls = 1.0 if gate.angle is None else gate.angle, gate.controls
     from_eigenbasis = [Gate(name, gate.targets, turn) for name, turn in rotations]
     yield from undo(from_eigenbasis)
     yield Diagonal(Gate("p", gate.targets, relative * angle, controls), gate.qubits, (), sources)
-    if common and controls:
+    if common:
         phase = Gate("p", controls[-1:], common * angle, controls[:-1])
         yield Diagonal(phase, controls, (), sources) if len(controls) > 1 else phase
     yield from from_eigenbasis

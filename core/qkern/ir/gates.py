@@ -8,7 +8,7 @@ from __future__ import annotations
 import math
 import re
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple, Protocol, Self, TypeAlias, TypeVar
 
 import numpy as np
@@ -37,17 +37,19 @@ DIRECTIVES = {
     "mark": Directive(takes="number", spans_qubits=True),  # see ir/marks.py
     "pin": Directive(takes="physical qubit"),  # its qubit must be that qubit of a device
 }
-_COLLAPSING = ("measure", "reset")
+COLLAPSING = ("measure", "reset")
 _MAX_BITS = 10**7
 
 
-class _Operation(Protocol):
+class _Invertible(Protocol):
+    """A gate or a block."""
+
     def inverse(self) -> Self: ...
 
     def controlled(self, controls: Qubits) -> Self: ...
 
 
-_Step = TypeVar("_Step", bound=_Operation)
+_Step = TypeVar("_Step", bound=_Invertible)
 
 
 @dataclass(frozen=True, slots=True)
@@ -68,17 +70,20 @@ class Gate:
     controls: tuple[int, ...] = ()
     bit: int | None = None
     condition: Condition | None = None
+    qubits: tuple[int, ...] = field(init=False, repr=False, compare=False)
+    """The controls, then the targets."""
 
     def __post_init__(self) -> None:
+        targets, angle = self.targets, self.angle
+        object.__setattr__(self, "qubits", qubits := self.controls + targets)
         if (kind := GATES.get(self.name)) is None or self.bit is not None:
             self._check_other_operation()
             return
-        targets, angle = self.targets, self.angle
         if len(targets) != kind.arity:
             raise ValueError(f"{self.name} acts on {kind.arity} qubit(s), not on {targets}")
         if (kind.inverse is None) == (angle is None):
             raise ValueError(f"{self.name} takes {'an' if kind.is_rotation else 'no'} angle")
-        if len(qubits := self.controls + targets) > 1 and len(set(qubits)) != len(qubits):
+        if len(qubits) > 1 and len(set(qubits)) != len(qubits):
             raise ValueError(f"{self.label} names a qubit twice: {qubits}")
         if angle is None or isinstance(angle, Expr):
             return
@@ -116,7 +121,7 @@ class Gate:
 
     @property
     def is_measurement_or_reset(self) -> bool:
-        return self.name in _COLLAPSING
+        return self.name in COLLAPSING
 
     @property
     def bits(self) -> frozenset[int]:
@@ -127,7 +132,7 @@ class Gate:
     @property
     def is_entangling(self) -> bool:
         """Whether it makes two or more qubits interact, so that a device must have them wired."""
-        return len(self.targets) + len(self.controls) > 1 and self.name in GATES
+        return len(self.qubits) > 1 and self.name in GATES
 
     @property
     def is_directive(self) -> bool:
@@ -154,11 +159,6 @@ class Gate:
             raise ValueError(f"this needs a circuit of unitary gates, but the circuit has a {self.name}") from None
 
     @property
-    def qubits(self) -> tuple[int, ...]:
-        """The controls, then the targets."""
-        return self.controls + self.targets
-
-    @property
     def label(self) -> str:
         """The name with its controls: ``x``, ``cx``, ``ccx``, then ``mcx`` for three or more."""
         return controlled_label(self.name, len(self.controls))
@@ -174,11 +174,8 @@ class Gate:
             return self.name if self.uses_qubits else "#"
         if self.duration:
             return f"{self.name}({self.duration * 1e9:g} ns)"
-        text = str(self.angle)
-        if text.startswith("("):
-            text = text[1:-1]
-        text = re.sub(r"\d+\.\d+", lambda number: f"{float(number[0]):.3g}", text)
-        return f"{self.name}({text})"
+        text = re.sub(r"\d+\.\d+", lambda number: f"{float(number[0]):.3g}", str(self.angle))
+        return self.name + (text if text.startswith("(") else f"({text})")
 
     @property
     def slot(self) -> int | None:
@@ -187,7 +184,7 @@ class Gate:
 
     def value(self, columns: Any) -> Any:
         """In a template, ``columns[slot]``, or else the fixed angle (``None`` for a gate that takes none)."""
-        return self.angle if self.slot is None else columns[self.slot]
+        return columns[self.angle.index] if isinstance(self.angle, Feature) else self.angle
 
     def inverse(self) -> Gate:
         if self.is_directive:
@@ -235,7 +232,7 @@ def gate(
         if condition == FALSE or min(condition.bits, default=0) < 0:
             raise ValueError(f"the condition of {label} can never hold; bits are numbered from 0, and are 0 or 1")
         return replace(gate(label, *qubits, angle=angle, bit=bit), condition=None if condition == TRUE else condition)
-    if label in DIRECTIVES or label in _COLLAPSING:
+    if label in DIRECTIVES or label in COLLAPSING:
         return Gate(label, qubits, angle, (), bit)
     name = label if label in GATES else label.removeprefix("m").lstrip("c")
     if name not in GATES:

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from contextvars import ContextVar
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple, TypeAlias
 
@@ -12,13 +11,12 @@ from qkern.ir.conditions import FALSE, TRUE, Condition
 from qkern.ir.dynamic import with_bits_renumbered, without_final_measurements
 from qkern.ir.expr import Angle, Expr
 from qkern.ir.gates import Gate, Qubits, global_phase, open_controls, undo
-from qkern.ir.marks import marked_names
+from qkern.ir.marks import destination, marked_names
 from qkern.ir.unitary import matrix_of, matrix_power_gates
 
 MAX_UNROLLED = 2_000_000
 SECONDS = {"s": 1.0, "ms": 1e-3, "us": 1e-6, "µs": 1e-6, "μs": 1e-6, "ns": 1e-9, "ps": 1e-12}
 
-_clock: ContextVar[Callable[[], float | None]] = ContextVar("clock period")
 _ALWAYS_ONE = -1
 """A placeholder for a qubit that is always 1, so that a phase gate on it is a global phase."""
 
@@ -97,19 +95,9 @@ def recorded_phase(angle: Angle, controls: Qubits) -> list[Gate]:
     return global_phase(angle, controls or (_ALWAYS_ONE,))
 
 
-@contextmanager
-def timed_by(clock_period: Callable[[], float | None]) -> Iterator[None]:
-    """Let every reader time delays in ``dt``. The function is called only for such a delay, as it may ask a device."""
-    token = _clock.set(clock_period)
-    try:
-        yield
-    finally:
-        _clock.reset(token)
-
-
 def seconds_per(unit: str) -> float | None:
     """The length of a unit of time, if it is known."""
-    return _clock.get(lambda: None)() if unit == "dt" else SECONDS.get(unit)
+    return destination.get().time_step() if unit == "dt" else SECONDS.get(unit)
 
 
 def require_unrolled(steps: float) -> None:
@@ -139,16 +127,21 @@ class Recorder:
     def add(self, gates: Iterable[Gate]) -> None:
         """Record operations, under the conditions of the ``when`` blocks that are open."""
         for gate in gates:
+            condition = self._open_condition(gate) if self._tests or gate.condition else TRUE
+            if condition is not TRUE and condition == FALSE:
+                continue
             if gate.targets[0] == _ALWAYS_ONE:
-                if isinstance(gate.angle, float) and (not self._tests or self._open_condition(TRUE) == TRUE):
-                    self._phase += gate.angle
+                self._phase += gate.angle if isinstance(gate.angle, float) and condition == TRUE else 0.0
             elif gate.is_directive:
-                if self._tests and gate.duration and self._open_condition(TRUE) != TRUE:
+                if gate.duration and condition != TRUE:
                     raise ValueError("qkern cannot make a delay depend on classical bits")
-                self.gates += [gate] * (self._open_condition(TRUE) != FALSE if self._tests else 1)
-            elif self._tests or not gate.is_unitary:
-                self._add_dynamic(gate)
-            else:
+                self.gates.append(gate)
+            # A reset changes nothing before the qubit is used, unless a noise model has an error on it.
+            elif gate.name != "reset" or gate.targets[0] in self._used or "reset" in marked_names():
+                if gate.bit is not None:
+                    self.measured[gate.bit], self._written_at[gate.bit] = gate.targets[0], len(self.gates)
+                if self._tests or gate.condition:
+                    gate = replace(gate, condition=None if condition == TRUE else condition)
                 self._used.update(gate.qubits)
                 self.gates.append(gate)
 
@@ -197,19 +190,10 @@ class Recorder:
         facts |= {"untimed_delay": self.untimed_delay, "phase": self._phase}
         return ImportedCircuit(Circuit(num_qubits, gates, name), tuple(names), measured, **facts)
 
-    def _open_condition(self, own: Condition) -> Condition:
+    def _open_condition(self, gate: Gate) -> Condition:
         """An operation's own condition with those of the open blocks. A bit that nothing has written is 0."""
+        own = gate.condition or TRUE
         for condition, tested_at in self._tests:
             self.require_unchanged(condition.bits, tested_at)
             own = condition & own
         return own.substituted(lambda bit: Condition.bit(bit) if bit in self.measured else FALSE)
-
-    def _add_dynamic(self, gate: Gate) -> None:
-        condition = self._open_condition(gate.condition or TRUE)
-        is_needless = gate.name == "reset" and gate.targets[0] not in self._used and "reset" not in marked_names()
-        if condition == FALSE or is_needless:
-            return
-        if gate.bit is not None:
-            self.measured[gate.bit], self._written_at[gate.bit] = gate.targets[0], len(self.gates)
-        self._used.update(gate.qubits)
-        self.gates.append(replace(gate, condition=None if condition == TRUE else condition))

@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Iterable
 from dataclasses import dataclass
+from functools import reduce
 
 import numpy as np
 
@@ -68,6 +69,11 @@ class Pauli:
 def one_qubit_paulis(num_qubits: int) -> tuple[Pauli, ...]:
     """X, Y and Z on qubit 0, then on qubit 1, and so on."""
     return tuple(Pauli((qubit,), letter) for qubit in range(num_qubits) for letter in "XYZ")
+
+
+def pauli_matrix(letters: Iterable[str]) -> Complexes:
+    """The matrix of a word of Pauli letters, the first of which is the leftmost factor."""
+    return reduce(np.kron, map(PAULI_MATRICES.__getitem__, letters))
 
 
 def pauli_weights(matrix: np.ndarray) -> dict[str, complex]:

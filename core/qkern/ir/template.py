@@ -1,18 +1,20 @@
-"""Lowering: a circuit becomes a template with numbered slots, and a table that fills them."""
+"""Templates, which are circuits with a numbered slot for each angle, and the JSON form that is hashed and saved."""
 
 import hashlib
 import json
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cache, cached_property
+from numbers import Integral
+from typing import Any
 
 from qkern.ir.algebra import GateKind
 from qkern.ir.angles import AngleTable
-from qkern.ir.circuit import Circuit
+from qkern.ir.circuit import Block, Circuit, Operation
+from qkern.ir.conditions import Condition
 from qkern.ir.dynamic import deferred
-from qkern.ir.expr import Expr, Feature
+from qkern.ir.expr import Call, Expr, Feature, Weight, call
 from qkern.ir.gates import GATES, Gate, expand
-from qkern.ir.serial import circuit_to_data
 
 
 @dataclass(frozen=True)
@@ -38,14 +40,15 @@ class Template:
     @cached_property
     def digest(self) -> str:
         """A hash of the content, the same in every process."""
-        return hashlib.sha256(json.dumps([self.num_slots, circuit_to_data(self.circuit)]).encode()).hexdigest()
+        text = json.dumps([self.num_slots, circuit_to_data(self.circuit)], check_circular=False)
+        return hashlib.sha256(text.encode()).hexdigest()
 
 
 def lower(circuit: Circuit) -> tuple[Template, AngleTable]:
     """Give each distinct expression a slot. The table computes the angle matrix from features and weights."""
-    if any(map(_computes_angles, GATES.values())):
+    if computing := {name for name, kind in GATES.items() if _computes_angles(kind)}:
         # Such gates are expanded now, so that the angles of their parts get slots before an engine needs them.
-        circuit = circuit.map_gates(lambda gate: expand([gate], keep=_needs_no_new_slot))
+        circuit = circuit.map_gates(lambda gate: expand([gate], keep=lambda part: part.name not in computing))
     slots: dict[Expr, Feature] = {}
     slotted = circuit.map_angles(lambda angle: slots.setdefault(angle, Feature(len(slots))))
     return Template(slotted, len(slots)), AngleTable(list(slots))
@@ -60,5 +63,59 @@ def _computes_angles(kind: GateKind) -> bool:
     return any(isinstance(part.angle, Expr) and part.slot is None for part in parts)
 
 
-def _needs_no_new_slot(gate: Gate) -> bool:
-    return not (isinstance(gate.angle, Expr) and _computes_angles(gate.kind))
+def circuit_to_data(circuit: Circuit) -> list[Any]:
+    """A list of ``[name, qubits, operations]``: each distinct sub-circuit once, and ``circuit`` last."""
+    positions: dict[Circuit, int] = {}
+    table: list[Any] = []
+
+    def operation(op: Operation) -> list[Any]:
+        targets, controls = [*map(int, op.targets)], [*map(int, op.controls)] if op.controls else []
+        if isinstance(op, Block):
+            if op.circuit not in positions:
+                positions[op.circuit] = add(op.circuit)
+            return [positions[op.circuit], targets, controls, op.repeat]
+        data = [op.name, targets, controls, _to_data(op.angle) if isinstance(op.angle, Expr) else op.angle]
+        return data if op.bit is None and op.condition is None else [*data, _to_data(op.bit), _to_data(op.condition)]
+
+    def add(part: Circuit) -> int:
+        table.append([part.name, int(part.num_qubits), [*map(operation, part.operations)]])
+        return len(table) - 1
+
+    add(circuit)
+    return table
+
+
+def circuit_from_data(data: list[Any]) -> Circuit:
+    """The inverse of ``circuit_to_data``."""
+    parts: list[Circuit] = []
+
+    def operation(what: str | int, targets: Any, controls: Any, last: Any, *classical: Any) -> Operation:
+        if isinstance(what, int):
+            return Block(parts[what], tuple(targets), tuple(controls), last)
+        return Gate(what, tuple(targets), _from_data(last), tuple(controls), *map(_from_data, classical))
+
+    for name, num_qubits, operations in data:
+        parts.append(Circuit(num_qubits, [operation(*fields) for fields in operations], name))
+    return parts[-1]
+
+
+def _to_data(part: Expr | Condition | float | None) -> Any:
+    """An angle, a classical bit or a condition as numbers and nested lists."""
+    if isinstance(part, Call):
+        return [part.function, *map(_to_data, part.args)]
+    if isinstance(part, Feature | Weight):
+        return ["x" if isinstance(part, Feature) else "w", int(part.index)]
+    if isinstance(part, Condition):
+        return [part.operator, [*map(_to_data, part.operands)], part.negated]
+    return int(part) if isinstance(part, Integral) else part
+
+
+def _from_data(data: Any) -> Any:
+    match data:
+        case ["x" | "w" as kind, int(index)]:
+            return Feature(index) if kind == "x" else Weight(index)
+        case ["bit" | "and" | "xor" as operator, operands, negated]:
+            return Condition(operator, tuple(map(_from_data, operands)), negated)
+        case [str(function), *args]:
+            return call(function, *map(_from_data, args))
+    return data

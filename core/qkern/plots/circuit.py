@@ -24,7 +24,7 @@ def plot_circuit(circuit: Circuit, *, ax: Axes | None = None) -> Axes:
         raise TypeError(f"circuit must be a Circuit, such as feature_map.circuit(n_features), not {circuit!r}")
     qubits = min(circuit.num_qubits, _MAX_QUBITS)
     visible = [operation for operation in circuit.operations if min(operation.qubits) < qubits]
-    layers = columns(Circuit(circuit.num_qubits, visible))
+    layers = columns(visible)
     shown = min(len(layers), _MAX_COLUMNS)
     ax = axis(ax)
     ax.set(xlim=(-0.8, _COLUMN * shown - 0.5), ylim=(qubits - 0.45, -0.55), aspect="equal", xticks=[], frame_on=False)

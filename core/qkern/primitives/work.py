@@ -12,8 +12,8 @@ from qkern.backend import Counts, Sampler, Simulator, Target
 from qkern.foreign import read_runnable
 from qkern.ir import Circuit, Gate, Pauli, Template, lower
 from qkern.ir.arrays import Floats, Ints
-from qkern.ir.importing import ImportedCircuit, timed_by
-from qkern.ir.marks import marking
+from qkern.ir.importing import ImportedCircuit
+from qkern.ir.marks import Destination, reading_for
 from qkern.mitigation import Estimate
 from qkern.primitives.acquisition import complete
 from qkern.primitives.bases import with_basis_change
@@ -103,8 +103,8 @@ def prepared(
     """
     if observables is not None and measure is not None:
         raise ValueError("give either observables or measure, not both")
-    with timed_by(partial(_clock_period, executor)):
-        template, angles, read = _lowered(circuit, X, target := _sampler_target(executor))
+    target = _sampler_target(executor)
+    template, angles, read = _lowered(circuit, X, Destination(target.written_gates, partial(_clock_period, executor)))
     if _is_feature_map(circuit):
         circuit.check_noise(lambda: executor.backend)
     preserve = _preserve(circuit, optimize)
@@ -209,14 +209,14 @@ def _clock_period(executor: Executor) -> float | None:
     return 0.0 if isinstance(executor.backend, Simulator) else executor.backend.target.dt
 
 
-def _lowered(source: Any, X: Any, target: Target) -> tuple[Template, Floats, ImportedCircuit]:
+def _lowered(source: Any, X: Any, destination: Destination) -> tuple[Template, Floats, ImportedCircuit]:
     """The template, its angle matrix, and what the source says about its qubits and bits."""
     if _is_feature_map(source):
         if X is None:
             raise ValueError("a feature map needs X, with one row of features for each run")
         template, angles = source.angles(source.encode(X))
         return template, angles, ImportedCircuit(template.circuit)
-    with marking(target.written_gates):
+    with reading_for(destination):
         circuit = (read := read_runnable(source)).circuit
     if circuit.num_weights:
         raise ValueError(
@@ -233,6 +233,9 @@ def _on_used_qubits(
 
     Qubits that a noise model names keep their numbers. Physical qubits are pinned to the numbers that they had.
     """
+    is_plain = not is_physical and circuit.without_directives() is circuit
+    if is_plain and len(circuit.used_qubits) == circuit.num_qubits:
+        return circuit, {qubit: qubit for qubit in range(circuit.num_qubits)}
     acting = [op for op in circuit.operations if not (isinstance(op, Gate) and op.is_directive and op.name != "mark")]
     wanted = [*wanted, *range(min(target.fixed_qubits, circuit.num_qubits))]
     number = {old: new for new, old in enumerate(sorted({*wanted, *(q for op in acting for q in op.qubits)}))}
