@@ -3,7 +3,7 @@
 `QSVC()` and `QSVR()` get each table as it comes, with only its gaps filled by medians and its categories one-hot
 encoded. The peer is an RBF SVM on standardised features and targets, with C and gamma chosen from 20 settings by
 cross-validation within each training set. Errors are five-fold on at most 400 rows, in percent: wrong classes, or
-1 - R2 for regression. None of these 20 tables played a part in choosing the defaults.
+1 - R2 for regression. The defaults were chosen on other tables, and then measured on these 20.
 
 The files are not part of this project. Copy them into one folder, and name it in `QKERN_TABLES`. Most are from the UCI
 Machine Learning Repository, as kept in the GitHub repository jbrownlee/Datasets. `concrete` and `insurance` are from

@@ -2,6 +2,7 @@
 
 import copy
 from collections.abc import Iterator, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -10,8 +11,7 @@ from qkern.autodiff.function import Backward, Function, Wanted
 from qkern.autodiff.projected import Projected
 from qkern.autodiff.quantum import Features, Fidelity
 from qkern.ir.arrays import Floats
-from qkern.kernels.base import Kernel, ProductKernel, ScaledKernel, SumKernel
-from qkern.kernels.composition import require_plans
+from qkern.kernels.base import Kernel, ProductKernel, ScaledKernel, SumKernel, require_plans
 from qkern.kernels.features import QuantumFeatures
 from qkern.kernels.fidelity import FidelityKernel
 from qkern.kernels.projected import ProjectedKernel
@@ -21,7 +21,7 @@ from qkern.runtime import Plan
 def differentiable(model: Any) -> Function:
     """The function of a kernel, or of ``QuantumFeatures``."""
     if isinstance(model, Kernel):
-        model = model.map_terms(lambda term: term)
+        model = model.resolved()
     if isinstance(model, FidelityKernel):
         return Fidelity(model)
     if isinstance(model, ProjectedKernel):
@@ -81,8 +81,8 @@ class _Combination(Function):
     def _require_budgets(self, sides: Sequence[Floats], weights: Floats, wanted: Wanted) -> None:
         """No term runs unless all can afford what is not yet measured."""
         if not self.model.is_exact:
-            executors = ((term.model.executor, term, own) for term, own in self._terms(weights, sides[0].shape[1]))
-            require_plans([(e, term.plan(sides, own, wanted)) for e, term, own in executors if e.is_recorded])
+            terms = self._terms(weights, sides[0].shape[1])
+            require_plans((term.model, partial(term.plan, sides, own, wanted)) for term, own in terms)
 
     def _terms(self, weights: Floats, n_features: int) -> Iterator[tuple[Function, Floats]]:
         for part, own in self._split_weights(weights, n_features):

@@ -6,14 +6,13 @@ from typing import Any
 
 import numpy as np
 from sklearn.base import clone
-from sklearn.svm import SVR
 from sklearn.utils import _safe_indexing
 
 from qkern.diagnostics.baselines import Boosting
 from qkern.diagnostics.problem import Problem
 from qkern.diagnostics.splits import Split
 from qkern.ir.arrays import Floats, Ints
-from qkern.learn.libsvm import CodedSVC, solve, votes
+from qkern.learn.solver import solve, votes
 from qkern.numerics.threads import map_tasks, threads_for
 
 PENALTIES = (1.0, 10.0, 100.0)
@@ -143,11 +142,13 @@ def held_out(
         outputs[..., 0] = y[train[0]]
         return outputs
     columns, classes = gram[:, train], np.unique(y[train])
-    kind, options = (SVR, {"tol": _REGRESSION_TOLERANCE}) if y.dtype.kind == "f" else (CodedSVC, {})
+    kind, options = ("regression", {"tol": _REGRESSION_TOLERANCE}) if y.dtype.kind == "f" else ("classification", {})
     for position, C in enumerate(penalties):
         found = solve(kind, columns[train], y[train], None if weights is None else weights[train], C=C, **options)
         values: Floats = columns @ found.duals.T + found.intercepts
-        predicted = values[test, 0] if kind is SVR else classes[votes(values[test], len(classes)).argmax(axis=1)]
+        predicted = (
+            values[test, 0] if kind == "regression" else classes[votes(values[test], len(classes)).argmax(axis=1)]
+        )
         outputs[position:, :, 0] = predicted
         if decisions:
             values = np.hstack([-values, values]) if len(classes) == 2 else votes(values, len(classes), graded=True)

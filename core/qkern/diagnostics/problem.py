@@ -15,7 +15,7 @@ from qkern.diagnostics.splits import FOLDS, independent_blocks, inner_splits, ou
 from qkern.diagnostics.subject import Subject
 from qkern.ir.arrays import Floats, Ints
 from qkern.kernels.alignment import resolve_task, target_columns
-from qkern.learn.samples import checked_samples, real_targets
+from qkern.learn.base import checked_samples, real_targets
 from qkern.numerics import require_memory
 from qkern.validation import whole_number
 

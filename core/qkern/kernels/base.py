@@ -3,7 +3,9 @@
 import copy
 import math
 import os
-from collections.abc import Callable
+from collections import defaultdict
+from collections.abc import Callable, Hashable, Iterable
+from dataclasses import dataclass
 from functools import cache, partial
 from numbers import Real
 from typing import Any, Literal, Self, overload
@@ -14,7 +16,6 @@ from sklearn.gaussian_process.kernels import Kernel as ProcessKernel
 
 from qkern.feature_maps.base import QuickToClone
 from qkern.ir.arrays import Floats, Ints
-from qkern.kernels.composition import propagated, require_budgets
 from qkern.mitigation import Estimate
 from qkern.numerics import require_memory
 from qkern.primitives.submission import Submission
@@ -103,7 +104,7 @@ class Kernel(QuickToClone, ProcessKernel):
         """
         from qkern.kernels.tiles import tiled_matrix
 
-        return tiled_matrix(self.map_terms(lambda term: term), X, Y, out, client, tile)
+        return tiled_matrix(self.resolved(), X, Y, out, client, tile)
 
     def fit(self, X: Any, y: Any = None) -> Self:
         """Fix whatever depends on the training data. Most kernels have nothing to fix."""
@@ -134,6 +135,10 @@ class Kernel(QuickToClone, ProcessKernel):
     def map_terms(self, change: "Callable[[Kernel], Kernel]") -> "Kernel":
         """The same sum or product of ``change(term)``. A ``TrainedKernel`` is replaced by the kernel that it made."""
         return change(self)
+
+    def resolved(self) -> "Kernel":
+        """The same kernel, with each ``TrainedKernel`` replaced by the kernel that it made."""
+        return self
 
     @property
     def executor(self) -> Executor | None:
@@ -231,7 +236,17 @@ class CompositeKernel(Kernel):
     def estimate(self, X: Any, Y: Any = None) -> Estimate:
         """The matrix as ``values``, with ``errors`` propagated from the terms, and their ``shots`` added up."""
         self._require_room(X, Y, 3 * len(self.terms()) + 6)
-        return propagated(self._combined, [term.estimate(X, Y) for term in self.terms()])
+        estimates = [term.estimate(X, Y) for term in self.terms()]
+        values = self._combined(parts := [estimate.values for estimate in estimates])
+        variance, shots = np.zeros(values.shape), np.zeros(values.shape, dtype=np.int64)
+        for position, estimate in enumerate(estimates):
+            # Terms are independent, unless they are the very same measurement.
+            same = [np.array_equal(estimate.values, part) for part in parts]
+            if same.index(True) == position:
+                moved = [part + estimate.errors * is_same for part, is_same in zip(parts, same, strict=True)]
+                variance += (self._combined(moved) - values) ** 2
+                shots += estimate.shots
+        return Estimate(values, np.sqrt(variance), shots)
 
     def diag(self, X: Any) -> Floats:
         return self._combined([term.diag(X) for term in self.terms()])
@@ -248,6 +263,9 @@ class CompositeKernel(Kernel):
         for name, operand in self._operands().items():
             setattr(changed, name, operand.map_terms(once))
         return changed
+
+    def resolved(self) -> Kernel:
+        return self.map_terms(lambda term: term)
 
     @property
     def usage(self) -> Usage:
@@ -307,6 +325,7 @@ class CompositeKernel(Kernel):
         return {f"{prefix}weight": part for prefix, part in parts.items() if isinstance(part, ScaledKernel)}
 
 
+@dataclass(eq=False, repr=False)
 class SumKernel(CompositeKernel):
     """``k1 + k2``.
 
@@ -315,31 +334,30 @@ class SumKernel(CompositeKernel):
     array([1.5])
     """
 
-    def __init__(self, k1: Kernel, k2: Kernel) -> None:
-        self.k1 = k1
-        self.k2 = k2
+    k1: Kernel
+    k2: Kernel
 
     def _apply(self, *operands: Floats) -> Floats:
         return operands[0] + operands[1]
 
 
+@dataclass(eq=False, repr=False)
 class ProductKernel(CompositeKernel):
     """``k1 * k2``, entry by entry."""
 
-    def __init__(self, k1: Kernel, k2: Kernel) -> None:
-        self.k1 = k1
-        self.k2 = k2
+    k1: Kernel
+    k2: Kernel
 
     def _apply(self, *operands: Floats) -> Floats:
         return operands[0] * operands[1]
 
 
+@dataclass(eq=False, repr=False)
 class ScaledKernel(CompositeKernel):
     """``weight * kernel``. A Gaussian process tunes the weight."""
 
-    def __init__(self, kernel: Kernel, weight: float = 1.0) -> None:
-        self.kernel = kernel
-        self.weight = weight
+    kernel: Kernel
+    weight: float = 1.0
 
     def _operands(self) -> dict[str, Kernel]:
         if not (isinstance(self.weight, Real) and 0 <= self.weight < math.inf):
@@ -348,3 +366,21 @@ class ScaledKernel(CompositeKernel):
 
     def _apply(self, *operands: Floats) -> Floats:
         return self.weight * operands[0]
+
+
+def require_budgets(kernels: Iterable[Kernel], X: Any, Y: Any = None) -> None:
+    """Raise ``BudgetError`` unless all the kernels can afford their matrices."""
+    require_plans((kernel, partial(kernel.plan, X, Y)) for kernel in kernels)
+
+
+def require_plans(planners: Iterable[tuple[Kernel, Callable[[], Plan]]]) -> None:
+    """Raise ``BudgetError`` unless each kernel can afford its plan, those that share a budget together."""
+    totals: defaultdict[Hashable, Plan] = defaultdict(Plan)
+    accounts = []
+    for kernel, plan in planners:
+        if (executor := kernel.executor) and executor.is_recorded:
+            account = executor.journal_path and executor.journal_path.resolve(), executor.budget.account
+            totals[account] += plan()
+            accounts.append((executor, account))
+    for executor, account in accounts:
+        executor.require_budget(totals[account])

@@ -155,7 +155,7 @@ class SharesWithClones:
 
     def __sklearn_clone__(self) -> Self:
         clone: Self = super().__sklearn_clone__()  # type: ignore[misc]
-        family = vars(self).setdefault("_family", _Family(secrets.token_hex()))
+        family = vars(self).get("_family") or vars(self).setdefault("_family", _Family(secrets.token_hex()))
         vars(clone).update(_family=family, _reuse=Reuse(family))
         return clone
 

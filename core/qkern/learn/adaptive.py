@@ -15,12 +15,10 @@ import numpy as np
 from sklearn.base import clone
 
 from qkern.ir.arrays import Floats, Ints
-from qkern.kernels.base import Kernel
-from qkern.kernels.fidelity import FidelityKernel
 from qkern.mitigation import Estimate
 from qkern.primitives.submission import in_rounds
 from qkern.runtime import Plan
-from qkern.validation import count, whole_number
+from qkern.validation import count
 
 FitDuals = Callable[[Floats, Floats], Floats]
 
@@ -32,14 +30,11 @@ _LEAST_INFLUENCE = 0.005
 
 
 @in_rounds("adaptive shots choose each round from the counts of the last")
-def measure_adaptively(kernel: Kernel, X: Any, total_shots: int, fit_duals: FitDuals) -> Estimate:
-    """The Gram matrix of ``X`` from at most ``total_shots``, of which any that a journal already holds are part.
+def measure_adaptively(kernel: Any, X: Any, budget: int, fit_duals: FitDuals) -> Estimate:
+    """A fidelity kernel's matrix of ``X`` from at most ``budget`` shots, counting those that a journal holds.
 
     ``fit_duals(gram, row_weights)`` repairs a matrix and returns a row of signed coefficients for each machine.
     """
-    budget = whole_number("shot_budget", total_shots)
-    if not isinstance(kernel, FidelityKernel):
-        raise ValueError(f"shot_budget needs a FidelityKernel, not a {type(kernel).__name__}")
     if kernel.is_exact:
         raise ValueError("shot_budget needs a kernel that takes shots, but this one is exact; give it shots=1024")
     matrix, target = kernel.measurement(*kernel.angles(X)), kernel.opened_backend().target

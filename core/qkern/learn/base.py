@@ -1,10 +1,12 @@
-"""What the estimators share: checking input, fitting the kernel, repairing its matrix and streaming predictions."""
+"""What the estimators share: checking input, fitting the kernel, and computing and repairing its matrix."""
 
 from collections.abc import Callable
-from typing import Any, Self
+from dataclasses import KW_ONLY, dataclass
+from typing import Any, NamedTuple, Self
 
 import numpy as np
-from sklearn.base import BaseEstimator, is_classifier, is_regressor
+from scipy import sparse
+from sklearn.base import BaseEstimator
 from sklearn.utils import check_array
 from sklearn.utils.validation import check_is_fitted, validate_data
 
@@ -12,53 +14,43 @@ from qkern.backend import Simulator
 from qkern.errors import RefusesTooLarge
 from qkern.feature_maps.base import FeatureMap
 from qkern.ir.arrays import Floats, Ints
-from qkern.kernels.base import CompositeKernel, Kernel, count, take
-from qkern.kernels.composition import require_budgets
+from qkern.kernels.base import CompositeKernel, Kernel, count, require_budgets, take
 from qkern.kernels.precomputed import PrecomputedKernel, symmetric_gram
-from qkern.kernels.quantum import QuantumKernel
 from qkern.kernels.repair import REPAIRS, Repair, repair_gram
 from qkern.kernels.reuse import SharesWithClones
-from qkern.learn.kernel_setup import SupervisedKernel, adapted_kernel, kernel_parts, or_default, with_default_kernel
-from qkern.learn.products import product_batches
-from qkern.learn.samples import checked_samples, dense_rows, is_finite_array
+from qkern.learn.kernel_setup import HoldsKernel, SupervisedKernel, adapted_kernel, kernel_parts, or_default
+from qkern.learn.products import kernel_product
 from qkern.numerics import require_memory
-from qkern.progress import report_progress
 from qkern.runtime import BackendClient, Plan
+from qkern.validation import indexable_samples
 
 _REPAIR_COPIES = 5
+_SMALLER_FIT = "use fewer rows, or QNystroem with a linear model"
 
 
-class KernelEstimator(SharesWithClones, RefusesTooLarge, BaseEstimator):
+class TrainingSet(NamedTuple):
+    """Checked training data without its rows of weight zero. ``kept`` holds the positions of the other rows."""
+
+    samples: Any
+    y: Any
+    weights: Floats
+    kept: Ints
+
+
+@dataclass(eq=False, repr=False)
+class KernelEstimator(HoldsKernel, SharesWithClones, RefusesTooLarge, BaseEstimator):
     """An estimator whose output is a kernel matrix against samples that it kept, times fixed coefficients."""
 
-    kernel: Kernel | str | None
-    repair: str | None
-    kernel_: Kernel
-    gram_: Floats | None
-    _solver_copies = 0
-    """How many further matrices of the Gram matrix's size a fit holds."""
-    _smaller_fit = "use fewer rows, or QNystroem with a linear model"
-
-    def set_params(self, **params: Any) -> Self:
-        """Set parameters. ``kernel__...`` and ``kernel__feature_map__...`` also reach the default kernel and map."""
-        result: Self = super().set_params(**with_default_kernel(self.kernel, params))
-        return result
+    kernel: Kernel | str | None = None
+    _: KW_ONLY
+    repair: str | None = "clip"
 
     def plan(self, X: Any, y: Any = None) -> Plan:
         """What fitting would run, with the map that it would choose and any training. Nothing is run."""
-        samples = checked_samples(self.plannable_kernel(), X)
-        kernel: Any = adapted_kernel(self.kernel, samples)
-        plan: Plan = kernel.plan(samples, self.measured_against(samples))
-        return plan
+        samples = checked_samples(or_default(self.kernel), X)
+        return adapted_kernel(self.kernel, samples).plan(samples, self.planned_columns(samples))
 
-    def plannable_kernel(self) -> Kernel:
-        """The kernel, if what a fit runs with it is known in advance."""
-        kernel = or_default(self.kernel)
-        if not any(isinstance(part, QuantumKernel | SupervisedKernel) for part in kernel_parts(kernel)):
-            raise ValueError("only a fit with a quantum kernel can be planned in advance")
-        return kernel
-
-    def measured_against(self, samples: Any) -> Any:
+    def planned_columns(self, samples: Any) -> Any:
         """Those of the training samples whose columns of the kernel matrix a fit needs."""
         return samples
 
@@ -72,108 +64,125 @@ class KernelEstimator(SharesWithClones, RefusesTooLarge, BaseEstimator):
         return hasattr(self, "gram_")
 
     def _is_precomputed(self) -> bool:
-        return isinstance(self.kernel, PrecomputedKernel) or (
-            isinstance(self.kernel, str) and self.kernel == "precomputed"
+        return (
+            self.kernel == "precomputed" if isinstance(self.kernel, str) else isinstance(self.kernel, PrecomputedKernel)
         )
 
-    def _basis(self, samples: Any, kept: Ints, rows: Ints) -> Any:
-        """Some training rows as ``kernel_(X, basis)`` takes them: the samples, or their positions if precomputed."""
-        return kept[rows] if self._is_precomputed() else take(samples, rows)
-
-    def _gram(self, samples: Any, kept: Ints) -> Floats:
-        if self._solver_copies or not self.kernel_.is_exact:
-            copies = self._solver_copies if self.kernel_.is_exact or self.repair is None else _REPAIR_COPIES
-            what = f"fitting a {type(self).__name__} to {len(kept):,} rows"
-            require_memory(8 * (1 + copies) * len(kept) ** 2, what, self._smaller_fit)
-        return samples[:, kept] if self._is_precomputed() else self.kernel_(samples)
-
-    def _training_data(self, X: Any, y: Any, sample_weight: Any, **y_checks: Any) -> tuple[Any, Any, Any, Ints]:
-        """Checked samples, targets and weights without the rows of weight zero, and the positions of those kept."""
+    def _training_set(self, X: Any, y: Any, sample_weight: Any, **y_checks: Any) -> TrainingSet:
         for name in vars(self).keys() & {"gram_", "feature_names_in_", "n_features_in_"}:
             delattr(self, name)  # a fit that fails must not leave parts of two models
         if self.repair is not None and self.repair not in REPAIRS:
             raise ValueError(f"repair must be one of {', '.join(REPAIRS)} or None, not {self.repair!r}")
-        if self.__sklearn_tags__().target_tags.required:
-            y = y if is_finite_array(y, 1, "biuf") else validate_data(self, y=y, **y_checks)
+        if not _is_finite_array(y, 1, "biuf") and self.__sklearn_tags__().target_tags.required:
+            y = validate_data(self, y=y, **y_checks)
         samples = self._samples(X, or_default(self.kernel), reset=True)
-        if self._is_precomputed():
-            samples = symmetric_gram(samples)
-        if y is not None and len(y := np.asarray(y)) != count(samples):
-            raise ValueError(f"X and y have inconsistent numbers of samples: {count(samples)} and {len(y)}")
+        samples, size = symmetric_gram(samples) if self._is_precomputed() else samples, count(samples)
+        if y is not None and len(y := np.asarray(y)) != size:
+            raise ValueError(f"X and y have inconsistent numbers of samples: {size} and {len(y)}")
         if sample_weight is None:
-            return samples, y, None, np.arange(count(samples))
-        if np.isscalar(sample_weight):
-            sample_weight = np.full(count(samples), sample_weight)
-        weights = check_array(sample_weight, dtype=np.float64, ensure_2d=False, input_name="sample_weight")
-        if weights.shape != (count(samples),):
-            raise ValueError(f"sample_weight has the shape {weights.shape}, but there are {count(samples)} samples")
+            return TrainingSet(samples, y, np.ones(size), np.arange(size))
+        given = np.full(size, sample_weight) if np.isscalar(sample_weight) else sample_weight
+        weights = check_array(given, dtype=np.float64, ensure_2d=False, input_name="sample_weight")
+        if weights.shape != (size,):
+            raise ValueError(f"sample_weight has the shape {weights.shape}, but there are {size} samples")
         if weights.min() < 0 or not weights.any():
             raise ValueError("sample_weight must not be negative, and the weights must not all be zero")
         kept = np.flatnonzero(weights)
-        return take(samples, kept), None if y is None else y[kept], weights[kept], kept
+        return TrainingSet(take(samples, kept), None if y is None else y[kept], weights[kept], kept)
 
     def _samples(self, X: Any, kernel: Kernel, *, reset: bool) -> Any:
+        is_plain = _is_finite_array(X, 2, "f") and X.dtype == np.float64 and not hasattr(self, "feature_names_in_")
+        if is_plain and kernel.numeric and (reset or X.shape[1] == self.n_features_in_):
+            self.n_features_in_: int = X.shape[1]
+            return X
         if not kernel.numeric and not hasattr(X, "columns"):
             return checked_samples(kernel, X)
         for part in kernel.get_params().values() if reset and hasattr(X, "columns") else ():
             if isinstance(part, FeatureMap):
                 part.check_columns(X)
-        plain = is_finite_array(X, 2, "f") and X.dtype == np.float64 and not hasattr(self, "feature_names_in_")
-        if plain and (reset or X.shape[1] == self.n_features_in_):
-            self.n_features_in_: int = X.shape[1]
-            return X
         try:
             rows = validate_data(
                 self, X, reset=reset, skip_check_array=not kernel.numeric, dtype=np.float64, accept_sparse="csr"
             )
         except ValueError as error:
-            names = list(getattr(self, "feature_names_in_", ()))
-            if not reset and names and list(getattr(X, "columns", names)) != names:
-                raise ValueError(f"{error}The columns were {names} at fit, but are {list(X.columns)}.") from None
+            if not reset and (change := changed_columns(self, X)):
+                raise ValueError(f"{error}{change}") from None
             raise
-        return dense_rows(rows) if kernel.numeric else checked_samples(kernel, rows)
+        return _dense(rows) if kernel.numeric else checked_samples(kernel, rows)
 
-    def _fit_kernel(self, samples: Any, y: Any, weights: Floats | None) -> None:
-        kernel = adapted_kernel(self.kernel, samples, weights, self._reuse)
+    def _fit_kernel(self, data: TrainingSet, task: str = "auto", C: float | None = None) -> None:
+        """Fit a copy of the kernel. One that trains gets the estimator's ``task`` and ``C``, unless it has its own."""
+        kernel = adapted_kernel(self.kernel, data.samples, data.weights, self._reuse)
         for part in kernel_parts(kernel):
             if isinstance(part, SupervisedKernel):
-                self._configure_training(part)
+                part.task, part.C = task if part.task == "auto" else part.task, C if part.C is None else part.C
         if isinstance(kernel, CompositeKernel):  # fitting one term may run circuits before the others are checked
-            require_budgets(kernel.terms(), samples, self.measured_against(samples))
-        self.kernel_ = kernel.fit(samples, y)
+            require_budgets(kernel.terms(), data.samples, self.planned_columns(data.samples))
+        self.kernel_ = kernel.fit(data.samples, data.y)
 
-    def _configure_training(self, kernel: SupervisedKernel) -> None:
-        """Tell a kernel that trains what it is trained for, which it would otherwise guess from the targets."""
-        if kernel.task == "auto" and (is_classifier(self) or is_regressor(self)):
-            kernel.task = "classification" if is_classifier(self) else "regression"
+    def _gram(self, samples: Any, kept: Ints, copies: int, way_out: str = _SMALLER_FIT) -> Floats:
+        """The training matrix, if there is memory for its repair or for the ``copies`` of it that the solver makes."""
+        copies = copies if self.repair is None or self.kernel_.is_exact else _REPAIR_COPIES
+        what = f"fitting a {type(self).__name__} to {len(kept):,} rows"
+        require_memory(8 * (1 + copies) * len(kept) ** 2, what, way_out)
+        return samples[:, kept] if self._is_precomputed() else self.kernel_(samples)
 
     def _repaired(self, gram: Floats, row_weights: Floats | None = None) -> Repair:
-        if self.kernel_.is_exact or self.repair is None:
+        if self.repair is None or self.kernel_.is_exact:
             return Repair(gram, None)
         return repair_gram(gram, self.repair, row_weights)
 
-    def _finish(self, gram: Floats | None) -> Self:
+    def _basis(self, data: TrainingSet, rows: Ints) -> Any:
+        """Some training rows as ``kernel_(X, basis)`` takes them: the samples, or their positions if precomputed."""
+        return data.kept[rows] if self._is_precomputed() else take(data.samples, rows)
+
+    def _finish(self, gram: Any) -> Self:
         """Mark the fit as complete. A measured matrix cost shots, so it is kept; an exact one is dropped."""
-        self.gram_ = None if self.kernel_.is_exact else gram
+        self.gram_: Floats | None = None if self.kernel_.is_exact else gram
         return self
 
     def _product(self, X: Any, basis: Any, coefficients: Floats, then: Callable[[Floats], Any] = np.asarray) -> Any:
-        """``then(kernel_(X, basis) @ coefficients)``, in batches of rows."""
-        samples = self._samples(X, self.kernel_, reset=False)
-        total, done, result = count(samples), 0, np.empty(0)
-        for part in map(then, product_batches(self.kernel_, samples, basis, coefficients)):
-            if len(part) == total:
-                return part
-            if not done:
-                result = np.empty((total, *part.shape[1:]), part.dtype)
-            result[done : done + len(part)] = part
-            done += len(part)
-            report_progress("rows", done, total)
-        return result
+        return kernel_product(self.kernel_, self._samples(X, self.kernel_, reset=False), basis, coefficients, then)
 
     def _check_fitted(self) -> None:
         if not self.__sklearn_is_fitted__():  # scikit-learn's check alone would be a tenth of a one-row prediction
             check_is_fitted(self)
+
+
+def checked_samples(kernel: Kernel | FeatureMap, X: Any) -> Any:
+    """The samples as an estimator gives them to this kernel or map. Only that checks texts and oracles."""
+    if not kernel.numeric:
+        return indexable_samples(np.asarray(X) if hasattr(X, "__array__") else X)
+    return _dense(check_array(X, dtype=np.float64, accept_sparse="csr", input_name="X"))
+
+
+def real_targets(y: Any) -> Floats:
+    """Regression targets as finite floats."""
+    targets = np.asarray(y, dtype=np.float64)
+    if not np.isfinite(targets).all():
+        raise ValueError("y contains NaN or infinity")
+    return targets
+
+
+def changed_columns(model: Any, X: Any) -> str:
+    """A sentence that shows how a table's columns differ from those at ``fit``. It is empty if they do not."""
+    fitted = list(getattr(model, "feature_names_in_", ()))
+    given = list(getattr(X, "columns", fitted))
+    return f"The columns were {fitted} at fit, but are {given}." if fitted and given != fitted else ""
+
+
+def _dense(rows: Any) -> Any:
+    if not sparse.issparse(rows):
+        return rows
+    what = "a dense copy of the {:,} x {:,} samples".format(*rows.shape)
+    require_memory(8 * rows.shape[0] * rows.shape[1], what, "reduce the features first, as TruncatedSVD does")
+    return rows.toarray()
+
+
+def _is_finite_array(data: Any, ndim: int, kinds: str) -> bool:
+    """Whether an array can skip scikit-learn's checks, which would be a third of a small job."""
+    shaped = type(data) is np.ndarray and data.ndim == ndim and data.size and data.dtype.kind in kinds
+    return bool(shaped and np.isfinite(data).all())
 
 
 def split_pipeline(model: Any, kinds: tuple[type, ...] = (Kernel, KernelEstimator)) -> tuple[Any, Any]:

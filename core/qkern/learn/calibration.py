@@ -14,9 +14,8 @@ HeldOut = Callable[[Ints, Ints], Floats]
 _FOLDS = 5
 
 
-def calibrate(held_out: HeldOut, codes: Ints, weights: Floats | None, rng: np.random.RandomState) -> Floats:
+def calibrate(held_out: HeldOut, codes: Ints, weights: Floats, rng: np.random.RandomState) -> Floats:
     """The slope and intercept of a sigmoid for each pair of classes, by cross-validation."""
-    weights = np.ones(len(codes)) if weights is None else weights
     folds, sigmoids = stratified_folds(codes, _FOLDS, rng), []
     for pair in combinations(range(codes.max() + 1), 2):
         rows = np.flatnonzero(np.isin(codes, pair))

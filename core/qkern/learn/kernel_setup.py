@@ -1,7 +1,7 @@
 """From an estimator's ``kernel`` parameter to the kernel that it runs, with the defaults filled in."""
 
 import inspect
-from typing import Any
+from typing import Any, Self
 
 from sklearn.base import clone
 from sklearn.gaussian_process import kernels
@@ -17,7 +17,26 @@ from qkern.learn.auto_map import AutoMap
 from qkern.runtime import Plan
 
 
-class SupervisedKernel(Kernel):
+class HoldsKernel:
+    """An object with a ``kernel`` parameter, which may be left as ``None``."""
+
+    kernel: Any
+
+    def set_params(self, **params: Any) -> Self:
+        """Set parameters. ``kernel__...`` and ``kernel__feature_map__...`` also reach the default kernel and map."""
+        if any(name.startswith("kernel__") for name in params):
+            kernel = params.get("kernel", self.kernel)
+            params["kernel"] = kernel if isinstance(kernel, kernels.Kernel) else or_default(kernel)
+            parts = {f"kernel__{name}": part for name, part in params["kernel"].get_params().items()} | params
+            for path, part in parts.items():
+                name = f"{path}__feature_map"
+                is_missing = isinstance(part, QuantumKernel) and params.get(name, part.feature_map) is None
+                if is_missing and any(other.startswith(f"{name}__") for other in params):
+                    params = {name: None} | params | {name: AutoMap()}  # first, as scikit-learn's kernels go in order
+        return super().set_params(**params)  # type: ignore[misc, no-any-return]
+
+
+class SupervisedKernel(HoldsKernel, Kernel):
     """A kernel whose ``fit`` trains an inner ``kernel`` on the targets. An estimator fills in ``task`` and ``C``."""
 
     kernel: QuantumKernel | None
@@ -30,28 +49,28 @@ class SupervisedKernel(Kernel):
 
 
 def or_default(kernel: Any) -> Kernel:
-    """The kernel that an estimator's ``kernel`` parameter stands for."""
+    """The kernel that an estimator's ``kernel`` parameter stands for.
+
+    scikit-learn's sums and products become qkern's if one of their terms is a qkern kernel.
+    """
     if kernel is None:
         return FidelityKernel()
     if isinstance(kernel, str) and kernel == "precomputed":
         return PrecomputedKernel()
-    return _as_kernel(kernel)
-
-
-def _as_kernel(given: Any) -> Kernel:
-    """A qkern kernel for a kernel or function. scikit-learn's sums and products become ours if a term is ours."""
-    if term := as_term(given):
+    if term := as_term(kernel):
         return term
-    if not isinstance(given, kernels.Kernel):
+    if not isinstance(kernel, kernels.Kernel):
         raise TypeError(
             "kernel must be a qkern kernel such as FidelityKernel(ZZMap()), one of scikit-learn's such as RBF(), a "
-            f"function of two matrices, or 'precomputed', not {given!r}"
+            f"function of two matrices, or 'precomputed', not {kernel!r}"
         )
-    if not any(isinstance(part, Kernel) for part in given.get_params().values()):
-        return ClassicalKernel(given)
-    if not isinstance(given, kernels.Sum | kernels.Product):
-        raise TypeError(f"only sums and products may hold a qkern kernel here, not a {type(given).__name__}")
-    return (SumKernel if isinstance(given, kernels.Sum) else ProductKernel)(_as_kernel(given.k1), _as_kernel(given.k2))
+    if not any(isinstance(part, Kernel) for part in kernel.get_params().values()):
+        return ClassicalKernel(kernel)
+    if not isinstance(kernel, kernels.Sum | kernels.Product):
+        raise TypeError(f"only sums and products may hold a qkern kernel here, not a {type(kernel).__name__}")
+    return (SumKernel if isinstance(kernel, kernels.Sum) else ProductKernel)(
+        or_default(kernel.k1), or_default(kernel.k2)
+    )
 
 
 def kernel_parts(kernel: Any) -> list[Kernel]:
@@ -114,18 +133,3 @@ def _known_qubits(client: MapClient) -> int | None:
 def fitted_kernel(kernel: Kernel | None, X: Any, y: Any = None) -> Kernel:
     """The fitted copy of ``kernel`` that an estimator would keep as ``kernel_``."""
     return adapted_kernel(kernel, X).fit(X, y)
-
-
-def with_default_kernel(kernel: Any, params: dict[str, Any]) -> dict[str, Any]:
-    """Arguments for ``set_params`` that put the default kernel and map in place, if others need to reach them."""
-    if not any(name.startswith("kernel__") for name in params):
-        return params
-    kernel = params.get("kernel", kernel)
-    kernel = kernel if hasattr(kernel, "get_params") else or_default(kernel)
-    params = params | {"kernel": kernel}
-    parts = {f"kernel__{name}": part for name, part in kernel.get_params().items()}
-    maps = {f"{name}__feature_map": part for name, part in (parts | params).items() if isinstance(part, QuantumKernel)}
-    for name, part in maps.items():
-        if params.get(name, part.feature_map) is None and any(other.startswith(f"{name}__") for other in params):
-            params = {name: None} | params | {name: AutoMap()}  # first, as scikit-learn's kernels set them in order
-    return params

@@ -1,5 +1,6 @@
 """Explicit features that approximate a kernel from a few landmark rows."""
 
+from dataclasses import dataclass, field
 from typing import Any, Self
 
 import numpy as np
@@ -7,11 +8,15 @@ from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
 from sklearn.utils import check_random_state
 
 from qkern.ir.arrays import Floats, Ints
-from qkern.kernels.base import Kernel, count, take
+from qkern.kernels.base import count, take
+from qkern.kernels.quantum import QuantumKernel
 from qkern.learn.base import KernelEstimator
 from qkern.validation import whole_number
 
+_FEW_ENTRIES = 1 << 18
 
+
+@dataclass(eq=False, repr=False, kw_only=True)
 class QNystroem(ClassNamePrefixFeaturesOutMixin, TransformerMixin, KernelEstimator):
     """Features whose inner products approximate a quantum kernel, from rows x landmarks entries.
 
@@ -28,36 +33,48 @@ class QNystroem(ClassNamePrefixFeaturesOutMixin, TransformerMixin, KernelEstimat
     (500, 30)
     """
 
-    repair = None
-    _solver_copies = 4
-    _smaller_fit = "lower n_components"
-
-    def __init__(self, kernel: Kernel | str | None = None, *, n_components: int = 100, random_state: Any = 0) -> None:
-        self.kernel = kernel
-        self.n_components = n_components
-        self.random_state = random_state
+    n_components: int = 100
+    random_state: Any = 0
+    repair: None = field(default=None, init=False)
 
     def fit(self, X: Any, y: Any = None) -> Self:
         """Draw the landmarks and compute their Gram matrix."""
-        samples, y, _, kept = self._training_data(X, y, None)
-        self.component_indices_ = self._landmarks(samples)
-        self.components_ = self._basis(samples, kept, self.component_indices_)
-        self._fit_kernel(samples, y, None)
-        gram = self._gram(take(samples, self.component_indices_), self.component_indices_)
-        levels, vectors = np.linalg.eigh(gram)
-        # Noise has a symmetric spectrum, so positive eigenvalues smaller than the most negative one are noise too.
-        strong = levels > max(1e-12 * levels[-1], -levels[0])
-        self.normalization_ = (vectors[:, strong] / np.sqrt(levels[strong])) @ vectors[:, strong].T
-        return self._finish(gram)
+        samples, rows = self._choose_landmarks(X, y)
+        return self._normalise(self._landmark_gram(samples, rows))
+
+    def fit_transform(self, X: Any, y: Any = None) -> Floats:
+        """``fit`` and ``transform``. A small job takes the landmarks' matrix from the columns that it needs anyway."""
+        samples, rows = self._choose_landmarks(X, y)
+        if count(samples) * len(rows) > _FEW_ENTRIES or not isinstance(self.kernel_, QuantumKernel):
+            return self._normalise(self._landmark_gram(samples, rows)).transform(X)
+        columns = self.kernel_(samples, self.components_)
+        return np.asarray(columns @ self._normalise(columns[rows]).normalization_)
 
     def transform(self, X: Any) -> Floats:
         """One feature per landmark for each sample."""
         self._check_fitted()
         return np.asarray(self._product(X, self.components_, self.normalization_))
 
-    def measured_against(self, samples: Any) -> Any:
+    def planned_columns(self, samples: Any) -> Any:
         """The landmarks."""
         return take(samples, self._landmarks(samples))
+
+    def _choose_landmarks(self, X: Any, y: Any) -> tuple[Any, Ints]:
+        data = self._training_set(X, y, None)
+        self.component_indices_ = self._landmarks(data.samples)
+        self.components_ = self._basis(data, self.component_indices_)
+        self._fit_kernel(data)
+        return data.samples, self.component_indices_
+
+    def _landmark_gram(self, samples: Any, rows: Ints) -> Floats:
+        return self._gram(take(samples, rows), rows, copies=4, way_out="lower n_components")
+
+    def _normalise(self, gram: Floats) -> Self:
+        levels, vectors = np.linalg.eigh(gram)
+        # Noise has a symmetric spectrum, so positive eigenvalues smaller than the most negative one are noise too.
+        strong = levels > max(1e-12 * levels[-1], -levels[0])
+        self.normalization_: Floats = (vectors[:, strong] / np.sqrt(levels[strong])) @ vectors[:, strong].T
+        return self._finish(gram)
 
     def _landmarks(self, samples: Any) -> Ints:
         size = whole_number("n_components", self.n_components)

@@ -17,9 +17,8 @@ from qkern.ir.arrays import Ints
 from qkern.kernels.base import count, take
 from qkern.kernels.features import QuantumFeatures
 from qkern.kernels.quantum import MapClient
-from qkern.learn.base import KernelEstimator, split_pipeline
-from qkern.learn.kernel_setup import SupervisedKernel, adapted_kernel
-from qkern.learn.samples import checked_samples
+from qkern.learn.base import KernelEstimator, checked_samples, split_pipeline
+from qkern.learn.kernel_setup import SupervisedKernel, adapted_kernel, or_default
 from qkern.runtime import Plan
 
 # Parameters that are left out of the sharing key: it covers them otherwise, or they do not change the circuits.
@@ -127,9 +126,9 @@ def _fit_and_predict(model: Any, X: Any, y: Any, train: Ints, test: Ints) -> tup
         X = clone(preparation).fit(*known).transform(X)
     if isinstance(estimator, QuantumFeatures):
         return Plan(), [_Work(clone(estimator), checked_samples(estimator.resolved_map(), X), [(train,), (test,)])]
-    samples = checked_samples(estimator.plannable_kernel(), X)
+    samples = checked_samples(or_default(estimator.kernel), X)
     known, training, works = take(samples, train), Plan(), []
-    columns = estimator.measured_against(train)
+    columns = estimator.planned_columns(train)
     kernel: Any
     for kernel in adapted_kernel(estimator.kernel, known).terms():
         if trains := isinstance(kernel, SupervisedKernel):

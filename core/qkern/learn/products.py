@@ -5,18 +5,17 @@ For a fidelity kernel, ``sum_j c_j K(x, y_j)`` is the expectation in the state o
 """
 
 import math
-from collections.abc import Callable, Iterator
-from typing import Any, NamedTuple
+from collections.abc import Callable
+from typing import Any
 from weakref import WeakKeyDictionary
 
 import numpy as np
 
 from qkern.backend.simulator import Task, runs_any_gate
-from qkern.ir import Template
 from qkern.ir.arrays import Complexes, Floats, Ints
 from qkern.kernels.base import Kernel, count, take
 from qkern.kernels.fidelity import FidelityKernel
-from qkern.learn.kernel_setup import SupervisedKernel
+from qkern.progress import report_progress
 
 _BATCH_ENTRIES = 1 << 23
 _BATCH_ROWS = 1 << 15
@@ -28,47 +27,55 @@ _FEW_ROWS = 8
 _OPERATOR_ELEMENTS_PER_ENTRY, _ENTRIES_PER_CALL = 128, 50
 
 
-def product_batches(kernel: Kernel, samples: Any, basis: Any, coefficients: Floats) -> Iterator[Floats]:
-    """``kernel(samples, basis) @ coefficients``, a batch of rows at a time. ``coefficients`` may be a matrix."""
-    kernel, columns = _trained(kernel), coefficients.shape[1:]
-    is_shared = isinstance(kernel, FidelityKernel) and kernel._reuse and kernel._reuse.expects(count(samples))
-    is_tall = len(coefficients) > math.prod(columns)
-    cached = _cached_basis(kernel, basis, coefficients) if is_tall and not is_shared else None
-    if cached is not None and cached.operators is None and count(samples) > _FEW_ROWS:
-        cached = None  # the simulator's own products are quicker on many rows
-    width = max(1, *coefficients.shape) if cached is None or cached.operators is None else 4 * cached.operators.shape[1]
-    step = min(_BATCH_ROWS, max(1, _BATCH_ENTRIES // width))
-    for start in range(0, count(samples), step):
-        batch = take(samples, slice(start, start + step))
-        if cached is None:
-            yield kernel(batch, basis) @ coefficients if len(coefficients) else np.zeros((count(batch), *columns))
-            continue
-        states = cached.simulator.states(cached.template, cached.angles(batch))
-        kernel.count_simulations(len(states))
-        if cached.operators is None:
-            yield abs(states @ cached.adjoint) ** 2 @ coefficients
-        else:
-            yield _expectations(states, cached.operators).reshape(-1, *columns)
+def kernel_product(
+    kernel: Kernel, samples: Any, basis: Any, coefficients: Floats, then: Callable[[Floats], Any] = np.asarray
+) -> Any:
+    """``then(kernel(samples, basis) @ coefficients)``, a batch of rows at a time. ``coefficients`` may be a matrix."""
+    kernel, total = kernel.resolved(), count(samples)
+    simulated = _simulated_basis(kernel, total, basis, coefficients)
+
+    def of_batch(rows: Any) -> Any:
+        if simulated:
+            return then(simulated.product(kernel, rows))
+        return then((kernel(rows, basis) if len(coefficients) else np.empty((count(rows), 0))) @ coefficients)
+
+    width = simulated.width if simulated else max(1, *coefficients.shape)
+    if total <= (step := min(_BATCH_ROWS, max(1, _BATCH_ENTRIES // width))):
+        return of_batch(samples)
+    for start in range(0, total, step):
+        part = of_batch(take(samples, slice(start, start + step)))
+        if not start:
+            result = np.empty((total, *part.shape[1:]), part.dtype)
+        result[start : start + step] = part
+        report_progress("rows", start + len(part), total)
+    return result
 
 
-class LazyGram:
-    """The Gram matrix of an exact kernel, of which only the parts that are asked for are computed."""
+class LazyMatrix:
+    """``kernel(rows, columns)`` of an exact kernel. Like an array, it takes ``np.ix_`` indices and ``@``."""
 
-    def __init__(self, kernel: Kernel, samples: Any) -> None:
-        self._kernel, self._samples = kernel, samples
-        held = 0 < state_size(kernel, samples) * count(samples) <= _FIT_AMPLITUDES
-        self._states = _states(_trained(kernel), samples) if held else None
+    def __init__(self, kernel: Kernel, rows: Any, columns: Any) -> None:
+        self._kernel, self._rows, self._columns = kernel.resolved(), rows, columns
+        self._states: Complexes | None = None
 
-    def block(self, rows: Ints) -> Floats:
-        """The matrix of some rows against themselves."""
-        return self._kernel(take(self._samples, rows))
+    def __getitem__(self, index: tuple[Ints, ...]) -> "LazyMatrix":
+        rows, columns = map(np.ravel, index)
+        left = take(self._rows, rows)
+        is_symmetric = self._rows is self._columns and np.array_equal(rows, columns)
+        return LazyMatrix(self._kernel, left, left if is_symmetric else take(self._columns, columns))
 
-    def product(self, vector: Floats) -> Floats:
-        """The matrix times a vector. Only the columns of its non-zero elements are computed."""
-        used = np.flatnonzero(vector)
-        if self._states is None or self._states.shape[1] ** 2 > _OPERATOR_ELEMENTS_PER_ENTRY * len(used):
-            basis = take(self._samples, used)
-            return np.concatenate(list(product_batches(self._kernel, self._samples, basis, vector[used])))
+    def dense(self) -> Floats:
+        """All entries of a symmetric matrix."""
+        return self._kernel(self._rows)
+
+    def __matmul__(self, vector: Floats) -> Floats:
+        """Only the columns of the non-zero elements are computed. A symmetric matrix keeps its states, if they fit."""
+        used, size = np.flatnonzero(vector), state_size(self._kernel, self._rows)
+        fits = self._rows is self._columns and 0 < size * len(vector) <= _FIT_AMPLITUDES
+        if not fits or size**2 > _OPERATOR_ELEMENTS_PER_ENTRY * len(used):
+            return np.asarray(kernel_product(self._kernel, self._rows, take(self._columns, used), vector[used]))
+        if self._states is None:
+            self._states = _states(self._kernel, self._rows)
         operator = _operators(self._states[used], vector[used])
         batches = np.array_split(self._states, 1 + 16 * self._states.size // _BATCH_ENTRIES)
         return np.concatenate([_expectations(states, operator)[:, 0] for states in batches])
@@ -76,7 +83,6 @@ class LazyGram:
 
 def state_size(kernel: Kernel, samples: Any) -> int:
     """The length of the kernel's state vectors if it is a simulated fidelity kernel on few qubits, else 0."""
-    kernel = _trained(kernel)
     if type(kernel) is not FidelityKernel or not (kernel.numeric and kernel.is_exact):
         return 0
     template, simulator = kernel.angles(samples[:1])[0], kernel.opened_backend()
@@ -85,51 +91,53 @@ def state_size(kernel: Kernel, samples: Any) -> int:
     return size if simulator.cost(Task("states", template, 1)) < math.inf else 0
 
 
-class _Basis(NamedTuple):
-    """The simulated training rows: as operators where those are cheaper than entries, and else as states."""
+class _Basis:
+    """Simulated training rows with their coefficients: as operators, or else as the states themselves."""
 
-    operators: Complexes | None
-    adjoint: Complexes | None
-    simulator: Any
-    template: Template
-    angles: Callable[[Any], Floats]
+    def __init__(self, kernel: Any, rows: Any, coefficients: Floats, *, as_operators: bool) -> None:
+        states, self._simulator, self._encode = (
+            _states(kernel, rows),
+            kernel.opened_backend(),
+            kernel.feature_map.encode,
+        )
+        self._template, self._angles = kernel.feature_map.angle_function(self._encode(rows[:1]).shape[1])
+        self._matrix = _operators(states, coefficients) if as_operators else states.conj().T
+        self._coefficients, self.as_operators, self.width = coefficients, as_operators, 4 * self._matrix.shape[1]
+
+    def product(self, kernel: Any, rows: Any) -> Floats:
+        states = self._simulator.states(self._template, self._angles(self._encode(rows)))
+        kernel.count_simulations(len(states))
+        if self.as_operators:
+            return _expectations(states, self._matrix).reshape(-1, *self._coefficients.shape[1:])
+        return np.asarray(abs(states @ self._matrix) ** 2 @ self._coefficients)
 
 
 _last_basis: WeakKeyDictionary[Kernel, tuple[list[Any], _Basis | None]] = WeakKeyDictionary()
 
 
-def _cached_basis(kernel: Any, basis: Any, coefficients: Floats) -> _Basis | None:
-    """``_simulated_basis``, cached until the kernel, its map, the basis or the coefficients change."""
+def _simulated_basis(kernel: Kernel, rows: int, basis: Any, coefficients: Floats) -> _Basis | None:
+    """The basis, if it is the quicker way for this many rows. It is cached until any of its inputs changes."""
     if type(kernel) is not FidelityKernel or kernel.feature_map is None:
+        return None
+    if len(coefficients) <= math.prod(coefficients.shape[1:]) or (kernel._reuse and kernel._reuse.expects(rows)):
         return None
     inputs = kernel.feature_map, kernel.backend, kernel.shots, kernel.bit_flips, basis, coefficients
     key = [v.tobytes() if type(v) is np.ndarray else v for v in (*inputs, *vars(kernel.feature_map).values())]
-    known, cached = _last_basis.get(kernel, ([], None))
+    known, found = _last_basis.get(kernel, ([], None))
     if len(key) != len(known) or not all(
         a is b or (type(a) is bytes and a == b) for a, b in zip(key, known, strict=True)
     ):
-        cached = _simulated_basis(kernel, basis, coefficients)
-        _last_basis[kernel] = key, cached
-    return cached
-
-
-def _simulated_basis(kernel: FidelityKernel, basis: Any, coefficients: Floats) -> _Basis | None:
-    """The basis of an exact kernel on few qubits, or ``None``."""
-    size, feature_map = state_size(kernel, basis), kernel.resolved_map()
-    # Making the operators costs as much as using them on the basis, so they must be cheaper by a margin.
-    worth = _OPERATOR_ELEMENTS_PER_ENTRY * (len(coefficients) + _ENTRIES_PER_CALL) // 3
-    cheaper = size**2 * coefficients[0].size <= worth
-    if not size or (not cheaper and size * len(coefficients) > _CACHED_AMPLITUDES):
-        return None
-    states, encode = _states(kernel, basis), feature_map.encode
-    template, angles = feature_map.angle_function(encode(basis[:1]).shape[1])
-    operators, adjoint = (_operators(states, coefficients), None) if cheaper else (None, states.conj().T)
-    return _Basis(operators, adjoint, kernel.opened_backend(), template, lambda rows: angles(encode(rows)))
-
-
-def _trained(kernel: Kernel) -> Any:
-    """The kernel that a ``TrainedKernel`` has made, or any other kernel itself."""
-    return kernel.map_terms(lambda term: term) if isinstance(kernel, SupervisedKernel) else kernel
+        # Making the operators costs as much as using them on the basis, so they must be cheaper by a margin.
+        size, worth = (
+            state_size(kernel, basis),
+            _OPERATOR_ELEMENTS_PER_ENTRY * (len(coefficients) + _ENTRIES_PER_CALL) // 3,
+        )
+        cheaper = size**2 * coefficients[0].size <= worth
+        is_useful = size and (cheaper or size * len(coefficients) <= _CACHED_AMPLITUDES)
+        found = _Basis(kernel, basis, coefficients, as_operators=cheaper) if is_useful else None
+        _last_basis[kernel] = key, found
+    # On many rows, the simulator's own overlaps are quicker than products of states.
+    return found if found and (found.as_operators or rows <= _FEW_ROWS) else None
 
 
 def _states(kernel: Any, samples: Any) -> Complexes:

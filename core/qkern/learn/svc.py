@@ -2,7 +2,6 @@
 
 from dataclasses import dataclass
 from functools import partial
-from itertools import combinations
 from typing import Any, Self
 
 import numpy as np
@@ -12,14 +11,14 @@ from sklearn.utils.metaestimators import available_if
 from sklearn.utils.multiclass import check_classification_targets
 
 from qkern.ir.arrays import Floats, Ints
-from qkern.kernels.base import Kernel, take
+from qkern.kernels.fidelity import FidelityKernel
+from qkern.learn.base import TrainingSet
 from qkern.learn.calibration import calibrate, couple
-from qkern.learn.kernel_setup import SupervisedKernel
-from qkern.learn.libsvm import CodedSVC, Solution, solve, votes
-from qkern.learn.products import product_batches
-from qkern.learn.svm import SupportVectorMachine
-from qkern.learn.working_sets import DualProblem
+from qkern.learn.kernel_setup import or_default
+from qkern.learn.solver import votes
+from qkern.learn.svm import Solver, SupportVectorMachine, checked_solver
 from qkern.numerics import require_memory
+from qkern.validation import one_of, whole_number
 
 
 def _has_probability(classifier: "QSVC") -> bool:
@@ -67,24 +66,34 @@ class QSVC(ClassifierMixin, SupportVectorMachine):
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Fit one machine per pair of classes."""
-        samples, labels, weights, kept = self._training_data(X, y, sample_weight)
-        if labels.dtype.kind not in "biuU":
-            check_classification_targets(labels)
-        self.classes_, codes = np.unique(labels, return_inverse=True)
+        data = self._training_set(X, y, sample_weight)
+        if data.y.dtype.kind not in "biuU":
+            check_classification_targets(data.y)
+        self.classes_, codes = np.unique(data.y, return_inverse=True)
         if len(self.classes_) < 2:
             raise ValueError(f"y has only one class, {self.classes_.tolist()[0]!r}; a classifier needs two or more")
         what = f"a machine for each pair of the {len(self.classes_):,} classes"
         require_memory(8 * len(self.classes_) ** 2 * len(codes), what, "for a numeric target, use QSVR")
         self.class_weight_ = _class_weights(self.class_weight, self.classes_.tolist(), codes)
         rng = check_random_state(self.random_state)
-        if self.decision_function_shape not in ("ovr", "ovo"):
-            raise ValueError(f"decision_function_shape must be 'ovr' or 'ovo', not {self.decision_function_shape!r}")
+        one_of("decision_function_shape", self.decision_function_shape, ("ovr", "ovo"))
+        solver = checked_solver("classification", C=self.C, tol=self.tol, max_iter=self.max_iter)
+        if self.shot_budget is not None and not isinstance(kernel := or_default(self.kernel), FidelityKernel):
+            raise ValueError(f"shot_budget needs a FidelityKernel, not a {type(kernel).__name__}")
 
-        self._fit_kernel(samples, labels, weights)
-        gram, repaired = self._fit_machines(samples, kept, codes, weights)
-        self.n_support_ = np.bincount(codes[np.searchsorted(kept, self.support_)], minlength=len(self.classes_))
-        held_out = partial(self._held_out, samples, repaired, codes, weights)
-        self.sigmoids_ = calibrate(held_out, codes, weights, rng) if self.probability else None
+        self._fit_kernel(data, "classification", self.C)
+        # Each row's weight becomes its whole penalty.
+        solver = partial(solver, C=1.0)
+        coded = data._replace(y=codes, weights=(self.C * self.class_weight_)[codes] * data.weights)
+        gram, trust = (self._training_matrix(data), None) if self.shot_budget is None else self._adaptive(solver, coded)
+        repaired = self._fit_machines(solver, coded, gram, trust)
+        self.n_support_ = np.bincount(codes[np.searchsorted(data.kept, self.support_)], minlength=len(self.classes_))
+
+        def held_out(train: Ints, test: Ints) -> Floats:
+            (duals,), intercept, _ = solver(repaired[np.ix_(train, train)], codes[train], coded.weights[train])
+            return np.asarray(repaired[np.ix_(test, train)] @ duals + intercept)
+
+        self.sigmoids_ = calibrate(held_out, codes, data.weights, rng) if self.probability else None
         return self._finish(gram)
 
     def decision_function(self, X: Any) -> Floats:
@@ -112,60 +121,27 @@ class QSVC(ClassifierMixin, SupportVectorMachine):
         """The logarithm of ``predict_proba``."""
         return np.asarray(np.log(self.predict_proba(X)))
 
-    def plannable_kernel(self) -> Kernel:
+    def planned_columns(self, samples: Any) -> Any:
         if self.shot_budget is not None:
             raise ValueError("a fit with a shot_budget decides as it goes, so it cannot be planned in advance")
-        return super().plannable_kernel()
+        return samples
 
-    def _configure_training(self, kernel: SupervisedKernel) -> None:
-        super()._configure_training(kernel)
-        kernel.C = self.C if kernel.C is None else kernel.C
-
-    def _solve(self, gram: Floats, y: Any, weights: Floats | None) -> Solution:
-        return solve(CodedSVC, gram, y, weights, class_weight=self.class_weight_, **self._solver_options())
-
-    def _solve_lazily(self, samples: Any, y: Any, weights: Floats | None) -> Solution:
-        pairs = [np.flatnonzero(np.isin(y, pair)) for pair in combinations(np.unique(y), 2)]
-        duals, intercepts, iterations = np.zeros((len(pairs), len(y))), np.zeros(len(pairs)), np.zeros(len(pairs), int)
-        for pair, rows in enumerate(pairs):
-            found = super()._solve_lazily(take(samples, rows), y[rows], None if weights is None else weights[rows])
-            (duals[pair, rows],), (intercepts[pair],), iterations[pair] = found
-        return Solution(duals, intercepts, iterations)
-
-    def _dual_problem(self, y: Any, weights: Floats) -> DualProblem:
-        signs = np.where(y == y.max(), 1.0, -1.0)
-        return DualProblem(signs, self.C * self.class_weight_[y] * weights, signs)
-
-    def _needs_working_sets(self, samples: Any) -> bool:
-        return self.shot_budget is None and super()._needs_working_sets(samples)
-
-    def _measured_gram(self, samples: Any, kept: Ints, y: Any, weights: Floats | None) -> tuple[Floats, Floats | None]:
-        if self.shot_budget is None:
-            return super()._measured_gram(samples, kept, y, weights)
+    def _adaptive(self, solver: Solver, data: TrainingSet) -> tuple[Floats, Floats]:
+        """The matrix from the shot budget, and how far its repair should trust each row."""
         from qkern.learn.adaptive import measure_adaptively, row_weights
 
         def fit_duals(gram: Floats, trust: Floats) -> Floats:
-            return self._solve(self._repaired(gram, trust).gram, y, weights).duals
+            return solver(self._repaired(gram, trust).gram, data.y, data.weights).duals
 
-        estimate = measure_adaptively(self.kernel_, samples, self.shot_budget, fit_duals)
+        estimate = measure_adaptively(
+            self.kernel_, data.samples, whole_number("shot_budget", self.shot_budget), fit_duals
+        )
         return estimate.values, row_weights(estimate)
 
     def _winners(self, decisions: Floats) -> Any:
         if len(self.classes_) == 2:
             return self.classes_[(decisions[:, 0] >= 0).astype(np.intp)]
         return self.classes_[votes(decisions, len(self.classes_), graded=self.break_ties).argmax(axis=1)]
-
-    def _held_out(self, samples: Any, gram: Any, codes: Ints, weights: Any, train: Ints, test: Ints) -> Floats:
-        """The decision values on ``test`` of a machine that is fitted to ``train``, from ``gram`` if there is one."""
-        targets = codes[train], None if weights is None else weights[train]
-        if gram is not None:
-            (duals,), intercept, _ = self._solve(gram[np.ix_(train, train)], *targets)
-            return np.asarray(gram[np.ix_(test, train)] @ duals + intercept)
-        (duals,), intercept, _ = self._solve_lazily(take(samples, train), *targets)
-        batches = product_batches(
-            self.kernel_, take(samples, test), take(samples, train[duals != 0]), duals[duals != 0]
-        )
-        return np.concatenate([part + intercept for part in batches])
 
 
 def _class_weights(given: Any, classes: list[Any], codes: Ints) -> Floats:

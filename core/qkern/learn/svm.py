@@ -1,31 +1,29 @@
 """Support vector machines for regression and novelty detection, and what they share with the classifier."""
 
 from collections.abc import Callable
-from dataclasses import KW_ONLY, dataclass
+from dataclasses import dataclass
+from functools import partial
 from numbers import Integral, Real
 from typing import Any, Self
 
 import numpy as np
 from sklearn.base import OutlierMixin, RegressorMixin
-from sklearn.svm import SVR, OneClassSVM
+from sklearn.gaussian_process.kernels import WhiteKernel
 
 from qkern.ir.arrays import Bools, Floats, Ints
-from qkern.kernels.base import Kernel, count
-from qkern.kernels.repair import Repair
 from qkern.learn.auto_map import AutoMap, moments
-from qkern.learn.base import KernelEstimator
+from qkern.learn.base import KernelEstimator, TrainingSet, real_targets
 from qkern.learn.kernel_setup import quantum_parts
-from qkern.learn.libsvm import Solution, solve
-from qkern.learn.products import LazyGram, state_size
-from qkern.learn.samples import real_targets
-from qkern.learn.working_sets import DualProblem, solve_in_working_sets
+from qkern.learn.products import LazyMatrix, state_size
+from qkern.learn.solver import Solution, solve
 from qkern.numerics.memory import available_memory
 
 # Up to this many rows the whole matrix, of at most 1 GiB, is quicker than working sets.
 _WHOLE_ROWS, _WHOLE_ROWS_ON_FEW_QUBITS = 11_500, 5000
 _FAR_DEVIATIONS = 3.0
 # On ordinary tables, regression does better with a smoother kernel than classification does.
-_REGRESSION_BANDWIDTH = 0.7
+_REGRESSION_BANDWIDTH = 0.5
+_PENALTIES, _ROWS_TO_CHOOSE_PENALTY = np.array([1, 0.3, 3, 10, 30]), 400
 _SOLVER_PARAMETERS: dict[str, tuple[Callable[[Any], bool], str]] = {
     "C": (lambda value: float(value) > 0, "a positive number"),
     "tol": (lambda value: 0 < float(value) < np.inf, "a positive number"),
@@ -38,75 +36,49 @@ _SOLVER_PARAMETERS: dict[str, tuple[Callable[[Any], bool], str]] = {
 }
 
 
-@dataclass(eq=False, repr=False)
+Solver = Callable[[Any, Any, Floats], Solution]
+"""``solve`` for one task and one set of parameters."""
+
+
+def checked_solver(task: str, **parameters: Any) -> Solver:
+    """Check the parameters now, because libsvm would refuse a bad one only after the circuits have run."""
+    for name, value in parameters.items():
+        is_valid, wanted = _SOLVER_PARAMETERS[name]
+        if not (isinstance(value, Real) and is_valid(value)):
+            raise ValueError(f"the {name!r} parameter must be {wanted}, not {value!r}")
+    return partial(solve, task, **parameters)
+
+
+@dataclass(eq=False, repr=False, kw_only=True)
 class SupportVectorMachine(KernelEstimator):
     """Keeps the support vectors of one or more machines, and evaluates the kernel against them alone."""
 
-    kernel: Kernel | str | None = None
-    _: KW_ONLY
     tol: Any = 1e-3
     max_iter: int = -1
-    repair: str | None = "clip"
 
-    def _fit_kernel(self, samples: Any, y: Any, weights: Floats | None) -> None:
-        # libsvm would refuse a bad parameter only after the circuits have run.
-        given = self._solver_options()
-        for name, (valid, wanted) in _SOLVER_PARAMETERS.items():
-            if name in given and not (isinstance(value := given[name], Real) and valid(value)):
-                raise ValueError(f"the {name!r} parameter must be {wanted}, not {value!r}")
-        super()._fit_kernel(samples, y, weights)
+    def _training_matrix(self, data: TrainingSet) -> Floats | LazyMatrix:
+        """The Gram matrix, which is left uncomputed where it is exact and working sets are the better way."""
+        rows = len(data.kept)
+        if rows > _WHOLE_ROWS_ON_FEW_QUBITS and self.kernel_.is_exact:
+            kernel = self.kernel_.resolved()
+            # A WhiteKernel's noise is only in the whole matrix, and not in its columns.
+            has_noise = any(isinstance(part, WhiteKernel) for part in kernel.get_params().values())
+            is_large = rows > _WHOLE_ROWS or state_size(kernel, data.samples) or 16 * rows**2 > available_memory()
+            if is_large and not has_noise:
+                return LazyMatrix(kernel, data.samples, data.samples)
+        return self._gram(data.samples, data.kept, copies=0)
 
-    def _solver_options(self) -> dict[str, Any]:
-        return {name: value for name, value in vars(self).items() if name in _SOLVER_PARAMETERS}
-
-    def _fit_machines(self, samples: Any, kept: Ints, y: Any, weights: Floats | None) -> tuple[Any, Any]:
-        """Fit with the fitted kernel. Return the Gram matrix and its repaired form, or ``None`` for working sets."""
-        gram = repaired = None
-        if self._needs_working_sets(samples):
-            duals, self.intercept_, self.n_iter_ = self._solve_lazily(samples, y, weights)
-        else:
-            gram, trust = self._measured_gram(samples, kept, y, weights)
-            repaired = (repair := self._repaired(gram, trust)).gram
-            duals, self.intercept_, self.n_iter_ = self._solve(repaired, y, weights)
-            duals = self._for_unrepaired_rows(gram, repair, duals, trust)
-        support = np.flatnonzero(duals.any(axis=0))
-        self.support_, self.dual_coef_ = kept[support], duals[:, support]
-        self.support_vectors_ = self._basis(samples, kept, support)
-        return gram, repaired
-
-    def _solve(self, gram: Floats, y: Any, weights: Floats | None) -> Solution:
-        """The solution for a whole Gram matrix."""
-        raise NotImplementedError
-
-    def _solve_lazily(self, samples: Any, y: Any, weights: Floats | None) -> Solution:
-        """The same solution, by working sets."""
-        problem = self._dual_problem(y, np.ones(count(samples)) if weights is None else weights)
-        return solve_in_working_sets(
-            problem, LazyGram(self.kernel_, samples), self._solver_options()["tol"], self.max_iter
-        )
-
-    def _dual_problem(self, y: Any, weights: Floats) -> DualProblem:
-        raise NotImplementedError
-
-    def _measured_gram(self, samples: Any, kept: Ints, y: Any, weights: Floats | None) -> tuple[Floats, Floats | None]:
-        """The Gram matrix and, if shots were spread unevenly, how far the repair should trust each row."""
-        return self._gram(samples, kept), None
-
-    def _needs_working_sets(self, samples: Any) -> bool:
-        """A measured matrix is repaired as a whole, so only an exact one can be left uncomputed."""
-        rows = count(samples)
-        if rows <= _WHOLE_ROWS_ON_FEW_QUBITS or not self.kernel_.is_exact:
-            return False
-        return rows > _WHOLE_ROWS or state_size(self.kernel_, samples) > 0 or 16 * rows**2 > available_memory()
-
-    def _for_unrepaired_rows(self, gram: Floats, repair: Repair, duals: Floats, trust: Floats | None) -> Floats:
-        """Dual coefficients with the repair's linear map folded in, so that they apply to unrepaired test rows."""
-        if repair.row_map is None or not duals.any():
-            return duals
-        folded = repair.row_map @ duals.T
-        if self._is_precomputed():  # test rows come with all their entries
-            return folded.T
-        return _on_support(gram, repair.gram, folded, np.asarray(duals.any(axis=0)), trust).T
+    def _fit_machines(self, solver: Solver, data: TrainingSet, gram: Any, trust: Floats | None = None) -> Any:
+        """Fit to the repaired matrix, and return that. ``trust`` weights the rows if shots were spread unevenly."""
+        repair = self._repaired(gram, trust)
+        duals, self.intercept_, self.n_iter_ = solver(repair.gram, data.y, data.weights)
+        if repair.row_map is not None and duals.any():
+            # Test rows are not repaired, so the repair's linear map goes into the coefficients.
+            folded, support = repair.row_map @ duals.T, np.asarray(duals.any(axis=0))
+            duals = (folded if self._is_precomputed() else _on_support(gram, repair.gram, folded, support, trust)).T
+        rows = np.flatnonzero(duals.any(axis=0))
+        self.support_, self.dual_coef_, self.support_vectors_ = data.kept[rows], duals[:, rows], self._basis(data, rows)
+        return repair.gram
 
     def _decisions(self, X: Any, then: Callable[[Floats], Any] = np.asarray) -> Any:
         """The decision values of every machine, each batch passed through ``then``."""
@@ -140,7 +112,8 @@ class QSVR(RegressorMixin, SupportVectorMachine):
     ``C``, ``epsilon``, ``tol`` and ``max_iter`` are those of scikit-learn's ``SVR``. The first three are in the
     target's units, so by default they follow its standard deviation ``s``, and the score does not depend on those
     units: ``"scale"`` is ``s`` for ``C``, and ``0.1 s`` for ``epsilon``. For ``tol`` it is ``0.001 s``, or 0.001 if
-    ``C`` is a number. With neither ``kernel`` nor ``C`` given, the default map gets 0.7 times its usual bandwidth.
+    ``C`` is a number. With neither ``kernel`` nor ``C`` given, the default map gets half its usual bandwidth, and ``C``
+    is chosen from ``0.3 s`` to ``30 s`` by leave-one-out cross-validation.
 
     Attributes:
         C_: The penalty that was used.
@@ -157,29 +130,33 @@ class QSVR(RegressorMixin, SupportVectorMachine):
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Fit the machine."""
-        samples, targets, weights, kept = self._training_data(X, y, sample_weight)
-        targets = real_targets(targets)
-        spread = float(moments(targets[:, None], weights)[1][0])
+        data = self._training_set(X, y, sample_weight)
+        data = data._replace(y=real_targets(data.y))
+        spread = float(moments(data.y[:, None], data.weights)[1][0]) if "scale" in (self.C, self.epsilon) else 1.0
         self.C_: Any = spread if self.C == "scale" else self.C
         self.epsilon_: Any = 0.1 * spread if self.epsilon == "scale" else self.epsilon
-        self._fit_kernel(samples, targets, weights)
+        tol = 1e-3 * (spread if self.C == "scale" else 1) if self.tol == "scale" else self.tol
+        solver = checked_solver("regression", C=self.C_, epsilon=self.epsilon_, tol=tol, max_iter=self.max_iter)
+        self._fit_kernel(data, "regression")
         if self.kernel is None and self.C == "scale":
             quantum_parts(self.kernel_)[0].resolved_map().bandwidth *= _REGRESSION_BANDWIDTH
-        return self._finish(self._fit_machines(samples, kept, targets, weights)[0])
+            self.C_ *= self._best_penalty(data)
+        self._fit_machines(partial(solver, C=self.C_), data, gram := self._training_matrix(data))
+        return self._finish(gram)
 
     def predict(self, X: Any) -> Floats:
         """The predicted target of each sample."""
         return np.ravel(self._decisions(X))
 
-    def _solver_options(self) -> dict[str, Any]:
-        tol = 1e-3 * (self.C_ if self.C == "scale" else 1) if self.tol == "scale" else self.tol
-        return {"C": self.C_, "epsilon": self.epsilon_, "tol": tol, "max_iter": self.max_iter}
-
-    def _solve(self, gram: Floats, y: Any, weights: Floats | None) -> Solution:
-        return solve(SVR, gram, y, weights, **self._solver_options())
-
-    def _dual_problem(self, y: Any, weights: Floats) -> DualProblem:
-        return DualProblem(y, self.C_ * weights, epsilon=self.epsilon_)
+    def _best_penalty(self, data: TrainingSet) -> float:
+        """The penalty at which ridge regression has the least leave-one-out error, for which there is a closed form."""
+        rows = np.random.default_rng(0).permutation(len(data.y))[:_ROWS_TO_CHOOSE_PENALTY]
+        roots, targets = np.sqrt(data.weights[rows]), data.y[rows] - data.y.mean()
+        # Adding 1 to the kernel stands for the intercept.
+        levels, vectors = np.linalg.eigh((self.kernel_(data.samples[rows]) + 1) * np.outer(roots, roots))
+        inverses = 1 / (levels[:, None] + 1 / _PENALTIES)
+        errors = vectors @ (inverses * (roots * targets @ vectors)[:, None]) / (vectors**2 @ inverses)
+        return float(_PENALTIES[(roots @ np.abs(errors)).argmin()])
 
 
 @dataclass(eq=False, repr=False, kw_only=True)
@@ -205,14 +182,15 @@ class QOneClassSVM(OutlierMixin, SupportVectorMachine):
 
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
         """Fit the machine. ``y`` is ignored."""
-        samples, _, weights, kept = self._training_data(X, None, sample_weight)
-        self._fit_kernel(samples, None, weights)
-        gram, _ = self._fit_machines(samples, kept, None, weights)
+        data = self._training_set(X, None, sample_weight)
+        solver = checked_solver("novelty", nu=self.nu, tol=self.tol, max_iter=self.max_iter)
+        self._fit_kernel(data)
+        self._fit_machines(solver, data._replace(y=0 * data.weights), gram := self._training_matrix(data))
         self.offset_ = -self.intercept_
         self.range_: Floats | None = None
         self.scale_: Any = None
         if (parts := quantum_parts(self.kernel_)) and self.kernel_.numeric:
-            usual, self.scale_ = _usual_range(samples, weights, self.nu)
+            usual, self.scale_ = _usual_range(data.samples, data.weights, self.nu)
             # Near the training rows, a map that the user chose gives just what OneClassSVM would.
             margin = 0 if any(isinstance(part.feature_map, AutoMap) for part in parts) else _FAR_DEVIATIONS
             self.range_ = usual + np.outer([-margin, margin], self.scale_)
@@ -235,17 +213,11 @@ class QOneClassSVM(OutlierMixin, SupportVectorMachine):
         """1 for an inlier and -1 for an outlier."""
         return np.where(self.decision_function(X) >= 0, 1, -1)
 
-    def _solve(self, gram: Floats, y: Any, weights: Floats | None) -> Solution:
-        return solve(OneClassSVM, gram, y, weights, **self._solver_options())
 
-    def _dual_problem(self, y: Any, weights: Floats) -> DualProblem:
-        return DualProblem(np.zeros(len(weights)), weights, np.ones(len(weights)), total=self.nu * weights.sum())
-
-
-def _usual_range(rows: Floats, weights: Floats | None, nu: float) -> tuple[Floats, Floats]:
+def _usual_range(rows: Floats, weights: Floats, nu: float) -> tuple[Floats, Floats]:
     """The range of the training rows, without the far outliers among them, and the features' standard deviations."""
     center, scale, _ = moments(rows, weights)
     furthest, reach = (np.abs(rows - center) / scale).max(axis=1), _FAR_DEVIATIONS
-    if np.average(furthest > reach, weights=weights) > nu / 2:
+    if weights @ (furthest > reach) > nu / 2 * weights.sum():
         reach = np.quantile(furthest, 1 - nu / 2, method="inverted_cdf", weights=weights)
     return np.array([rows.min(axis=0), rows.max(axis=0)]).clip(center - reach * scale, center + reach * scale), scale

@@ -21,13 +21,12 @@ from qkern.errors import BudgetError
 from qkern.feature_maps.base import FeatureMap
 from qkern.ir.arrays import Bools, Floats, Ints
 from qkern.kernels.alignment import resolve_task, target_columns
-from qkern.kernels.base import Kernel, count, take
-from qkern.kernels.composition import require_budgets
+from qkern.kernels.base import Kernel, count, require_budgets, take
 from qkern.kernels.fidelity import FidelityKernel
 from qkern.kernels.quantum import QuantumKernel
+from qkern.learn.base import checked_samples
 from qkern.learn.calibration import stratified_folds
-from qkern.learn.kernel_setup import SupervisedKernel, adapted_kernel, with_default_kernel
-from qkern.learn.samples import checked_samples
+from qkern.learn.kernel_setup import SupervisedKernel, adapted_kernel
 from qkern.numerics import require_memory
 from qkern.numerics.threads import one_blas_thread
 from qkern.runtime import Executor, Plan, Usage
@@ -163,13 +162,11 @@ class TrainedKernel(SupervisedKernel):
         # Validation measures the untrained map and each fold's. The final map's entries are part of the final matrix.
         return sum(chain(training(total), *by_fold, matrices(checked, folds + bool(folds))), Plan())
 
-    def set_params(self, **params: Any) -> Self:
-        """Set parameters. ``kernel__...`` also reaches the default kernel and map, as it does in an estimator."""
-        result: Self = super().set_params(**with_default_kernel(self.kernel, params))
-        return result
-
     def map_terms(self, change: Callable[[Kernel], Kernel]) -> Kernel:
         return change(self._trained())
+
+    def resolved(self) -> Kernel:
+        return self._trained()
 
     def plan(self, X: Any, Y: Any = None) -> Plan:
         """What ``kernel(X, Y)`` would run. Before ``fit``, this includes the training on ``X``."""

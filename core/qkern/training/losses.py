@@ -4,11 +4,10 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
-from sklearn.svm import SVR
 
 from qkern.ir.arrays import Bools, Floats
 from qkern.kernels.alignment import alignment_with_gradient
-from qkern.learn.libsvm import CodedSVC, solve
+from qkern.learn.solver import solve
 
 Loss = Callable[[Floats, Any], tuple[float, Floats]]
 
@@ -63,7 +62,7 @@ def _fit_machines(gram: Floats, columns: Floats, C: float, regression: bool) -> 
     """The dual coefficients and the intercept for each column."""
     duals, intercepts = np.zeros(columns.shape), columns[0].copy()
     for position in np.flatnonzero(np.ptp(columns, axis=0)):  # a batch may lack a class
-        kind, options = (SVR, {"epsilon": _EPSILON}) if regression else (CodedSVC, {})
-        found = solve(kind, gram, columns[:, position], None, C=C, tol=_TOLERANCE, **options)
+        task = "regression" if regression else "classification"
+        found = solve(task, gram, columns[:, position], C=C, epsilon=_EPSILON, tol=_TOLERANCE)
         (duals[:, position],), (intercepts[position],), _ = found
     return duals, intercepts

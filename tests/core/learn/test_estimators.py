@@ -218,6 +218,7 @@ def test_a_grid_reaches_the_default_kernel_and_map():
         (QOneClassSVM(Forbidden(), nu=2), X, None, "'nu' parameter"),
         (QKernelRidge(Forbidden(), alpha=[1, 2]), X, TARGETS, "alpha has 2 values"),
         (QNystroem(Forbidden(), n_components=0), X, None, "n_components"),
+        (QSVC(Forbidden(), shot_budget=1000), X, LABELS, "shot_budget needs a FidelityKernel"),
         (QSVC("rbf"), X, LABELS, "must be a qkern kernel"),
     ],
 )
@@ -286,6 +287,12 @@ def test_a_machine_with_no_support_vectors_predicts_its_intercept():
 def test_nystroem_with_every_row_is_the_kernel():
     features = QNystroem(zz()).fit_transform(X)
     np.testing.assert_allclose(features @ features.T, zz()(X), atol=1e-7)
+
+
+@pytest.mark.parametrize("options", [{}, {"shots": 100, "random_state": 0}])
+def test_nystroem_in_one_step_equals_two(options):
+    one, two = (QNystroem(zz(**options), n_components=12) for _ in range(2))
+    np.testing.assert_allclose(one.fit_transform(X), two.fit(X).transform(X), atol=1e-9)
 
 
 def test_nystroem_runs_what_it_plans_and_does_not_amplify_noise():

@@ -12,7 +12,7 @@ from qkern import QSVC, QSVR, FidelityKernel, ProjectedKernel, QKernelRidge, QOn
 from qkern.backend import Simulator
 from qkern.errors import TooLargeError
 from qkern.feature_maps import ZZMap
-from qkern.learn import products, svm, working_sets
+from qkern.learn import products, solver, svm
 
 RNG = np.random.default_rng(0)
 X, NEW = RNG.normal(size=(300, 3)), RNG.normal(size=(50, 3))
@@ -27,8 +27,8 @@ def in_working_sets(monkeypatch):
         with monkeypatch.context() as patch:
             patch.setattr(svm, "_WHOLE_ROWS", 0)
             patch.setattr(svm, "_WHOLE_ROWS_ON_FEW_QUBITS", 0)
-            patch.setattr(working_sets, "_SMALLEST_SET", 64)
-            patch.setattr(svm, "solve", None)
+            patch.setattr(solver, "_SMALLEST_SET", 64)
+            patch.setattr(svm.SupportVectorMachine, "_gram", None)
             return clone(model).fit(*data)
 
     return fit
@@ -89,7 +89,7 @@ def test_the_operator_form_gives_the_entries_and_follows_a_changed_map():
         kernel.set_params(feature_map__bandwidth=bandwidth)
         before = kernel.usage.circuits
         for _ in range(2):
-            (found,) = products.product_batches(kernel, NEW, X, coefficients)
+            found = products.kernel_product(kernel, NEW, X, coefficients)
         assert kernel.usage.circuits - before == len(X) + 2 * len(NEW)
         np.testing.assert_allclose(found, kernel(NEW, X) @ coefficients, atol=1e-10)
 

@@ -11,6 +11,7 @@ from sklearn.svm import SVC, SVR
 import qkern
 from qkern import QSVC, QSVR, FidelityKernel, ProjectedKernel, QKernelRidge, QuantumFeatures
 from qkern.feature_maps import ZZMap
+from qkern.learn import svm
 
 X, NEW = np.split(np.random.default_rng(0).normal(size=(60, 3)), [45])
 y = np.sin(X[:, 0]) + X[:, 1]
@@ -79,3 +80,17 @@ def test_default_regression_does_not_depend_on_the_units_of_the_target(unit):
 def test_given_numbers_mean_what_they_do_in_svr():
     ours, theirs = QSVR(ZZ, C=30, epsilon=2).fit(X, 100 * y), SVR(kernel=ZZ, C=30, epsilon=2).fit(X, 100 * y)
     np.testing.assert_allclose(ours.predict(NEW), theirs.predict(NEW), atol=1e-6)
+
+
+def test_the_default_penalty_follows_the_noise():
+    rows, noise = np.split(np.random.default_rng(0).normal(size=(150, 4)), [3], axis=1)
+    clean = rows[:, 0] * rows[:, 1]
+    sharp, noisy = (QSVR().fit(rows, 1e4 * targets).C_ / (1e4 * targets.std()) for targets in (clean, noise[:, 0]))
+    assert (sharp, noisy) == pytest.approx((30, 0.3))
+
+
+def test_a_white_kernel_keeps_its_noise_on_many_rows(monkeypatch):
+    expected = QSVR(RBF() + WhiteKernel(0.5)).fit(X, y).predict(NEW)
+    monkeypatch.setattr(svm, "_WHOLE_ROWS", 0)
+    monkeypatch.setattr(svm, "_WHOLE_ROWS_ON_FEW_QUBITS", 0)
+    np.testing.assert_allclose(QSVR(RBF() + WhiteKernel(0.5)).fit(X, y).predict(NEW), expected, atol=5e-3)
