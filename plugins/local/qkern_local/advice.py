@@ -1,6 +1,7 @@
 """What to tell a user whose task is too large for every engine."""
 
 from collections import Counter
+from itertools import pairwise
 
 from qkern.backend import Task
 from qkern.ir import Circuit, Gate
@@ -13,15 +14,24 @@ _WIDEST_STATE = 34
 def refusal(task: Task) -> str:
     """The reason, and the ways out that apply to this task and circuit."""
     width = task.template.num_qubits
-    ways = ["use fewer qubits (fewer features, as by PCA first)"]
-    if width <= _WIDEST_STATE:
+    if task.kind == "states":
+        return f"state vectors of {width} qubits take {gibibytes(16 << width)} each. {ways_out(task)}"
+    what = "expectation values" if task.kind == "expectations" else task.kind
+    reason = f"this circuit of {width} qubits is too entangled to simulate its {what} exactly within memory_limit"
+    return f"{reason}. {ways_out(task)}"
+
+
+def ways_out(task: Task) -> str:
+    """A sentence that lists what the user can change."""
+    circuit, ways = task.template.circuit, ["use fewer qubits (fewer features, as by PCA first)"]
+    if (width := circuit.num_qubits) <= _WIDEST_STATE:
         ways.append(f"make room for state vectors, with get_backend('local', memory_limit=2**{width + 6})")
     if task.kind == "states":
-        return f"state vectors of {width} qubits take {gibibytes(16 << width)} each. To go on, {'; or '.join(ways)}"
-    partners = Counter(qubit for pair in _pairs(task.template.circuit) for qubit in pair)
+        return f"To go on, {'; or '.join(ways)}"
+    partners = Counter(qubit for pair in linked_pairs(circuit) for qubit in pair)
     if (most := max(partners.values(), default=0)) > 2:
         ways.insert(0, f"entangle fewer pairs, as entanglement='linear' does (a qubit now has up to {most} partners)")
-    if task.template.circuit.count_entangling() > partners.total() // 2:
+    if circuit.count_entangling() > partners.total() // 2:
         ways.insert(0, "use fewer repetitions")
     if task.kind == "expectations":
         ways.insert(0, "accept an approximation with an error estimate, get_backend('local', tolerance=0.01)")
@@ -29,20 +39,16 @@ def refusal(task: Task) -> str:
         ways.append("truncate with an error bound, get_backend('local:mps', max_bond=32)")
     if task.kind == "overlaps":
         ways.append("use ProjectedKernel or QuantumFeatures, which need only local observables")
-    what = "expectation values" if task.kind == "expectations" else task.kind
-    return (
-        f"this circuit of {width} qubits is too entangled to simulate its {what} exactly within memory_limit. "
-        f"To go on, {'; '.join(ways)}; or run it on a device"
-    )
+    return f"To go on, {'; '.join(ways)}; or run it on a device"
 
 
-def _pairs(circuit: Circuit) -> set[frozenset[int]]:
-    """Each pair of qubits that a gate joins, found without unrolling. A wider gate joins its last to each other."""
-    pairs: set[frozenset[int]] = set()
+def linked_pairs(circuit: Circuit) -> set[tuple[int, int]]:
+    """The pairs of qubits that gates join, found without unrolling. A wider gate joins its qubits in a line."""
+    pairs: set[tuple[int, int]] = set()
     for operation in circuit.operations:
         if isinstance(operation, Gate) or operation.controls:
-            *others, last = operation.qubits
-            pairs.update(frozenset((other, last)) for other in others)
+            pairs.update(pairwise(sorted(operation.qubits)))
         if not isinstance(operation, Gate):
-            pairs.update(frozenset(operation.targets[q] for q in pair) for pair in _pairs(operation.circuit))
+            ends = ((operation.targets[a], operation.targets[b]) for a, b in linked_pairs(operation.circuit))
+            pairs.update((min(pair), max(pair)) for pair in ends)
     return pairs

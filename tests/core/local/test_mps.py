@@ -197,12 +197,12 @@ def test_a_deep_linear_map_is_not_told_to_be_linear_or_dense():
     with pytest.raises(TooLargeError, match="fewer repetitions") as refusal:
         MpsEngine().overlaps(*job(ZZMap(reps=12), 2, 40, scale=1))
     assert "linear" not in str(refusal.value)
-    assert "statevector" not in str(refusal.value)
+    assert "state vectors" not in str(refusal.value)
 
 
 def test_too_much_entanglement_is_refused_with_the_ways_out():
     X = np.random.default_rng(0).normal(size=(1000, 24))
-    with pytest.raises(TooLargeError, match=r"too entangled.*'linear'.*n_qubits.*max_bond=.*memory_limit"):
+    with pytest.raises(TooLargeError, match=r"too entangled.*'linear'.*fewer qubits.*memory_limit.*max_bond="):
         FidelityKernel(ZZMap(entanglement="full"), backend="local:mps")(X)
 
 
@@ -212,6 +212,17 @@ def test_too_much_entanglement_is_refused_with_the_ways_out():
 def test_bad_options_are_named(options):
     with pytest.raises(ValueError, match=next(iter(options))):
         get_backend("local:mps", **options)
+
+
+def test_state_vectors_are_in_the_order_of_the_qubits_whatever_that_of_the_chain():
+    assert_equals_reference(*job(ZZMap(entanglement=[(0, 5), (5, 1), (1, 4), (4, 2), (2, 3)]), 3, 6))
+
+
+def test_rows_that_outgrow_the_first_are_batched_again():
+    template, angles = job(ZZMap(reps=7), 40, 6)
+    angles[0] = 0
+    found = MpsEngine(memory_limit=100_000).bloch_vectors(template, angles)
+    np.testing.assert_allclose(found, reference_bloch_vectors(reference_states(template, angles)), atol=1e-11)
 
 
 def test_distant_partners_are_moved_together():

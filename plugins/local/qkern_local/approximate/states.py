@@ -12,7 +12,7 @@ from qkern.numerics.threads import map_tasks, run_tasks, threads_for
 from qkern_local.approximate.graph import CircuitGraph, Update
 from qkern_local.approximate.method import Check, Job, Method
 from qkern_local.approximate.network import Network
-from qkern_local.mps.evolve import Truncation, evolve
+from qkern_local.mps.chain import Truncation, evolve
 from qkern_local.mps.observables import observables
 from qkern_local.mps.planning import arranged, seconds
 
@@ -156,15 +156,9 @@ class ChainState(TruncatedState):
         return 128.0 * sites * _bond(self.levels[rows[0]] + step) ** 2
 
     def _simulate(self, rows: Ints, bond: int, max_bytes: int, check: Check) -> tuple[Floats, Floats, float]:
-        weights = [np.zeros(len(rows))]
-
-        def watch(discarded: Floats | float) -> None:
-            weights.append(weights[0] + discarded)
-            check()
-
-        if not (found := evolve(self._template, self._job.angles[rows], Truncation(bond, 0), max_bytes // 4, watch)):
-            raise MemoryError
-        return self._observables.measure(found[0]), np.array(weights), 0.0
+        angles, truncation = self._job.angles[rows], Truncation(bond, 0)
+        chain, weights = evolve(self._template, angles, truncation, max_bytes // 4, lambda _: check())
+        return self._observables.measure(chain), weights, 0.0
 
 
 def _bond(level: float) -> int:

@@ -1,8 +1,8 @@
 """Matrix product states: ``local:mps``.
 
 ``network`` spreads gates over sites. For a shallow circuit ``tensors`` multiplies out each site's gates directly, and
-for a deep one ``evolve`` compresses as it goes. ``chain`` and ``observables`` measure the states. ``packed`` lays them
-out for overlaps, which ``kernels`` computes on the CPU and ``cuda`` on a GPU.
+for a deep one ``chain`` compresses the states as it goes. ``chain`` and ``observables`` measure them. ``packed`` lays
+them out for overlaps, which ``kernels`` computes on the CPU and ``cuda`` on a GPU. ``planning`` chooses among these.
 """
 
 from qkern_local.mps.engine import MpsEngine, TruncationWarning

@@ -1,20 +1,36 @@
-"""A batch of matrix product states with dense site tensors, and what can be read from it."""
+"""Matrix product states with dense site tensors: how a deep circuit evolves them, and what can be read from them."""
 
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
+from functools import lru_cache
 from itertools import product
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from qkern.backend import Counts
+from qkern.ir import Template
 from qkern.ir.arrays import Complexes, Floats, Ints
 from qkern.numerics.threads import map_tasks, slices, threads_for
+from qkern_local.mps.network import networks
 from qkern_local.mps.tensors import SiteTensors
 
+MOST_GATES_KEPT = 20_000
+"""A longer circuit is cut into sweeps only while it runs."""
+
+# A Schmidt weight below this is round-off, and dropping it does not count as truncation.
+_ROUND_OFF = 1e-26
 _WORKING_VALUES = 1 << 18
 # Sampling is cut into tasks whatever the number of threads. Where rows are few, so are each row's shots.
 _SHOTS_PER_SHARE, _MOST_SHARES = 1 << 14, 16
 _SECONDS_PER_BRANCH = 1.2e-7
+
+
+class Truncation(NamedTuple):
+    """What may be dropped at each cut: all but ``max_bond`` Schmidt values, and a total weight of ``cutoff``."""
+
+    max_bond: int | None
+    cutoff: float
 
 
 @dataclass
@@ -25,6 +41,7 @@ class Chain:
 
     @classmethod
     def of(cls, direct: SiteTensors, angles: Floats) -> "Chain":
+        """The states of a shallow circuit."""
         tensors = direct.evaluate(angles)
         return cls([tensors[site][:, :, :, 0] for site in range(len(tensors))])
 
@@ -54,10 +71,24 @@ class Chain:
             tensors[site], tensors[site + 1] = q.reshape(rows, -1, 2, q.shape[2]), from_left(r, tensors[site + 1])
         for site in range(start, stop, -1):
             q, r = np.linalg.qr(tensors[site].reshape(rows, tensors[site].shape[1], -1).mT)
-            tensors[site], tensors[site - 1] = (
-                q.mT.reshape(rows, q.shape[2], 2, -1),
-                from_right(tensors[site - 1], r.mT),
-            )
+            tensors[site] = q.mT.reshape(rows, q.shape[2], 2, -1)
+            tensors[site - 1] = from_right(tensors[site - 1], r.mT)
+
+    def compress(self, site: int, truncation: Truncation) -> Floats:
+        """Shrink the bond before ``site``, the centre, and move the centre over it. Gives the discarded weights."""
+        tensors, rows = self.tensors, len(self)
+        u, values, vh = np.linalg.svd(tensors[site].reshape(rows, tensors[site].shape[1], -1), full_matrices=False)
+        weights = values**2 / np.vecdot(values, values)[:, None]
+        kept = (weights > _ROUND_OFF) & (weights[:, ::-1].cumsum(axis=1)[:, ::-1] > truncation.cutoff)
+        kept[:, 0] = True
+        bond = min(int(kept.sum(axis=1).max()), truncation.max_bond or kept.shape[1])
+        kept[:, bond:] = False
+        # Each row keeps what it would keep alone, so that no entry depends on the batch.
+        values = (values * kept)[:, None, :bond]
+        values /= np.linalg.norm(values, axis=2, keepdims=True)
+        tensors[site] = (vh[:, :bond] * kept[:, :bond, None]).reshape(rows, bond, 2, -1)
+        tensors[site - 1] = from_right(tensors[site - 1], u[..., :bond] * values)
+        return np.asarray(weights.sum(axis=1, where=~kept & (weights > _ROUND_OFF)))
 
     def vectors(self) -> Complexes:
         """The state vectors, with qubit 0 as the lowest bit."""
@@ -97,9 +128,8 @@ class Chain:
         environment = np.ones((rows, columns, 1, 1), dtype=complex)
         for ket, bra in zip(self.tensors, other.tensors, strict=True):
             half = environment.reshape(rows, -1, ket.shape[1]) @ ket.reshape(rows, ket.shape[1], -1)
-            environment = bra.reshape(columns, -1, bra.shape[3]).conj().mT @ half.reshape(
-                rows, columns, -1, ket.shape[3]
-            )
+            half = half.reshape(rows, columns, -1, ket.shape[3])
+            environment = bra.reshape(columns, -1, bra.shape[3]).conj().mT @ half
         return np.minimum(abs(environment[:, :, 0, 0]) ** 2, 1)
 
     def _sample(self, depth: int, shots: int, rng: np.random.Generator) -> Counts:
@@ -124,6 +154,50 @@ class Chain:
         for site in reversed(range(depth)):
             branch, counts.bits[:, site] = np.divmod(choices[site][circuit, branch], 2)
         return counts
+
+
+def evolve(
+    template: Template, angles: Floats, truncation: Truncation, max_bytes: int, check: Callable[[int], None]
+) -> tuple[Chain, Floats]:
+    """The states of a deep circuit, and the weights ``[sweep, row]`` that were discarded on the way.
+
+    Each sweep applies a run of gates and then compresses the cuts that they cross. ``check`` gets each new bond
+    dimension, and may raise to end the work. States that outgrow ``max_bytes`` raise a ``MemoryError``.
+    """
+    rows, width = len(angles), template.num_qubits
+    chain = Chain([np.tile(np.array([1, 0], dtype=complex)[:, None], (rows, 1, 1, 1))] * width)
+    centre, discarded = 0, []
+    for sweep in _sweeps(template):
+        crossed = [cut for cut, bond in enumerate(sweep.bonds) if bond > 1]
+        first, last = (crossed[0] - 1, crossed[-1]) if crossed else (centre, centre)
+        chain.move_centre(centre, min(max(centre, first), last))
+        for site, operator in sweep.evaluate(angles).items():
+            grown = np.einsum("rasTb,rcTd->racsbd", operator, chain.tensors[site])
+            chain.tensors[site] = grown.reshape(rows, grown.shape[1] * grown.shape[2], 2, -1)
+        chain.move_centre(first, last)
+        centre, weights = first, np.zeros(rows)
+        for site in range(last, first, -1):
+            weights += chain.compress(site, truncation)
+            check(chain.tensors[site].shape[1])
+        discarded.append(weights)
+        if chain.nbytes > max_bytes:
+            raise MemoryError
+    return chain, np.array(discarded)
+
+
+def _sweeps(template: Template) -> Iterable[SiteTensors]:
+    """Runs of gates, as matrix product operators of bond 2. Those of a long circuit are made as they are needed."""
+    is_long = template.circuit.gate_counts().total() > MOST_GATES_KEPT
+    return _made_sweeps(template) if is_long else _kept_sweeps(template)
+
+
+def _made_sweeps(template: Template) -> Iterator[SiteTensors]:
+    return (SiteTensors(network, operator=True) for network in networks(template.gates(), template.num_qubits, limit=1))
+
+
+@lru_cache(maxsize=4)
+def _kept_sweeps(template: Template) -> list[SiteTensors]:
+    return list(_made_sweeps(template))
 
 
 def site_seconds(bond: Any) -> Any:

@@ -17,8 +17,7 @@ from qkern.ir.arrays import Floats, Ints
 from qkern.numerics.threads import slices
 from qkern.progress import report_progress
 from qkern_local import gpu
-from qkern_local.mps.contraction import LANES, STRIDE, contraction_of
-from qkern_local.mps.packed import Packed
+from qkern_local.mps.packed import LANES, STRIDE, Packed, contraction_of
 from qkern_local.mps.tensors import Pattern, SiteTensors
 
 # A kernel with more products than this compiles slowly, and its environments no longer fit in registers.

@@ -9,7 +9,7 @@ import numpy as np
 from numba import njit
 
 from qkern_local.lanes import conjugate, load, load_one, prefetch, store, total, zeros_like
-from qkern_local.mps.contraction import KETS, LANES, STRIDE
+from qkern_local.mps.packed import KETS, LANES, STRIDE
 
 # Nothing here allocates, and without Numba's runtime nothing counts references either.
 _entry = njit(cache=True, nogil=True, _nrt=False)
@@ -86,8 +86,8 @@ def overlaps(kets: Any, bras: Any, stages: Any, terms: Any, work: Any, symmetric
 def gradients(kets: Any, bras: Any, stages: Any, terms: Any, work: Any, weights: Any, share: Any, out: Any) -> None:
     """Run each contraction forwards and then backwards, for the kets in ``range(*share)``.
 
-    ``out`` gets the derivatives in each ket's entries, and adds up those in the bras' conjugates. ``work`` starts as
-    zeros: a tape of every stage's result, the derivatives in that tape, and those in the present ket, by lane.
+    ``out`` adds up the derivatives in the kets' and in the bras' values. ``work`` starts as zeros: a tape of every
+    stage's result, room for the derivatives in two stages' results, and those in the present ket, by lane.
     """
     (tape, slopes, ket_slopes), (by_ket, by_bra), columns = work, out, weights.shape[1]
     zero, blocks = zeros_like(load(tape, 0)), -(-columns // LANES)
@@ -103,22 +103,27 @@ def gradients(kets: Any, bras: Any, stages: Any, terms: Any, work: Any, weights:
                     stages[at], terms, tape, source, target, bras if at & 1 else kets, bra if at & 1 else ket, at & 1
                 )
                 source, target = target, target + (1 + stages[at, 2]) * STRIDE
+            after, before = 0, len(slopes) // 2
             for lane in range(LANES):
                 weight = weights[row, block * LANES + lane] if block * LANES + lane < columns else 0.0
-                place = source + STRIDE + lane
-                slopes[place], slopes[place + LANES] = weight * tape[place], -weight * tape[place + LANES]
+                slopes[STRIDE + lane] = weight * tape[source + STRIDE + lane]
+                slopes[STRIDE + LANES + lane] = -weight * tape[source + STRIDE + LANES + lane]
             for at in range(len(stages) - 1, -1, -1):
                 states, start, found, first = (bras, bra, by_bra, bra) if at & 1 else (kets, ket, ket_slopes, 0)
-                source, target, term = source - (1 + (stages[at - 1, 2] if at else 1)) * STRIDE, source, stages[at, 1]
-                for place in range(source, target, STRIDE):
+                length, term = (1 + (stages[at - 1, 2] if at else 1)) * STRIDE, stages[at, 1]
+                source -= length
+                for place in range(before, before + length, STRIDE):
                     store(slopes, place, zero)
                 for number in range(1, stages[at, 2] + 1):
-                    slope = load(slopes, target + number * STRIDE)
+                    slope = load(slopes, after + number * STRIDE)
                     for _ in range(stages[at, 3]):
-                        x, y = source + terms[term], stages[at, 0] + terms[term + 1]
-                        store(slopes, x, load(slopes, x) + slope * _factor(states, start + y, at & 1))
-                        store(found, first + y, load(found, first + y) + slope * load(tape, x))
+                        x, y = terms[np.uint64(term)], stages[at, 0] + terms[np.uint64(term + 1)]
+                        store(slopes, before + x, load(slopes, before + x) + slope * _factor(states, start + y, at & 1))
+                        store(found, first + y, load(found, first + y) + slope * load(tape, source + x))
                         term += 2
-        for entry in range(by_ket.shape[1]):
-            by_ket[row, entry] = total(load(ket_slopes, entry * STRIDE))
-            store(ket_slopes, entry * STRIDE, zero)
+                after, before = before, after
+        for place in range(0, len(ket_slopes), STRIDE):
+            summed = total(load(ket_slopes, place))
+            by_ket[ket + place] += summed.real
+            by_ket[ket + place + LANES] -= summed.imag
+            store(ket_slopes, place, zero)

@@ -2,20 +2,18 @@
 
 import math
 from functools import lru_cache
-from itertools import pairwise
 
 import numpy as np
 
 from qkern.backend import Task
-from qkern.ir import Template
-from qkern.ir.arrays import Floats
+from qkern.ir import Circuit, Template
+from qkern.ir.arrays import Floats, Ints
 from qkern.numerics.threads import shared
-from qkern_local.mps.chain import site_seconds
-from qkern_local.mps.contraction import GRADIENT_FACTOR, LANES, contraction_of
-from qkern_local.mps.evolve import MOST_GATES_KEPT, bond_limit, crossed_cuts
-from qkern_local.mps.network import Network, elementary, without_fixed_ending
+from qkern_local.advice import linked_pairs
+from qkern_local.mps.chain import MOST_GATES_KEPT, site_seconds
+from qkern_local.mps.network import Network, elementary, networks, without_fixed_ending
 from qkern_local.mps.observables import observables
-from qkern_local.mps.order import closer_order
+from qkern_local.mps.packed import GRADIENT_FACTOR, LANES, SECONDS_PER_ENTRY, contraction_of
 from qkern_local.mps.tensors import SiteTensors
 
 # Past these, compressing as the circuit goes is the better way.
@@ -26,19 +24,37 @@ _GPU_OVERHEAD = 8
 _GPU_SPEEDUP = 300
 
 
+def bond_limit(width: int) -> int:
+    """The largest bond that is used unasked. It is lower for long chains, which take longer to reach it."""
+    return 128 if width <= 32 else 64
+
+
 @lru_cache(maxsize=32)
 def arranged(template: Template) -> tuple[Template, tuple[int, ...]]:
-    """The template in the order that is cheaper to simulate, and the site of each of its qubits."""
-    given = template, tuple(range(template.num_qubits))
-    if (closer := closer_order(template)) is None:
+    """The template and each qubit's site: as given, or in reverse Cuthill-McKee order if that is cheaper."""
+    width, links = template.num_qubits, np.array(list(linked_pairs(template.circuit))).reshape(-1, 2)
+    given = template, tuple(range(width))
+    if (np.diff(links) == 1).all():
+        return given
+    from scipy.sparse import coo_array, csgraph
+
+    sites = np.argsort(csgraph.reverse_cuthill_mckee(coo_array((np.ones(len(links)), links.T), (width, width)).tocsr()))
+    if _worst_cut(sites[links], width) >= _worst_cut(links, width):
         return given
 
     def per_entry(choice: tuple[Template, tuple[int, ...]]) -> float:
         direct = site_tensors(choice[0], True)
-        return _direct_seconds(direct)[2] if direct else math.inf
+        return contraction_of(direct.patterns, direct.patterns).seconds if direct else math.inf
 
+    closer = Template(Circuit(width, [template.circuit.on(sites.tolist())]), template.num_slots)
     # Links that share a bond bit count once in the site tensors, so fewer links need not be cheaper.
-    return min(closer, given, key=per_entry)
+    return min((closer, tuple(sites.tolist())), given, key=per_entry)
+
+
+def _worst_cut(links: Ints, width: int) -> int:
+    """The most links that cross any cut."""
+    starts, stops = (np.bincount(ends, minlength=width) for ends in np.sort(links, axis=1).T)
+    return int(np.cumsum(starts - stops).max())
 
 
 @lru_cache(maxsize=32)
@@ -49,9 +65,8 @@ def site_tensors(template: Template, for_overlaps: bool) -> SiteTensors | None:
         return None
     gates = elementary(template.gates())
     network = Network(width, _DIRECT_BOND_BITS)
-    return (
-        SiteTensors(network) if all(map(network.add, without_fixed_ending(gates) if for_overlaps else gates)) else None
-    )
+    fits = all(map(network.add, without_fixed_ending(gates) if for_overlaps else gates))
+    return SiteTensors(network) if fits else None
 
 
 def is_deep_logic(template: Template) -> bool:
@@ -61,27 +76,18 @@ def is_deep_logic(template: Template) -> bool:
     return toffolis > _DIRECT_BOND_BITS * template.num_qubits
 
 
-@lru_cache(maxsize=32)
-def _direct_seconds(direct: SiteTensors) -> tuple[float, float, float]:
-    """What one thread takes for a call, for one row, and for one overlap."""
-    operations = sum(len(group.recipe.entries) + len(group.recipe.steps) for group in direct.groups)
-    entries = sum(len(pattern.entries) for pattern in direct.patterns)
-    return 5e-5 + 1e-5 * operations, 6e-9 * entries, 5e-9 + contraction_of(direct.patterns, direct.patterns).seconds
-
-
-@lru_cache(maxsize=32)
 def row_bytes(direct: SiteTensors, for_overlaps: bool) -> int:
     """The memory of the smallest batch of states: a block of rows for overlaps, and otherwise one row."""
-    if for_overlaps:
-        return 16 * LANES * sum(len(pattern.entries) for pattern in direct.patterns)
-    return 32 * sum(left * right for left, right in pairwise(direct.bonds))
+    return int(16 * LANES * direct.offsets[-1] if for_overlaps else 32 * np.dot(direct.bonds[1:], direct.bonds[:-1]))
 
 
 def seconds(task: Task, direct: SiteTensors | None, max_bond: int | None, on_gpu: bool) -> float:
     """The estimated time of a task. Without ``direct`` it is the worst case, and infinite if that would be refused."""
     (template, sites), rows, width = arranged(task.template), task.rows, task.template.num_qubits
     if direct and task.kind == "overlaps":
-        fixed, per_row, per_entry = _direct_seconds(direct)
+        fixed = 5e-5 + 1e-5 * sum(len(group.recipe.entries) + len(group.recipe.steps) for group in direct.groups)
+        per_row = SECONDS_PER_ENTRY * int(direct.offsets[-1])
+        per_entry = 5e-9 + contraction_of(direct.patterns, direct.patterns).seconds
         # Entries are padded to whole blocks of LANES, which adds half a block to each row on average.
         contracting = (task.entries + rows * LANES / 2) * per_entry
         if on_gpu:
@@ -104,7 +110,7 @@ def seconds(task: Task, direct: SiteTensors | None, max_bond: int | None, on_gpu
         total += rows * (4 * per_site.sum() + outcomes @ (1.2e-7 + 5e-10 * bonds[:-1] ** 2))
     elif task.kind == "states":
         total += rows * 2.0**width * (5e-9 + 2e-10 * bonds.max())
-    return float(total + task.entries * (2e-8 * width + 4e-10 * (bonds**3).sum())) * (4 if task.gradient else 1)
+    return float(total + task.entries * (2e-8 * width + 4e-10 * (bonds**3).sum()))
 
 
 @lru_cache(maxsize=32)
@@ -116,7 +122,8 @@ def _evolved_seconds(template: Template, max_bond: int) -> tuple[Floats, float, 
         crossed, repeats = np.ones((1, len(cuts)), dtype=bool), 1 + template.circuit.count_entangling() / len(cuts)
         bonds = 2.0 ** most[None]
     else:
-        crossed, repeats = crossed_cuts(template), 1
+        sweeps = networks(template.gates(), template.num_qubits, limit=1)
+        crossed, repeats = np.array([list(map(len, sweep.cuts)) for sweep in sweeps]), 1
         bonds = 2.0 ** np.minimum(crossed.cumsum(axis=0), most)
     per_row = (crossed * (5e-6 + 2e-7 * bonds**2 + 8e-9 * bonds**3)).sum()
     return bonds[-1], repeats * (3e-4 * len(crossed) + 1e-4 * crossed.sum()), repeats * per_row

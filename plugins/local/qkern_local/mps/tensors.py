@@ -118,16 +118,11 @@ class Group:
 
     def values(self, columns: Floats) -> list[Any]:
         """Each entry as a number or an array ``(..., sites, rows)``, from angles of shape ``(..., slots, rows)``."""
-        return self.recipe.multiply_out(self._factors(columns))
+        return self.recipe.multiply_out(self.factors(columns))
 
-    def pull_back(self, columns: Floats, weights: Sequence[Complexes], gradient: Floats) -> None:
-        """Add the gradient of ``2 Re sum(weights * values(columns))`` to ``gradient``, of shape ``(slots, rows)``."""
-        by_angle = np.zeros((*self.slots.shape, columns.shape[1]))
-        for angle, term in self.recipe.pull_back(self._factors(columns), weights):
-            by_angle[angle] += np.real(term)
-        np.add.at(gradient, self.slots, 2 * by_angle)
+    def factors(self, columns: Floats) -> _Factor:
+        """Gives the value of a series at one of the sites' angles, and computes each only once."""
 
-    def _factors(self, columns: Floats) -> _Factor:
         @cache
         def phase(level: float, angle: int) -> Any:
             if level < 0:
@@ -153,15 +148,12 @@ class SiteTensors:
                 continue
             bond_bits = {bond_bit: number for number, bond_bit in enumerate(sorted({*left, *right}))}
             slots: dict[int, int] = {}
-            local = tuple(
-                (
-                    action,
-                    0 if slot is None else slots.setdefault(slot, len(slots)),
-                    None if bond_bit is None else bond_bits[bond_bit],
-                )
-                for action, slot, bond_bit in steps
-            )
-            recipe = _Recipe(local, tuple(bond_bits[c] for c in left), tuple(bond_bits[c] for c in right), 1 + operator)
+            local = []
+            for action, slot, bond_bit in steps:
+                angle = 0 if slot is None else slots.setdefault(slot, len(slots))
+                local.append((action, angle, None if bond_bit is None else bond_bits[bond_bit]))
+            left_bits, right_bits = (tuple(bond_bits[bond_bit] for bond_bit in cut) for cut in (left, right))
+            recipe = _Recipe(tuple(local), left_bits, right_bits, inputs=1 + operator)
             members[recipe].append([site, *slots])
         tables = {recipe: np.array(rows).T for recipe, rows in members.items()}
         self.groups = [Group(recipe, table[0], table[1:]) for recipe, table in tables.items()]
@@ -194,8 +186,11 @@ class SiteTensors:
         """The gradient in ``angles`` of ``2 Re sum(weights * entries)``, with ``weights`` shaped (entries, rows)."""
         columns, gradient = np.ascontiguousarray(angles.T), np.zeros(angles.shape[::-1])
         for group in self.groups:
-            starts = self.offsets[group.sites]
-            group.pull_back(columns, [weights[starts + n] for n in range(len(group.recipe.entries))], gradient)
+            by_entry = [weights[self.offsets[group.sites] + number] for number in range(len(group.recipe.entries))]
+            by_angle = np.zeros((*group.slots.shape, len(angles)))
+            for angle, term in group.recipe.pull_back(group.factors(columns), by_entry):
+                by_angle[angle] += np.real(term)
+            np.add.at(gradient, group.slots, 2 * by_angle)
         return gradient.T
 
 
