@@ -22,6 +22,8 @@ _Emit = Callable[..., Any]
 
 inner = njit(no_cpython_wrapper=True, no_cfunc_wrapper=True, error_model="numpy")
 """Compiles a function that only compiled code calls."""
+inlined = njit(no_cpython_wrapper=True, no_cfunc_wrapper=True, error_model="numpy", forceinline=True)
+"""The same, for a function that is copied into each caller, where constant arguments simplify it."""
 entry = njit(cache=True, nogil=True, no_cfunc_wrapper=True, error_model="numpy")
 """Compiles a function that Python calls. It is cached on disk and releases the GIL."""
 
@@ -211,20 +213,27 @@ def parity(_: Any, word: Any) -> Any:
     return types.int64(word), _lowering(lambda builder, bits: builder.and_(builder.ctpop(bits), bits.type(1)))
 
 
+def _plus_product(builder: Any, start: Any, a: Any, x: Any, real: bool = False) -> Any:
+    def plus(total: Any, left: Any, right: Any) -> Any:
+        return builder.fadd(total, builder.fmul(left, right, flags=("contract",)), flags=("contract",))
+
+    parts = [plus(start[part], a[0], x[part]) for part in range(2)]
+    return parts if real else [plus(parts[0], builder.fneg(a[1]), x[1]), plus(parts[1], a[1], x[0])]
+
+
+@intrinsic
+def plus_product(_: Any, start: Any, a: Any, x: Any) -> Any:
+    """``start + a * x``, as four fused multiplications and additions."""
+    return x(start, a, x), _lowering(_plus_product)
+
+
 @intrinsic(prefer_literal=True)
 def mix(_: Any, real: Any, a: Any, x: Any, b: Any, y: Any) -> Any:
     """``a * x + b * y``, with half the work where the constant ``real`` promises that ``a`` and ``b`` are real."""
 
     def emit(builder: Any, flag: Any, a: Any, x: Any, b: Any, y: Any) -> Any:
-        def plus(start: Any, left: Any, right: Any) -> Any:
-            return builder.fadd(start, builder.fmul(left, right, flags=_FUSED), flags=_FUSED)
-
-        short = [plus(builder.fmul(a[0], x[part]), b[0], y[part]) for part in range(2)]
-        full = [
-            plus(plus(short[0], builder.fneg(a[1]), x[1]), builder.fneg(b[1]), y[1]),
-            plus(plus(short[1], a[1], x[0]), b[1], y[0]),
-        ]
-        return short if real.literal_value else full
+        first = [builder.fmul(a[0], part) for part in x] if real.literal_value else _multiply(builder, a, x)
+        return _plus_product(builder, first, b, y, real.literal_value)
 
     return x(real, a, x, b, y), _lowering(emit)
 

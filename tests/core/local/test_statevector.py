@@ -14,6 +14,7 @@ from qkern_local.statevector import StatevectorEngine, compiled, engine, fusion
 from qkern_local.statevector.passes import passes
 from qkern_local.statevector.steps import Layer, Permutation, Phases, Repeat
 from qkern_local.statevector.tree import find_tree
+from qkern_local.statevector.unit_diagonal import UnitDiagonalForm
 from support.circuits import random_circuit, random_job, reference_overlaps, reference_states
 from support.engines import assert_gradients, random_paulis, reference_bloch_vectors, reference_expectations
 
@@ -60,6 +61,47 @@ def test_states_and_gradients_of_many_tiles(monkeypatch, names):
     up, down = (simulator.expectations(template, angles + change, paulis).sum() for change in (step, -step))
     gradient = simulator.expectation_gradient(template, angles, paulis, weights)
     assert (gradient * step).sum() == pytest.approx((up - down) / 2, rel=1e-5)
+
+
+def sparse_layers(width, depth, seed):
+    """Rotations between sparse two-qubit gates, with now and then a step that the unit-diagonal form must leave."""
+    rng, gates = np.random.default_rng(seed), []
+    for layer in range(depth):
+        for qubit in range(width):
+            turns = [gate(name, qubit, angle=Feature(qubit) + rng.uniform(0, 7)) for name in ("rz", "ry", "rz")]
+            gates += [turns, turns, turns, [gate("x", qubit)], [gate("h", qubit)], []][rng.integers(6 if layer else 1)]
+        for pair in rng.permutation(width)[: width // 2 * 2].reshape(-1, 2).tolist():
+            name = rng.choice(["cz", "cp", "rzz", "cx", "cry"] if layer % 8 == 7 else ["cz", "cp", "rzz"])
+            gates.append(gate(str(name), *pair, angle=None if name in ("cz", "cx") else rng.uniform(0, 7)))
+    return Circuit(width, gates)
+
+
+@pytest.mark.parametrize(("precision", "error"), [("double", 1e-12), ("single", 1e-6)])
+@pytest.mark.parametrize(("width", "depth"), [(2, 12), (6, 40), (14, 12)])
+def test_the_unit_diagonal_form_gives_the_same_states(monkeypatch, width, depth, precision, error):
+    monkeypatch.setattr(engine, "_SMALL_JOB", 0)
+    monkeypatch.setattr(compiled, "_TILE_QUBITS", 13)
+    for module in compiled, fusion:
+        monkeypatch.setattr(module, "DEEP_FORM_QUBITS", 0)
+    template, angles = random_job(sparse_layers(width, depth, width), 2)
+    assert UnitDiagonalForm(fusion.fuse(template)).tables_saved >= 4
+    found = StatevectorEngine(precision=precision).states(template, angles)
+    np.testing.assert_allclose(found, reference_states(template, angles), atol=error)
+
+
+def test_amplitudes_stay_within_single_precision_in_a_long_circuit(monkeypatch):
+    monkeypatch.setattr(compiled, "DEEP_FORM_QUBITS", 0)
+    layer = [*(gate("rx", q, angle=Feature(q)) for q in range(4)), gate("cz", 0, 1), gate("cz", 2, 3)]
+    template, angles = lower(Circuit(4, layer * 200))[0], np.full((1, 4), 1.5)
+    found = StatevectorEngine(precision="single").states(template, angles)
+    np.testing.assert_allclose(found, reference_states(template, angles), atol=1e-4)
+
+
+def test_a_cx_between_rotations_needs_no_permutation_in_a_wide_circuit():
+    turns = [gate("ry", q, angle=Feature(q)) for q in range(18)]
+    bricks, ladder = ([gate("cx", q, q + 1) for q in range(0, 17, step)] for step in (2, 1))
+    assert Permutation not in kinds(Circuit(18, turns + bricks + turns))
+    assert kinds(Circuit(18, turns + ladder[:-1] + turns)).count(Layer) == 1
 
 
 def test_a_deep_circuit_takes_few_passes_over_a_large_state():

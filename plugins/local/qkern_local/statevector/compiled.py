@@ -16,14 +16,17 @@ from qkern_local.statevector.coefficients import Coefficients
 from qkern_local.statevector.executor import SECONDS_PER_AMPLITUDE, Executor
 from qkern_local.statevector.instructions import Instructions, pauli_instructions, split_controls
 from qkern_local.statevector.passes import passes
-from qkern_local.statevector.steps import FusedCircuit, Operator, Step, unrolled
+from qkern_local.statevector.steps import DEEP_FORM_QUBITS, FusedCircuit, Operator, Step, unrolled
+from qkern_local.statevector.unit_diagonal import UnitDiagonalForm
 
 # Rows that lie a power of two apart map to the same cache sets, so long ones are padded.
 _PADDED_FROM = 512
 # A state is worked on in tiles of this many qubits, which fit the second-level cache.
 _TILE_QUBITS = 16
 # A tile is read from memory in contiguous runs of at least this many qubits.
-_RUN_QUBITS = 6
+_RUN_QUBITS = 4
+# The unit-diagonal form makes the last gate on each qubit dearer, which a shallow circuit does not win back.
+_FEWEST_TABLES_SAVED = 4
 
 
 class _Stage(NamedTuple):
@@ -44,12 +47,14 @@ class CompiledExecutor(Executor):
         super().__init__(fused, single)
         self._lane_qubits = 4 if single else 3
         self._width = max(fused.num_qubits, self._lane_qubits)
+        form = UnitDiagonalForm(fused) if self._width >= DEEP_FORM_QUBITS else None
+        self._form = form if form and form.tables_saved >= _FEWEST_TABLES_SAVED else None
 
     def empty_planes(self, rows: int) -> Floats:
         return self._buffers(rows, 1 << self._width)
 
     def fill(self, planes: Any, coefficients: Coefficients) -> None:
-        self._run(None, planes, self.bind(coefficients))
+        self._run(None, planes, self.bind(self._form.convert(coefficients) if self._form else coefficients))
 
     def prepare(self, coefficients: Coefficients) -> Floats:
         planes = self.empty_planes(len(coefficients.phases))
@@ -117,7 +122,8 @@ class CompiledExecutor(Executor):
         return slopes
 
     def _stages(self, steps: Sequence[Step]) -> list[_Stage]:
-        encode = partial(Instructions, real=self.fused.table.real_matrices, lane_qubits=self._lane_qubits)
+        terms = len(self.table.varying_phases)
+        encode = partial(Instructions, lane_qubits=self._lane_qubits, first_controlled=terms)
         if self._width <= _TILE_QUBITS:
             return [_Stage((1 << self._width) - 1, encode(self._width, steps))]
         stage = cache(lambda each: _Stage(each.tile, encode(_TILE_QUBITS, each.steps)))
@@ -125,7 +131,8 @@ class CompiledExecutor(Executor):
 
     def _run(self, step: Operator | None, planes: Floats, bound: Any) -> None:
         """Run one step, or the whole circuit."""
-        stages = self._table(step, lambda: self._stages([step] if step else self.fused.all_steps))
+        whole = self._form.steps if self._form else self.fused.all_steps
+        stages = self._table(step, lambda: self._stages([step] if step else whole))
         width = min(self._width, _TILE_QUBITS)
         count = 1 << (self._width - width)
 

@@ -6,7 +6,7 @@ is not diagonal is replaced by its definition.
 """
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cache, lru_cache, reduce
 from itertools import groupby, pairwise
@@ -15,10 +15,10 @@ from typing import TypeAlias, TypeVar
 
 import numpy as np
 
-from qkern.ir import Angle, Block, Circuit, Gate, GateKind, Template, expand
+from qkern.ir import Angle, Block, Circuit, Gate, GateKind, Operation, Template, expand
 from qkern.numerics.masks import mask_of
 from qkern_local.statevector.coefficients import Chain, CoefficientTable, Sum
-from qkern_local.statevector.steps import FusedCircuit, Layer, Operator, Permutation, Phases, Repeat
+from qkern_local.statevector.steps import DEEP_FORM_QUBITS, FusedCircuit, Layer, Operator, Permutation, Phases, Repeat
 
 _Step: TypeAlias = Operator | Repeat[Operator]
 
@@ -145,7 +145,8 @@ class _Numbering:
         self, schedule: _Schedule, circuit: Circuit, qubits: tuple[int, ...], controls: tuple[int, ...], width: int
     ) -> None:
         in_place = not controls and qubits == tuple(range(len(qubits)))
-        for operation in _stretches(circuit):
+        wide = width >= DEEP_FORM_QUBITS and not controls
+        for operation in _stretches(_lone_cx_as_cz(circuit.operations) if wide else circuit.operations):
             if not isinstance(operation, Block):
                 placed = operation if in_place else [gate.on(qubits, controls) for gate in operation]
                 gates = list(expand(placed, _fits_run))
@@ -210,12 +211,37 @@ def _synthesised(parities: list[int]) -> tuple[tuple[int, int], ...]:
     return *((0, qubit) for qubit, row in enumerate(rows) if row >> len(rows)), *reversed(undoing)
 
 
-def _stretches(circuit: Circuit) -> Iterator[Block | list[Gate]]:
+def _lone_cx_as_cz(operations: Sequence[Operation]) -> Iterator[Operation]:
+    """A CX becomes H, CZ, H if its target has one-qubit gates on both sides that take in the two H at no cost."""
+    mixed: set[int] = set()  # qubits with a gate that is not diagonal since their last operation on several qubits
+    waiting: dict[int, int] = {}
+    lone = set()
+    for place, op in enumerate(operations):
+        qubits = op.qubits
+        if not isinstance(op, Gate) or len(qubits) > 1:
+            is_candidate = isinstance(op, Gate) and op.label == "cx" and op.targets[0] in mixed
+            mixed.difference_update(qubits)
+            for qubit in qubits:
+                waiting.pop(qubit, None)
+            if is_candidate:
+                waiting[op.targets[0]] = place
+        elif not op.kind.is_diagonal:
+            mixed.add(qubits[0])
+            lone.add(waiting.pop(qubits[0], -1))
+    for place, op in enumerate(operations):
+        if place in lone:
+            hadamard = Gate("h", op.targets)
+            yield from (hadamard, Gate("z", op.targets, controls=op.controls), hadamard)
+        else:
+            yield op
+
+
+def _stretches(operations: Iterable[Operation]) -> Iterator[Block | list[Gate]]:
     """The blocks, and the gates between them in stretches that share their targets."""
-    for _, group in groupby(circuit.operations, lambda op: isinstance(op, Gate) and op.targets):
-        operations = list(group)
-        gates = [op for op in operations if isinstance(op, Gate)]
-        yield from [gates] if gates else (op for op in operations if isinstance(op, Block))
+    for _, group in groupby(operations, lambda op: isinstance(op, Gate) and op.targets):
+        stretch = list(group)
+        gates = [op for op in stretch if isinstance(op, Gate)]
+        yield from [gates] if gates else (op for op in stretch if isinstance(op, Block))
 
 
 def _diagonalised(gates: list[Gate]) -> list[Gate]:

@@ -9,32 +9,34 @@ Within a sweep:
 
 - ``PRODUCT``, a range: each qubit's matrix.
 - ``PHASES``, three ranges: seeds; terms as ``seed, lanes, mask, phase``; doublings as ``seed, size, seeded``.
-- ``HIGH_GATE, controls, lanes, real, matrix, target bit``, where ``lanes`` holds the controls within a vector.
-- ``LOW_GATES, controls, lanes, real``, then the matrices of the qubits within a vector.
+- ``GATE, controls, lanes, matrix, target bit``, where ``lanes`` holds the controls within a vector.
+- ``CONTROLLED_PHASE, controls, lanes, phase``.
 """
 
 from collections.abc import Iterable, Iterator, Sequence
 
 import numpy as np
 
-from qkern.ir.arrays import Bools, Ints
+from qkern.ir.arrays import Ints
 from qkern_local.statevector.passes import Pass, passes
-from qkern_local.statevector.steps import Layer, Phases, Product, Repeat, Step
+from qkern_local.statevector.steps import Phases, Product, Repeat, Step
 
-SWEEP, LOOP, PRODUCT, PHASES, HIGH_GATE, LOW_GATES = range(6)
+SWEEP, LOOP, PRODUCT, PHASES, GATE, CONTROLLED_PHASE = range(6)
 
-_FIELDS = 8
+_FIELDS = 5
 # A block of 2**8 vectors takes 32 KiB, which fits the first-level cache.
 _VECTOR_QUBITS_IN_BLOCK = 8
 # The masks of lanes are made for the 16 of single precision. Double precision reads the first 8.
 _MOST_LANES = 16
+ALL_LANES = (1 << _MOST_LANES) - 1
 _ODD_LANES = [sum(((k & mask).bit_count() & 1) << k for k in range(_MOST_LANES)) for mask in range(_MOST_LANES)]
+_SELECTED_LANES = [sum(1 << k for k in range(_MOST_LANES) if k & mask == mask) for mask in range(_MOST_LANES)]
 
 
 def split_controls(controls: int, lane_qubits: int) -> tuple[int, int]:
     """The controls that select vectors, and one bit for each lane that the others select."""
     within = controls % (1 << lane_qubits)
-    return controls - within, sum(1 << lane for lane in range(_MOST_LANES) if lane & within == within)
+    return controls - within, _SELECTED_LANES[within]
 
 
 def pauli_instructions(masks: Ints) -> Ints:
@@ -45,11 +47,13 @@ def pauli_instructions(masks: Ints) -> Ints:
 class Instructions:
     """The ``code`` and ``data`` that run ``steps`` whose targets are among the first ``width`` qubits.
 
-    A vector holds the amplitudes of ``lane_qubits`` qubits, and a block those of ``bits`` qubits.
+    A vector holds the amplitudes of ``lane_qubits`` qubits, and a block those of ``bits`` qubits. Phase terms
+    from ``first_controlled`` on apply where all the bits of their mask are set, and not by its parity.
     """
 
-    def __init__(self, width: int, steps: Sequence[Step], real: Bools, lane_qubits: int) -> None:
-        self.bits, self._real, self._low = min(width, lane_qubits + _VECTOR_QUBITS_IN_BLOCK), real, lane_qubits
+    def __init__(self, width: int, steps: Sequence[Step], lane_qubits: int, first_controlled: int) -> None:
+        self.bits, self._low = min(width, lane_qubits + _VECTOR_QUBITS_IN_BLOCK), lane_qubits
+        self._first_controlled = first_controlled
         self._code: list[list[int]] = []
         self._data: list[int] = []
         self._tables: dict[Phases, list[int]] = {}
@@ -70,26 +74,28 @@ class Instructions:
                     unused = [0] * (self._low - len(step.matrices))
                     body.append([PRODUCT, *self._ranges([*map(_place, step.matrices), *unused])])
                 elif isinstance(step, Phases):
-                    if step not in self._tables:
-                        self._tables[step] = self._ranges(*self._doubling(step))
-                    body.append([PHASES, *self._tables[step]])
+                    body += self._phases(step)
                 else:
-                    body += self._gates(step)
+                    controls, gates = (
+                        split_controls(step.controls, self._low),
+                        zip(step.qubits, step.matrices, strict=True),
+                    )
+                    body += ([GATE, *controls, _place(matrix), 1 << qubit] for qubit, matrix in gates)
             self._code += [[SWEEP, first + 1 + len(body), sweep.tile], *body]
 
-    def _gates(self, layer: Layer) -> Iterator[list[int]]:
-        matrices, controls = (
-            dict(zip(layer.qubits, layer.matrices, strict=True)),
-            split_controls(layer.controls, self._low),
-        )
-        if low := [matrices[qubit] for qubit in range(self._low) if qubit in matrices]:
-            places = [_place(matrices[qubit]) if qubit in matrices else 0 for qubit in range(self._low)]
-            yield [LOW_GATES, *controls, int(self._real[low].all()), *places]
-        for qubit, matrix in matrices.items():
-            if qubit >= self._low:
-                yield [HIGH_GATE, *controls, int(self._real[matrix]), _place(matrix), 1 << qubit]
+    def _phases(self, step: Phases) -> Iterator[list[int]]:
+        on_parities = []
+        for mask, term in zip(step.masks, step.terms, strict=True):
+            if term < self._first_controlled:
+                on_parities.append((mask, term))
+            else:
+                yield [CONTROLLED_PHASE, *split_controls(mask, self._low), term]
+        if on_parities:
+            if step not in self._tables:
+                self._tables[step] = self._ranges(*self._doubling(on_parities))
+            yield [PHASES, *self._tables[step]]
 
-    def _doubling(self, phases: Phases) -> tuple[list[int], list[int], list[int]]:
+    def _doubling(self, phases: list[tuple[int, int]]) -> tuple[list[int], list[int], list[int]]:
         """The tables for ``kernels._phase_table``, a fast Walsh-Hadamard transform with products in place of sums.
 
         A seed is a place in the block's table of factors that holds something before the transform. Each term is
@@ -97,7 +103,7 @@ class Instructions:
         stage over the ``size`` entries after a seed; where its upper half holds no seed, it is a plain copy.
         """
         seeds, terms, doublings = {0}, [], []
-        for mask, term in zip(phases.masks, phases.terms, strict=True):
+        for mask, term in phases:
             seed = mask % (1 << self.bits) & -(1 << self._low)
             terms += [seed, _ODD_LANES[mask % _MOST_LANES], mask, term]
             while seed:

@@ -9,24 +9,28 @@ from qkern_local.lanes import (
     choose,
     conjugate,
     entry,
+    inlined,
     inner,
     lane_count,
     load,
     mix,
     parity,
     partner,
+    plus_product,
     spread,
     store,
     total,
     widen,
     zeros_like,
 )
-from qkern_local.statevector.instructions import HIGH_GATE, LOOP, LOW_GATES, PHASES, PRODUCT
+from qkern_local.statevector.instructions import ALL_LANES, GATE, LOOP, PHASES, PRODUCT
 
 # The lanes in which qubit 0, 1, 2 or 3 is set.
 _SET = (0xAAAA, 0xCCCC, 0xF0F0, 0xFF00)
 # Sampling adds up probabilities in runs of this many, and looks inside only those that a shot falls in.
 _RUN = 32
+# A matrix takes half the work if it is real, or has ones on its diagonal, or has ones off it.
+_REAL, _UNIT, _CROSSED, _COMPLEX = range(4)
 
 
 @inner
@@ -70,58 +74,92 @@ def _phase_table(table: Any, start: int, turns: Any, one: Any, data: Any, op: An
             store(table, index + size, lower)
 
 
-@inner
-def _high_gate(state: Any, start: int, size: int, matrices: Any, op: Any) -> None:
-    """A gate that mixes two whole vectors. It visits only those that its controls select."""
-    vector = lane_count(state)
-    controls, lanes, real, at, target = op[1] & (size - 1), op[2], op[3], op[4], op[5]
-    one, zero = spread(matrices[0]), spread(matrices[1])
-    a, b = choose(lanes, spread(matrices[at]), one), choose(lanes, spread(matrices[at + 1]), zero)
-    c, d = choose(lanes, spread(matrices[at + 2]), zero), choose(lanes, spread(matrices[at + 3]), one)
-    fixed, free = controls | target, 0
+@inlined
+def _exchanged(value: Any, flips: int) -> Any:
+    """Lane ``k ^ flips`` in lane ``k``. Bits of ``flips`` beyond the vector are ignored."""
+    if flips & 1:
+        value = partner(value, 1)
+    if flips & 2:
+        value = partner(value, 2)
+    if flips & 4:
+        value = partner(value, 4)
+    return partner(value, 8) if flips & 8 else value
+
+
+@inlined
+def _gate_within_vectors(state: Any, start: int, size: int, controls: int, form: int, matrix: Any, qubit: int) -> None:
+    vector, free = lane_count(state), 0
+    own, other = choose(_SET[qubit], matrix[3], matrix[0]), choose(_SET[qubit], matrix[2], matrix[1])
     while free < size:
-        index = start + controls + free
-        x, y = load(state, index), load(state, index + target)
-        if real:
+        x = load(state, start + free)
+        y = _exchanged(x, 1 << qubit)
+        if form == _UNIT:
+            x = plus_product(x, other, y)
+        elif form == _CROSSED:
+            x = plus_product(y, own, x)
+        else:
+            x = mix(True, own, x, other, y) if form == _REAL else mix(False, own, x, other, y)
+        store(state, start + free, x)
+        free = (free + (controls + vector)) & ~controls
+
+
+@inlined
+def _gate_between_vectors(state: Any, start: int, size: int, controls: int, form: int, matrix: Any, bit: int) -> None:
+    (a, b, c, d), vector, fixed, free = matrix, lane_count(state), controls | bit, 0
+    while free < size:
+        x, y = load(state, start + free), load(state, start + bit + free)
+        if form == _UNIT:
+            x, y = plus_product(x, b, y), plus_product(y, c, x)
+        elif form == _CROSSED:
+            x, y = plus_product(y, a, x), plus_product(x, d, y)
+        elif form == _REAL:
             x, y = mix(True, a, x, b, y), mix(True, c, x, d, y)
         else:
             x, y = mix(False, a, x, b, y), mix(False, c, x, d, y)
-        store(state, index, x)
-        store(state, index + target, y)
+        store(state, start + free, x)
+        store(state, start + bit + free, y)
         free = (free + (fixed + vector)) & ~fixed
 
 
-@inner
-def _lane_factors(matrices: Any, at: int, target: int, lanes: int) -> Any:
-    """What each lane, and what its partner, is multiplied by."""
-    own = choose(target, spread(matrices[at + 3]), spread(matrices[at]))
-    other = choose(target, spread(matrices[at + 2]), spread(matrices[at + 1]))
-    return choose(lanes, own, spread(matrices[0])), choose(lanes, other, spread(matrices[1]))
+@inlined
+def _gate_of_form(state: Any, start: int, size: int, controls: int, form: int, matrix: Any, target: int) -> None:
+    """Each call has constant arguments, so that it is compiled to a loop with no branch."""
+    if target >= lane_count(state):
+        _gate_between_vectors(state, start, size, controls, form, matrix, target)
+    elif target == 1:
+        _gate_within_vectors(state, start, size, controls, form, matrix, np.int64(0))
+    elif target == 2:
+        _gate_within_vectors(state, start, size, controls, form, matrix, np.int64(1))
+    elif target == 4:
+        _gate_within_vectors(state, start, size, controls, form, matrix, np.int64(2))
+    else:
+        _gate_within_vectors(state, start, size, controls, form, matrix, np.int64(3))
 
 
 @inner
-def _low_gates(state: Any, start: int, size: int, matrices: Any, op: Any) -> None:
-    """Gates on the qubits that lie within a vector: three of them, or four in single precision."""
-    vector = lane_count(state)
-    controls, lanes, real, at0, at1, at2 = op[1] & (size - 1), op[2], op[3], op[4], op[5], op[6]
-    a, b = _lane_factors(matrices, at0, np.int64(_SET[0]), lanes)
-    c, d = _lane_factors(matrices, at1, np.int64(_SET[1]), lanes)
-    e, f = _lane_factors(matrices, at2, np.int64(_SET[2]), lanes)
-    g, h = _lane_factors(matrices, op[7], np.int64(_SET[3]), lanes)
-    free = 0
+def _gate(state: Any, start: int, size: int, matrices: Any, op: Any) -> None:
+    """A gate on the vectors that its controls select."""
+    controls, lanes, at, target = op[1] & (size - 1), op[2], op[3], op[4]
+    a, b, c, d = matrices[at], matrices[at + 1], matrices[at + 2], matrices[at + 3]
+    one, zero = spread(matrices[0]), spread(matrices[1])
+    upper_row = choose(lanes, spread(a), one), choose(lanes, spread(b), zero)
+    matrix = (*upper_row, choose(lanes, spread(c), zero), choose(lanes, spread(d), one))
+    if a.imag == b.imag == c.imag == d.imag == 0:
+        _gate_of_form(state, start + controls, size, controls, np.int64(_REAL), matrix, target)
+    elif lanes == ALL_LANES and a == d == 1:
+        _gate_of_form(state, start + controls, size, controls, np.int64(_UNIT), matrix, target)
+    elif lanes == ALL_LANES and b == c == 1:
+        _gate_of_form(state, start + controls, size, controls, np.int64(_CROSSED), matrix, target)
+    else:
+        _gate_of_form(state, start + controls, size, controls, np.int64(_COMPLEX), matrix, target)
+
+
+@inner
+def _scale(state: Any, start: int, size: int, controls: int, factor: Any) -> None:
+    """Multiply the vectors that the controls select."""
+    vector, free = lane_count(state), 0
     while free < size:
-        x = load(state, start + controls + free)
-        if real:
-            x = mix(True, a, x, b, partner(x, 1))
-            x = mix(True, c, x, d, partner(x, 2))
-            x = mix(True, e, x, f, partner(x, 4))
-            x = mix(True, g, x, h, partner(x, 8)) if vector > 8 else x
-        else:
-            x = mix(False, a, x, b, partner(x, 1))
-            x = mix(False, c, x, d, partner(x, 2))
-            x = mix(False, e, x, f, partner(x, 4))
-            x = mix(False, g, x, h, partner(x, 8)) if vector > 8 else x
-        store(state, start + controls + free, x)
+        store(state, start + controls + free, load(state, start + controls + free) * factor)
         free = (free + (controls + vector)) & ~controls
 
 
@@ -178,10 +216,11 @@ def _interpret(state: Any, base: int, width: int, number: int, code: Any, data: 
                     for index in range(0, size, vector):
                         store(block, start + index, load(block, start + index) * load(table, index))
                 elif (first ^ op[1]) & op[1] < size:  # the controls outside the block are set
-                    if op[0] == HIGH_GATE:
-                        _high_gate(block, start, size, matrices, op)
-                    elif op[0] == LOW_GATES:
-                        _low_gates(block, start, size, matrices, op)
+                    if op[0] == GATE:
+                        _gate(block, start, size, matrices, op)
+                    else:
+                        factor = choose(op[2], spread(turns[op[3]]), spread(matrices[0]))
+                        _scale(block, start, size, op[1] & (size - 1), factor)
             if tile >= size:
                 _copy_tile(state, origin, tile, buffer, size, np.bool_(True))
         at = end
@@ -204,18 +243,6 @@ def run(states: Any, tiles: Any, code: Any, data: Any, matrices: Any, turns: Any
             _interpret(state, base, width, number, code, data, (matrices[row], turns[row]), work)
             if tile >= size:
                 _copy_tile(states[row], origin, tile, buffer, size, np.bool_(True))
-
-
-@inner
-def _exchanged(value: Any, flips: int) -> Any:
-    """Lane ``k ^ flips`` in lane ``k``. Bits of ``flips`` beyond the vector are ignored."""
-    if flips & 1:
-        value = partner(value, 1)
-    if flips & 2:
-        value = partner(value, 2)
-    if flips & 4:
-        value = partner(value, 4)
-    return partner(value, 8) if flips & 8 else value
 
 
 @entry

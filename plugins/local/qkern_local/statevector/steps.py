@@ -12,6 +12,9 @@ import numpy as np
 from qkern.ir.arrays import Floats, Ints
 from qkern_local.statevector.coefficients import CoefficientTable
 
+DEEP_FORM_QUBITS = 17
+"""From this width, circuits are brought into the form of ``unit_diagonal`` where that is quicker."""
+
 _Item = TypeVar("_Item")
 
 
