@@ -26,6 +26,8 @@ inlined = njit(no_cpython_wrapper=True, no_cfunc_wrapper=True, error_model="nump
 """The same, for a function that is copied into each caller, where constant arguments simplify it."""
 entry = njit(cache=True, nogil=True, no_cfunc_wrapper=True, error_model="numpy")
 """Compiles a function that Python calls. It is cached on disk and releases the GIL."""
+entry_in_place = njit(cache=True, nogil=True, no_cfunc_wrapper=True, error_model="numpy", _nrt=False)
+"""The same for code that allocates nothing. It need not count references to arrays, which is slow for small ones."""
 
 
 class Lanes(types.Type):

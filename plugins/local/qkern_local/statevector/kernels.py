@@ -9,6 +9,7 @@ from qkern_local.lanes import (
     choose,
     conjugate,
     entry,
+    entry_in_place,
     inlined,
     inner,
     lane_count,
@@ -226,7 +227,7 @@ def _interpret(state: Any, base: int, width: int, number: int, code: Any, data: 
         at = end
 
 
-@entry
+@entry_in_place
 def run(states: Any, tiles: Any, code: Any, data: Any, matrices: Any, turns: Any, buffer: Any, work: Any) -> None:
     """Run ``code`` in place on some tiles of each of ``states``. Every row of ``matrices`` opens with the identity.
 
@@ -245,7 +246,7 @@ def run(states: Any, tiles: Any, code: Any, data: Any, matrices: Any, turns: Any
                 _copy_tile(states[row], origin, tile, buffer, size, np.bool_(True))
 
 
-@entry
+@entry_in_place
 def couple(bras: Any, kets: Any, width: int, qubits: Any, controls: int, lanes: int, out: Any) -> None:
     """``out[row, k, a, b] = <bra| |a><b| |ket>`` on ``qubits[k]``, within the controls."""
     vector = lane_count(bras)
@@ -280,7 +281,7 @@ def _flipped(state: Any, index: int, flips: int) -> Any:
     return _exchanged(load(state, index ^ (flips & -vector)), flips)
 
 
-@entry
+@entry_in_place
 def measure_paulis(states: Any, width: int, paulis: Any, out: Any) -> None:
     """``out[row, k] = <state| Z^signs X^flips |state>``. Only the real part after ``y_phases`` is right."""
     vector = lane_count(states)
@@ -302,7 +303,7 @@ def measure_paulis(states: Any, width: int, paulis: Any, out: Any) -> None:
             out[row, k] = (total(choose(lanes, odd, even)) - total(choose(lanes, even, odd))) * (2 if fixed else 1)
 
 
-@entry
+@entry_in_place
 def add_paulis(states: Any, first: int, last: int, paulis: Any, factors: Any, out: Any) -> None:
     """Add ``factors[row, k] Z^signs X^flips |state>`` to a range of ``out[row]``, for each string."""
     vector = lane_count(states)
