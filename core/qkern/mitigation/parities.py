@@ -8,7 +8,6 @@ qubit's own errors but not its neighbours', so they correct too little rather th
 import math
 from collections import defaultdict
 from dataclasses import dataclass
-from functools import cached_property
 
 import numpy as np
 
@@ -54,6 +53,7 @@ class ParityReader(Reader):
         super().__init__(is_wanted)
         self._bases, self._qubits, self._measured = bases, qubits, measured
         self.num_columns, self.num_groups = len(qubits), 1 if measured.all() else len(measured)
+        self._supports = np.cumsum([0, *map(len, qubits)]), np.concatenate(qubits).astype(np.intp)
         self._simulated_template = bases.template.without_directives()
         self._paulis = tuple(Pauli(wires, "Z" * len(wires)) for wires in dict.fromkeys(qubits))
 
@@ -151,23 +151,18 @@ class ParityReader(Reader):
         """The sums of each parity, and of the square of each weighted sum of parities in ``weights``."""
         from qkern.mitigation.scoring import parity_sums
 
-        counts = part.counts
-        listed, combined = _rows_as_lists(columns), _rows_as_lists(weights.T)
-        arrays = counts.circuit, np.ascontiguousarray(counts.bits, dtype=np.uint8), counts.tally, part.regions, groups
-        circuit, bits, tally, regions, groups = (np.require(array, requirements=["C", "W"]) for array in arrays)
-        total, squares, of_sums = parity_sums(
-            circuit,
-            bits,
-            tally,
-            regions,
-            groups,
-            signs,
-            self._supports,
-            listed,
-            combined,
-            np.ascontiguousarray(weights),
-        )
-        return Sums(columns[groups] * counts.total(1.0)[:, None], total, squares), of_sums
+        counts, (starts, qubits) = part.counts, self._supports
+        # A parity of one bit follows from how often that bit was 1, which is far quicker than scoring each outcome.
+        is_one_bit, first = (np.diff(starts) == 1) & ~weights.any(axis=0), qubits[starts[:-1]]
+        arrays = counts.circuit, np.asarray(counts.bits, dtype=np.uint8), counts.tally, part.regions, groups, weights
+        *outcomes, weights = (np.require(array, requirements=["C", "W"]) for array in arrays)
+        lists = self._supports, _rows_as_lists(columns & ~is_one_bit), _rows_as_lists(weights.T)
+        total, squares, of_sums, ones = parity_sums(*outcomes, signs, *lists, weights)
+        shots, ones = columns[groups] * counts.total(1.0)[:, None], columns[groups] * ones[:, first]
+        for sums, scores in (total, signs[:, first]), (squares, signs[:, first] ** 2):
+            of_zero, of_one = np.moveaxis(scores * is_one_bit[:, None], 2, 0)
+            sums += (shots - ones) * of_zero[part.regions] + ones * of_one[part.regions]
+        return Sums(shots, total, squares), of_sums
 
     def _offset_doubt(self, run: Run) -> float:
         return 0.003 if run.variant == "twirled" else 0.05
@@ -187,10 +182,6 @@ class ParityReader(Reader):
             error,
             np.where(weight > 0, (precision * per_bit) @ member.T / np.maximum(weight, 1e-300), np.nan),
         )
-
-    @cached_property
-    def _supports(self) -> tuple[Ints, Ints]:
-        return np.cumsum([0, *map(len, self._qubits)]), np.concatenate(self._qubits).astype(np.intp)
 
 
 def _rows_as_lists(matrix: np.ndarray) -> tuple[Ints, Ints]:
