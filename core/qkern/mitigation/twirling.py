@@ -22,6 +22,7 @@ from qkern.ir.arrays import Bools, Complexes, Floats, Ints
 from qkern.ir.pauli import PAULI_MATRICES, pauli_weights
 from qkern.ir.unitary import matrix_of
 from qkern.mitigation.decoupling import decoupled
+from qkern.numerics.threads import map_tasks, slices, threads_for
 from qkern.runtime import Layout, distinct_rows
 from qkern.runtime.hashing import digest, mix
 
@@ -34,6 +35,7 @@ _PAIRED = np.array([[c ^ z, c ^ z ^ 2] for z in (0, 2) for c in range(_BLOCK) if
 """Two consecutive twirls differ only by a Z, which needs no pulse. One of them turns its pulses the other way, so that
 their over-rotations cancel. Which of the two has the Z is random for each gate, or the gates' errors would add up."""
 _WIDEST_TWIRLED = 3
+_ANGLES_PER_BLOCK, _SECONDS_PER_STRETCH = 1 << 17, 1e-7
 _X, _Z = 1, 2
 _IDENTITY: Complexes = np.eye(2, dtype=complex)
 _LETTERS = "IXZY"
@@ -76,6 +78,14 @@ class TwirledLayout(Layout):
         circuit = Circuit(plain.template.num_qubits, self._rewritten(), plain.template.circuit.name)
         self.template, self.table = lower(decoupled(circuit, plain.target))
         self.name = digest(plain.name, self.template.digest)
+        # For the start and the end of each stretch: the gate there, and the Pauli that each of its choices puts there.
+        self._neighbours = np.zeros((2, len(self._stretches)), dtype=np.intp)
+        self._paulis = np.zeros((*self._neighbours.shape, _BLOCK), dtype=np.uint8)
+        for number, stretch in enumerate(self._stretches):
+            for end, neighbour in enumerate((stretch.previous, stretch.following)):
+                if neighbour:
+                    self._neighbours[end, number], frames = neighbour[0], self._frames[neighbour[0]]
+                    self._paulis[end, number] = (frames.before if end else frames.after)[:, neighbour[1]]
 
     def angles(self, inputs: Floats, keys: Ints, rounds: Ints, calibrating: Bools) -> tuple[Floats, Bools | None]:
         """The angle matrix, and which bits will be read inverted.
@@ -93,20 +103,25 @@ class TwirledLayout(Layout):
             matrices = (gate.kind.matrix(gate.value(plain.T)) for gate in stretch.gates)
             euler[:, number, :-1] = _euler_angles(reduce(_then, matrices, _IDENTITY)).reshape(3, -1)
             euler[:, number, -1] = _euler_angles(self._calibration(stretch)) if calibrating.any() else 0
-        first, tilt, last = euler.take(np.where(calibrating, len(rows), position), axis=2)
+        source = np.where(calibrating, len(rows), position)
 
-        choices = _PAIRED[_shuffled(keys, rounds // 2, len(self._frames)), rounds & 1]
+        def twirl(own: slice) -> tuple[Floats, Bools]:
+            columns, flips = self._twirled(euler.take(source[own], axis=2), keys[own], rounds[own])
+            return self.table.evaluate(np.concatenate([plain[position[own]].T, columns]).T), flips
+
+        blocks = slices(len(inputs), max(_ANGLES_PER_BLOCK // max(len(self._stretches), 1), 256))
+        threads = threads_for(len(inputs) * len(self._stretches) * _SECONDS_PER_STRETCH)
+        angles, flips = map(np.concatenate, zip(*map_tasks(twirl, blocks, threads), strict=True))
+        return angles, flips
+
+    def _twirled(self, euler: Floats, keys: Ints, rounds: Ints) -> tuple[Floats, Bools]:
+        """``[angle, circuit]``: the Euler angles with the Paulis merged in. Then ``[circuit, bit]``: the flips."""
+        first, tilt, last = euler
+        choices = _PAIRED[_shuffled(keys, rounds // 2, max(len(self._frames), 1)), rounds & 1]
         flips = (_shuffled(~keys, rounds // 4, len(self.measured)) ^ rounds // 2) & self._is_read_at_end[:, None]
-        before, after = np.zeros((2, *first.shape), dtype=np.uint8)
-        for number, stretch in enumerate(self._stretches):
-            if stretch.previous:
-                gate, qubit = stretch.previous
-                before[number] = self._frames[gate].after[choices[gate], qubit]
-            if stretch.following:
-                gate, qubit = stretch.following
-                after[number] = self._frames[gate].before[choices[gate], qubit]
-            elif stretch.bit is not None:
-                after[number] = flips[stretch.bit] * _X
+        before, after = np.take_along_axis(self._paulis, choices[self._neighbours], axis=2)
+        read = [number for number, stretch in enumerate(self._stretches) if stretch.bit is not None]
+        after[read] = flips[[self._stretches[number].bit for number in read]] * _X
         # X is ry(pi) rz(pi) and also rz(pi) ry(pi), up to a phase, and it reverses the rz that it is moved past.
         first = np.where(before & _X, math.pi - first, first) + math.pi * (before >> 1)
         last = np.where(after & _X, math.pi - last, last) + math.pi * (after >> 1)
@@ -114,9 +129,8 @@ class TwirledLayout(Layout):
         # ry(t) is also rz(pi) ry(-t) rz(pi). Its pulses turn the other way, so their over-rotation averages out too.
         mirrored = (_shuffled(mix(keys), rounds // 2, len(self._stretches)) ^ rounds) & 1
         turned = [first + math.pi * mirrored, np.where(mirrored, -tilt, tilt), last + math.pi * mirrored]
-        columns = np.stack(turned, axis=1).reshape(-1, len(inputs))
-        columns -= math.tau * np.rint(columns / math.tau)
-        return self.table.evaluate(np.concatenate([plain[position].T, columns]).T), flips.T.astype(bool)
+        columns = np.stack(turned, axis=1).reshape(-1, len(keys))
+        return columns - math.tau * np.rint(columns / math.tau), flips.T.astype(bool)
 
     def _rewritten(self) -> list[Gate]:
         """The plain template's gates, with each run of one-qubit gates as Euler angles in further columns."""
