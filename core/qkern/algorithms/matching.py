@@ -7,8 +7,8 @@ from itertools import product
 
 import numpy as np
 
-from qkern.algorithms.amplification import amplify, uniform
 from qkern.algorithms.bits import index_width, load_bits, phase_on_value, registers, to_bits
+from qkern.algorithms.grover import amplify, uniform
 from qkern.errors import TooLargeError
 from qkern.ir import Circuit, Feature, Gate, Operation, gate, undo
 from qkern.ir.arrays import Ints

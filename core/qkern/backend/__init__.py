@@ -2,8 +2,17 @@
 
 from qkern.backend.contract import Backend, JobState, JobStatus, Placed, QueuedDevice, Sampler
 from qkern.backend.counts import Counts
-from qkern.backend.hooks import CircuitFormat, Plugin, hookimpl
-from qkern.backend.registry import PluginInfo, export, format_of, get_backend, get_format, list_backends
+from qkern.backend.registry import (
+    CircuitFormat,
+    Plugin,
+    PluginInfo,
+    export,
+    format_of,
+    get_backend,
+    get_format,
+    hookimpl,
+    list_backends,
+)
 from qkern.backend.simulator import Simulator, Task
 from qkern.backend.target import EdgeCalibration, Limits, Price, QubitCalibration, Target
 from qkern.errors import (

@@ -114,9 +114,8 @@ class Counts:
             return self
         width = self.num_bits // parts
         pieces = [self.marginal(slice(part * width, (part + 1) * width)).merged() for part in range(parts)]
-        return Counts.stack(pieces).regroup(
-            np.arange(len(self) * parts).reshape(-1, parts).T.ravel(), len(self) * parts
-        )
+        places = np.arange(len(self) * parts).reshape(-1, parts).T.ravel()
+        return Counts.stack(pieces).regroup(places, len(places))
 
     def regroup(self, groups: Ints, num_groups: int) -> Counts:
         """Add circuit ``c`` into circuit ``groups[c]`` of a new batch; a negative group drops it."""
@@ -151,11 +150,8 @@ class Counts:
         """One circuit's tallies by bit string."""
         (order, starts), number = self._by_circuit, range(self.num_circuits)[index]
         rows = order[starts[number] : starts[number + 1]]
-        text, width, result = (
-            (self.bits[rows].astype(np.uint8) + ord("0")).tobytes().decode(),
-            self.num_bits,
-            Counter[str](),
-        )
+        text, width = (self.bits[rows].astype(np.uint8) + ord("0")).tobytes().decode(), self.num_bits
+        result = Counter[str]()
         for row, tally in enumerate(self.tally[rows].tolist()):
             result[text[row * width : (row + 1) * width]] += tally
         return dict(sorted(result.items()))

@@ -1,5 +1,10 @@
-"""The pluggy host: finds plugins through the ``qkern`` entry-point group and opens back ends by name."""
+"""The hooks by which a package offers back ends and circuit formats, and the registry that finds them by name.
 
+Plugins are found through the ``qkern`` entry-point group, and called through pluggy.
+"""
+
+import sys
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import dataclass, field
 from functools import cache, partial
 from importlib.metadata import entry_points
@@ -8,12 +13,63 @@ from typing import Any, TypeVar
 
 import pluggy
 
-from qkern.backend import hooks
 from qkern.backend.contract import Backend, QueuedDevice
-from qkern.backend.hooks import CircuitFormat, Plugin
 from qkern.errors import BackendError, MissingSDKError, UnknownBackendError
-from qkern.ir import Circuit
+from qkern.ir import Circuit, Observable
+from qkern.ir.importing import ImportedCircuit
 from qkern.ir.qasm.reader import read_qasm
+
+hookimpl = pluggy.HookimplMarker("qkern")
+hookspec = pluggy.HookspecMarker("qkern")
+
+
+@dataclass(frozen=True)
+class Plugin:
+    """A family of back ends, chosen as ``name`` or ``name:device``."""
+
+    name: str
+    open: Callable[..., Backend]
+    """Called as ``open(device, **options)``; ``device`` is ``""`` when left out. Import the SDK here, not earlier."""
+    summary: str = ""
+    devices: tuple[str, ...] = ()
+    """Example device names, for listings."""
+    requires: tuple[str, ...] = ()
+    """The top-level modules that it needs."""
+    install: str = ""
+    """What to give ``pip install`` when one of them is missing."""
+    device_name: Callable[[Any], str | None] | None = None
+    """Lets users give the SDK's own device objects as ``backend=``. It names such an object, and gives ``None`` for any
+    other without importing the SDK. The object is then opened as ``get_backend("name:device", backend=object)``."""
+
+
+@dataclass(frozen=True)
+class CircuitFormat:
+    """Conversion between the IR and another library's circuits and observables."""
+
+    name: str
+    load: Callable[..., Circuit | ImportedCircuit]
+    """Reads one of the library's circuits. Import the SDK here, not earlier."""
+    dump: Callable[[Circuit], Any] | None = None
+    requires: tuple[str, ...] = ()
+    """The top-level modules that it needs."""
+    install: str = ""
+    """What to give ``pip install`` when one of them is missing."""
+    owns: Callable[[Any], bool] | None = None
+    """Whether an object is this library's. By default, whether its class or a base class comes from the package
+    ``name`` or from one in ``requires``. It is asked about any object, and so must not import the SDK."""
+    load_observable: Callable[[Any, Sequence[Hashable]], Observable | list[Observable]] | None = None
+    """Reads an observable, or a collection of them. It is also given the ``wires`` of the circuit to be measured."""
+
+
+@hookspec
+def qkern_plugins() -> Iterable[Plugin] | None:
+    """The families of back ends that this package offers."""
+
+
+@hookspec
+def qkern_formats() -> Iterable[CircuitFormat] | None:
+    """The circuit formats that this package converts."""
+
 
 _Offer = TypeVar("_Offer", Plugin, CircuitFormat)
 
@@ -42,7 +98,7 @@ def _registry() -> _Registry:
     for entry in sorted(entry_points(group="qkern"), key=lambda e: (getattr(e.dist, "name", "") != "qkern", e.name)):
         # Each plugin has its own manager, so that one that raises does not hide the others.
         manager = pluggy.PluginManager("qkern")
-        manager.add_hookspecs(hooks)
+        manager.add_hookspecs(sys.modules[__name__])
         try:
             manager.register(entry.load(), entry.name)
             manager.check_pending()
@@ -130,7 +186,11 @@ def get_format(name: str) -> CircuitFormat:
 
 def format_of(source: Any) -> CircuitFormat | None:
     """The converter of the library that an object belongs to, if a plugin offers one."""
-    return next((get_format(name) for name, form in _registry().formats.items() if form.recognises(source)), None)
+    packages = {str(kind.__module__).partition(".")[0] for kind in type(source).__mro__}
+    for name, form in _registry().formats.items():
+        if form.owns(source) if form.owns else not packages.isdisjoint((name, *form.requires)):
+            return get_format(name)
+    return None
 
 
 def export(circuit: Circuit, to: str) -> Any:

@@ -1,14 +1,14 @@
 from .amplitude import AmplitudeMap as AmplitudeMap
 from .angle import AngleMap as AngleMap
 from .base import FeatureMap as FeatureMap
-from .grover import GroverMap as GroverMap
 from .hamiltonian import HamiltonianMap as HamiltonianMap
 from .imported import CircuitMap as CircuitMap
 from .imported import from_braket as from_braket
 from .imported import from_pennylane as from_pennylane
 from .imported import from_qasm as from_qasm
 from .imported import from_qiskit as from_qiskit
-from .pattern import PatternMap as PatternMap
+from .intervals import GroverMap as GroverMap
+from .intervals import PatternMap as PatternMap
 from .pauli import IQPMap as IQPMap
 from .pauli import PauliMap as PauliMap
 from .pauli import ZMap as ZMap

@@ -1,14 +1,14 @@
 """Amplitude encoding by uniformly controlled rotations (Mottonen et al., quant-ph/0407010)."""
 
-from functools import cache
 from typing import Any
 
 import numpy as np
 
+from qkern.algorithms.bits import index_width
 from qkern.errors import TooLargeError
 from qkern.feature_maps.base import FeatureMap
 from qkern.ir import Circuit, Feature, Template, gate
-from qkern.ir.arrays import Floats, Ints
+from qkern.ir.arrays import Floats
 
 MAX_FEATURES = 1 << 16
 
@@ -34,14 +34,16 @@ class AmplitudeMap(FeatureMap):
             raise ValueError(problem) if count < 2 else TooLargeError(f"{problem}; reduce them first, such as by PCA")
         if not (filled := samples.any(axis=1)).all():
             raise ValueError(f"row {filled.argmin()} is all zeros, so amplitude encoding has no state for it")
-        return angles_of(samples, _gray_order(_width(samples.shape[1])))
+        # The nodes of a binary tree, with each level in the order of the Gray code.
+        levels = (np.arange(1 << level) for level in range(index_width(count)))
+        return angles_of(samples, np.concatenate([len(steps) - 1 + (steps ^ steps >> 1) for steps in levels]))
 
     def angles(self, features: Floats) -> tuple[Template, Floats]:
         # The circuit reads each feature once and in order, so the features are already its angle matrix.
         return self.lowered(features.shape[1]).template, features
 
     def build(self, n_features: int) -> Circuit:
-        width = _width(n_features)
+        width = index_width(n_features)
         gates = []
         for target in range(width):
             flips = [gate("cx", control, target) for control in range(target)]
@@ -50,14 +52,3 @@ class AmplitudeMap(FeatureMap):
                 if flips:  # controlled by the bit that changes next in the Gray code
                     gates.append(flips[min((step ^ step + 1).bit_length(), target) - 1])
         return Circuit(width, gates, "amplitude_map")
-
-
-@cache
-def _gray_order(width: int) -> Ints:
-    """The indices of the nodes of a binary tree, with each level in the order of the Gray code."""
-    levels = (np.arange(1 << level) for level in range(width))
-    return np.concatenate([len(steps) - 1 + (steps ^ steps >> 1) for steps in levels])
-
-
-def _width(n_features: int) -> int:
-    return max(1, (n_features - 1).bit_length())

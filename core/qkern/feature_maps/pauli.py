@@ -4,7 +4,7 @@ import math
 import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import lru_cache, partial, reduce
+from functools import partial, reduce
 from numbers import Real
 from operator import mul
 from typing import Any
@@ -27,11 +27,8 @@ from qkern.validation import whole_number
 
 DataMap = Callable[[Any], Angle]
 
-# Each difference is built once, however many groups its feature is in.
-_from_pi = lru_cache(maxsize=1024)(lambda feature: math.pi - feature)
-
 DATA_MAPS: dict[str, DataMap] = {
-    "havlicek": lambda x: x[0] if len(x) == 1 else reduce(mul, map(_from_pi, x)),
+    "havlicek": lambda x: x[0] if len(x) == 1 else reduce(mul, math.pi - x),
     "product": lambda x: reduce(mul, x),
 }
 

@@ -1,5 +1,4 @@
 from .algebra import GateKind as GateKind
-from .angles import AngleTable as AngleTable
 from .circuit import Block as Block
 from .circuit import Circuit as Circuit
 from .circuit import Operation as Operation
@@ -7,6 +6,7 @@ from .conditions import Condition as Condition
 from .cones import light_cones as light_cones
 from .dynamic import deferred as deferred
 from .expr import Angle as Angle
+from .expr import AngleTable as AngleTable
 from .expr import Call as Call
 from .expr import Expr as Expr
 from .expr import Feature as Feature
@@ -19,7 +19,7 @@ from .gates import expand as expand
 from .gates import gate as gate
 from .gates import under_controls as under_controls
 from .gates import undo as undo
-from .observable import Observable as Observable
+from .pauli import Observable as Observable
 from .pauli import Pauli as Pauli
 from .pauli import one_qubit_paulis as one_qubit_paulis
 from .template import Template as Template

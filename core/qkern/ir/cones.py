@@ -8,17 +8,17 @@ one ring of neighbours, however many gates it has.
 
 from __future__ import annotations
 
+import math
 from bisect import bisect_left
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
-from functools import lru_cache, reduce
+from functools import reduce
 from itertools import combinations
 from operator import or_
 
 import numpy as np
 
-from qkern.ir.algebra import GateKind
 from qkern.ir.circuit import Circuit
 from qkern.ir.diagonal import Diagonal, diagonalised
 from qkern.ir.expr import Expr
@@ -219,13 +219,7 @@ def _is_diagonal(gates: list[Gate]) -> bool:
     off_diagonal = sum(not gate.kind.is_diagonal for gate in gates)
     if off_diagonal < 2:
         return not off_diagonal
-    return _is_diagonal_product(tuple([(g.kind, ... if isinstance(g.angle, Expr) else g.angle) for g in gates]))
-
-
-@lru_cache(maxsize=256)
-def _is_diagonal_product(chain: tuple[tuple[GateKind, object], ...]) -> bool:
     # The product is analytic in the angles, so its value at one generic point decides.
-    product, generic = np.eye(2, dtype=complex), np.random.default_rng(0).uniform(1, 2, len(chain))
-    for (kind, angle), value in zip(chain, generic, strict=True):
-        product = kind.matrix(value if angle is ... else angle) @ product  # type: ignore[arg-type]
+    angles = [math.sqrt(math.pi + place) if isinstance(g.angle, Expr) else g.angle for place, g in enumerate(gates)]
+    product = reduce(np.matmul, [gate.kind.matrix(angle) for gate, angle in zip(gates, angles, strict=True)][::-1])
     return bool(abs(product[0, 1]) < 1e-15)

@@ -1,9 +1,12 @@
 """Rewrites a circuit so that every gate on several qubits is diagonal, which shows the gates that commute."""
 
+import cmath
+import math
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from functools import cache, lru_cache
+from functools import lru_cache
+from operator import attrgetter
 
 import numpy as np
 
@@ -75,7 +78,8 @@ def _with_cx_pairs_merged(gates: Iterable[Gate]) -> Iterable[tuple[int, Gate | D
         del items[opening]
         return True
 
-    parts = ((source, whole, part) for source, whole in enumerate(gates) for part in expand([whole], _is_diagonal))
+    keep = attrgetter("kind.is_diagonal")
+    parts = ((source, whole, part) for source, whole in enumerate(gates) for part in expand([whole], keep))
     for position, (source, whole, gate) in enumerate(parts):
         qubits = gate.qubits
         is_cx = gate is whole and gate.name == "x" and len(qubits) == 2
@@ -93,31 +97,21 @@ def _with_cx_pairs_merged(gates: Iterable[Gate]) -> Iterable[tuple[int, Gate | D
     return items.values()
 
 
-def _is_diagonal(gate: Gate) -> bool:
-    return gate.kind.is_diagonal
-
-
 def _in_eigenbasis(gate: Gate, sources: tuple[int, ...]) -> Iterator[Gate | Diagonal]:
     """A controlled gate with one target as phase gates between two basis changes on its target."""
-    rotations, common, relative = _eigenbasis(gate.kind)
+    phases, vectors, _ = gate.kind.spectrum
+    first = int(np.argmin(abs(phases)))
+    common, relative = float(phases[first]), float(phases[1 - first] - phases[first])
+    zero, one = vectors[:, first].tolist()
+    rotations = {"ry": 2 * math.atan2(abs(one), abs(zero)), "rz": cmath.phase(one / zero)}  # from |0> to that vector
     angle, controls = 1.0 if gate.angle is None else gate.angle, gate.controls
-    from_eigenbasis = [Gate(name, gate.targets, turn) for name, turn in rotations]
+    from_eigenbasis = [Gate(name, gate.targets, turn) for name, turn in rotations.items() if turn]
     yield from undo(from_eigenbasis)
     yield Diagonal(Gate("p", gate.targets, relative * angle, controls), gate.qubits, (), sources)
     if common:
         phase = Gate("p", controls[-1:], common * angle, controls[:-1])
         yield Diagonal(phase, controls, (), sources) if len(controls) > 1 else phase
     yield from from_eigenbasis
-
-
-@cache
-def _eigenbasis(kind: GateKind) -> tuple[list[tuple[str, float]], float, float]:
-    """The rotations that take |0> to an eigenvector, its phase per unit of angle, and the other one's excess."""
-    phases, vectors, _ = kind.spectrum
-    first = int(np.argmin(abs(phases)))
-    zero, one = vectors[:, first]
-    rotations = [("ry", 2 * float(np.arctan2(abs(one), abs(zero)))), ("rz", float(np.angle(one / zero)))]
-    return [turn for turn in rotations if turn[1]], float(phases[first]), float(phases[1 - first] - phases[first])
 
 
 @lru_cache(maxsize=256)

@@ -9,11 +9,10 @@ from numbers import Integral
 from typing import Any
 
 from qkern.ir.algebra import GateKind
-from qkern.ir.angles import AngleTable
 from qkern.ir.circuit import Block, Circuit, Operation
 from qkern.ir.conditions import Condition
 from qkern.ir.dynamic import deferred
-from qkern.ir.expr import Call, Expr, Feature, Weight, call
+from qkern.ir.expr import AngleTable, Call, Expr, Feature, Weight, call
 from qkern.ir.gates import GATES, Gate, expand
 
 

@@ -11,7 +11,7 @@ from sklearn.base import ClassifierMixin
 from sklearn.utils.validation import check_is_fitted
 
 from qkern.algorithms import count_queries
-from qkern.feature_maps.grover import GroverMap
+from qkern.feature_maps.intervals import GroverMap
 from qkern.feature_maps.indicators import Indicator, read_indicators
 from qkern.kernels.fidelity import FidelityKernel
 from qkern.kernels.interval import NOT_FOUND, IntervalKernel

@@ -11,7 +11,7 @@ from pennylane import measurements
 
 from qkern.backend import TooLargeError
 from qkern.ir import Observable
-from qkern.ir.observable import MAX_TERMS
+from qkern.ir.pauli import MAX_TERMS
 
 SAMPLES = measurements.SampleMP, measurements.CountsMP, measurements.ProbabilityMP
 """The measurements whose wires become the bits of the counts."""

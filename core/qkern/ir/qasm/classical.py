@@ -6,6 +6,7 @@ What is known before the program runs is worked out here. A branch on measured b
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 from qkern.errors import TooLargeError
@@ -15,6 +16,7 @@ from qkern.ir.importing import require_unrolled
 from qkern.ir.qasm.expressions import CONSTANTS, TYPES, BitRegister, Expressions, NameUseError, Scope, Variable
 from qkern.ir.qasm.values import Duration, as_condition, binary, cast
 
+_ROLES = ("const", "input", "output")
 _OWN_NAMES = " own names"
 """The entry of a scope that lists the names declared in it rather than around it."""
 
@@ -36,9 +38,10 @@ class ClassicalReader(Expressions, ABC):
         self.is_checking = False
         """Whether the statements being read never run, and are only checked."""
         self._branch: object = None
-        self.keywords: dict[str, Callable[[Scope], None]] = {"{": self.block, "for": self._for}
-        self.keywords |= {"if": self._if, "switch": self._switch}
-        self.keywords |= dict.fromkeys([*TYPES, "creg", "const", "input", "output"], self._declaration)
+        self.keywords: dict[str, Callable[[Scope], None]] = {"for": self._for, "if": self._if, "switch": self._switch}
+        """For each keyword that starts a statement, the method that reads the rest of it."""
+        self.keywords |= {word: partial(self._declaration, word) for word in (*TYPES, "creg", *_ROLES)}
+        self.keywords["{"] = self.block
 
     @abstractmethod
     def statement(self, scope: Scope) -> None:
@@ -46,7 +49,7 @@ class ClassicalReader(Expressions, ABC):
 
     @abstractmethod
     def measurement(self, scope: Scope, bits: Sequence[int] | None = None) -> None:
-        """Read ``measure`` and what follows it."""
+        """Read what follows ``measure``."""
 
     def inner_scope(self, scope: Scope) -> Scope:
         return scope | {_OWN_NAMES: set()}
@@ -56,10 +59,6 @@ class ClassicalReader(Expressions, ABC):
             raise NameUseError(f"{name} is declared twice, or is a reserved word")
         scope[_OWN_NAMES].add(name)
         scope[name] = entry
-
-    def require_global(self, scope: Scope, what: str) -> None:
-        if scope is not self.globals:
-            raise NameUseError(f"{what} may only stand at the top level of a program")
 
     def new_bits(self, count: int) -> range:
         self.num_bits += count
@@ -71,7 +70,7 @@ class ClassicalReader(Expressions, ABC):
         return self.indexed(name, register.numbers, scope)
 
     def block(self, scope: Scope) -> None:
-        self.expect("{")
+        """The statements after an opening brace."""
         inner = self.inner_scope(scope)
         while not self.accept("}"):
             self.statement(inner)
@@ -93,7 +92,7 @@ class ClassicalReader(Expressions, ABC):
         """A statement that starts with the name of a variable or of a bit register."""
         if isinstance(variable := scope[name := self.peek()], BitRegister):
             bits = self.bits(scope)
-            if not (self.accept("=") and self.peek() == "measure"):
+            if not (self.accept("=") and self.accept("measure")):
                 raise ValueError(f"qkern can only write measurements into {name}; compute with a bool or a uint")
             self.measurement(scope, bits)
             return
@@ -126,11 +125,9 @@ class ClassicalReader(Expressions, ABC):
             raise self.unexpected()
         return self.take(), self.size(scope)
 
-    def _declaration(self, scope: Scope) -> None:
-        role = self.take() if self.peek() in ("const", "input", "output") else ""
-        (kind, width), name = self._type(scope), self.name()
-        if role in ("input", "output"):
-            self.require_global(scope, f"an {role}")
+    def _declaration(self, keyword: str, scope: Scope) -> None:
+        role, (kind, width) = (keyword, self._type(scope)) if keyword in _ROLES else ("", (keyword, self.size(scope)))
+        name = self.name()
         if role == "input":
             if kind not in ("float", "angle"):
                 raise ValueError(f"qkern reads inputs of the types float and angle, not {kind}")
@@ -142,7 +139,7 @@ class ClassicalReader(Expressions, ABC):
             self.declared_bits += bits if scope is self.globals else ()
             self.output_bits += bits if role else ()
             if not role and self.accept("="):
-                if self.peek() == "measure":
+                if self.accept("measure"):
                     self.measurement(scope, bits)
                     return
                 if as_condition(self.value(scope)) != FALSE:
@@ -158,14 +155,6 @@ class ClassicalReader(Expressions, ABC):
             self.declare(scope, name, variable)
         self.expect(";")
 
-    def _tested_value(self, scope: Scope) -> Any:
-        """The value in parentheses after a keyword."""
-        self.take()
-        self.expect("(")
-        value = self.value(scope)
-        self.expect(")")
-        return value
-
     def _statement_if(self, condition: Condition, tested_at: int, scope: Scope) -> None:
         if condition == FALSE:
             self.check_statement(scope)
@@ -178,13 +167,13 @@ class ClassicalReader(Expressions, ABC):
             self._branch = outer
 
     def _if(self, scope: Scope) -> None:
-        condition, tested_at = as_condition(self._tested_value(scope)), len(self.recorder.gates)
+        condition, tested_at = as_condition(self.enclosed(scope)), len(self.recorder.gates)
         self._statement_if(condition, tested_at, scope)
         if self.accept("else"):
             self._statement_if(~condition, tested_at, scope)
 
     def _switch(self, scope: Scope) -> None:
-        value, tested_at, unmatched = self._tested_value(scope), len(self.recorder.gates), TRUE
+        value, tested_at, unmatched = self.enclosed(scope), len(self.recorder.gates), TRUE
         self.expect("{")
         seen: set[int] = set()
         while self.accept("case"):
@@ -200,7 +189,6 @@ class ClassicalReader(Expressions, ABC):
         self.expect("}")
 
     def _for(self, scope: Scope) -> None:
-        self.take()
         kind, width = ("int", None) if self.tokens[self.position + bool(self.peek())] == "in" else self._type(scope)
         counter = self.name()
         self.expect("in")

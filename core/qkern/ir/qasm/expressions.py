@@ -17,9 +17,8 @@ from qkern.ir.qasm.values import Bits, Duration, as_float, as_integer, binary, c
 Scope: TypeAlias = dict[str, Any]
 """What each name stands for: a ``Variable``, a ``BitRegister``, a range or tuple of qubits, or a constant number."""
 
-CONSTANTS: Scope = {"pi": math.pi, "π": math.pi, "tau": math.tau, "τ": math.tau} | dict.fromkeys(
-    ["euler", "ℇ", "E"], math.e
-)
+CONSTANTS: Scope = {"pi": math.pi, "π": math.pi, "tau": math.tau, "τ": math.tau}
+CONSTANTS |= dict.fromkeys(["euler", "ℇ", "E"], math.e)
 TYPES = ("bit", "bool", "int", "uint", "float", "angle", "duration", "stretch")
 
 _LEVELS = ("||", "&&", "|", "^", "&", "== !=", "< <= > >=", "<< >>", "+ -", "* / %", "unary", "**")
@@ -27,9 +26,8 @@ _PRECEDENCE = {symbol: level for level, symbols in enumerate(_LEVELS) for symbol
 _UNARY_PRECEDENCE = _PRECEDENCE.pop("unary")
 _PRECEDENCE_IN_VERSION_2 = {symbol: _PRECEDENCE[symbol] for symbol in ("+", "-", "*", "/", "%", "**", "==")}
 _PRECEDENCE_IN_VERSION_2["^"] = _PRECEDENCE["**"]
-_FUNCTION_NAMES = {"ln": "log", "abs": "absolute", "Abs": "absolute"} | {
-    f"a{name}": f"arc{name}" for name in ("sin", "cos", "tan")
-}
+_FUNCTION_NAMES = {"ln": "log", "abs": "absolute", "Abs": "absolute"}
+_FUNCTION_NAMES |= {"asin": "arcsin", "acos": "arccos", "atan": "arctan"}
 _UNSUPPORTED = ("durationof", "sizeof", "real", "imag", "complex", "array", "popcount", "rotl", "rotr")
 
 
@@ -109,6 +107,13 @@ class Expressions(Tokens):
         finally:
             self._constants_only = outer
 
+    def enclosed(self, scope: Scope, brackets: str = "()") -> Any:
+        """An expression in parentheses, or in other brackets."""
+        self.expect(brackets[0])
+        value = self.value(scope)
+        self.expect(brackets[1])
+        return value
+
     def whole(self, scope: Scope) -> int:
         return as_integer(self.value(scope))
 
@@ -164,10 +169,8 @@ class Expressions(Tokens):
         if token in ("-", "+", "!", "~"):
             self.position += 1
             return unary(token, self.value(scope, _UNARY_PRECEDENCE))
-        if self.accept("("):
-            value = self.value(scope)
-            self.expect(")")
-            return value
+        if token == "(":
+            return self.enclosed(scope)
         if len(token) > 2 and token[0] == '"' and not token.strip('"01_'):
             return Bits(tuple(digits(int(self.take()[1:-1], 2), len(token.replace("_", "")) - 2)))
         name = self.name()
@@ -176,11 +179,7 @@ class Expressions(Tokens):
         if name in _UNSUPPORTED:
             raise ValueError(f"qkern does not read {name}")
         if name in TYPES:
-            width = self.size(scope)
-            self.expect("(")
-            value = cast(name, width, self.value(scope))
-            self.expect(")")
-            return value
+            return cast(name, self.size(scope), self.enclosed(scope))
         if self.accept("("):
             return self._value_of_call(name, self.listed(lambda: self.value(scope), ")"))
         if name not in ("true", "false"):

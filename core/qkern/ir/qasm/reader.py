@@ -27,6 +27,7 @@ _USUAL_NAMES = {"U": "u", "CX": "cx", "phase": "p", "cphase": "cp"}
 _MODIFIERS = ("ctrl", "negctrl", "inv", "pow")
 _UNSUPPORTED = {"while", "break", "continue", "end", "def", "extern", "return", "nop", "array", "complex"}
 _UNSUPPORTED |= {"defcal", "defcalgrammar", "cal"}
+_TOP_LEVEL_ONLY = ("include", "qubit", "qreg", "gate", "input", "output")
 _IN_GATES = ("barrier", "delay", "reset", "for", "{")
 """The keywords that may stand in a gate's body. Qiskit writes ``initialize`` as a gate that resets."""
 
@@ -52,12 +53,9 @@ def read_qasm(text: str, *, expand_definitions: bool = False) -> ImportedCircuit
     """
     if not isinstance(text, str):
         raise TypeError(f"from_qasm needs the text of a program, not a {type(text).__name__}")
-    reader = _Reader(text.removeprefix("\ufeff"), expand_definitions)
     try:
-        return reader.read()
-    except SyntaxError as error:
-        raise ValueError(error.msg) from None
-    except LineError as error:
+        return _Reader(text.removeprefix("\ufeff"), expand_definitions).read()
+    except (SyntaxError, LineError) as error:
         raise ValueError(str(error)) from None
     except RecursionError:
         raise ValueError("the OpenQASM program nests its expressions or gates too deeply") from None
@@ -77,9 +75,9 @@ class _Reader(ClassicalReader):
         """The position of the gate body being read, which can only call gates that were defined before it."""
         self._num_qubits = self._num_physical = 0
         self._uncountable = ""
-        self.keywords |= {"qubit": self._register, "qreg": self._register, "let": self._alias}
+        self.keywords |= {word: partial(self._register, word) for word in ("qubit", "qreg")}
         self.keywords |= {"include": self._include, "gate": self._define, "opaque": self._declare_opaque}
-        self.keywords |= {"measure": self.measurement, "reset": self._reset}
+        self.keywords |= {"let": self._alias, "measure": self.measurement, "reset": self._reset}
         self.keywords |= {"barrier": self._barrier, "delay": self._delay, "box": self._box}
 
     def read(self) -> ImportedCircuit:
@@ -114,7 +112,9 @@ class _Reader(ClassicalReader):
             elif word in self.keywords:
                 if self._open_body < math.inf and word not in _IN_GATES:
                     raise NameUseError(f"{word} cannot be part of a gate")
-                self.keywords[word](scope)
+                if word in _TOP_LEVEL_ONLY and scope is not self.globals:
+                    raise NameUseError(f"{word} may only stand at the top level of a program")
+                self.keywords[self.take()](scope)
             elif re.match(r"#?pragma\b", word):
                 self._pragma(scope)
             elif word in _UNSUPPORTED or word == "@":
@@ -130,7 +130,6 @@ class _Reader(ClassicalReader):
             raise LineError(f"line {self.line(start)}: {error}") from error
 
     def measurement(self, scope: Scope, bits: Sequence[int] | None = None) -> None:
-        self.expect("measure")
         qubits = self._qubits(scope)
         if bits is None:
             bits = self.bits(scope) if self.accept("->") else self.new_bits(len(qubits))
@@ -140,16 +139,14 @@ class _Reader(ClassicalReader):
         for qubit, bit in zip(qubits, bits, strict=True):
             self.recorder.measure(qubit, bit)
 
-    def _include(self, scope: Scope) -> None:
-        self.require_global(scope, self.take())
+    def _include(self, _: Scope) -> None:
         if (name := self.take()[1:-1]) not in _LIBRARIES:
             raise ValueError(f"only {', '.join(_LIBRARIES)} can be included, not {name}")
         self._known = self._known | _LIBRARIES[name]
         self.expect(";")
 
-    def _register(self, scope: Scope) -> None:
-        self.require_global(scope, "a declaration of qubits")
-        if self.take() == "qubit":
+    def _register(self, keyword: str, scope: Scope) -> None:
+        if keyword == "qubit":
             size, name = self.size(scope), self.name()
         else:
             name, size = self.name(), self.size(scope)
@@ -159,7 +156,7 @@ class _Reader(ClassicalReader):
         self.expect(";")
 
     def _alias(self, scope: Scope) -> None:
-        _, name = self.take(), self.name()
+        name = self.name()
         self.expect("=")
         is_classical = isinstance(scope.get(self.peek()), BitRegister)
         part = self.bits if is_classical else self._qubits
@@ -173,13 +170,11 @@ class _Reader(ClassicalReader):
         self.expect(";")
 
     def _declare_opaque(self, _: Scope) -> None:
-        self.take()
         self._opaque.add(self.name())
         self.skip_statement()
 
     def _define(self, scope: Scope) -> None:
-        self.require_global(scope, "the definition of a gate")
-        _, name = self.take(), self.name()
+        name = self.name()
         angles = self.listed(self.name, ")") if self.accept("(") else []
         qubits = self.listed(self.name, "{")
         if name in self._definitions or not qubits or len({*angles, *qubits}) < len(angles) + len(qubits):
@@ -199,38 +194,33 @@ class _Reader(ClassicalReader):
                 del self._definitions[name]
 
     def _reset(self, scope: Scope) -> None:
-        self.take()
         qubits = self._qubits(scope)
         self.expect(";")
         for qubit in qubits:
             self._emit([Gate("reset", (qubit,), None, self._controls)])
 
     def _barrier(self, scope: Scope) -> None:
-        self.take()
         if qubits := self._operands(scope):
             self._emit([Gate("barrier", qubits)])
 
     def _seconds(self, scope: Scope) -> float | None:
         """The duration in square brackets, or ``None`` if only a device can know it."""
-        self.expect("[")
-        if not isinstance(length := self.value(scope), Duration):
+        if not isinstance(length := self.enclosed(scope, "[]"), Duration):
             raise ValueError("a duration needs a unit, such as 100ns")
-        self.expect("]")
         return None if math.isnan(length.seconds) else length.seconds
 
     def _delay(self, scope: Scope) -> None:
-        self.take()
         seconds, qubits = self._seconds(scope), self._operands(scope)
         if not self.is_checking:
             self._emit([Gate("barrier", qubits)] * (len(qubits) > 1) + self.recorder.delays(qubits, seconds))
 
     def _box(self, scope: Scope) -> None:
         """Nothing may be moved into or out of a box, so it stands between barriers on its qubits."""
-        self.take()
         if self.peek() == "[":
             self._seconds(scope)
             self.recorder.untimed_delay |= not self.is_checking
         start, gates = len(self.recorder.gates), self.recorder.gates
+        self.expect("{")
         self.block(scope)
         if qubits := tuple(sorted({qubit for gate in gates[start:] for qubit in gate.qubits})):
             gates.insert(start, Gate("barrier", qubits))
@@ -282,11 +272,7 @@ class _Reader(ClassicalReader):
             self._emit(gates)
 
     def _modifier(self, name: str, scope: Scope) -> Modifier:
-        number: Any = 1
-        if name == "pow" or (name != "inv" and self.peek() == "("):
-            self.expect("(")
-            number = self.value(scope)
-            self.expect(")")
+        number = self.enclosed(scope) if name == "pow" or (name != "inv" and self.peek() == "(") else 1
         self.expect("@")
         if name in ("inv", "pow"):
             return -1 if name == "inv" else as_float(number)
@@ -317,7 +303,8 @@ class _Reader(ClassicalReader):
         require_unrolled(definition.steps)
         self._uncalled.pop(name, None)
         caller = self.position, self._open_body, self._emit, self._controls
-        self.position, self._open_body, self._emit, self._controls = *[definition.body] * 2, gates.extend, controls
+        self.position, self._open_body = definition.body + 1, definition.body
+        self._emit, self._controls = gates.extend, controls
         self.block(_body_scope(definition, angles, qubits))
         self.position, self._open_body, self._emit, self._controls = caller
         return gates
