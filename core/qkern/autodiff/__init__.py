@@ -1,6 +1,6 @@
-"""Kernels and quantum features as differentiable NumPy functions, for ``training``, PyTorch and JAX."""
+"""Kernels and quantum features as differentiable NumPy functions, for ``training``, PyTorch, JAX and PennyLane."""
 
-from qkern.autodiff.function import Backward, Function, Wanted
-from qkern.autodiff.models import differentiable
+from qkern.autodiff.circuits import Backward, Wanted
+from qkern.autodiff.function import Function, differentiable
 
 __all__ = ["Backward", "Function", "Wanted", "differentiable"]

@@ -4,7 +4,7 @@ import copy
 import math
 import os
 from collections import defaultdict
-from collections.abc import Callable, Hashable, Iterable
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import dataclass
 from functools import cache, partial
 from numbers import Real
@@ -25,6 +25,7 @@ from qkern.validation import count as count
 
 # Those of scikit-learn's ConstantKernel.
 _WEIGHT_BOUNDS = 1e-5, 1e5
+_COMPLEX_STEP = 1e-30
 
 
 def take(samples: Any, index: Ints | slice) -> Any:
@@ -102,7 +103,7 @@ class Kernel(QuickToClone, ProcessKernel):
         >>> np.allclose(kernel.matrix(X, tile=16), kernel(X))
         True
         """
-        from qkern.kernels.tiles import tiled_matrix
+        from qkern.kernels.tiles.matrix import tiled_matrix
 
         return tiled_matrix(self.resolved(), X, Y, out, client, tile)
 
@@ -126,11 +127,15 @@ class Kernel(QuickToClone, ProcessKernel):
         """Send the jobs of ``kernel(X, Y)``, and return without waiting for them."""
         kernel, sides = self.map_terms(snapshot), copy.deepcopy((X, Y))
         require_budgets(kernel.terms(), *sides)
-        return Submission(*(partial(term, *sides) for term in kernel.terms()), combine=kernel._combined)
+        return Submission(*(partial(term, *sides) for term in kernel.terms()), combine=kernel.combined)
 
     def terms(self) -> "list[Kernel]":
         """The kernels that this one is a sum or product of, or itself."""
         return [self]
+
+    def combined(self, parts: Sequence[Floats]) -> Floats:
+        """The result from the values of ``terms()``."""
+        return parts[0]
 
     def map_terms(self, change: "Callable[[Kernel], Kernel]") -> "Kernel":
         """The same sum or product of ``change(term)``. A ``TrainedKernel`` is replaced by the kernel that it made."""
@@ -171,10 +176,6 @@ class Kernel(QuickToClone, ProcessKernel):
     def is_exact(self) -> bool:
         """Whether entries are free of sampling noise, so that a Gram matrix needs no repair."""
         return True
-
-    def _combined(self, parts: list[Floats], doubled: "Kernel | None" = None) -> Floats:
-        """The result from the values of ``terms()``."""
-        return parts[0]
 
 
 class ClassicalKernel(Kernel):
@@ -225,31 +226,31 @@ class CompositeKernel(Kernel):
         if not eval_gradient:
             return self.evaluate(X, Y)
         parts = self._matrices(X, Y)
-        values = self._combined(parts)
+        values = self.combined(parts)
         # The matrix is linear in each weight.
-        slopes = [self._combined(parts, doubled=scaled) - values for scaled in self._scaled().values()]
+        slopes = [self.combined(parts, doubled=scaled) - values for scaled in self._scaled().values()]
         return values, np.dstack([np.empty((*values.shape, 0)), *slopes])
 
     def evaluate(self, X: Any, Y: Any = None) -> Floats:
-        return self._combined(self._matrices(X, Y))
+        return self.combined(self._matrices(X, Y))
 
     def estimate(self, X: Any, Y: Any = None) -> Estimate:
         """The matrix as ``values``, with ``errors`` propagated from the terms, and their ``shots`` added up."""
         self._require_room(X, Y, 3 * len(self.terms()) + 6)
         estimates = [term.estimate(X, Y) for term in self.terms()]
-        values = self._combined(parts := [estimate.values for estimate in estimates])
+        values = self.combined(parts := [estimate.values for estimate in estimates])
         variance, shots = np.zeros(values.shape), np.zeros(values.shape, dtype=np.int64)
         for position, estimate in enumerate(estimates):
             # Terms are independent, unless they are the very same measurement.
             same = [np.array_equal(estimate.values, part) for part in parts]
             if same.index(True) == position:
                 moved = [part + estimate.errors * is_same for part, is_same in zip(parts, same, strict=True)]
-                variance += (self._combined(moved) - values) ** 2
+                variance += (self.combined(moved) - values) ** 2
                 shots += estimate.shots
         return Estimate(values, np.sqrt(variance), shots)
 
     def diag(self, X: Any) -> Floats:
-        return self._combined([term.diag(X) for term in self.terms()])
+        return self.combined([term.diag(X) for term in self.terms()])
 
     def plan(self, X: Any, Y: Any = None) -> Plan:
         """What ``kernel(X, Y)`` would run for all terms together, with nothing run."""
@@ -257,6 +258,23 @@ class CompositeKernel(Kernel):
 
     def terms(self) -> list[Kernel]:
         return list(dict.fromkeys(term for operand in self._operands().values() for term in operand.terms()))
+
+    def combined(self, parts: Sequence[Floats], doubled: Kernel | None = None) -> Floats:
+        """The result from the values of ``terms()``, with the value of the part ``doubled`` taken twice."""
+        by_term = dict(zip(self.terms(), parts, strict=True))
+
+        def value(kernel: Kernel) -> Floats:
+            if not isinstance(kernel, CompositeKernel):
+                return by_term[kernel]
+            result = kernel._apply(*map(value, kernel._operands().values()))
+            return 2 * result if kernel is doubled else result
+
+        return value(self)
+
+    def slope(self, parts: Sequence[Floats], position: int) -> Floats:
+        """The derivative of ``combined`` in one part, by a complex step, which is exact for a polynomial."""
+        moved = [part + 1j * _COMPLEX_STEP * (at == position) for at, part in enumerate(parts)]
+        return self.combined(moved).imag / _COMPLEX_STEP
 
     def map_terms(self, change: Callable[[Kernel], Kernel]) -> Kernel:
         once, changed = cache(change), copy.copy(self)  # a term that occurs twice stays one object
@@ -307,17 +325,6 @@ class CompositeKernel(Kernel):
         what = f"combining matrices of {rows:,} x {columns:,}"
         require_memory(8 * matrices * rows * columns, what, "use fewer rows, or matrix(X, out=...)")
         require_budgets(self.terms(), X, Y)
-
-    def _combined(self, parts: list[Floats], doubled: Kernel | None = None) -> Floats:
-        by_term = dict(zip(self.terms(), parts, strict=True))
-
-        def value(kernel: Kernel) -> Floats:
-            if not isinstance(kernel, CompositeKernel):
-                return by_term[kernel]
-            result = kernel._apply(*map(value, kernel._operands().values()))
-            return 2 * result if kernel is doubled else result
-
-        return value(self)
 
     def _scaled(self) -> "dict[str, ScaledKernel]":
         """The kernels that have a weight, by the name of that parameter."""

@@ -65,7 +65,7 @@ class QuantumFeatures(TransformerMixin, MapClient):
             client: A ``dask.distributed.Client``, or a scheduler's address.
             tile: The rows of one task. By default each thread of the cluster gets about eight tasks.
         """
-        from qkern.kernels.tiles import tiled_rows
+        from qkern.kernels.tiles.matrix import tiled_rows
 
         return tiled_rows(self, self._checked(X, reset=False), client, tile)
 

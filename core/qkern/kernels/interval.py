@@ -1,6 +1,7 @@
 """The classical kernel on positions."""
 
 from collections.abc import Sequence
+from dataclasses import KW_ONLY, dataclass
 from typing import Any
 
 import numpy as np
@@ -14,6 +15,7 @@ NOT_FOUND = -1
 """The position that a search reports when there is nothing to find."""
 
 
+@dataclass(eq=False, repr=False)
 class IntervalKernel(Kernel):
     """The overlap of two intervals, ``max(0, 1 - d / interval)`` at distance ``d``, or its square.
 
@@ -32,12 +34,10 @@ class IntervalKernel(Kernel):
            [0.5 , 0.25, 1.  ]])
     """
 
-    def __init__(
-        self, interval: float | Sequence[float] = 2, size: int | Sequence[int] | None = None, *, squared: bool = True
-    ) -> None:
-        self.interval = interval
-        self.size = size
-        self.squared = squared
+    interval: float | Sequence[float] = 2
+    size: int | Sequence[int] | None = None
+    _: KW_ONLY
+    squared: bool = True
 
     def evaluate(self, X: Any, Y: Any = None) -> Floats:
         left = self._positions(X, "X")

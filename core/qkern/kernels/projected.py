@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import partial
 from typing import Any, Self
 
 import numpy as np
@@ -30,7 +29,7 @@ class ProjectedMatrix:
     sides: Sides
     features: Expectations
     scale: Floats
-    outer: Outer
+    outer: Any
 
     def values(self) -> Floats:
         return self.between(self.features.values())
@@ -57,6 +56,12 @@ class ProjectedMatrix:
         """The matrix for given values of the features."""
         self.sides.require_memory(1)
         return self.outer(*self.sides.of(features * self.scale))
+
+    def pull_back(self, sides: list[Floats], grad_matrix: Floats) -> list[Floats]:
+        """From a gradient in the matrix to those in the features of its sides, which are one or two."""
+        left, right = self.scale * sides[0], self.scale * sides[-1]
+        found = self.outer.gradient(left, right, grad_matrix), self.outer.gradient(right, left, grad_matrix.T)
+        return [self.scale * each for each in (found if len(sides) == 2 else [found[0] + found[1]])]
 
 
 @dataclass(eq=False, repr=False, kw_only=True)
@@ -109,9 +114,9 @@ class ProjectedKernel(QuantumKernel):
         if callable(given := self.outer):
             scale, function = np.ones(len(scale)), lambda left, right: np.asarray(given(left, right), dtype=np.float64)
         elif self._is_radial():
-            function = partial(outer.radial, given, self._gamma())
+            function = outer.Radial(given, self._gamma())
         else:
-            function = partial(outer.linear, count, size)
+            function = outer.Linear(count, size)
         return ProjectedMatrix(sides, Expectations(self.executor, template, sides.rows, observables), scale, function)
 
     def bloch_vectors(self, X: Any) -> Floats:

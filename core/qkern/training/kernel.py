@@ -131,7 +131,7 @@ class TrainedKernel(SupervisedKernel):
         except BudgetError as error:
             advice = "This is all of the training: a lower max_iter or batch_size makes it cheaper."
             raise BudgetError(f"{error} {advice}") from None
-        is_short = objective.batch_size**2 << parameters.template.num_qubits < _PRODUCTS_WORTH_THREADS
+        is_short = objective.batch_size**2 << parameters.lowered.template.num_qubits < _PRODUCTS_WORTH_THREADS
         with one_blas_thread() if is_short else nullcontext():
             trained = self._validated_map(objective, y)
         if self._stalled and (trained is not None or not objective.is_noisy(count(X))):

@@ -1,13 +1,12 @@
 """The loss as a function of the trained parameters, and its gradient."""
 
-import copy
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from qkern.autodiff import Wanted
-from qkern.autodiff.quantum import Fidelity
+from qkern.autodiff.circuits import Fidelity
 from qkern.feature_maps.base import FeatureMap
 from qkern.ir.arrays import Floats, Ints
 from qkern.kernels.base import take
@@ -42,11 +41,11 @@ class Objective:
 
     def choose(self, method: str, loss_has_gradient: bool) -> None:
         """Set the method of ``gradient``, after checking that it can work."""
-        kernel, function = copy.copy(self.kernel), None
+        kernel, function, has_adjoint = self.kernel, None, False
         if isinstance(kernel, FidelityKernel) and (method == "shift" or kernel.is_exact):
-            kernel.feature_map = self.parameters.unscaled_map
             function = Fidelity(kernel, adjoint=method != "shift")
-        has_adjoint = function and function.has_adjoint(self.parameters.template, self.batch_size)
+            simulator = function.simulator(task := function.task(self.parameters.lowered.template, [self.batch_size]))
+            has_adjoint = simulator is not None and simulator.cost(task) < np.inf
         if method == "auto":
             differences = kernel.is_exact and len(self.parameters.start) <= _MOST_DIFFERENCES
             method = "analytic" if loss_has_gradient and has_adjoint else "differences" if differences else "spsa"
@@ -68,7 +67,7 @@ class Objective:
         """What one gradient would run."""
         if self.function:
             features, weights = self.parameters.inputs(self.parameters.start, rows)
-            return self.function.plan([features], weights, self._wanted())
+            return self.function.plan(self.parameters.lowered, [features], weights, self._wanted())
         matrices = 2 if self.method == "spsa" else 1 + 2 * len(self.parameters.start)
         return sum([self.kernel.plan(take(self.samples, rows))] * matrices, Plan())
 
@@ -85,7 +84,7 @@ class Objective:
         """The loss and its gradient. SPSA estimates both from a step either way in a random direction."""
         if self.function:
             features, weights = self.parameters.inputs(vector, rows)
-            gram, backward = self.function.forward([features], weights)
+            gram, backward = self.function.forward(self.parameters.lowered, [features], weights)
             value, grad_gram = self.loss(self._repaired(np.asarray(gram, np.float64)), self.targets[rows])
             return value, self.parameters.pull_back(features, *backward(grad_gram, self._wanted()))
         if self.method == "spsa":

@@ -4,7 +4,7 @@ import copy
 
 import numpy as np
 
-from qkern.feature_maps.base import FeatureMap, Lowered
+from qkern.feature_maps.base import FeatureMap
 from qkern.ir.arrays import Floats, Ints
 
 # The bandwidths that are tried as starting points, in units of one over the features' standard deviation.
@@ -14,23 +14,13 @@ _LOG_RANGE = np.log(1e3)
 _EDGE_MARGIN = 1e-3
 
 
-class _CircuitOf(FeatureMap):
-    """Another map's circuit, without its encoding of the samples or its bandwidth."""
-
-    def __init__(self, other: Lowered) -> None:
-        self.other = other
-
-    def lowered(self, n_features: int) -> Lowered:
-        return self.other
-
-
 class Parameters:
     """Translates between vectors and feature maps, for one matrix of encoded ``features``."""
 
     def __init__(self, feature_map: FeatureMap, features: Floats, weights: bool, bandwidth: str | None) -> None:
         self.feature_map, self.features = feature_map, features
-        self.unscaled_map = _CircuitOf(feature_map.lowered(features.shape[1]))
-        self.template, _ = feature_map.angles(features)  # refuses bad features, bandwidths and weights
+        self.lowered = feature_map.lowered(features.shape[1])
+        feature_map.angles(features)  # refuses bad features, bandwidths and weights
         offered = feature_map.get_params(deep=False)
         self._weights = feature_map.weight_values(features.shape[1])
         self._bandwidth = np.asarray(feature_map.bandwidth, dtype=np.float64)
@@ -98,7 +88,7 @@ class Parameters:
         return feature_map
 
     def inputs(self, vector: Floats, rows: Ints) -> tuple[Floats, Floats]:
-        """What ``unscaled_map`` reads: some rows' features times the bandwidth, and the weights."""
+        """What the circuit reads: some rows' features times the bandwidth, and the weights."""
         weights, bandwidth = self._values(vector)
         return bandwidth * self.features[rows], weights
 

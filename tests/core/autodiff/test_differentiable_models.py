@@ -94,6 +94,12 @@ def test_sums_products_and_multiples():
     assert_gradients(0.3 * fidelity * projected + FidelityKernel(ZZMap(bandwidth=0.2)), X, Y)
 
 
+def test_a_term_that_occurs_twice_has_one_set_of_weights():
+    kernel = FidelityKernel(ReuploadingMap())
+    assert len(differentiable(kernel * kernel + 2 * kernel).initial_weights(3)) == 12
+    assert_gradients(kernel * kernel + 2 * kernel, X, Y)
+
+
 def test_a_plugin_with_only_the_square_gradient():
     backend = SquareGradientOnly()
     assert_gradients(FidelityKernel(ReuploadingMap(), backend=backend), X, Y)

@@ -3,11 +3,10 @@
 import pickle
 import threading
 import warnings
-from collections import deque
-from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
-from contextlib import contextmanager
-from functools import cache
+from collections.abc import Callable, Generator, Iterator, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from importlib.util import find_spec
+from itertools import islice
 from typing import Any, TypeVar
 
 import numpy as np
@@ -24,20 +23,15 @@ _Task = TypeVar("_Task")
 _task = threading.local()
 
 
-@contextmanager
-def connected(client: Any) -> Iterator[Any]:
-    """A client itself, or one that is connected to a scheduler's address for the length of the block."""
+def connected(client: Any) -> AbstractContextManager[Any]:
+    """A client itself, or one that is connected to a scheduler's address for the length of a block."""
     if find_spec("distributed") is None:
         raise MissingSDKError('running on a cluster needs Dask: pip install "qkern[dask]"')
     from distributed import Client
 
-    if isinstance(client, Client):
-        yield client
-    elif isinstance(client, str) and client:
-        with Client(client, set_as_default=False) as opened:
-            yield opened
-    else:
+    if not (isinstance(client, Client | str) and client):
         raise TypeError(f"client must be a dask.distributed.Client or a scheduler's address, not {client!r}")
+    return nullcontext(client) if isinstance(client, Client) else Client(client, set_as_default=False)
 
 
 def count_threads(client: Any) -> int:
@@ -45,32 +39,24 @@ def count_threads(client: Any) -> int:
 
 
 def compute(
-    client: Any, estimator: Any, method: str, samples: Callable[[Any], Any], tasks: Mapping[_Task, Sequence[Any]]
+    client: Any, model: Any, method: Callable[..., Floats], tasks: Iterator[tuple[_Task, Sequence[Any]]]
 ) -> Generator[tuple[_Task, Floats], None, None]:
-    """Call a method once for each task, on the ``samples`` of its blocks, and yield the results as they come.
-
-    Their usage and warnings become those of ``estimator``.
-    """
+    """Yield each task with ``method(model, *samples)`` as it finishes. Usage and warnings become those of ``model``."""
     import cloudpickle
     from distributed import as_completed
 
-    def send(value: Any) -> Any:
-        # A task rather than `scatter`: the scheduler can then restore what a dead worker held.
-        return client.submit(bytes, cloudpickle.dumps(value), pure=False)
-
-    sent, sent_block = send(estimator), cache(lambda block: send(samples(block)))
-    waiting, finished = deque(tasks), as_completed(loop=client.loop)
-    running: dict[Any, _Task] = {}
+    finished, running = as_completed(loop=client.loop), dict[Any, _Task]()
     try:
-        while waiting or running:
-            for _ in range(min(len(waiting), _TILES_PER_THREAD * count_threads(client) - len(running))):
-                task = waiting.popleft()
-                future = client.submit(kernel_tile, sent, method, *map(sent_block, tasks[task]), pure=False)
+        while True:
+            for task, samples in islice(tasks, max(0, _TILES_PER_THREAD * count_threads(client) - len(running))):
+                future = client.submit(kernel_tile, cloudpickle.dumps((model, method, samples)), pure=False)
                 running[future] = task
                 finished.add(future)
+            if not running:
+                return
             batch = finished.next_batch()
             for future, (values, usages, raised) in zip(batch, client.gather(batch), strict=True):
-                for term, usage in zip(clients_of(estimator), usages, strict=True):
+                for term, usage in zip(clients_of(model), usages, strict=True):
                     term._session.usage.add(usage)
                 for warning in raised:
                     warnings.warn(warning, stacklevel=1)
@@ -80,17 +66,17 @@ def compute(
             client.cancel(list(running))
 
 
-def kernel_tile(pickled: bytes, method: str, *blocks: bytes) -> tuple[Floats, list[Usage], list[Warning]]:
-    """One task. It has its own copy of the estimator, so its result does not depend on the worker's other tasks."""
-    estimator = pickle.loads(pickled)
-    for term in clients_of(estimator):
+def kernel_tile(pickled: bytes) -> tuple[Floats, list[Usage], list[Warning]]:
+    """One task. It has its own copy of the model, so its result does not depend on the worker's other tasks."""
+    model, method, samples = pickle.loads(pickled)
+    for term in clients_of(model):
         term._session.usage = Usage()
     if not isinstance(warnings.showwarning, _Forward):
         warnings.showwarning = _Forward(warnings.showwarning)
     _task.raised = []
     try:
-        values = np.asarray(getattr(estimator, method)(*map(pickle.loads, blocks)))
-        return values, [term.usage for term in clients_of(estimator)], _task.raised
+        values = np.asarray(method(model, *samples))
+        return values, [term.usage for term in clients_of(model)], _task.raised
     finally:
         del _task.raised
 

@@ -1,10 +1,12 @@
 """``Kernel.matrix``: choose the tiles, compute those that are missing, and put them in place."""
 
 import math
+import operator
 import os
-from collections.abc import Generator
-from contextlib import ExitStack, closing
+from collections.abc import Callable
+from contextlib import closing, nullcontext
 from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -12,8 +14,7 @@ import numpy as np
 from qkern.backend import Simulator, TooLargeError
 from qkern.ir.arrays import Floats
 from qkern.kernels.tiles import cluster, identity
-from qkern.kernels.tiles.file import Label, MatrixFile
-from qkern.kernels.tiles.grid import Grid, Tile
+from qkern.kernels.tiles.file import Grid, Label, MatrixFile, Tile, locked
 from qkern.numerics import require_memory
 from qkern.progress import report_progress
 from qkern.validation import count, indexable_samples, whole_number
@@ -35,15 +36,13 @@ def tiled_matrix(
     X, Y = indexable_samples(X), None if Y is None or Y is X else indexable_samples(Y, "Y")
     for term in identity.clients_of(kernel):
         term.angles(X, Y)  # checks every row before any tile is run
-    with ExitStack() as stack:
-        if client is not None:
-            client = stack.enter_context(cluster.connected(client))
-        grid = _grid(kernel, X, Y, client, tile)
+    with nullcontext() if client is None else cluster.connected(client) as connected:
+        grid = _grid(kernel, X, Y, connected, tile)
         if out is None:
-            return _in_memory(identity.with_seed(kernel, identity.seed_of(kernel)), grid, client)
-        file = MatrixFile(out)
-        stack.enter_context(file.locked())
-        return _in_file(kernel, grid, client, file)
+            return _in_memory(identity.with_seed(kernel, identity.seed_of(kernel)), grid, connected)
+        with locked(path := Path(out).expanduser().absolute()):
+            label = Label(identity.fingerprint(kernel, X, Y), grid.edge, identity.seed_of(kernel))
+            return _in_file(kernel, MatrixFile(path, grid, label), connected)
 
 
 def tiled_rows(features: Any, X: Any, client: Any, tile: int | None) -> Floats:
@@ -54,13 +53,13 @@ def tiled_rows(features: Any, X: Any, client: Any, tile: int | None) -> Floats:
     with cluster.connected(client) as connected:
         shares = _TILES_PER_THREAD * cluster.count_threads(connected)
         step = min(DEFAULT_EDGE, math.ceil(count(X) / shares)) if tile is None else whole_number("tile", tile)
-        tasks = {start: [start] for start in range(0, count(X), step)}
-        parts = {}
-        with closing(cluster.compute(connected, pinned, "_values", lambda at: X[at : at + step], tasks)) as results:
+        starts, parts = range(0, count(X), step), {}
+        tasks = ((start, [X[start : start + step]]) for start in starts)
+        with closing(cluster.compute(connected, pinned, type(features)._values, tasks)) as results:
             for start, values in results:
                 parts[start] = values
-                report_progress("tiles", len(parts), len(tasks))
-    return np.concatenate([parts[start] for start in tasks])
+                report_progress("tiles", len(parts), len(starts))
+    return np.concatenate([parts[start] for start in starts])
 
 
 def _require_unaccounted(kernel: Any) -> None:
@@ -89,51 +88,35 @@ def _grid(kernel: Any, X: Any, Y: Any, client: Any, tile: int | None) -> Grid:
 def _in_memory(kernel: Any, grid: Grid, client: Any) -> Floats:
     require_memory(8 * math.prod(grid.shape), f"a {grid.shape} matrix", "name a file for it with out=")
     matrix = np.empty(grid.shape)
-    with closing(_computed(kernel, grid, client, list(grid.tiles()))) as tiles:
-        for tile, values in tiles:
-            for region, part in grid.placed(tile, values):
-                matrix[region] = part
+
+    def place(tile: Tile, values: Floats) -> None:
+        for region, part in grid.placed(tile, values):
+            matrix[region] = part
+
+    _compute(kernel, grid, client, list(grid.tiles()), place)
     return matrix
 
 
-def _in_file(kernel: Any, grid: Grid, client: Any, file: MatrixFile) -> Floats:
-    fingerprint = identity.fingerprint(kernel, grid.X, grid.Y)
-    label = file.earlier_label(fingerprint) or Label(fingerprint, grid.edge, identity.seed_of(kernel))
-    kernel, grid = identity.with_seed(kernel, label.seed), replace(grid, edge=label.edge)
-    missing = file.missing(grid)
-    if identity.holds_function(kernel) and (held := set(grid.tiles()).difference(missing)):
-        _compare_corner(kernel, grid, file, min(held))
-    with closing(_computed(kernel, grid, client, missing)) as tiles:
-        for tile, values in tiles:
-            file.write(grid, label, tile, values)
+def _in_file(kernel: Any, file: MatrixFile, client: Any) -> Floats:
+    kernel, missing = identity.with_seed(kernel, file.label.seed), file.missing()
+    is_repeatable = all(isinstance(term.opened_backend(), Simulator) for term in identity.clients_of(kernel))
+    if identity.holds_function(kernel) and is_repeatable and (held := set(file.grid.tiles()).difference(missing)):
+        # The label has only the function's name, so a few of the file's entries are computed again.
+        corner, tile = replace(file.grid, edge=min(file.grid.edge, 8)), min(held)
+        if not np.allclose(kernel(*corner.samples(tile)), file.read(corner.regions(tile)[0]), rtol=1e-9, atol=1e-12):
+            raise file.refusal("was made with another function among the kernel parameters")
+    _compute(kernel, file.grid, client, missing, file.write)
     return file.finish()
 
 
-def _compare_corner(kernel: Any, grid: Grid, file: MatrixFile, tile: Tile) -> None:
-    """Notice a changed function by computing a few held entries again, where they can be repeated."""
-    if not all(isinstance(term.opened_backend(), Simulator) for term in identity.clients_of(kernel)):
-        return
-    corner = replace(grid, edge=min(grid.edge, 8))
-    if not np.allclose(
-        _compute(kernel, corner, tile), file.read(corner, corner.regions(tile)[0]), rtol=1e-9, atol=1e-12
-    ):
-        raise file.refusal("was made with another function among the kernel parameters")
-
-
-def _computed(kernel: Any, grid: Grid, client: Any, tiles: list[Tile]) -> Generator[tuple[Tile, Floats], None, None]:
+def _compute(kernel: Any, grid: Grid, client: Any, tiles: list[Tile], store: Callable[[Tile, Floats], None]) -> None:
     total = sum(1 for _ in grid.tiles())
     if client is None:
-        results = ((tile, _compute(kernel, grid, tile)) for tile in tiles)
-    else:
-        # The smallest go last, so that workers finish together.
-        tasks = {tile: grid.blocks(tile) for tile in sorted(tiles, key=grid.entries, reverse=True)}
-        results = cluster.compute(client, kernel, "__call__", grid.samples, tasks)
+        results = ((tile, kernel(*grid.samples(tile))) for tile in tiles)
+    else:  # the smallest go last, so that workers finish together
+        tasks = ((tile, grid.samples(tile)) for tile in sorted(tiles, key=grid.entries, reverse=True))
+        results = cluster.compute(client, kernel, operator.call, tasks)
     with closing(results):
-        for done, result in enumerate(results, total - len(tiles) + 1):
-            yield result
+        for done, (tile, values) in enumerate(results, total - len(tiles) + 1):
+            store(tile, values)
             report_progress("tiles", done, total)
-
-
-def _compute(kernel: Any, grid: Grid, tile: Tile) -> Floats:
-    values: Floats = kernel(*map(grid.samples, grid.blocks(tile)))
-    return values
