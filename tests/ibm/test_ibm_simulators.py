@@ -226,7 +226,8 @@ class TestSnapshots:
             fake._target = convert_to_target(*fractional_documents(fake))
         template, table = lower(circuit)
         angles = table.evaluate(np.array([[0.3, 1.1]]))
-        found = frequencies(backend.sample(backend.compile(template, measured), angles, 10**15, 0))[0]
+        # With this many shots, the standard error of a frequency is under 2.4e-10.
+        found = frequencies(backend.sample(backend.compile(template, measured), angles, 2**62, 0))[0]
 
         program = native_circuit(device_gates(template, backend.calibration), circuit.num_qubits)
         reference = program.circuit.assign_parameters(program.values(angles)[0])
@@ -238,7 +239,7 @@ class TestSnapshots:
         for bit, qubit in enumerate(measured):
             flip = fake.target["measure"][qubit,].error
             expected = (1 - flip) * expected + flip * np.flip(expected, 2 - bit)
-        np.testing.assert_allclose(found, expected.ravel(), atol=1e-7)
+        np.testing.assert_allclose(found, expected.ravel(), atol=1e-9, rtol=0)
         ideal = true_probabilities(circuit, measured, np.array([[0.3, 1.1]])) if circuit.num_qubits < 12 else None
         assert ideal is None or 1e-4 < abs(ideal - expected.ravel()).max() < 0.3
 
