@@ -12,8 +12,7 @@ from qkern.ir.arrays import Floats
 from qkern.numerics import require_memory
 from qkern.numerics.threads import one_blas_thread
 from qkern_local import gpu
-from qkern_local.approximate.method import Job
-from qkern_local.approximate.race import ROUND_OFF, WIDE, Race
+from qkern_local.approximate.race import ROUND_OFF, WIDE, Job, Race
 
 _MOST_GATES = 200_000
 _ROWS_PER_BATCH = 32

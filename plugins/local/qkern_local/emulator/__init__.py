@@ -1,8 +1,7 @@
 """``emulator:<device>``: samples circuits under a device's calibration or a stated noise model.
 
-``model`` turns a circuit into noisy ``operations``, and ``dynamic`` defers its measurements, resets and conditions.
-``groups`` splits the operations into independent parts, and each part runs on whichever of the ``density`` and
-``trajectories`` engines is quicker. IBM's snapshots run here too.
+``model`` turns a circuit into noisy operations. ``groups`` splits those into independent parts, and each part runs on
+whichever of the ``density`` and ``trajectories`` engines is quicker. IBM's snapshots run here too.
 """
 
 from qkern_local.emulator.backend import open_emulator

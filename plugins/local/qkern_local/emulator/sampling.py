@@ -1,12 +1,13 @@
 """Samples independent groups, each on its quicker engine, and joins their bits."""
 
 import math
+from functools import partial
 
 import numpy as np
 from numba import njit
 
 from qkern.backend import Counts
-from qkern.ir.arrays import Floats
+from qkern.ir.arrays import Floats, Ints
 from qkern.numerics import require_memory
 from qkern.numerics.threads import map_tasks, slices, threads_for
 from qkern_local.emulator.density import DensityEngine
@@ -36,12 +37,9 @@ class GroupSampler:
         """The counts of each circuit's ``regions``, ordered as by ``Counts.split``."""
         engines = [_quicker(*pair, len(angles), shots) for pair in self._engines]
         width = sum(len(engine.group.bits) for engine in engines) // regions
-        by_region: list[list[_Engine]] = [[] for _ in range(regions)]
-        for engine in engines:
-            region = engine.group.bits[0] // width
-            if engine.group.bits[-1] // width != region:
-                return _joint_counts(engines, angles, shots, rng).split(regions)
-            by_region[region].append(engine)
+        if regions == 1 or any(engine.group.bits[0] // width != engine.group.bits[-1] // width for engine in engines):
+            return _joint_counts(engines, angles, shots, rng).split(regions)
+        by_region = [[engine for engine in engines if engine.group.bits[0] // width == k] for k in range(regions)]
         counts = Counts.stack([_joint_counts(own, angles, shots, rng) for own in by_region])
         return counts.regroup(np.arange(len(counts)).reshape(-1, regions).T.ravel(), len(counts))
 
@@ -61,24 +59,25 @@ def _joint_counts(engines: list[_Engine], angles: Floats, shots: int, rng: np.ra
     require_memory(min(part, rows) * size, "the list of shots", "use fewer shots for each circuit")
     parts: list[Counts] = []
     for run in slices(rows, part):
-        samples = _shot_by_shot(engines, angles[run], shots, rng)
-        chunks = np.array_split(samples, min(len(samples), 1 + samples.size // _BITS_PER_TASK))
-        threads = threads_for(_SECONDS_PER_MERGED_BIT * samples.size)
-        parts += map_tasks(lambda chunk: Counts.from_samples(chunk.take(order, axis=2)), chunks, threads)
+        columns = [_shots(engine, angles[run], shots, rng) for engine in engines]
+        chunks = slices(len(columns[0]), _BITS_PER_TASK // (shots * len(order)))
+        threads = threads_for(_SECONDS_PER_MERGED_BIT * len(columns[0]) * shots * len(order))
+        parts += map_tasks(partial(_merged, columns, order), chunks, threads)
     return Counts.stack(parts)
 
 
-def _shot_by_shot(engines: list[_Engine], angles: Floats, shots: int, rng: np.random.Generator) -> np.ndarray:
-    """``bits[circuit, shot, bit]``, with the bits of one group after those of another."""
-    columns = []
-    for engine in engines:
-        if isinstance(engine, DensityEngine):
-            totals = np.cumsum(np.maximum(engine.probabilities(angles), 0), axis=1)
-            columns.append(np.empty((len(angles), shots, len(engine.group.bits)), np.uint8))
-            _draw_shots(np.ascontiguousarray(totals / totals[:, -1:]), rng, columns[-1])
-        else:
-            columns.append(engine.sample(angles, shots, rng))
-    return np.concatenate(columns, axis=2)
+def _merged(columns: list[Ints], order: list[int], rows: slice) -> Counts:
+    return Counts.from_samples(np.concatenate([bits[rows] for bits in columns], axis=2).take(order, axis=2))
+
+
+def _shots(engine: _Engine, angles: Floats, shots: int, rng: np.random.Generator) -> Ints:
+    """One group's ``bits[circuit, shot, bit]``."""
+    if isinstance(engine, TrajectoryEngine):
+        return engine.sample(angles, shots, rng)
+    totals = np.cumsum(np.maximum(engine.probabilities(angles), 0), axis=1)
+    bits = np.empty((len(angles), shots, len(engine.group.bits)), np.uint8)
+    _draw_shots(totals / totals[:, -1:], rng, bits)
+    return bits
 
 
 def _quicker(density: DensityEngine, trajectories: TrajectoryEngine, rows: int, shots: int) -> _Engine:

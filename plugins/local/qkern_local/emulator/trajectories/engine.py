@@ -2,6 +2,7 @@
 
 import logging
 import math
+import operator
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import cached_property, partial
@@ -10,17 +11,16 @@ from itertools import islice, product
 import numpy as np
 
 from qkern.backend import TooLargeError
-from qkern.ir.arrays import Floats
+from qkern.ir.arrays import Floats, Ints
 from qkern.numerics import require_memory
 from qkern.numerics.memory import aligned
 from qkern.numerics.threads import run_tasks, slices, threads_for
 from qkern_local.emulator.groups import Group, piece
+from qkern_local.emulator.model import Operation, Relaxation, Rotation, pauli_twirled
 from qkern_local.emulator.noise import Noise
-from qkern_local.emulator.operations import Operation, Relaxation, Rotation, pauli_twirled
 from qkern_local.emulator.trajectories.frame import GENERIC, CliffordFrame
 from qkern_local.emulator.trajectories.kernel import QUARTER, run_shots
-from qkern_local.emulator.trajectories.order import sweeps
-from qkern_local.emulator.trajectories.plan import MAX_WINDOW, Plan, best_plan
+from qkern_local.emulator.trajectories.plan import MAX_WINDOW, Plan, best_plan, sweeps
 
 MAX_OPERATIONS = 80_000
 """A plan relates each operation to every other, so its size grows with their square."""
@@ -31,7 +31,7 @@ _MOST_TWIRLED_DECAY = 0.05
 """It is not approximated by default if a qubit's decay chances add up to more than this, on average."""
 _CLIFFORD_TOLERANCE = 1e-6
 _PLANNING_SECONDS_PER_OPERATION = 2e-5
-_TASK_SECONDS = 0.005
+_TASK_SECONDS = 0.01
 _PIECE_SIZES = (4, 6, 8, 12, 16, 24, 32, 48, 64, 96, 128)
 _PIECE_SECONDS_PER_SHOT = 1e-3
 _USUAL_SHOTS = 1024
@@ -69,7 +69,7 @@ class TrajectoryEngine:
             if plan.seconds == math.inf:
                 limit = f"holds {MAX_WINDOW} qubits at a time, and this circuit is too deep for that"
                 raise self._refusal(limit, angles[rows])
-            bits[rows] = _run(plan, angles[rows], shots, rng, meanwhile=lambda: ready.extend(islice(plans, 1)))
+            _run(plan, angles, np.array(rows), bits, rng, meanwhile=lambda: ready.extend(islice(plans, 1)))
         if self._twirled_decay.any():
             _log.warning(
                 "to fit %d interacting qubits, the emulator replaced relaxation by its Pauli twirl; this leaves out a "
@@ -153,22 +153,24 @@ def _twirled_relaxation(group: Group) -> tuple[Group, Floats]:
     return replace(group, operations=backwards[::-1]), omitted
 
 
-def _run(plan: Plan, angles: Floats, shots: int, rng: np.random.Generator, meanwhile: Callable[[], None]) -> np.ndarray:
-    """Each task has its own random stream, so the number of threads does not change the counts.
+def _run(
+    plan: Plan, angles: Floats, rows: Ints, bits: Ints, rng: np.random.Generator, meanwhile: Callable[[], None]
+) -> None:
+    """Fill some rows of ``bits``. Each task has its own random stream, so threads do not change the counts.
 
     One thread first calls ``meanwhile``, which makes the next plan in Python while the others run compiled code.
     """
-    tables, bits = plan.tables, np.empty((len(angles), shots, len(plan.frame.group.bits)), np.uint8)
+    tables, shots = plan.tables, bits.shape[1]
     lanes = min(-(-shots // 32) * 32, max(32 if plan.window <= MAX_WINDOW else 8, min(128, 1 << 15 >> plan.window)))
     task_shots = lanes * math.ceil(_TASK_SECONDS / (plan.seconds * lanes))
-    tasks = list(product(slices(len(angles), task_shots // shots), slices(shots, task_shots)))
-    seed, threads = rng.integers(2**63), threads_for(plan.seconds * len(angles) * shots)
+    tasks = list(product(slices(len(rows), task_shots // shots), slices(shots, task_shots)))
+    seed, threads = rng.integers(2**63), threads_for(plan.seconds * len(rows) * shots)
     require_memory(threads * lanes * 8 << plan.window, "the emulator's state vectors", "use fewer qubits or threads")
 
     def run(task: tuple[slice, slice]) -> None:
         stream = np.random.default_rng([seed, task[0].start, task[1].start])
-        run_shots(tables, angles[task[0]], stream, aligned(2 << plan.window, lanes, dtype=np.float32), bits[task])
+        state = aligned(2 << plan.window, lanes, dtype=np.float32)
+        run_shots(tables, angles, rows[task[0]], (task[1].start, task[1].stop), stream, state, bits)
 
     calls: list[Callable[[], None]] = [meanwhile, *(partial(run, task) for task in tasks)]
-    run_tasks(lambda call: call(), calls, threads)
-    return bits
+    run_tasks(operator.call, calls, threads)

@@ -4,12 +4,12 @@ A state is real, ``state[2 * basis_state + imaginary, lane]``, so every Pauli st
 """
 
 import math
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numba import njit
 
-from qkern.ir.arrays import Floats
+from qkern.ir.arrays import Floats, Ints
 
 ROTATE, DAMP, MEASURE = range(3)
 QUARTER = math.pi / 2
@@ -50,8 +50,10 @@ class Tables(NamedTuple):
 
 
 @_compiled
-def run_shots(tables: Tables, angles: Floats, rng: np.random.Generator, state: np.ndarray, bits: np.ndarray) -> None:
-    """Fill ``bits[circuit, shot]`` for each row of ``angles``. ``state`` is scratch space."""
+def run_shots(
+    tables: Tables, angles: Floats, circuits: Ints, shots: tuple[int, int], rng: Any, state: Floats, bits: Ints
+) -> None:
+    """Fill ``bits[circuit, shot]`` for some rows of ``angles`` and ``range(*shots)``. ``state`` is scratch space."""
     steps, masks, lanes = tables.steps, tables.masks, state.shape[1]
     cos, sin = np.empty(len(steps), np.float32), np.empty(len(steps), np.float32)
     half_turn_signs, negated = np.empty(masks.shape[1], np.uint32), np.empty((masks.shape[1], lanes), np.uint32)
@@ -59,11 +61,11 @@ def run_shots(tables: Tables, angles: Floats, rng: np.random.Generator, state: n
     # A step multiplies the state by ``plain + weight * string``; the second row of ``weights`` is minus the first.
     plain, weights = np.empty(lanes, np.float32), np.empty((2, lanes), np.float32)
     totals, partial = np.empty((2, lanes)), np.empty((2, lanes), np.float32)
-    norms, means = totals[0], totals[1]
-    for circuit in range(len(bits)):
+    norms, means, negating = totals[0], totals[1], np.empty(lanes, np.uint32)
+    for circuit in circuits:
         _bind(tables, angles[circuit], cos, sin, half_turn_signs)
-        for first in range(0, bits.shape[1], lanes):
-            count = min(lanes, bits.shape[1] - first)
+        for first in range(shots[0], shots[1], lanes):
+            count = min(lanes, shots[1] - first)
             _draw_errors(tables, rng, count, half_turn_signs, negated, damped, any_damped)
             state[0], state[1], rows = 1, 0, 2
             for number in range(len(steps)):
@@ -83,7 +85,7 @@ def run_shots(tables: Tables, angles: Floats, rng: np.random.Generator, state: n
                     continue
                 any_damped[string] = False
                 _expect(state, rows, step.x, step.z, totals, partial)
-                plain[:], weights[0] = 1, 0
+                plain[:], weights[0], negating[:] = 1, 0, 0
                 for lane in range(count):
                     if step.kind == DAMP and not damped[string, lane]:
                         continue
@@ -93,12 +95,14 @@ def run_shots(tables: Tables, angles: Floats, rng: np.random.Generator, state: n
                     excited, draw = min(1.0, max(0.0, (1 - sign * means[lane] / norms[lane]) / 2)), rng.random()
                     decayed, on_zero, on_one = _kraus(step.value, excited, norms[lane], draw)
                     plain[lane], weights[0, lane] = (on_zero + on_one) / 2, sign * (on_zero - on_one) / 2
-                    if decayed != (flipped and step.kind == MEASURE):
-                        for k in range(len(half_turn_signs)):
-                            negated[k, lane] ^= masks[step.mask, k]
+                    negating[lane] = decayed != (flipped and step.kind == MEASURE)
                     if step.kind == MEASURE and step.string < bits.shape[2]:
                         read = _read(excited, draw, tables.readout[string, 0], tables.readout[string, 1])
                         bits[circuit, first + lane, string] = read
+                for k in range(len(half_turn_signs)):
+                    mask = masks[step.mask, k]
+                    for lane in range(lanes if mask else 0):
+                        negated[k, lane] ^= mask * negating[lane]
                 _apply(state, rows, step.x, step.z, plain, weights)
                 if step.leaving >= 0:
                     rows >>= 1
