@@ -16,6 +16,8 @@ Chain: TypeAlias = "tuple[tuple[GateKind, Angle | None], ...]"
 Sum: TypeAlias = "tuple[tuple[Angle, float], ...]"
 """A phase, as angles and their factors."""
 
+# A product with a sparse matrix has a fixed cost that a small dense one does not.
+_MOST_DENSE_ENTRIES = 400
 _IDENTITY = np.eye(2, dtype=complex)
 
 
@@ -80,8 +82,9 @@ class CoefficientTable:
         cells = [(f, t, self._column(a)) for t, parts in enumerate(sums) for a, f in parts if isinstance(a, Expr)]
         factors, *places = np.array(cells).reshape(-1, 3).T
         shape = len(sums), num_slots + len(self._derived)
-        self._sums = csr_array((factors, np.array(places, dtype=np.intp)), shape=shape)
-        self.varying_phases = np.diff(self._sums.indptr) > 0
+        sparse = csr_array((factors, np.array(places, dtype=np.intp)), shape=shape)
+        self._sums = sparse if shape[0] * shape[1] > _MOST_DENSE_ENTRIES else sparse.toarray()
+        self.varying_phases = np.diff(sparse.indptr) > 0
         self._derive = AngleTable(list(self._derived))
         self.row_bytes = 256 * len(chains) + 48 * len(sums) + 16 * shape[1]
         """The memory that one row needs while its coefficients are worked out."""
