@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from qkern.autodiff import Backward, Function, Wanted, differentiable
+from qkern.autodiff import Backward, Function, Wanted
 from qkern.errors import MissingSDKError
 from qkern.ir.arrays import Floats
 from qkern.runtime import Plan
@@ -28,7 +28,7 @@ def as_function(model: Any) -> QuantumFunction:
     It works under ``jit``, ``grad`` and ``vmap``, and gradients reach all three arguments. With shots they use the
     parameter-shift rule and count against the model's budget. The model itself is not changed.
     """
-    return QuantumFunction(differentiable(model))
+    return QuantumFunction(Function(model))
 
 
 class QuantumFunction:

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from qkern.autodiff import Function, Wanted, differentiable
+from qkern.autodiff import Function, Wanted
 from qkern.errors import MissingSDKError
 from qkern.ir.arrays import Floats
 from qkern.runtime import Plan
@@ -26,7 +26,7 @@ def as_module(model: Any) -> QuantumModule:
     Gradients reach ``X``, ``Y`` and the parameter ``module.weights``. With shots they use the parameter-shift rule and
     count against the model's budget. The model itself is not changed.
     """
-    return QuantumModule(differentiable(model))
+    return QuantumModule(Function(model))
 
 
 class QuantumModule(LazyModuleMixin, torch.nn.Module):

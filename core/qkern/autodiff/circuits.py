@@ -55,8 +55,9 @@ class CircuitFunction:
                 return [rule.gradient(grad, is_exact=self.model.is_exact) for rule, grad in rules]
 
             pairs = zip(sides, to_angles(grad_output, by_shifts), strict=True)
-            found = [lowered.table.pull_back(side, weights, grad_angles) for side, grad_angles in pairs]
-            return [*(grad_side for grad_side, _ in found), sum(grad_weights for _, grad_weights in found)]
+            found = (lowered.table.pull_back(side, weights, grad_angles) for side, grad_angles in pairs)
+            grad_sides, grad_weights = zip(*found, strict=True)
+            return [*grad_sides, sum(grad_weights)]
 
         return values, backward
 

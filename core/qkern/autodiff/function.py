@@ -109,11 +109,6 @@ class Function:
         return list(zip(self._terms, np.split(weights, np.cumsum(sizes)) if sizes else [weights], strict=True))
 
 
-def differentiable(model: Any) -> Function:
-    """The function of a kernel, or of ``QuantumFeatures``."""
-    return Function(model)
-
-
 class _Term:
     """A model that runs one feature map. It differentiates the steps from samples to the features of the circuit."""
 

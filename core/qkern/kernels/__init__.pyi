@@ -15,6 +15,6 @@ from .projected import ProjectedKernel as ProjectedKernel
 from .quantum import Estimate as Estimate
 from .quantum import QuantumKernel as QuantumKernel
 from .randomized import RandomizedKernel as RandomizedKernel
+from .randomized import WeakSignalError as WeakSignalError
 from .repair import Repair as Repair
 from .repair import repair_gram as repair_gram
-from .shadows import WeakSignalError as WeakSignalError

@@ -5,12 +5,13 @@ import math
 import os
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from functools import cache, partial
 from numbers import Real
 from typing import Any, Literal, Self, overload
 
 import numpy as np
+from scipy import sparse
 from sklearn.gaussian_process.kernels import Hyperparameter
 from sklearn.gaussian_process.kernels import Kernel as ProcessKernel
 
@@ -178,20 +179,20 @@ class Kernel(QuickToClone, ProcessKernel):
         return True
 
 
+@dataclass(eq=False, repr=False)
 class ClassicalKernel(Kernel):
     """A kernel from ``sklearn.gaussian_process.kernels``, or a ``function(X, Y)`` that returns a matrix.
 
     Estimators and ``diagnose`` wrap these themselves.
     """
 
-    def __init__(self, function: Any) -> None:
-        self.function = function
+    function: Any
 
     def evaluate(self, X: Any, Y: Any = None) -> Floats:
         others = X if Y is None else Y
         # A WhiteKernel adds its noise only when it is given no Y.
         found = self.function(X, Y if isinstance(self.function, ProcessKernel) else others)
-        matrix = np.asarray(found.toarray() if hasattr(found, "toarray") else found, dtype=np.float64)
+        matrix = np.asarray(found.toarray() if sparse.issparse(found) else found, dtype=np.float64)
         if matrix.shape != (shape := (count(X), count(others))) or not np.isfinite(matrix).all():
             raise ValueError(f"kernel(X, Y) must return finite numbers of the shape {shape}, but gave {matrix!r}")
         return matrix
@@ -201,7 +202,7 @@ class ClassicalKernel(Kernel):
 
     @property
     def numeric(self) -> bool:
-        return bool(getattr(self.function, "requires_vector_input", True))
+        return not isinstance(self.function, ProcessKernel) or bool(self.function.requires_vector_input)
 
 
 def as_term(operand: Any) -> Kernel | None:
@@ -211,6 +212,7 @@ def as_term(operand: Any) -> Kernel | None:
     return ClassicalKernel(operand) if callable(operand) and not isinstance(operand, ProcessKernel | type) else None
 
 
+@dataclass(eq=False, repr=False)
 class CompositeKernel(Kernel):
     """A kernel that is computed from others. A call runs nothing unless all their budgets allow all of it."""
 
@@ -223,16 +225,16 @@ class CompositeKernel(Kernel):
 
     def __call__(self, X: Any, Y: Any = None, eval_gradient: Any = False) -> Any:
         """The matrix and, if a Gaussian process asks, its gradient in the logarithm of each weight."""
+        self._require_room(X, Y, len(self.terms()) + 2)
+        values = self.combined(parts := [term(X, Y) for term in self.terms()])
         if not eval_gradient:
-            return self.evaluate(X, Y)
-        parts = self._matrices(X, Y)
-        values = self.combined(parts)
+            return values
         # The matrix is linear in each weight.
         slopes = [self.combined(parts, doubled=scaled) - values for scaled in self._scaled().values()]
         return values, np.dstack([np.empty((*values.shape, 0)), *slopes])
 
     def evaluate(self, X: Any, Y: Any = None) -> Floats:
-        return self.combined(self._matrices(X, Y))
+        return np.asarray(self(X, Y))
 
     def estimate(self, X: Any, Y: Any = None) -> Estimate:
         """The matrix as ``values``, with ``errors`` propagated from the terms, and their ``shots`` added up."""
@@ -273,7 +275,7 @@ class CompositeKernel(Kernel):
 
     def slope(self, parts: Sequence[Floats], position: int) -> Floats:
         """The derivative of ``combined`` in one part, by a complex step, which is exact for a polynomial."""
-        moved = [part + 1j * _COMPLEX_STEP * (at == position) for at, part in enumerate(parts)]
+        moved: list[Any] = [part + 1j * _COMPLEX_STEP * (at == position) for at, part in enumerate(parts)]
         return self.combined(moved).imag / _COMPLEX_STEP
 
     def map_terms(self, change: Callable[[Kernel], Kernel]) -> Kernel:
@@ -307,17 +309,13 @@ class CompositeKernel(Kernel):
         return all(term.is_exact for term in self.terms())
 
     def _operands(self) -> dict[str, Kernel]:
-        operands = {name: value for name, value in vars(self).items() if name in ("k1", "k2", "kernel")}
+        operands = {field.name: getattr(self, field.name) for field in fields(self) if field.type is Kernel}
         if not all(isinstance(operand, Kernel) for operand in operands.values()):
             raise TypeError(f"a {type(self).__name__} is made of qkern kernels, not of {operands!r}")
         return operands
 
     def _apply(self, *operands: Floats) -> Floats:
         raise NotImplementedError
-
-    def _matrices(self, X: Any, Y: Any) -> list[Floats]:
-        self._require_room(X, Y, len(self.terms()) + 2)
-        return [term(X, Y) for term in self.terms()]
 
     def _require_room(self, X: Any, Y: Any, matrices: int) -> None:
         """Refuse a call that the budgets or the memory have no room for."""

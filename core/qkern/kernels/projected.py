@@ -5,10 +5,10 @@ from dataclasses import dataclass
 from typing import Any, Self
 
 import numpy as np
+from scipy.spatial.distance import cdist
 
 from qkern.ir import Pauli, Template
 from qkern.ir.arrays import Floats, Ints
-from qkern.kernels import outer
 from qkern.kernels.quantum import QuantumKernel, as_batch
 from qkern.mitigation import Estimate
 from qkern.primitives.expectations import Expectations
@@ -18,8 +18,75 @@ from qkern.runtime.pairs import Sides
 from qkern.validation import one_of, positive_number
 
 Outer = Callable[[Floats, Floats], Floats]
+Curve = Callable[[Floats], Floats]
 
 _PERTURBATIONS = 64
+# Rows that are closer than this count as equal.
+_EQUAL = 1e-24
+
+
+def _matern32(s: Floats) -> Floats:
+    r = np.sqrt(3 * s)
+    return np.asarray((1 + r) * np.exp(-r))
+
+
+def _matern52(s: Floats) -> Floats:
+    r = np.sqrt(5 * s)
+    return np.asarray((1 + r + r**2 / 3) * np.exp(-r))
+
+
+RADIAL: dict[str, tuple[Curve, Curve]] = {
+    "gaussian": (lambda s: np.exp(np.negative(s, out=s), out=s), lambda s: -np.exp(-s)),
+    "exponential": (lambda s: np.exp(-np.sqrt(s)), lambda s: -np.exp(-np.sqrt(s)) / (2 * np.sqrt(s))),
+    "matern32": (_matern32, lambda s: -1.5 * np.exp(-np.sqrt(3 * s))),
+    "matern52": (_matern52, lambda s: -5 / 6 * (1 + np.sqrt(5 * s)) * np.exp(-np.sqrt(5 * s))),
+    "rational_quadratic": (lambda s: 1 / (1 + s), lambda s: -1 / (1 + s) ** 2),
+}
+"""Functions of ``s``, which is ``gamma`` times the squared distance, with their derivatives. They may overwrite it."""
+
+
+@dataclass(frozen=True)
+class Radial:
+    """``RADIAL[name]`` for each pair. Two states' squared Frobenius distance is half that of their Bloch vectors."""
+
+    name: str
+    gamma: float
+
+    def __call__(self, left: Floats, right: Floats) -> Floats:
+        # Centring keeps small distances from being lost in the round-off of large norms.
+        centre, scale = left.mean(axis=0), np.sqrt(self.gamma)
+        first = (left - centre) * scale
+        second = first if right is left else (right - centre) * scale
+        norms = [np.einsum("ij,ij->i", side, side) / 2 for side in (first, second)]
+        round_off = 16 * np.finfo(float).eps * max(norms[0].max(), norms[1].max())
+        matrix: Floats = first @ second.T
+        step = max(1, 2**15 // len(second))  # a strip stays in the cache through all the passes
+        for start in range(0, len(first), step):
+            strip = matrix[start : start + step]
+            np.subtract(np.add.outer(norms[0][start : start + step], norms[1]), strip, out=strip)
+            strip[strip < round_off] = 0
+            strip[...] = RADIAL[self.name][0](strip)
+        return matrix
+
+    def gradient(self, left: Floats, right: Floats, weights: Floats) -> Floats:
+        """The gradient in ``left`` of ``sum(weights * self(left, right))``. Equal rows add nothing to it."""
+        s = self.gamma / 2 * cdist(left, right, "sqeuclidean")
+        pairs = self.gamma * weights * np.where(s > _EQUAL, RADIAL[self.name][1](s.clip(_EQUAL)), 0)
+        return np.asarray(pairs.sum(axis=1)[:, None] * left - pairs @ right)
+
+
+@dataclass(frozen=True)
+class Linear:
+    """The mean of ``Tr(rho sigma)`` over a number of reduced ``states`` of a ``dimension``."""
+
+    states: float
+    dimension: int
+
+    def __call__(self, left: Floats, right: Floats) -> Floats:
+        return np.asarray(1 / self.dimension + (left @ right.T) / (2 * self.states))
+
+    def gradient(self, left: Floats, right: Floats, weights: Floats) -> Floats:
+        return weights @ right / (2 * self.states)
 
 
 @dataclass(frozen=True)
@@ -35,7 +102,7 @@ class ProjectedMatrix:
         return self.between(self.features.values())
 
     def estimate(self, shots: Ints | None = None) -> Estimate:
-        """Errors come from moving the features within theirs, so they cover the shift that noise gives a distance."""
+        """Errors come from redrawing the features within their errors, so they cover the bias of noisy distances."""
         found = self.features.estimate(self.sides.row_shots(shots))
         values, rng = self.between(found.values), np.random.default_rng(0)
         squares = np.zeros(values.shape)
@@ -55,7 +122,7 @@ class ProjectedMatrix:
     def between(self, features: Floats) -> Floats:
         """The matrix for given values of the features."""
         self.sides.require_memory(1)
-        return self.outer(*self.sides.of(features * self.scale))
+        return np.asarray(self.outer(*self.sides.of(features * self.scale)), dtype=np.float64)
 
     def pull_back(self, sides: list[Floats], grad_matrix: Floats) -> list[Floats]:
         """From a gradient in the matrix to those in the features of its sides, which are one or two."""
@@ -110,14 +177,11 @@ class ProjectedKernel(QuantumKernel):
         observables, sides = Observables.of(self.observables, template.circuit), Sides(left, right)
         is_named, columns = isinstance(self.observables, str) and self.observables in NAMED, len(observables.sums)
         scale, count, size = _reduced_states(observables.paulis) if is_named else (np.ones(columns), columns / 3, 2)
-        function: Outer
-        if callable(given := self.outer):
-            scale, function = np.ones(len(scale)), lambda left, right: np.asarray(given(left, right), dtype=np.float64)
-        elif self._is_radial():
-            function = outer.Radial(given, self._gamma())
+        if callable(outer := self.outer):
+            scale = np.ones(len(scale))
         else:
-            function = outer.Linear(count, size)
-        return ProjectedMatrix(sides, Expectations(self.executor, template, sides.rows, observables), scale, function)
+            outer = Radial(outer, self._gamma()) if self._is_radial() else Linear(count, size)
+        return ProjectedMatrix(sides, Expectations(self.executor, template, sides.rows, observables), scale, outer)
 
     def bloch_vectors(self, X: Any) -> Floats:
         """The expectations of X, Y and Z on each qubit, of shape ``(samples, qubits, 3)``."""
@@ -133,7 +197,7 @@ class ProjectedKernel(QuantumKernel):
             return super().diag(X)
         matrix = self.measurement(*self.angles(X))
         rows = (matrix.features.values() * matrix.scale)[matrix.sides.left, None]
-        return np.array([matrix.outer(row, row).item() for row in rows])
+        return np.array([np.asarray(matrix.outer(row, row)).item() for row in rows], dtype=np.float64)
 
     def to_qasm(self, x: Any) -> list[str]:
         """OpenQASM 3 for each circuit of one sample as compiled, on physical qubits, with its measurements."""
@@ -143,7 +207,7 @@ class ProjectedKernel(QuantumKernel):
         return matrix.between(self._features_of(matrix.features))
 
     def _is_radial(self) -> bool:
-        return not callable(self.outer) and one_of("outer", self.outer, [*outer.RADIAL, "linear"]) != "linear"
+        return not callable(self.outer) and one_of("outer", self.outer, [*RADIAL, "linear"]) != "linear"
 
     def _gamma(self) -> float:
         if not isinstance(self.gamma, str):

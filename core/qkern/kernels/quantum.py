@@ -1,6 +1,5 @@
 """What the kernels and transformers that run a feature map on a back end share."""
 
-from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
@@ -17,9 +16,6 @@ from qkern.kernels.reuse import SharesWithClones
 from qkern.mitigation import Estimate as Estimate
 from qkern.primitives.expectations import Expectations
 from qkern.runtime import BackendClient, Layout, Plan
-
-# Up to this many values, stacking X and Y is quicker than evaluating their angles in two calls.
-_FEATURES_WORTH_STACKING = 1 << 14
 
 
 @dataclass(eq=False, repr=False)
@@ -51,13 +47,7 @@ class MapClient(SharesWithClones, BackendClient):
         if Y is None or Y is X:
             return *feature_map.angles(feature_map.encode(X)), None
         left, right = feature_map.encode_pair(X, Y)
-        if np.array_equal(left, right):
-            return *feature_map.angles(left), None
-        if left.size + right.size <= _FEATURES_WORTH_STACKING:
-            with suppress(ValueError):  # raised again below, with the row numbered within its own side
-                template, angles = feature_map.angles(np.concatenate([left, right]))
-                return template, angles[: len(left)], angles[len(left) :]
-        return *feature_map.angles(left), feature_map.angles(right)[1]
+        return *feature_map.angles(left), None if np.array_equal(left, right) else feature_map.angles(right)[1]
 
     def _features_of(self, task: Expectations) -> Floats:
         return self._reuse.expectations(task) if self._reuse and self.is_exact else task.values()

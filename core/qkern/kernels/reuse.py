@@ -26,7 +26,7 @@ MEMORY_LIMIT = 1 << 29
 _ALWAYS_FITS = 1 << 25
 _BYTES_PER_ROW = 200
 _PROBED_ROWS = 8
-# A prediction adds its rows only if they are at most this many times the fit's, since their own pairs are computed too.
+# Adding a prediction's rows also computes their entries with each other, so they may be at most twice the fit's.
 _MOST_GROWTH = 2
 _SECONDS_PER_PRODUCT = 5e-11
 
@@ -133,7 +133,8 @@ class Reuse:
     def _replace(self, old: _Table, new: _Table) -> _Table:
         """Store a table, and drop others until all fit.
 
-        They are dropped at random. A search visits its tables in a cycle, so the oldest is the next to be needed.
+        They are dropped at random. A search visits its tables in a cycle, so dropping the oldest would always drop the
+        one that is needed next.
         """
         with _lock:
             _tables[self.family] = [table for table in _tables.get(self.family, ()) if table is not old]
@@ -161,7 +162,7 @@ class SharesWithClones:
 
 
 def _circuit(call: Overlaps | Expectations) -> tuple[Any, ...]:
-    """A named back end counts by its options, because a worker opens it anew for each task."""
+    """What a table is for. A named back end is compared by its options, as a worker reopens it for each task."""
     backend = call.executor.backend
     return call.template.digest, backend.identity() if backend.name else backend
 

@@ -53,7 +53,8 @@ def measure_adaptively(kernel: Any, X: Any, budget: int, fit_duals: FitDuals) ->
 
     if (needed := max(cost(pilot), matrix.plan(pilot).shots)) > budget:
         raise ValueError(f"shot_budget={budget:_} is too small for {size} rows: the pilot round needs {needed:_}")
-    start, estimate, rng = kernel.usage.shots, matrix.estimate(pilot), np.random.default_rng(0)
+    start, rng = kernel.usage.shots, np.random.default_rng(0)
+    estimate: Estimate = matrix.estimate(pilot)
     for rounds_left in range(_ROUNDS, 0, -1):
         held = np.maximum(estimate.shots, 1)
         if budget - cost(held) < (rounds_left - 0.5) / _ROUNDS * (budget - cost(pilot)):

@@ -187,7 +187,9 @@ def _is_finite_array(data: Any, ndim: int, kinds: str) -> bool:
 
 def split_pipeline(model: Any, kinds: tuple[type, ...] = (Kernel, KernelEstimator)) -> tuple[Any, Any]:
     """The steps of a pipeline before the first of one of ``kinds``, or ``None``; and that step, or the model itself."""
-    if not hasattr(model, "steps"):
+    from sklearn.pipeline import Pipeline
+
+    if not isinstance(model, Pipeline):
         return None, model
     holders = [at for at, (_, step) in enumerate(model.steps) if isinstance(step, kinds)]
     if not holders:

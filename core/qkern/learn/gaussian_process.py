@@ -1,6 +1,7 @@
 """A qkern kernel whose bandwidth a Gaussian process can tune, and whose measured matrix it can factorise."""
 
 import copy
+from dataclasses import dataclass
 from typing import Any, Self
 
 import numpy as np
@@ -16,8 +17,10 @@ from qkern.learn.auto_map import AutoMap
 _STEP = 1e-5
 
 
+@dataclass(eq=False, repr=False)
 class GaussianProcessKernel(kernels.Kernel):
     """Adds to a kernel what a Gaussian process may need: a bandwidth to tune, and the repair of a measured matrix.
+
     A measured Gram matrix has its negative eigenvalues clipped; add a ``WhiteKernel`` for the noise that remains.
 
     Args:
@@ -32,10 +35,9 @@ class GaussianProcessKernel(kernels.Kernel):
     array([0.48])
     """
 
-    def __init__(self, kernel: Kernel | None = None, bandwidth: Any = 1.0, bandwidth_bounds: Any = "fixed") -> None:
-        self.kernel = kernel
-        self.bandwidth = bandwidth
-        self.bandwidth_bounds = bandwidth_bounds
+    kernel: Kernel | None = None
+    bandwidth: Any = 1.0
+    bandwidth_bounds: Any = "fixed"
 
     @property
     def hyperparameter_bandwidth(self) -> Any:

@@ -21,7 +21,7 @@ from qkern.learn.base import KernelEstimator, checked_samples, split_pipeline
 from qkern.learn.kernel_setup import SupervisedKernel, adapted_kernel, or_default
 from qkern.runtime import Plan
 
-# Parameters that are left out of the sharing key: it covers them otherwise, or they do not change the circuits.
+# Parameters that the sharing key leaves out. It covers the map and back end apart, and the rest change no circuit.
 _UNKEYED_PARAMETERS = ("feature_map", "backend", "shots", "gamma", "outer")
 
 

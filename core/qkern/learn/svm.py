@@ -36,7 +36,7 @@ _SOLVER_PARAMETERS: dict[str, tuple[Callable[[Any], bool], str]] = {
 }
 
 
-Solver = Callable[[Any, Any, Floats], Solution]
+Solver = Callable[..., Solution]
 """``solve`` for one task and one set of parameters."""
 
 
@@ -140,7 +140,7 @@ class QSVR(RegressorMixin, SupportVectorMachine):
         self._fit_kernel(data, "regression")
         if self.kernel is None and self.C == "scale":
             quantum_parts(self.kernel_)[0].resolved_map().bandwidth *= _REGRESSION_BANDWIDTH
-            self.C_ *= self._best_penalty(data)
+            self.C_ = spread * self._best_penalty(data)
         self._fit_machines(partial(solver, C=self.C_), data, gram := self._training_matrix(data))
         return self._finish(gram)
 

@@ -1,4 +1,4 @@
-"""The base of the transformers that run a quantum algorithm until its answer checks out."""
+"""The base of the transformers that run a quantum algorithm until a classical check confirms its answer."""
 
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
@@ -14,6 +14,7 @@ from qkern.errors import BackendError
 from qkern.ir import Circuit
 from qkern.ir.arrays import Floats, Ints
 from qkern.kernels.interval import NOT_FOUND
+from qkern.learn.base import changed_columns
 from qkern.primitives.sampling import Sampling
 from qkern.primitives.submission import in_rounds
 from qkern.runtime import BackendClient, Plan
@@ -126,7 +127,7 @@ class VerifiedSearch(TransformerMixin, BackendClient):
         return result.positions
 
     def plan(self, X: Any) -> Plan:
-        """The first round of ``search``. Later rounds run only for the samples whose answer did not check out."""
+        """The first round of ``search``. Later rounds run only for the samples whose answer failed its check."""
         plans = []
         for problem in self._problems(X)[0]:
             guess, shots = self._stages(len(problem.measured))[0]
@@ -173,9 +174,8 @@ class VerifiedSearch(TransformerMixin, BackendClient):
 
     def _check_columns(self, X: Any) -> None:
         """A position is a column's index, so a table with reordered columns would give a wrong one."""
-        fitted = list(getattr(self, "feature_names_in_", ()))
-        if fitted and list(getattr(X, "columns", fitted)) != fitted:
-            raise ValueError(f"the columns were {fitted} at fit, but are {list(X.columns)}")
+        if change := changed_columns(self, X):
+            raise ValueError(change)
 
     @in_rounds("a search runs more shots for the samples whose answer fails its check")
     def _solve(self, problem: Problem, result: SearchResult) -> None:

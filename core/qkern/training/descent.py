@@ -13,7 +13,10 @@ from qkern.ir.arrays import Floats
 from qkern.progress import report_progress
 from qkern.training.parameters import Parameters
 
+Value = Callable[[Floats], float]
 Step = Callable[[Floats], tuple[float, Floats]]
+"""The loss and its gradient."""
+Result = tuple[Floats, list[float]]
 
 _TASK = "training the kernel"
 _LEAST_FALL = 1e-4
@@ -30,28 +33,21 @@ def is_flat(curve: list[float], *, noisy: bool) -> bool:
     return bool(early.mean() - late.mean() <= 2 * np.diff(curve).std() * np.sqrt(2 / len(curve)))
 
 
-def lbfgs(step: Step, start: Floats, parameters: Parameters, max_iter: int) -> tuple[Floats, list[float]]:
+def lbfgs(value: Value, step: Step, start: Floats, parameters: Parameters, max_iter: int) -> Result:
     """For exact losses and gradients. It never ends above its start, and stops once it has converged."""
-    curve: list[float] = []
+    curve = [value(start)]
 
     def record(intermediate_result: Any) -> None:
         curve.append(float(intermediate_result.fun))
         report_progress(_TASK, len(curve) - 1, max_iter)
 
-    def first_recorded(vector: Floats) -> tuple[float, Floats]:
-        value, gradient = step(vector)
-        curve[:] = curve or [float(value)]
-        return value, gradient
-
     bounds, options = Bounds(parameters.lower, parameters.upper), {"maxiter": max_iter, "ftol": 1e-6}
-    result = minimize(
-        first_recorded, start, jac=True, method="L-BFGS-B", bounds=bounds, callback=record, options=options
-    )
+    result = minimize(step, start, jac=True, method="L-BFGS-B", bounds=bounds, callback=record, options=options)
     report_progress(_TASK, max_iter, max_iter)
     return result.x, curve
 
 
-def adam(step: Step, start: Floats, parameters: Parameters, max_iter: int, rate: float) -> tuple[Floats, list[float]]:
+def adam(step: Step, start: Floats, parameters: Parameters, max_iter: int, rate: float) -> Result:
     """For noisy gradients (Kingma and Ba, arXiv 1412.6980). The learning rate decays linearly to zero."""
     vector, curve = start, []
     mean, square = np.zeros((2, len(start)))
@@ -69,8 +65,8 @@ def adam(step: Step, start: Floats, parameters: Parameters, max_iter: int, rate:
 
 
 def own_optimizer(
-    optimizer: Any, value: Callable[[Floats], float], step: Step, start: Floats, parameters: Parameters, max_iter: int
-) -> tuple[Floats, list[float]]:
+    optimizer: Any, value: Value, step: Step, start: Floats, parameters: Parameters, max_iter: int
+) -> Result:
     """A method of SciPy's ``minimize``, a function called like it, or an object that has one, as Qiskit's do."""
     curve: list[float] = []
 
@@ -81,10 +77,8 @@ def own_optimizer(
     if isinstance(optimizer, str):
         optimizer = partial(minimize, method=optimizer, options={"maxiter": max_iter})
     function = getattr(optimizer, "minimize", optimizer)
-    bounds = [
-        tuple(None if np.isinf(end) else end for end in ends)
-        for ends in zip(parameters.lower, parameters.upper, strict=True)
-    ]
+    limits = zip(parameters.lower, parameters.upper, strict=True)
+    bounds = [tuple(None if np.isinf(end) else end for end in ends) for ends in limits]
     offered = {"jac": lambda vector: step(parameters.clipped(vector))[1], "bounds": bounds}
     accepted = inspect.signature(function).parameters
     takes_all = any(parameter.kind is parameter.VAR_KEYWORD for parameter in accepted.values())

@@ -31,13 +31,13 @@ from qkern.numerics import require_memory
 from qkern.numerics.threads import one_blas_thread
 from qkern.runtime import Executor, Plan, Usage
 from qkern.training.descent import adam, is_flat, lbfgs, own_optimizer
-from qkern.training.losses import Loss, alignment_loss, held_out_losses, own_loss, svm_loss
-from qkern.training.objective import GRADIENTS, Objective
+from qkern.training.objective import GRADIENTS, Loss, Objective, alignment_loss, held_out_losses, own_loss, svm_loss
 from qkern.training.parameters import Parameters
 from qkern.validation import one_of, positive_number, whole_number
 
 _FOLDS = 3
-# Validation needs 12 rows and uses at most 1,500, or with shots three batches or 60. From 900 on, one fold is enough.
+# Validation needs 12 rows. It uses at most 1,500 rows of an exact kernel, and with shots three batches or 60 rows,
+# whichever is more. From 900 rows on, one fold is enough.
 _MIN_VALIDATION_ROWS, _MEASURED_VALIDATION_ROWS, _ROWS_FOR_ONE_FOLD, _MAX_VALIDATION_ROWS = 12, 60, 900, 1500
 # Training is accepted if it lowers the held-out loss by this many standard errors.
 _CLEAR_GAIN = 1.5
@@ -200,7 +200,7 @@ class TrainedKernel(SupervisedKernel):
         return FidelityKernel() if self.kernel is None else self.kernel
 
     def _unjournalled(self) -> QuantumKernel:
-        """Which steps a journal holds is not known in advance, so a resumed run is planned as a new one."""
+        """A copy without the journal, for plans: which steps a journal holds cannot be known in advance."""
         kernel: QuantumKernel = clone(self._given()).set_params(journal=False)
         return kernel
 
@@ -231,7 +231,7 @@ class TrainedKernel(SupervisedKernel):
         size, folds = self._validation_sizes(len(everything), objective.kernel.is_exact)
         if not folds:
             return self._train(objective, everything)
-        trial = replace(objective, rng=deepcopy(objective.rng))  # so validating leaves the final run's draws alone
+        trial = replace(objective, rng=deepcopy(objective.rng))  # the final run draws the same with or without this
         rows = np.sort(trial.rng.permutation(everything)[:size])
         targets, regression = _checked_targets(y, self.task)
         targets = targets[rows]
@@ -267,7 +267,7 @@ class TrainedKernel(SupervisedKernel):
             if not self._has_known_steps():
                 return own_optimizer(self.optimizer, value, step, start, parameters, self.max_iter)
             if self.optimizer == "auto" and not noisy:
-                return lbfgs(step, start, parameters, self.max_iter)
+                return lbfgs(value, step, start, parameters, self.max_iter)
             return adam(lambda vector: gradient(vector, batch()), start, parameters, self.max_iter, self.learning_rate)
 
         vector, curve = descend(start)

@@ -4,10 +4,10 @@ import numpy as np
 import pytest
 
 from qkern import FidelityKernel, ProjectedKernel, QuantumFeatures, RandomizedKernel, TrainedKernel, get_backend
-from qkern.autodiff import Wanted, differentiable
+from qkern.autodiff import Function, Wanted
 from qkern.backend import BudgetError, Simulator
 from qkern.feature_maps import AmplitudeMap, ChebyshevMap, ReuploadingMap, ZZMap
-from qkern.kernels.outer import RADIAL
+from qkern.kernels.projected import RADIAL
 
 RNG = np.random.default_rng(0)
 X, Y = RNG.uniform(-0.8, 0.8, (4, 3)), RNG.uniform(-0.8, 0.8, (3, 3))
@@ -31,7 +31,7 @@ class SquareGradientOnly(StatesOnly):
 
 
 def gradients(model, sides, wanted=None):
-    function = differentiable(model)
+    function = Function(model)
     weights = function.initial_weights(sides[0].shape[1])
     values, backward = function.forward(sides, weights)
     by_value = np.random.default_rng(1).normal(size=values.shape)
@@ -39,7 +39,7 @@ def gradients(model, sides, wanted=None):
 
 
 def assert_gradients(model, *sides):
-    function, width = differentiable(model), sides[0].shape[1]
+    function, width = Function(model), sides[0].shape[1]
     arguments = [*sides, function.initial_weights(width)]
 
     def own_values(*arguments):
@@ -96,7 +96,7 @@ def test_sums_products_and_multiples():
 
 def test_a_term_that_occurs_twice_has_one_set_of_weights():
     kernel = FidelityKernel(ReuploadingMap())
-    assert len(differentiable(kernel * kernel + 2 * kernel).initial_weights(3)) == 12
+    assert len(Function(kernel * kernel + 2 * kernel).initial_weights(3)) == 12
     assert_gradients(kernel * kernel + 2 * kernel, X, Y)
 
 
@@ -116,7 +116,7 @@ def test_a_map_with_its_own_encoding():
 @pytest.mark.parametrize("kernel", [FidelityKernel, ProjectedKernel])
 def test_shots_follow_the_plan_and_approach_the_exact_gradient(kernel, sides):
     model = kernel(ReuploadingMap(reps=1), shots=10**6, random_state=0)
-    function, wanted = differentiable(model), Wanted([True] * len(sides), True)
+    function, wanted = Function(model), Wanted([True] * len(sides), True)
     plan = function.plan(sides, function.initial_weights(3), wanted)
     assert model.usage.shots == 0
     for found, exact in zip(
@@ -127,7 +127,7 @@ def test_shots_follow_the_plan_and_approach_the_exact_gradient(kernel, sides):
 
 
 def test_only_the_wanted_gates_are_shifted():
-    function = differentiable(FidelityKernel(ReuploadingMap(reps=1), shots=10))
+    function = Function(FidelityKernel(ReuploadingMap(reps=1), shots=10))
     weights = function.initial_weights(3)
     entries = [
         function.plan([X, Y], weights, wanted).entries
@@ -148,7 +148,7 @@ def test_a_budget_refuses_the_gradient_before_it_spends(sides, values):
 def test_a_noisy_device_gives_the_gradient_within_its_plan():
     backend, rows = get_backend("emulator", two_qubit_error=0.05, readout_error=0.05), X[:2, :2]
     model = QuantumFeatures(ZZMap(reps=1), ["X0", "Y1"], backend=backend, shots=20_000, random_state=0)
-    plan = differentiable(model).plan([rows], np.empty(0), Wanted([True], False))
+    plan = Function(model).plan([rows], np.empty(0), Wanted([True], False))
     found, exact = (gradients(m, [rows])[2][0] for m in (model, QuantumFeatures(ZZMap(reps=1), ["X0", "Y1"])))
     assert abs(found - exact).max() < 0.1 * abs(exact).max()
     assert 0 < model.usage.shots <= plan.shots
@@ -172,7 +172,7 @@ def test_refusals(model, error, message):
 def test_no_term_of_a_sum_runs_unless_all_can_afford_the_pass():
     def terms(budget):
         rich, poor = FidelityKernel(ZZMap(), shots=10), ProjectedKernel(ZZMap(), shots=10, max_shots=budget)
-        return rich, differentiable(rich + 2 * poor)
+        return rich, Function(rich + 2 * poor)
 
     rich, function = terms(1)
     with pytest.raises(BudgetError):
@@ -187,5 +187,5 @@ def test_no_term_of_a_sum_runs_unless_all_can_afford_the_pass():
 
 def test_a_trained_kernel_is_differentiated_from_its_trained_weights():
     trained = TrainedKernel(FidelityKernel(ReuploadingMap()), max_iter=2).fit(X, [0, 1, 0, 1])
-    function = differentiable(trained)
+    function = Function(trained)
     np.testing.assert_allclose(function.forward([X], function.initial_weights(3))[0], trained(X))

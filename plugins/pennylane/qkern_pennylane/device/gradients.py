@@ -9,7 +9,7 @@ import numpy as np
 from pennylane.exceptions import DeviceError
 
 import qkern
-from qkern.autodiff import Function, Wanted, differentiable
+from qkern.autodiff import Function, Wanted
 from qkern.backend import Backend
 from qkern.ir import Circuit, Observable
 from qkern.ir.arrays import Floats
@@ -68,4 +68,4 @@ class _Ragged(tuple[Floats, ...]):
 
 @lru_cache(maxsize=16)
 def _function(circuit: Circuit, observables: tuple[Observable, ...], backend: Backend) -> Function:
-    return differentiable(qkern.QuantumFeatures(qkern.feature_maps.CircuitMap(circuit), observables, backend=backend))
+    return Function(qkern.QuantumFeatures(qkern.feature_maps.CircuitMap(circuit), observables, backend=backend))
