@@ -266,9 +266,14 @@ def test_an_earlier_date_is_a_setting():
     assert all(is_paid_for(holding(calibration=datetime.now(UTC) - timedelta(days))) for days in (3, 4))
 
 
-def test_classes_of_one_name_from_two_modules_are_two_devices():
-    kinds = [type("Vendor", (Vendor,), {"__module__": module}) for module in ("north", "south")]
-    assert [is_paid_for(holding(kind)) for kind in kinds * 2] == [True, True, False, False]
+def test_classes_of_one_name_from_two_modules_neither_share_nor_pay_until_they_are_named():
+    north, south = (type("Vendor", (Vendor,), {"__module__": module}) for module in ("north", "south"))
+    assert is_paid_for(holding(north))
+    with pytest.raises(PermanentError, match="module of its class"):
+        is_paid_for(holding(south))
+    (named := holding(south)).known_as = "south"
+    assert [is_paid_for(each) for each in (named, holding(south, "south"), holding(north))] == [True, False, False]
+    assert pickle.loads(pickle.dumps(named)).known_as == "south"
 
 
 @pytest.mark.parametrize("name", ["token", "session_id"])
@@ -278,7 +283,7 @@ def test_devices_that_only_a_token_may_tell_apart_neither_share_nor_pay_until_th
     with pytest.raises(PermanentError, match="only in a credential") as refusal:
         is_paid_for(holding(**second))
     assert second[name] not in str(refusal.value)
-    assert not is_paid_for(holding(known_as=re.search("known_as='(.*?)'", str(refusal.value))[1], **second))
+    assert not is_paid_for(holding(known_as=re.search("known_as = '(.*?)'", str(refusal.value))[1], **second))
     assert is_paid_for(holding(known_as="south", **second))
 
 

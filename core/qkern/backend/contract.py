@@ -45,7 +45,7 @@ class Backend:
     options: Mapping[str, Any] = {}
     """The options it was opened with. They are pickled and journalled, so none may be a credential."""
     known_as: str = ""
-    """For an object that was made directly, the name that the journal knows it by in place of its class's name."""
+    """The name that the journal knows it by in place of ``default_name()``, if its identity uses that."""
     owns_former_results: bool | None = None
     """Whether results under ``former_identity`` are this device's. With ``None``, a call that finds some raises."""
     last_unpacked_format: int = 1
@@ -120,10 +120,14 @@ class Backend:
             raise PermanentError(
                 "the journal holds results of this work from a device that differs only in a credential or in the "
                 "module of its class, so qkern cannot tell whether they are this device's. If they are, set "
-                f"known_as = {type(self).__qualname__!r} on the back end to reuse them. If not, set known_as to a "
+                f"known_as = {self.default_name()!r} on the back end to reuse them. If not, set known_as to a "
                 "name of your own."
             )
         return identity
+
+    def default_name(self) -> str:
+        """The name in the identity of an object that was made directly, unless the user sets ``known_as``."""
+        return type(self).__qualname__
 
     def keeping_identity(self) -> AbstractContextManager[None]:
         """Entered while jobs run. What they change in an argument, such as a client's log, makes no other device."""
@@ -133,7 +137,7 @@ class Backend:
         # The default repr of an object holds its address, which says nothing about its settings.
         options = {k: fingerprint({k: v}) if " at 0x" in repr(v) else v for k, v in self.options.items()}
         options.pop("memory_limit", None)
-        return [self.name or self.known_as or type(self).__qualname__, options]
+        return [self.name or self.known_as or self.default_name(), options]
 
     def _unnamed_identity(self) -> object:
         return [*self._name_and_options(), *self._made_with.identity()]

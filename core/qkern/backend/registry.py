@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 from functools import cache, partial
 from importlib.metadata import entry_points
 from importlib.util import find_spec
+from pkgutil import resolve_name
 from typing import Any, TypeVar
 
 import pluggy
@@ -59,6 +60,11 @@ class CircuitFormat:
     ``name`` or from one in ``requires``. It is asked about any object, and so must not import the SDK."""
     load_observable: Callable[[Any, Sequence[Hashable]], Observable | list[Observable]] | None = None
     """Reads an observable, or a collection of them. It is also given the ``wires`` of the circuit to be measured."""
+
+
+def on_first_use(function: str) -> Callable[..., Any]:
+    """The function named as ``"package.module:function"``, whose module is imported only when it is called."""
+    return lambda *args, **options: resolve_name(function)(*args, **options)
 
 
 @hookspec

@@ -1,36 +1,28 @@
-"""PennyLane devices as exact simulators or as samplers."""
+"""PennyLane devices as exact simulators or as samplers.
 
-from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
+PennyLane's plugins take credentials under any name and in any object, so nothing of theirs is shown or stored.
+"""
+
+from collections.abc import Hashable, Iterator, Mapping, Sequence
 from copy import copy
 from dataclasses import replace
 from functools import cached_property, partial
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 import pennylane as qml
 
 from qkern import numerics
-from qkern.backend import (
-    Backend,
-    Counts,
-    Limits,
-    PermanentError,
-    QubitCalibration,
-    Sampler,
-    Simulator,
-    Target,
-    get_backend,
-)
-from qkern.backend.contract import EarlierJob
+from qkern.backend import Counts, Limits, PermanentError, QubitCalibration, Sampler, Simulator, Target, get_backend
 from qkern.ir import Circuit, Pauli, Template
 from qkern.ir.arrays import Complexes, Floats
+from qkern_pennylane import noise
+from qkern_pennylane.identity import DeviceSettings, former_fingerprint
 from qkern_pennylane.operations import LABELS
-from qkern_pennylane.privacy import Withheld, with_error_withheld
-from qkern_pennylane.source import MAX_MIXED_QUBITS, MAX_QUBITS, DeviceSource, Measure
-from qkern_pennylane.written import names_to_mark
+from qkern_pennylane.source import MAX_MIXED_QUBITS, DeviceSource, Measure, Withheld
 
-_Result = TypeVar("_Result")
 _PUBLIC_OPTIONS = ("wires", "paid", "noisy", "known_as")
+_MAX_QUBITS = 28
 # PennyLane's simulators work in up to this many arrays of the state's size.
 _WORKING_COPIES = 5
 # Below this width, reading whole states is quicker than asking a compiled simulator for each expectation.
@@ -40,15 +32,8 @@ _PAID_CIRCUITS_PER_JOB = 20
 
 
 def open_device(
-    name: str,
-    /,
-    *,
-    device: Any = None,
-    paid: bool | None = None,
-    noisy: bool | None = None,
-    known_as: str | None = None,
-    **options: Any,
-) -> Backend:
+    name: str, /, *, device: Any = None, paid: Any = None, noisy: Any = None, known_as: Any = None, **options: Any
+) -> Sampler:
     """A device by name, with its ``options``, or as an object.
 
     Any but PennyLane's own simulators counts as ``paid`` and ``noisy`` unless the caller says otherwise.
@@ -60,47 +45,37 @@ def open_device(
         if not isinstance(value, bool | None):
             raise TypeError(f"{option} must be True or False, not a {type(value).__name__}")
     source = DeviceSource(name or ("default.qubit" if device is None else ""), device, options)
-    readout_error = source.readout_error
     # A pickled copy has lost its device. It counts as free, so that it reports that and not a missing budget.
     paid = not (source.is_local or source.kind is Withheld) if paid is None else paid
-    noisy = bool(readout_error) or (source.is_transformed or not source.is_local if noisy is None else noisy)
-    width = len(source.wires) if source.wires else None
+    noisy = bool(source.readout_error) or (source.is_transformed or not source.is_local if noisy is None else noisy)
+    kind: type[_OnDevice] = ShotSampler
+    if not (paid or noisy) and source.measures_exactly(lambda _: [qml.state()]):
+        kind = StateSimulator
+    elif not paid and source.measures_exactly(lambda wires: [qml.probs(wires=wires)]):
+        kind = ProbabilitySampler
+    return kind(source, _target(source, paid, noisy), known_as or "")
+
+
+def _target(source: DeviceSource, paid: bool, noisy: bool) -> Target:
+    width, flip = len(source.wires) if source.wires else None, source.readout_error
     if source.is_local:
-        most = MAX_QUBITS if source.is_pure and not readout_error else MAX_MIXED_QUBITS
+        most = _MAX_QUBITS if source.is_pure and not flip else MAX_MIXED_QUBITS
         width = min(width or most, most)
-    calibration = QubitCalibration((readout_error, readout_error))
-    target = Target(
-        width,
-        LABELS,
-        qubit_calibration=dict.fromkeys(range(width or 0), calibration) if readout_error else {},
-        noisy=noisy,
-        limits=Limits(circuits_per_job=_PAID_CIRCUITS_PER_JOB) if paid else Limits(),
-        paid=paid,
-    )
-    if noisy and source.is_transformed:
-        wires = source.wires or range(width or MAX_QUBITS)
-        names, gates = names_to_mark(wires), LABELS | {"mark"}
-        target = replace(target, gates=gates, noise_by_gate=True, written_gates=names, fixed_qubits=len(wires))
-    if paid:
-        return ShotSampler(source, target)
-    if not noisy and (source.is_local or _measures_exactly(source, lambda _: [qml.state()])):
-        return StateSimulator(source, target)
-    exact = source.is_local or _measures_exactly(source, lambda wires: [qml.probs(wires=wires)])
-    return (ProbabilitySampler if exact else ShotSampler)(source, target)
+    readout = dict.fromkeys(range(width or 0), QubitCalibration((flip, flip))) if flip else {}
+    limits = Limits(circuits_per_job=_PAID_CIRCUITS_PER_JOB) if paid else Limits()
+    target = Target(width, LABELS, qubit_calibration=readout, noisy=noisy, limits=limits, paid=paid)
+    if not (noisy and source.is_transformed):
+        return target
+    wires = source.wires or range(width or _MAX_QUBITS)
+    names = noise.names_to_mark(wires)
+    return replace(target, gates=LABELS | {"mark"}, noise_by_gate=True, written_gates=names, fixed_qubits=len(wires))
 
 
-def _measures_exactly(source: DeviceSource, measure: Measure) -> bool:
-    """Whether a free device makes this measurement without shots."""
-    try:
-        source.execute(Template(Circuit(1).add("x", 0), 0), [np.empty(0)], measure)
-    except Exception:  # each plugin refuses with an error of its own; any other fault returns on the first run
-        return False
-    return True
+class _OnDevice(Sampler):
+    """What all kinds share: the identity, the options that may be shown, and exact results in batches."""
 
-
-class _OnDevice(Backend):
-    def __init__(self, source: DeviceSource, target: Target) -> None:
-        self._source, self.target = source, target
+    def __init__(self, source: DeviceSource, target: Target, known_as: str) -> None:
+        self._source, self.target, self.known_as = source, target, known_as
         self._shown: Mapping[str, Any] = {}
 
     @property
@@ -112,61 +87,54 @@ class _OnDevice(Backend):
         plain = self._source.is_local and not self._source.is_transformed
         self._shown = {k: v if plain or k in _PUBLIC_OPTIONS else Withheld() for k, v in given.items()}
 
+    def has_noise_on(self, instruction: str) -> bool:
+        return self.target.noise_by_gate and self._source.probe(noise.has_noise_on, instruction)
+
     def identity(self) -> list[object]:
         source = self._source
         probed = source.is_transformed and (not self.target.paid or self._transforms_are_deterministic)
-        return [
-            "pennylane",
-            self.options.get("known_as") or source.fingerprint,
-            self.target.noisy,
-            *([source.effect_of_transforms()] if probed else []),
-        ]
-
-    def has_noise_on(self, instruction: str) -> bool:
-        return self.target.noise_by_gate and self._source.has_noise_on(instruction)
+        effect = [source.probe(noise.effect_of_transforms)] if probed else []
+        return ["pennylane", self.known_as or self.default_name(), self.target.noisy, *effect]
 
     def former_identity(self) -> object:
-        family, settings, *rest = self.identity()
-        return [family, settings if self.options.get("known_as") else self._source.former_fingerprint, *rest]
+        return ["pennylane", self.known_as or self._former_name, *self.identity()[2:]]
 
     def traits(self) -> Mapping[str, str]:
-        module = self._source.kind.__module__.replace("__mp_main__", "__main__")  # a script's name in its workers
-        return {"module": module, "check": self._source.check_digits if self.target.paid else ""}
+        return {} if self._source.is_local or self._source.kind is Withheld else self._traits
 
-    def identity_for(self, earlier: Callable[[object], list[EarlierJob]]) -> object:
-        plain, source = self.identity(), self._source
-        if self.options.get("known_as") or source.is_local or source.kind is Withheld:
-            return plain
-        own, jobs, identity = self.traits(), earlier(plain), plain
-        if any(job.traits.get("module", own["module"]) != own["module"] for job in jobs):
-            jobs = earlier(identity := [plain[0], f"{own['module']} {plain[1]}", *plain[2:]])
-        if any(job.traits.get("check", own["check"]) != own["check"] for job in jobs):
-            raise PermanentError(
-                "the journal holds results of this work from a device that differs only in a credential or session id, "
-                "so qkern cannot tell whether they are this device's. If they are, give get_backend the option "
-                f"known_as={identity[1]!r}, which reuses them. If not, give it known_as with a name of your own."
-            )
-        return identity
+    def default_name(self) -> str:
+        """A hash of the device's settings as they are now, and of the environment variables that its code names."""
+        return DeviceSettings.fingerprint(self._source.settings, [self._source.kind])
+
+    @cached_property
+    def _former_name(self) -> str:
+        """Kept, because it is first read before the device has run anything, as it was in version 0.2."""
+        return former_fingerprint(self._source.settings)
+
+    @cached_property
+    def _traits(self) -> dict[str, str]:
+        """Kept, because the device may renew its credentials as it runs."""
+        source = self._source
+        check = DeviceSettings.check_digits(source.defaults | source.settings, [source.kind])
+        module = source.kind.__module__.replace("__mp_main__", "__main__")  # a script's name in its workers
+        return {"module": module, "check": check if self.target.paid else ""}
 
     @cached_property
     def _transforms_are_deterministic(self) -> bool:
         """The effect of a random transform is left out of the identity, or every call would be paid for again."""
-        return self._source.effect_of_transforms() == self._source.effect_of_transforms()
+        return self._source.probe(noise.effect_of_transforms) == self._source.probe(noise.effect_of_transforms)
 
     def __reduce_ex__(self, protocol: Any) -> Any:
-        options = dict(self.options)
+        options = dict(self.options) | ({"known_as": self.known_as} if self.known_as else {})
         if hasattr(options.get("device"), "_statevector"):  # Lightning's cannot be pickled, and is made when needed
             options["device"] = copy(options["device"])
             options["device"]._statevector = None
         return partial(get_backend, self.name, **options), ()
 
-    def _guarded(self, action: Callable[[], _Result]) -> _Result:
-        return action() if self._source.is_local else with_error_withheld(self.name, action)
-
     def _exact(self, template: Template, angles: Floats, measure: Measure) -> Iterator[Any]:
         """Exact results with one leading row per row of ``angles``, in batches that take little memory."""
         source = self._source
-        width = source.simulated_wires(template.num_qubits)
+        width = len(getattr(source.given, "wires", None) or range(template.num_qubits))
         bits = width if source.is_pure else 2 * width
         if source.is_local:
             spare = "open the device with fewer wires, or " * (width > template.num_qubits)
@@ -174,11 +142,10 @@ class _OnDevice(Backend):
             numerics.require_memory(_WORKING_COPIES * 16 << bits, f"simulating {width} wires on {self.name}", advice)
         varies = any(gate.slot is not None for gate in template.gates())
         for batch in numerics.batches(angles, bits):
-            rows = batch if varies else batch[:1]
-            results = self._guarded(partial(self._execute_rows, template, rows, measure))
+            results = self._broadcast(template, batch if varies else batch[:1], measure)
             yield np.broadcast_to(results, (len(batch), *results.shape[1:]))
 
-    def _execute_rows(self, template: Template, rows: Floats, measure: Measure) -> Any:
+    def _broadcast(self, template: Template, rows: Floats, measure: Measure) -> Any:
         if len(rows) > 1:
             try:
                 (result,) = self._source.execute(template, [rows.T], measure)
@@ -219,7 +186,7 @@ def _vectors(states: Complexes) -> Complexes:
     return np.asarray(columns / np.linalg.norm(columns, axis=1, keepdims=True))
 
 
-class ProbabilitySampler(_OnDevice, Sampler):
+class ProbabilitySampler(_OnDevice):
     """A free device whose exact probabilities are sampled here, so that a seed fixes the counts."""
 
     def sample(self, program: Any, angles: Floats, shots: int, seed: int) -> Counts:
@@ -240,7 +207,7 @@ def _with_readout_error(table: Floats, chance: float) -> Floats:
     return table
 
 
-class ShotSampler(_OnDevice, Sampler):
+class ShotSampler(_OnDevice):
     """A device that takes the shots itself. Each circuit is its own tape, as few such devices broadcast."""
 
     def sample(self, program: Any, angles: Floats, shots: int, seed: int) -> Counts:
@@ -249,8 +216,7 @@ class ShotSampler(_OnDevice, Sampler):
         def measure(wires: Sequence[Hashable]) -> list[Any]:
             return [qml.counts(wires=[wires[q] for q in measured])]
 
-        run = partial(self._source.execute, template, list(angles), measure, shots, None if self.target.paid else seed)
-        results = self._guarded(run)
+        results = self._source.execute(template, list(angles), measure, shots, None if self.target.paid else seed)
         if any(len(outcome) != len(measured) for tally in results for outcome in tally):
             raise PermanentError(f"{self.name} returned outcomes that are not of {len(measured)} bits")
         return Counts.from_dicts(results, len(measured))

@@ -1,15 +1,15 @@
 """IR gates as PennyLane operations."""
 
-from collections.abc import Callable, Hashable, Sequence
-from functools import cache
+import operator
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from functools import cache, reduce
 from typing import Any
 
 import pennylane as qml
 
-from qkern.ir import GATES, Call, Circuit, Feature, Gate, Weight
+from qkern.ir import GATES, Call, Circuit, Condition, Feature, Gate, Weight
 from qkern.ir.expr import OPERATORS
 from qkern.ir.importing import Recorder
-from qkern_pennylane.dynamic import measurement_value
 
 OPERATIONS = {
     "x": qml.PauliX,
@@ -29,9 +29,11 @@ OPERATIONS = {
     "rxx": qml.IsingXX,
     "ryy": qml.IsingYY,
 }
-_ADJOINTS = {"sdg": "s", "tdg": "t", "sxdg": "sx"}
 # PennyLane simulates other controlled gates as dense matrices, so the compiler rewrites them.
-LABELS = frozenset({*OPERATIONS, *_ADJOINTS, "cx", "cy", "cz", "ch", "crx", "cry", "crz", "cp", "ccx", "cswap", "mcx"})
+CONTROLLED = {"cx": qml.CNOT, "cp": qml.ControlledPhaseShift, "ccx": qml.Toffoli}
+CONTROLLED |= {label: getattr(qml, label.upper()) for label in ("cy", "cz", "ch", "crx", "cry", "crz", "cswap")}
+_ADJOINTS = {"sdg": "s", "tdg": "t", "sxdg": "sx"}
+LABELS = frozenset({*OPERATIONS, *_ADJOINTS, *CONTROLLED, "mcx"})
 
 
 def operation(gate: Gate, angle: Any, wires: Sequence[Hashable]) -> Any:
@@ -76,9 +78,19 @@ def quantum_function(circuit: Circuit) -> Callable[..., Any]:
             if gate.is_measurement_or_reset:
                 measured[gate.bit] = qml.measure(gate.targets[0], reset=gate.bit is None)
             elif gate.condition:
-                qml.cond(measurement_value(gate.condition, measured), operation)(gate, value(gate.angle), wires)
+                qml.cond(_measurement_value(gate.condition, measured), operation)(gate, value(gate.angle), wires)
             else:
                 operation(gate, value(gate.angle), wires)
         return [measured[bit] for bit in sorted(recorder.measured)] or None
 
     return apply
+
+
+def _measurement_value(condition: Condition, values: Mapping[int, Any]) -> Any:
+    """A condition as an expression of PennyLane's measurement ``values``."""
+    if condition.operator == "bit":
+        value = values[condition.operands[0]]
+    else:
+        parts = (_measurement_value(part, values) for part in condition.operands)
+        value = reduce(operator.and_ if condition.operator == "and" else operator.ne, parts)
+    return ~value if condition.negated else value

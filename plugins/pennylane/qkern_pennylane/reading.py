@@ -1,27 +1,31 @@
 """PennyLane operations as IR gates. Their parameters may be numbers or symbols."""
 
 from collections.abc import Hashable, Iterator, Mapping, Sequence
+from dataclasses import replace
 from itertools import chain, combinations, product
 from math import prod
 from numbers import Integral
+from operator import ne
 from typing import Any
 
 import numpy as np
 import pennylane as qml
 
 from qkern.backend import TooLargeError
-from qkern.ir import Angle, Circuit, Gate, undo
+from qkern.ir import Angle, Circuit, Condition, Gate, undo
+from qkern.ir.conditions import FALSE, TRUE
 from qkern.ir.gates import Qubits, global_phase, open_controls
 from qkern.ir.importing import ImportedCircuit, Recorder, modified
 from qkern.ir.unitary import evolution_gates, require_small, unitary_gates
-from qkern_pennylane.dynamic import dynamic_gates, measurement_bits
+from qkern_pennylane.noise import in_device_order, is_read_for_noise, written_gates
 from qkern_pennylane.observables import SAMPLES, measured_basis
 from qkern_pennylane.operations import OPERATIONS
 from qkern_pennylane.symbols import Symbol, as_angle, as_number, parts
-from qkern_pennylane.written import in_device_order, is_read_for_noise, written_gates
 
 _NAMES = {kind: name for name, kind in OPERATIONS.items()}
 _WITHOUT_EFFECT = (qml.Identity, qml.Snapshot, qml.WireCut)
+_MOST_TESTED_BITS = 16
+"""A PennyLane condition is a Python function, which is called on every value of its bits."""
 
 _Numbering = Mapping[Hashable, int]
 
@@ -35,7 +39,7 @@ def read_tape(tape: Any) -> ImportedCircuit:
         wires = list(range(max(wires) + 1))
     recorder, (rotations, uncountable) = Recorder(), measured_basis(tape)
     recorder.add(operations_circuit(tape.operations, wires).gates())
-    bits, results = measurement_bits(tape), list[int]()
+    bits, results = _measurement_bits(tape), list[int]()
     for measurement in tape.measurements:
         if measurement.mv is not None:
             values = measurement.mv if isinstance(measurement.mv, list | tuple) else [measurement.mv]
@@ -68,9 +72,9 @@ def tape_circuit(tape: Any, wires: Sequence[Hashable]) -> Circuit:
     """The operations of a tape, with ``wires[q]`` as qubit ``q``."""
     if not wires:
         raise TypeError("it applies no gates")
-    qubits, for_noise = {wire: qubit for qubit, wire in enumerate(wires)}, is_read_for_noise()
+    qubits, bits = {wire: qubit for qubit, wire in enumerate(wires)}, _measurement_bits(tape)
 
-    def read(op: Any) -> list[Gate]:
+    def unitary(op: Any) -> list[Gate]:
         try:
             return list(_gates(op, qubits, ()))
         except TooLargeError:
@@ -78,10 +82,45 @@ def tape_circuit(tape: Any, wires: Sequence[Hashable]) -> Circuit:
         except ValueError as error:
             raise TypeError(f"in {op.name}, {error}") from error
 
-    bits, unitary = measurement_bits(tape), (lambda op: written_gates(op, wires, read)) if for_noise else read
+    def read(op: Any) -> list[Gate]:
+        if isinstance(op, qml.ops.Conditional):
+            test = _condition(op.meas_val, bits)
+            return [g if g.is_directive else replace(g, condition=test & (g.condition or TRUE)) for g in read(op.base)]
+        if not op.name.startswith("MidMeasure") or op not in bits:
+            return written_gates(op, wires, unitary) if is_read_for_noise() else unitary(op)
+        if op.postselect is not None:
+            raise TypeError("qkern does not postselect; sample the measurement, and filter the counts")
+        qubit = (qubits[op.wires[0]],)
+        # The rotation by 0 keeps the measurement from being taken for a final one, which expectations leave out.
+        return [Gate("measure", qubit, bit=bits[op]), Gate("reset", qubit) if op.reset else Gate("rz", qubit, 0.0)]
+
     with qml.QueuingManager.stop_recording():
-        gates = [dynamic_gates(op, bits, wires, unitary) for op in tape.operations]
-    return Circuit(len(wires), chain.from_iterable(gates), "pennylane")
+        return Circuit(len(wires), list(chain.from_iterable(map(read, tape.operations))), "pennylane")
+
+
+def _measurement_bits(tape: Any) -> dict[Any, int]:
+    """The classical bit of each mid-circuit measurement."""
+    return {op: bit for bit, op in enumerate(op for op in tape.operations if op.name.startswith("MidMeasure"))}
+
+
+def _condition(value: Any, bits: Mapping[Any, int]) -> Condition:
+    """What ``qml.cond`` tests, from its truth table."""
+    tested = [bits[measurement] for measurement in value.measurements]
+    if len(tested) > _MOST_TESTED_BITS:
+        raise TypeError(f"qml.cond tests {len(tested)} measurements, and the limit is {_MOST_TESTED_BITS}")
+    # PennyLane lists the measurements in a random order, which must not reach the circuit's hash.
+    table = np.reshape([bool(result) for _, result in value.items()], (2,) * len(tested))
+    return _from_truth_table(sorted(tested), table.transpose(np.argsort(tested)).ravel().tolist())
+
+
+def _from_truth_table(bits: list[int], table: list[bool]) -> Condition:
+    """The condition with this truth table, in which the first bit is the most significant."""
+    if all(table) or not any(table):
+        return TRUE if table[0] else FALSE
+    first, (low, high) = Condition.bit(bits[0]), (table[: len(table) // 2], table[len(table) // 2 :])
+    if low == high or all(map(ne, low, high)):
+        return _from_truth_table(bits[1:], low) ^ (FALSE if low == high else first)
+    return (~first & _from_truth_table(bits[1:], low)) | (first & _from_truth_table(bits[1:], high))
 
 
 def _principal_root(op: Any) -> Any:

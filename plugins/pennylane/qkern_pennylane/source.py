@@ -5,170 +5,151 @@ from abc import ABC
 from collections.abc import Callable, Hashable, Sequence
 from contextlib import nullcontext
 from copy import copy
-from functools import cached_property
-from typing import Any
+from dataclasses import dataclass
+from typing import Any, TypeVar
 
+import numpy as np
 import pennylane as qml
 from pennylane.devices import device_constructor
 
-from qkern.backend import PermanentError, UnknownBackendError
-from qkern.ir import Template
+from qkern.backend import BackendError, PermanentError, UnknownBackendError
+from qkern.ir import Circuit, Template
 from qkern.ir.arrays import Floats
-from qkern_pennylane.former_identity import former_fingerprint
-from qkern_pennylane.identity import DeviceSettings, effect_of_transforms, transform_chain
-from qkern_pennylane.privacy import Withheld
-from qkern_pennylane.rewritten import has_noise_on
-from qkern_pennylane.written import written_operations
+from qkern_pennylane.identity import DeviceSettings
+from qkern_pennylane.noise import check_readout_noise, transform_chain, written_operations
 
+MAX_MIXED_QUBITS = 14
 _LOCAL_PACKAGES = ("pennylane.devices.", "pennylane_lightning.")
-MAX_QUBITS, MAX_MIXED_QUBITS = 28, 14
+_Result = TypeVar("_Result")
 
 Measure = Callable[[Sequence[Hashable]], list[Any]]
 """Gives the measurements of a circuit on these wires."""
+
+
+@dataclass(frozen=True)
+class Withheld:
+    """Stands in for an option that may hold a credential."""
+
+    def __repr__(self) -> str:
+        return "<withheld>"
 
 
 class DeviceSource:
     """Gives the device to run on. A named one is made only when a circuit runs, so planning contacts nothing."""
 
     def __init__(self, name: str, given: Any, options: dict[str, Any]) -> None:
-        self._name, self._given, self._options = name, given, options
+        self._name, self.given, self._options = name, given, options
         self._made: dict[tuple[int, str], Any] = {}
-        self._accepts: Any = {}
-        if given is None:
-            self.kind = self._named_class()
-        elif name or options:
-            raise ValueError('a device object is opened as get_backend("pennylane", device=...), with no more settings')
-        elif isinstance(given, Withheld):
-            self.kind = Withheld
-        elif isinstance(given, qml.devices.Device):
-            self.kind = type(getattr(given, "target_device", given))
-        else:
-            raise TypeError(f"device must be the result of pennylane.device(), not a {type(given).__name__}")
+        self.kind = _named_class(name, options) if given is None else _class_of(given, bool(name or options))
         if limitation := _limitation(self.kind):
             raise ValueError(f"{name or self.kind.__name__} {limitation}; use a device such as default.qubit")
+        self.defaults = {key: each.default for key, each in inspect.signature(self.kind).parameters.items() if name}
+        """The arguments that a named device takes, with their defaults."""
+        self.settings = {"name": name, "device": given, **_configured(name), **options}
         wires = options.get("wires", getattr(given, "wires", None))
         self.wires: Sequence[Hashable] | None = range(wires) if isinstance(wires, int) else wires and list(wires)
-        self._settings = {"name": name, "device": given, **_configured(name), **options}
-        for step in transform_chain(given):
-            _check_readout_noise(step, self.wires or range(MAX_MIXED_QUBITS))
+        self.is_local = all(k is ABC or k.__module__.startswith(_LOCAL_PACKAGES) for k in self.kind.__mro__[:-1])
+        """Whether it is one of PennyLane's own simulators. A subclass of one may do anything."""
+        self.is_transformed = bool(transform_chain(given))
+        """Whether it changes circuits before it runs them, as the result of ``pennylane.add_noise`` does."""
+        if self.is_transformed:
+            self.probe(check_readout_noise)
         # default.mixed fails on its own readout_prob, so the sampler adds that error.
-        self.readout_error = float(self.device(1).readout_err or 0) if self.is_local and not self.is_pure else 0.0
+        self.readout_error = float(self._device(1).readout_err or 0) if self.is_local and not self.is_pure else 0.0
         if self.readout_error and self.is_transformed:
-            self._given = copy(given)
-            self._given.readout_err = None
+            self.given = copy(given)
+            self.given.readout_err = None
         elif self.readout_error:  # with no other noise the state is pure, and default.qubit is quicker
-            self._given, self.kind = qml.device("default.qubit"), qml.devices.DefaultQubit
-
-    @property
-    def fingerprint(self) -> str:
-        """A hash of its settings as they are now, and of the environment variables that its code names."""
-        return DeviceSettings.fingerprint(self._settings, [self.kind])
-
-    @cached_property
-    def former_fingerprint(self) -> str:
-        """Its hash in the journals of version 0.2, from before it has run anything."""
-        return former_fingerprint(self._settings)
-
-    @cached_property
-    def check_digits(self) -> str:
-        """``DeviceSettings.check_digits``, from before the device has had a chance to renew its credentials."""
-        defaults = {name: parameter.default for name, parameter in self._accepts.items()}
-        return DeviceSettings.check_digits(defaults | self._settings, [self.kind])
+            self.given, self.kind = qml.device("default.qubit"), qml.devices.DefaultQubit
 
     @property
     def is_pure(self) -> bool:
         """Whether it is known to hold state vectors, where any other may hold density matrices."""
         return self.is_local and not issubclass(self.kind, qml.devices.DefaultMixed)
 
-    @property
-    def is_local(self) -> bool:
-        """Whether it is one of PennyLane's own simulators. A subclass of one may do anything."""
-        lineage = self.kind.__mro__[:-1]
-        return all(kind is ABC or kind.__module__.startswith(_LOCAL_PACKAGES) for kind in lineage)
+    def probe(self, question: Callable[..., _Result], *arguments: Any) -> _Result:
+        """Ask about the transforms of the device on its wires, in such a way that it stays the same device."""
+        with DeviceSettings.keeping_fingerprint(self.settings, [self.kind]), qml.QueuingManager.stop_recording():
+            return question(self.given, self.wires or range(MAX_MIXED_QUBITS), *arguments)
 
-    @property
-    def is_transformed(self) -> bool:
-        """Whether it changes circuits before it runs them, as the result of ``pennylane.add_noise`` does."""
-        return bool(transform_chain(self._given))
+    def measures_exactly(self, measure: Measure) -> bool:
+        """Whether a free device makes this measurement without shots."""
+        try:
+            return self.is_local or bool(self.execute(Template(Circuit(1).add("x", 0), 0), [np.empty(0)], measure))
+        except BackendError:  # any other fault than its refusal returns on the first run
+            return False
 
-    def effect_of_transforms(self) -> str:
-        """A hash of what its transforms do now."""
-        with DeviceSettings.keeping_fingerprint(self._settings, [self.kind]), qml.QueuingManager.stop_recording():
-            return effect_of_transforms(self._given, self.wires or range(MAX_MIXED_QUBITS))
+    def execute(
+        self, template: Template, columns: Sequence[Floats], measure: Measure, shots: int = 0, seed: int | None = None
+    ) -> Any:
+        """One result per item of ``columns``: a row of angles, or a transposed matrix to broadcast over.
 
-    def has_noise_on(self, instruction: str) -> bool:
-        """Whether its transforms add to the operation of this name."""
-        with DeviceSettings.keeping_fingerprint(self._settings, [self.kind]):
-            return has_noise_on(self._given, self.wires or range(MAX_MIXED_QUBITS), instruction)
+        Of a plugin's error only the type is reported, as its text may quote a request.
+        """
+        wires = (self.wires or range(template.num_qubits))[: template.num_qubits]
+        changes_itself = self.given is not None and (self.is_transformed or not self.is_local)
+        unchanged = DeviceSettings.keeping_fingerprint(self.settings, [self.kind]) if changes_itself else nullcontext()
+        try:
+            with unchanged, qml.QueuingManager.stop_recording():
+                measurements = measure(wires)
+                # PennyLane drops a wire with no operation. A noise model would act on these identities, so with one
+                # they are left out if the measurement lists the wires.
+                named = [qml.Identity(wire) for wire in wires if not self.is_transformed or not measurements[0].wires]
+                circuits = ([*named, *written_operations(template.gates(), angles, wires)] for angles in columns)
+                tapes = [qml.tape.QuantumScript(each, measurements, shots=shots or None) for each in circuits]
+                return qml.execute(tapes, self._device(len(wires), seed), diff_method=None, cache=False)
+        except Exception as error:
+            if self.is_local or isinstance(error, BackendError):
+                raise
+            fault = type(error).__name__
+        raise PermanentError(  # out here, so that the device's error is not chained to it
+            f"{self._name or self.kind.__name__} raised {fault}. Its message is withheld, as it may hold a credential; "
+            "run a circuit on the device in PennyLane itself to read it."
+        )
 
-    def simulated_wires(self, width: int) -> int:
-        """How many wires the device holds in memory for a circuit of ``width`` qubits."""
-        return len(getattr(self._given, "wires", None) or range(width))
-
-    def device(self, width: int, seed: int | None = None) -> Any:
+    def _device(self, width: int, seed: int | None = None) -> Any:
         """The device, with at least ``width`` wires. With a ``seed``, a fresh one where it takes a seed."""
-        if any(isinstance(value, Withheld) for value in (self._given, *self._options.values())):
+        if any(isinstance(value, Withheld) for value in (self.given, *self._options.values())):
             raise PermanentError(
                 "this is a copy of a PennyLane back end whose settings were not copied, as they may hold a credential. "
                 "Open it again with get_backend(), and use it in one process (n_jobs=1)."
             )
-        if self._given is not None:
-            return self._given
-        options = {"wires": width, **self._options} if "wires" in self._accepts else self._options
+        if self.given is not None:
+            return self.given
+        options = {"wires": width, **self._options} if "wires" in self.defaults else self._options
         if self.is_local and self.wires:  # a simulator would hold its other wires too
             options = {**options, "wires": self.wires[:width]}
-        if seed is not None and "seed" in self._accepts:
+        if seed is not None and "seed" in self.defaults:
             return qml.device(self._name, **{**options, "seed": seed % 2**31})
-        key = width, "" if self.is_local else self.fingerprint  # a plugin may read the environment as it is made
+        # A plugin may read the environment as it is made.
+        key = width, "" if self.is_local else DeviceSettings.fingerprint(self.settings, [self.kind])
         if key not in self._made:
             self._made[key] = qml.device(self._name, **options)
         return self._made[key]
 
-    def execute(
-        self,
-        template: Template,
-        columns: Sequence[Floats],
-        measure: Measure,
-        shots: int | None = None,
-        seed: int | None = None,
-    ) -> Any:
-        """One result per item of ``columns``: a row of angles, or a transposed matrix to broadcast over."""
-        wires = (self.wires or range(template.num_qubits))[: template.num_qubits]
-        with qml.QueuingManager.stop_recording():
-            measurements = measure(wires)
-            # PennyLane drops a wire with no operation. A noise model would act on these identities, so with one
-            # they are left out if the measurement lists the wires.
-            named = [qml.Identity(wire) for wire in wires if not self.is_transformed or not measurements[0].wires]
-            tapes = [
-                qml.tape.QuantumScript(
-                    [*named, *written_operations(template.gates(), angles, wires)],
-                    measurements,
-                    shots=shots,
-                )
-                for angles in columns
-            ]
-            changes = self._given is not None and (self.is_transformed or not self.is_local)
-            with DeviceSettings.keeping_fingerprint(self._settings, [self.kind]) if changes else nullcontext():
-                return qml.execute(tapes, self.device(len(wires), seed), diff_method=None, cache=False)
 
-    def _named_class(self) -> Any:
-        if self._name not in device_constructor.plugin_devices:
-            device_constructor.refresh_devices()
-        installed = device_constructor.plugin_devices
-        if self._name not in installed:
-            raise UnknownBackendError(
-                f"PennyLane has no device {self._name!r}; the installed ones are {', '.join(sorted(installed))}"
-            )
-        if "shots" in self._options:
-            raise ValueError("give shots to the kernel, not to the device")
-        kind = installed[self._name].load()
-        signature = inspect.signature(kind)
-        self._accepts = signature.parameters
-        try:
-            signature.bind_partial(**self._options)
-        except TypeError as error:
-            raise TypeError(f"{self._name} {error}") from None
-        return kind
+def _named_class(name: str, options: dict[str, Any]) -> Any:
+    if name not in device_constructor.plugin_devices:
+        device_constructor.refresh_devices()
+    if name not in (installed := device_constructor.plugin_devices):
+        known = ", ".join(sorted(installed))
+        raise UnknownBackendError(f"PennyLane has no device {name!r}; the installed ones are {known}")
+    if "shots" in options:
+        raise ValueError("give shots to the kernel, not to the device")
+    kind = installed[name].load()
+    try:
+        inspect.signature(kind).bind_partial(**options)
+    except TypeError as error:
+        raise TypeError(f"{name} {error}") from None
+    return kind
+
+
+def _class_of(device: Any, has_settings: bool) -> Any:
+    if has_settings:
+        raise ValueError('a device object is opened as get_backend("pennylane", device=...), with no more settings')
+    if not isinstance(device, qml.devices.Device | Withheld):
+        raise TypeError(f"device must be the result of pennylane.device(), not a {type(device).__name__}")
+    return type(getattr(device, "target_device", device))
 
 
 def _configured(name: str) -> dict[str, Any]:
@@ -177,27 +158,10 @@ def _configured(name: str) -> dict[str, Any]:
     return {key: value for section in sections for key, value in qml.default_config[section].items() if key != "shots"}
 
 
-def _check_readout_noise(device: Any, wires: Sequence[Hashable]) -> None:
-    """Refuse readout noise that a model gives to some kinds of measurement only, and that could thus be left out."""
-    models = [item for item in (*device.targs, *device.tkwargs.values()) if isinstance(item, qml.NoiseModel)]
-    for condition in (condition for model in models for condition in model.meas_map):
-        for wire in wires:
-            with qml.QueuingManager.stop_recording():
-                asked = [kind(wires=wire) for kind in (qml.probs, qml.counts, qml.sample)]
-                asked += [kind(pauli(wire)) for kind in (qml.expval, qml.var) for pauli in (qml.X, qml.Y, qml.Z)]
-            if len({bool(condition(measurement)) for measurement in asked}) > 1:
-                raise ValueError(
-                    f"the noise model's readout condition {condition} holds for some kinds of measurement only, and "
-                    "qkern chooses the kind itself; give it a condition on wires, such as qml.noise.wires_in"
-                )
-
-
 def _limitation(kind: Any) -> str:
     """Why a class of device cannot run a circuit of qubit rotations, if it cannot."""
-    if "Clifford" in kind.__name__:
-        return "runs only Clifford gates"
     legacy = isinstance(kind, type) and issubclass(kind, qml.devices.LegacyDevice)
     other_model = legacy and kind.capabilities().get("model") not in (None, "qubit")
-    return (
-        "does not simulate qubits" if other_model or kind.__name__ == "NullQubit" or "Qutrit" in kind.__name__ else ""
-    )
+    if other_model or kind.__name__ == "NullQubit" or "Qutrit" in kind.__name__:
+        return "does not simulate qubits"
+    return "runs only Clifford gates" if "Clifford" in kind.__name__ else ""

@@ -13,10 +13,9 @@ from qkern.ir import Circuit, Feature, Weight, gate, lower
 from qkern.ir.arrays import Floats
 from qkern.ir.expr import FUNCTIONS
 from qkern.ir.importing import ImportedCircuit
-from qkern_pennylane.identity import transform_chain
+from qkern_pennylane.noise import note_rewritten, transform_chain
 from qkern_pennylane.operations import quantum_function
 from qkern_pennylane.reading import read_tape, tape_circuit
-from qkern_pennylane.rewritten import note_rewritten
 from qkern_pennylane.symbols import symbols
 
 _MAX_SIMULATED_QUBITS = 16

@@ -9,17 +9,17 @@ import pennylane as qml
 
 from qkern.ir import Circuit, Feature
 from qkern.ir.arrays import Floats
-from qkern_pennylane.operations import OPERATIONS
+from qkern_pennylane.noise import REMADE
+from qkern_pennylane.operations import CONTROLLED, OPERATIONS
 from qkern_pennylane.reading import operations_circuit
 from qkern_pennylane.symbols import Symbol
-from qkern_pennylane.written import REMADE
 
-_CONTROLLED_NAMES = "CNOT", "CY", "CZ", "CH", "CRX", "CRY", "CRZ", "ControlledPhaseShift", "Toffoli", "CSWAP"
-_GATES = {qml.GlobalPhase, *OPERATIONS.values(), *(getattr(qml, name) for name in (*REMADE, *_CONTROLLED_NAMES))}
+_GATES = {qml.GlobalPhase, *OPERATIONS.values(), *CONTROLLED.values(), *(getattr(qml, name) for name in REMADE)}
 _CONTROLLED = {kind for kind in _GATES if issubclass(kind, qml.ops.Controlled)}
+# How many axes the angles of each kind of operation have, unless it is broadcast.
 _AXES = dict.fromkeys(_GATES, 0) | {qml.PauliRot: 0, qml.AngleEmbedding: 1, qml.IQPEmbedding: 1}
 _AXES |= {qml.BasicEntanglerLayers: 2, qml.StronglyEntanglingLayers: 3}
-_MOST_KEPT = 64
+_MOST_KEPT_FORMS = 64
 
 
 class Form(NamedTuple):
@@ -49,7 +49,7 @@ def read_angles(operations: Sequence[Any], wires: tuple[Hashable, ...]) -> tuple
     shapes = tuple([getattr(value, "shape", ()) for value in values])
     if (form := _forms.get(key := (structures, shapes, wires))) is None:
         form = _form(operations, wires)
-        if len(_forms) >= _MOST_KEPT:
+        if len(_forms) >= _MOST_KEPT_FORMS:
             _forms.clear()
         if all(structures):
             _forms[key] = form
