@@ -9,7 +9,7 @@ from scipy.sparse import csr_array
 from sklearn.utils import check_random_state
 
 from qkern.algorithms import ShorLogarithm
-from qkern.datasets.sizes import require_samples
+from qkern.datasets.numeric import require_samples
 from qkern.errors import refuses_too_large
 from qkern.ir.arrays import Ints
 from qkern.numerics import require_memory

@@ -1,16 +1,19 @@
-"""Circuit diagrams."""
+"""A circuit: its diagram, and where on a device it runs."""
+
+from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
+from matplotlib.collections import LineCollection
 from matplotlib.patches import Rectangle
 
 from qkern.ir import Circuit, Feature, Gate
 from qkern.ir.circuit import Operation
 from qkern.ir.drawing import columns
 from qkern.ir.expr import leaves
-from qkern.plots.style import INK, axis, shortened
+from qkern.plots.style import FAINT, INK, axis, colour, shortened
 
-_MAX_QUBITS, _MAX_COLUMNS = 12, 18
+_MAX_QUBITS, _MAX_COLUMNS, _NUMBERED_QUBITS = 12, 18, 40
 _COLUMN = 1.35
 _FIXED, _DATA, _WEIGHTS = "#e9ecf1", "#cfe3f6", "#fde3c8"
 
@@ -69,3 +72,51 @@ def _draw(ax: Axes, operation: Operation, x: float, qubits: int, points_per_wire
         size = points_per_wire * min(0.28, (1.0 if upright else last - top + 0.7) * 1.6 / letters)
         style = {"ha": "center", "va": "center", "rotation": 0 if upright else 90, "parse_math": False, "usetex": False}
         ax.text(x, (top + last) / 2, "\n".join(lines), style, fontsize=size, linespacing=1, color=INK)
+
+
+def plot_layout(kernel: Any, X: Any, *, ax: Axes | None = None) -> Axes:
+    """The wiring of a kernel's or ``QuantumFeatures``' device, with a colour for each region used for ``X``.
+
+    Nothing is run. Positions follow from the wiring, and need not be those on the chip.
+    """
+    backend = kernel.opened_backend()
+    if not backend.target.edges:
+        raise ValueError(f"{backend.name} has no fixed wiring, so there is no layout to plot")
+    layout, edges = kernel.layout(X), np.array(sorted(backend.target.edges))
+    qubits = np.unique(edges)
+    places = np.zeros((qubits[-1] + 1, 2))
+    places[qubits] = _positions(np.searchsorted(qubits, edges))
+    ax = axis(ax)
+    ax.add_collection(LineCollection(list(places[edges]), colors=FAINT, linewidths=1.5, zorder=1))
+    fills: dict[int, Any] = dict.fromkeys(qubits.tolist(), FAINT)
+    for region, placed in enumerate(layout.placements):
+        touched = {gate.qubits for gate in placed.circuit.gates() if not gate.is_directive}
+        pairs = [places[list(pair)] for pair in touched if len(pair) == 2]
+        ax.add_collection(LineCollection(pairs, colors=[colour(region)], linewidths=4, zorder=2))
+        fills |= dict.fromkeys(set(placed.measured).union(*touched), colour(region))
+    numbered = len(qubits) <= _NUMBERED_QUBITS
+    size = 300 if numbered else 6000 / len(qubits)
+    across, up = places[qubits].T
+    ax.scatter(across, up, s=size, color=list(fills.values()), edgecolors="white", zorder=3, clip_on=False)
+    for qubit in fills if numbered else ():
+        ink = INK if fills[qubit] == FAINT else "white"
+        ax.text(*places[qubit], str(qubit), ha="center", va="center_baseline", fontsize=8, color=ink)  # type: ignore[call-arg]
+    ax.set(aspect="equal", xticks=[], yticks=[], frame_on=False)
+    ax.update_datalim([places[qubits].min(axis=0) - 0.3, places[qubits].max(axis=0) + 0.3])
+    ax.autoscale_view()
+    summary = f"{len(layout.placements)} region(s) of {layout.two_qubit_gates} two-qubit gates"
+    ax.set_xlabel(f"{backend.name}: {summary}", parse_math=False)
+    return ax
+
+
+def _positions(edges: Any) -> Any:
+    """Points whose distances follow those in the graph (multidimensional scaling), with the long side across."""
+    import rustworkx
+    from sklearn.decomposition import PCA
+    from sklearn.manifold import smacof
+
+    (graph := rustworkx.PyGraph()).extend_from_edge_list(list(map(tuple, edges.tolist())))
+    hops = rustworkx.distance_matrix(graph, null_value=np.inf)
+    hops[np.isinf(hops)] = hops[np.isfinite(hops)].max() / 2 + 1
+    start = PCA(2, random_state=0).fit_transform(hops**2) + np.random.default_rng(0).normal(0, 0.05, (len(hops), 2))
+    return PCA(2).fit_transform(smacof(hops, init=start, n_init=1, eps=1e-9, normalized_stress=False)[0])

@@ -1,14 +1,11 @@
 """What the plots share."""
 
-from collections.abc import Iterable
 from typing import Any
 
 from matplotlib import colormaps
 from matplotlib.axes import Axes
-from matplotlib.text import Text
 
 INK, FAINT = "#1c2430", "#c5ccd6"
-MAX_NAMED_CLASSES = 12
 _LONGEST = 28
 _HUES = (0, 2, 4, 6, 8, 10, 12, 16, 18)
 
@@ -25,12 +22,6 @@ def axis(ax: Axes | None) -> Axes:
 def colour(index: int) -> Any:
     """The colour of a class or region: nine strong ones, then their light forms. Grey is left for what is unused."""
     return colormaps["tab20"](_HUES[index % len(_HUES)] + index // len(_HUES) % 2)
-
-
-def write(artists: Iterable[Text], values: Iterable[object]) -> None:
-    """Show users' labels as the text they are: never as mathtext or TeX, on one line, and cut if long."""
-    for artist, value in zip(artists, values, strict=True):
-        artist.set(text=shortened(value), parse_math=False, usetex=False)
 
 
 def shortened(value: object) -> str:
