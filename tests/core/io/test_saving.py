@@ -19,7 +19,8 @@ from qkern import QSVC, QSVR, FidelityKernel, QKernelRidge, QNystroem, QOneClass
 from qkern.backend import Target, TooLargeError
 from qkern.datasets import make_indicators, make_pattern_texts
 from qkern.feature_maps import FeatureMap, GroverMap, PatternMap, ReuploadingMap, ZZMap
-from qkern.io.saving import ModelFileError, archive, decoder
+from qkern.io import model_data, saving
+from qkern.io.saving import ModelFileError
 from qkern.ir import Circuit, Feature, gate
 from support.backends import MemoryDevice
 
@@ -262,7 +263,7 @@ def test_a_file_cannot_lift_the_budget_of_a_paid_device(path, monkeypatch):
 
     save(FidelityKernel(backend=get_backend("local", memory_limit=123456789)), path)
     rewrite(path, lambda text: text.replace(b'"memory_limit", 123456789', b'"paid", false'))
-    monkeypatch.setattr(decoder, "get_backend", open_device)
+    monkeypatch.setattr(model_data, "get_backend", open_device)
     with pytest.raises(ModelFileError, match="spend money"):
         load(path)
 
@@ -296,7 +297,7 @@ def test_bad_files_are_refused_and_left_untouched(path, damage, message):
 
 
 def test_an_oversized_file_is_refused(monkeypatch):
-    monkeypatch.setattr(archive, "MAX_BYTES", 1000)
+    monkeypatch.setattr(saving, "MAX_BYTES", 1000)
     with pytest.raises(TooLargeError, match="too large"):
         load(VERSION_1)
 

@@ -1,18 +1,16 @@
-"""The zip file around a saved model: its version, its limits and its checksums."""
+"""Saved models: a zip of JSON and ``.npy`` arrays, with a version and size limits, that runs no code when loaded."""
 
 import json
 import os
 import zipfile
-from functools import cache
 from typing import Any
 
 import numpy as np
 
 from qkern.backend import Backend, BackendError
+from qkern.errors import TooLargeError
 from qkern.io.files import atomic_write
-from qkern.io.saving.classes import ModelFileError, ModelTooLargeError
-from qkern.io.saving.decoder import Decoder
-from qkern.io.saving.encoder import Encoder
+from qkern.io.model_data import Decoder, Encoder, ModelFileError
 from qkern.numerics import require_memory
 from qkern.runtime import RunOptions
 
@@ -25,6 +23,10 @@ MAX_JSON_BYTES = 64 << 20
 _MANIFEST = "model.json"
 
 
+class ModelTooLargeError(ModelFileError, TooLargeError):
+    """A model is past the limit on its size."""
+
+
 def save(model: Any, path: str | os.PathLike[str]) -> None:
     """Write an estimator, kernel, feature map, circuit or ``Pipeline`` to a file, completely or not at all.
 
@@ -33,9 +35,7 @@ def save(model: Any, path: str | os.PathLike[str]) -> None:
     if isinstance(model, str | os.PathLike):
         raise TypeError("the model comes first: save(model, path)")
     encoder = Encoder()
-    manifest = json.dumps(
-        {"format": FORMAT, "version": VERSION, "revision": REVISION, "model": encoder.encode(model)}
-    ).encode()
+    manifest = json.dumps({"format": FORMAT, "version": VERSION, "revision": REVISION, "model": encoder.encode(model)})
     _check_sizes(len(manifest) + sum(array.nbytes + 1024 for array in encoder.arrays), len(manifest))
     with atomic_write(path) as stream, zipfile.ZipFile(stream, "w") as archive:
         archive.writestr(zipfile.ZipInfo(_MANIFEST), manifest)
@@ -78,19 +78,14 @@ def _read(archive: zipfile.ZipFile, settings: dict[str, Any]) -> Any:
     if manifest["format"] != FORMAT:
         raise ValueError(f"its format is {manifest['format']!r}")
     if manifest["version"] > VERSION:
-        raise ModelFileError(
-            f"it is in the newer format version {manifest['version']}, and this qkern reads {VERSION}; upgrade qkern"
-        )
-
-    @cache
-    def read_array(number: int) -> Any:
-        with archive.open(f"arrays/{number}.npy") as member:
-            array = np.lib.format.read_array(member, allow_pickle=False)
+        raise ModelFileError(f"its format version {manifest['version']} is newer than {VERSION}; upgrade qkern")
+    arrays, members = list[Any](), set(archive.namelist())
+    while (name := f"arrays/{len(arrays)}.npy") in members:
+        with archive.open(name) as member:
+            arrays.append(np.lib.format.read_array(member, allow_pickle=False))
             if member.read(1):  # the checksum is verified only at the end
-                raise ValueError(f"array {number} is longer than its header says")
-        return array
-
-    return Decoder(read_array, settings, manifest.get("revision", 0)).decode(manifest["model"])
+                raise ValueError(f"{name} is longer than its header says")
+    return Decoder(arrays, settings, manifest.get("revision", 0)).decode(manifest["model"])
 
 
 def _check_sizes(total: int, manifest: int) -> None:
