@@ -7,10 +7,10 @@ from typing import Any
 
 import click
 
+import qkern
 from qkern.cli import options
-from qkern.cli.options import Job, takes_job
+from qkern.cli.options import Job, OutputFile, qubit_list, takes_job
 from qkern.cli.output import note, print_json, print_table, show_noise_report, write_table
-from qkern.cli.parameters import OutputFile, QubitList
 from qkern.io.files import atomic_write
 
 
@@ -18,7 +18,7 @@ from qkern.io.files import atomic_write
 @click.argument("circuit", metavar="FILE", type=click.Path(exists=True, dir_okay=False, allow_dash=True))
 @takes_job(click.argument("data", required=False), *options.PARSING, options.observables, options.NOISE_REPORT)
 @click.option("--seed", "random_state", type=click.IntRange(0), help="Fixes simulated shots.")
-@click.option("--measure", type=QubitList(), help="The qubits to read, in order. By default, those that FILE measures.")
+@click.option("--measure", type=qubit_list, metavar="LIST", help="The qubits to read, in order, if not those of FILE.")
 @click.option("--optimize", is_flag=True, help="Let the compiler merge, cancel and resynthesise gates.")
 @click.option("--plan", is_flag=True, help="Show what would run and its cost, and run nothing.")
 @click.option("--plot", type=OutputFile(), help="Draw a histogram of the counts, as .png, .svg or .pdf.")
@@ -48,7 +48,6 @@ def run(
         raise click.UsageError("the name after --plot must end in .png, .svg or .pdf")
     if output and output.suffix.lower() == ".npy":
         raise click.UsageError("the results have text in them, so write them as CSV or .parquet")
-    import qkern
     from qkern.foreign import read_runnable
 
     with click.open_file(circuit, encoding="utf-8-sig") as file:
@@ -80,7 +79,7 @@ def _rows(names: Sequence[str], path: str, job: Job) -> Any:
         raise ValueError(f"{path} has the input(s) {listed(names)}, so it needs DATA with a column for each")
     if not names:
         raise ValueError(f"{path} has no inputs, so it takes no DATA")
-    table = open_table(job.data, job.reading)
+    table = open_table(job.data, job.reading).without_empty_rows()
     by_name = any(table.find(name) is not None for name in names)
     X = features_for(table, job.reading, names if by_name else len(names), (), False)
     if not by_name:
@@ -118,11 +117,9 @@ def _show_expectations(job: Job, circuit: Any, found: Any, output: Path | None, 
 def _draw(counts: Any, path: Path) -> None:
     from matplotlib.figure import Figure
 
-    from qkern.plots import plot_histogram
-
     if many := len(counts) > 8:
         note(f"the histogram shows only the first of the {len(counts):,} rows")
     figure = Figure(layout="constrained")
-    plot_histogram(counts[0] if many else counts, ax=figure.subplots())
+    qkern.plots.plot_histogram(counts[0] if many else counts, ax=figure.subplots())
     with atomic_write(path) as stream:
         figure.savefig(stream, format=path.suffix[1:].lower(), dpi=150)

@@ -1,15 +1,22 @@
-"""The ``qkern`` command."""
+"""The ``qkern`` command, which gathers the others, and ``qkern reproduce``, which reruns a published study."""
 
 import gc
 import os
+import re
 import signal
+from importlib import import_module
+from pathlib import Path
 from typing import Any
 
 import click
 
-from qkern.cli import circuits, devices, learning, reproduce
-from qkern.cli.output import Progress, library_notes
-from qkern.io.tables.builtin import BUILT_IN
+from qkern.cli.circuits import run
+from qkern.cli.devices import backends, jobs
+from qkern.cli.learning import evaluate, features, fit, kernel, plan, predict
+from qkern.cli.options import as_json
+from qkern.cli.output import Progress, library_notes, note, print_json, write_table
+from qkern.io.tables import BUILT_IN
+from qkern.progress import watch_progress
 
 
 class _Interrupted(click.ClickException):
@@ -28,8 +35,6 @@ class _Commands(click.Group):
             gc.freeze()
 
     def invoke(self, ctx: click.Context) -> Any:
-        from qkern.progress import watch_progress
-
         progress = Progress()
         try:
             with library_notes(), watch_progress(progress):
@@ -57,10 +62,7 @@ def _message(error: BaseException) -> str:
 
 @click.group(
     cls=_Commands,
-    commands=[
-        *(learning.evaluate, learning.fit, learning.predict, learning.kernel, learning.features),
-        *(learning.plan, circuits.run, devices.backends, devices.jobs, reproduce.reproduce),
-    ],
+    commands=[evaluate, fit, predict, kernel, features, plan, run, backends, jobs],
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
     epilog=f"DATA is a CSV, TSV, .xlsx, Parquet, ARFF, libsvm or .npy file, - for standard input, "
     f"or one of {', '.join(BUILT_IN)}.",
@@ -68,3 +70,24 @@ def _message(error: BaseException) -> str:
 @click.version_option(package_name="qkern")
 def main() -> None:
     """Quantum kernel machine learning. Start with: qkern evaluate breast-cancer"""
+
+
+@main.command()
+@click.argument("name", type=click.Choice(["grover", "table1", "devices"]))
+@click.option("-o", "--output", type=click.Path(file_okay=False, path_type=Path), help="[default: qkern-NAME]")
+@click.option("--quick", is_flag=True, help="Fewer seeds and smaller sizes.")
+@as_json
+def reproduce(name: str, output: Path | None, quick: bool, as_json: bool) -> None:
+    """Rerun a study. Its tables are printed, and saved with its figures in a folder."""
+    folder = output or Path(f"qkern-{name}")
+    folder.mkdir(parents=True, exist_ok=True)
+    results = import_module(f"qkern.studies.{name}").run(folder, quick=quick)
+    tables = {title: table.reset_index(drop=not any(table.index.names)) for title, table in results.items()}
+    for title, table in tables.items():
+        stem = re.sub(r"\W+", "-", title.lower()).strip("-")[:100]
+        write_table(list(table.astype(object).fillna("").items()), folder / f"{stem}.csv")
+        if not as_json:
+            click.echo(f"{title}\n{table.to_string(index=False, float_format='{:.4g}'.format, na_rep='')}\n")
+    if as_json:
+        print_json({title: table.to_dict("records") for title, table in tables.items()})
+    note(f"the tables and figures are in {folder}")

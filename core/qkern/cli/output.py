@@ -8,7 +8,7 @@ import re
 import sys
 import time
 import warnings
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, nullcontext
 from pathlib import Path
 from types import SimpleNamespace
@@ -27,15 +27,11 @@ def note(message: str) -> None:
     click.echo(f"note: {message}", err=True)
 
 
-class _Notes(logging.Handler):
-    def emit(self, record: logging.LogRecord) -> None:
-        note(record.getMessage())
-
-
 @contextmanager
 def library_notes() -> Iterator[None]:
     """Show warnings, and what the table readers log, as notes."""
-    logger, handler = logging.getLogger("qkern.io.tables"), _Notes()
+    logger, handler = logging.getLogger("qkern.io.tables"), logging.StreamHandler()
+    handler.setFormatter(logging.Formatter("note: %(message)s"))
     logger.setLevel(logging.INFO)
     logger.addHandler(handler)
     try:
@@ -69,52 +65,35 @@ def print_table(rows: Sequence[Sequence[object]]) -> None:
         click.echo("  ".join(cell.ljust(width) for cell, width in zip(row, widths, strict=True)).rstrip())
 
 
-def write_csv(rows: Iterable[Iterable[object]], path: Path | None) -> None:
-    """Write CSV to a file or standard output. Text that a spreadsheet would run as a formula gets an apostrophe."""
-    lines: list[str] = []
-    # The writer quotes a cell that holds a character of its line ending, so that must have both CR and LF.
-    csv.writer(SimpleNamespace(write=lines.append)).writerows(map(_as_text, row) for row in rows)
-    write_text("".join(line.removesuffix("\r\n") + "\n" for line in lines), path)
-
-
-def _as_text(cell: object) -> object:
-    return f"'{cell}" if isinstance(cell, str) and _FORMULA.match(cell) and not _HARMLESS.fullmatch(cell) else cell
-
-
-def write_matrix(matrix: Any, path: Path | None) -> None:
-    """Write numbers as CSV that reads back exactly, or as ``.npy`` if the name ends so."""
+def write_table(columns: Sequence[tuple[str, Any]], path: Path | None, *, header: bool = True) -> None:
+    """Write named columns as CSV that reads back exactly, or as Parquet or the bare numbers if the suffix says so."""
     import numpy as np
-    import pyarrow as pa
-    from pyarrow import csv as arrow_csv
-
-    with _binary_output(path) as stream:
-        if path and path.suffix.lower() == ".npy":
-            np.save(stream, matrix)
-        else:
-            table = pa.table(list(matrix.T), names=[""] * matrix.shape[1])
-            arrow_csv.write_csv(table, stream, arrow_csv.WriteOptions(include_header=False, batch_size=256))
-
-
-def write_table(columns: Sequence[tuple[str, Any]], path: Path | None) -> None:
-    """Write named columns as CSV, or as Parquet or the bare numbers in ``.npy`` if the name ends so."""
-    import numpy as np
-    import pyarrow as pa
-    from pyarrow import csv as arrow_csv
 
     names, cells = zip(*columns, strict=True)
     suffix = path.suffix.lower() if path else ""
-    if suffix == ".npy":
-        write_matrix(np.column_stack(cells), path)
-    elif suffix in (".parquet", ".pq"):
-        from pyarrow import parquet
+    with _binary_output(path) as stream:
+        if suffix == ".npy":
+            np.save(stream, np.column_stack(cells))
+        elif suffix in (".parquet", ".pq"):
+            from pyarrow import array, parquet, table
 
-        with _binary_output(path) as stream:
-            parquet.write_table(pa.table(list(map(pa.array, cells)), names=names), stream)
-    elif all(isinstance(column, np.ndarray) and column.dtype.kind == "f" for column in cells):
-        with _binary_output(path) as stream:
-            arrow_csv.write_csv(pa.table(list(cells), names=list(map(_as_text, names))), stream)
-    else:
-        write_csv([names, *zip(*(np.asarray(column, dtype=object).tolist() for column in cells), strict=True)], path)
+            parquet.write_table(table(list(map(array, cells)), names=names), stream)
+        elif all(isinstance(column, np.ndarray) and column.dtype.kind == "f" for column in cells):
+            from pyarrow import csv as arrow_csv
+            from pyarrow import table
+
+            options = arrow_csv.WriteOptions(include_header=header, batch_size=256)
+            arrow_csv.write_csv(table(list(cells), names=list(map(_as_text, names))), stream, options)
+        else:
+            rows = [names, *zip(*(np.asarray(column, dtype=object).tolist() for column in cells), strict=True)]
+            # The writer quotes a cell that holds a character of its line ending, so that must have both CR and LF.
+            lines = SimpleNamespace(write=lambda line: stream.write(line.removesuffix("\r\n").encode() + b"\n"))
+            csv.writer(lines).writerows(map(_as_text, row) for row in rows)
+
+
+def _as_text(cell: object) -> object:
+    """Text that a spreadsheet would run as a formula gets an apostrophe."""
+    return f"'{cell}" if isinstance(cell, str) and _FORMULA.match(cell) and not _HARMLESS.fullmatch(cell) else cell
 
 
 def show_noise_report(report: Any) -> dict[str, Any]:

@@ -6,28 +6,30 @@ from typing import Any
 import click
 
 from qkern.backend import BackendError
-from qkern.cli import models
+from qkern.cli import models, results
 from qkern.cli.options import Job
 from qkern.cli.output import print_table
-from qkern.cli.preparation import prepared
 from qkern.io.tables.dataset import Dataset
 from qkern.learn.nystroem import QNystroem
 from qkern.runtime import Plan
 
 _METHODS = ("fidelity", "projected", "randomized", "nystroem")
+_COLUMNS = {"circuits": ",d", "shots": ",d", "jobs": ",d", "price": ",.2f", "qpu_seconds": ",.1f"}
+_COSTS = ("price", "qpu_seconds", "shots", "circuits")  # in the order in which they decide what is cheapest
 
 
 def plan(job: Job, data: Dataset) -> dict[str, Any]:
     """The plan of the job's training matrix, and of each other method that can do it."""
     if job.kernel == "interval":
         raise ValueError("a search repeats until its answer is checked, so its cost is not known in advance")
-    X = prepared(job, data.X)
-    asked = "nystroem" if job.landmarks else job.kernel
-    plans: dict[str, Plan] = {}
-    refusals = {}
-    for method in asked, *(other for other in _METHODS if other != asked):
+    X, asked = models.prepared(job, data.X), "nystroem" if job.landmarks else job.kernel
+    own, plans, refusals = models.make_quantum(job, data), dict[str, Plan](), {}
+    for method in dict.fromkeys([asked, *_METHODS]):
+        # Landmarks approximate the job's own kernel, if it has one.
+        kind = method if method != "nystroem" else job.kernel if job.kernel in _METHODS else "fidelity"
+        observables = job.observables if kind in ("projected", "features") else None
         try:
-            kernel = models.make_quantum(job if method == asked else _with_method(job, method), data)
+            kernel = models.make_quantum(replace(job, kernel=kind, observables=observables), data)
             if method == "nystroem":
                 plans[method] = QNystroem(kernel, n_components=job.landmarks or 100, random_state=job.seed).plan(X)
             else:
@@ -39,26 +41,19 @@ def plan(job: Job, data: Dataset) -> dict[str, Any]:
     return {
         **asdict(plans[asked]),
         "physical_qubits": plans[asked].qubits,
-        **models.describe(job, data, models.adapted(models.make_quantum(job, data), X)),
+        **results.describe(job, data, models.adapted(own, X)),
         "method": asked,
         "methods": {method: asdict(found) for method, found in plans.items()},
         "refused": refusals,
-        "cheapest": min(plans, key=lambda method: _cost(plans[method])),
+        "cheapest": min(plans, key=lambda method: [getattr(plans[method], cost) or 0 for cost in _COSTS]),
     }
-
-
-def _with_method(job: Job, method: str) -> Job:
-    if method == "nystroem":
-        return job if job.kernel in _METHODS else _with_method(job, "fidelity")
-    return replace(job, kernel=method, observables=job.observables if method == "projected" else None)
 
 
 def print_plan(result: dict[str, Any]) -> None:
     """The result of ``plan`` for a reader."""
-    click.echo(f"{models.headline(result)}\n\n{Plan(**result['methods'][result['method']])}\n")
-    columns = {"circuits": ",d", "shots": ",d", "jobs": ",d", "price": ",.2f", "qpu_seconds": ",.1f"}
+    click.echo(f"{results.headline(result)}\n\n{Plan(**result['methods'][result['method']])}\n")
     columns = {
-        name: form for name, form in columns.items() if all(p[name] is not None for p in result["methods"].values())
+        name: form for name, form in _COLUMNS.items() if None not in (p[name] for p in result["methods"].values())
     }
     rows = [["method", *(name.replace("_", " ") for name in columns), ""]]
     for method, found in result["methods"].items():
@@ -67,7 +62,3 @@ def print_plan(result: dict[str, Any]) -> None:
     print_table(rows)
     for method, reason in result["refused"].items():
         click.echo(f"{method} cannot do this job: {reason}")
-
-
-def _cost(found: Plan) -> tuple[float, ...]:
-    return found.price or 0, found.qpu_seconds or 0, found.shots, found.circuits

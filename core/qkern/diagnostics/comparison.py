@@ -2,7 +2,7 @@
 
 import operator
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -10,10 +10,13 @@ import numpy as np
 from scipy.special import stdtrit
 from sklearn.linear_model import LogisticRegression
 
-from qkern.diagnostics.learners import Learner
-from qkern.diagnostics.problem import Problem
-from qkern.diagnostics.splits import Split
+from qkern.diagnostics.candidates import AS_GIVEN, PIPELINE, QUANTUM, UNSCALED, classical_learners, map_families
+from qkern.diagnostics.learners import LEAST_PROBABILITY, Learner, Setting
+from qkern.diagnostics.objective import Objective
+from qkern.diagnostics.problem import Problem, Split
+from qkern.diagnostics.subject import reads_labels
 from qkern.ir.arrays import Floats, Ints
+from qkern.progress import report_progress
 
 _LEAST_UNCERTAIN_ROWS = 3
 
@@ -27,69 +30,16 @@ class Interval:
     high: float
 
 
-def nested_outputs(problem: Problem, learner: Learner, positions: Sequence[int]) -> list[tuple[Floats, Floats]]:
-    """For some outer splits: the learner's outputs on the test rows, and each setting's score on the inner splits."""
-    inner = {at: problem.inner[at] if learner.needs_inner_splits(problem) else [] for at in positions}
-    tested: defaultdict[bytes, list[Split]] = defaultdict(list)
-    for at in positions:
-        for split in problem.splits[at], *inner[at]:
-            tested[split.train.tobytes()].append(split)
-    merged = [Split(same[0].train, np.unique(np.concatenate([test for _, test in same]))) for same in tested.values()]
-    fitted = dict(zip(tested, zip(merged, learner.outputs(problem, merged), strict=True), strict=True))
+@dataclass(frozen=True)
+class Score:
+    """One learner's nested cross-validation."""
 
-    def outputs(split: Split) -> Floats:
-        (_, rows), found = fitted[split.train.tobytes()]
-        return np.asarray(found[:, :, np.searchsorted(rows, split.test)])
-
-    def nested(at: int) -> tuple[Floats, Floats]:
-        outer = outputs(problem.splits[at])
-        if not inner[at]:
-            return outer, np.zeros((1, 1))
-        rows, pooled = pool(inner[at], list(map(outputs, inner[at])))
-        if problem.metric.probabilities:
-            for setting in np.ndindex(outer.shape[:2]):
-                _calibrate(problem, rows, pooled[setting], outer[setting])
-        return outer, setting_scores(problem, rows, pooled)
-
-    return list(map(nested, positions))
-
-
-def _calibrate(problem: Problem, rows: Ints, known: Floats, asked: Floats) -> None:
-    """Turn decision values into log-probabilities in place, by logistic regression on the ``known`` ones."""
-    y, weights, spread = problem.metric.targets[rows], problem.metric.represented, known[:, 1:].std() or 1
-    # One row of each class, with no evidence for any, keeps every probability above zero.
-    classes = np.arange(known.shape[1] - 1)
-    evidence = np.vstack([known[:, 1:] / spread, np.zeros((len(classes), len(classes)))])
-    weights = np.append(np.ones(len(rows)) if weights is None else weights[rows] / weights.mean(), [0.1] * len(classes))
-    model = LogisticRegression(C=10, max_iter=1000).fit(evidence, np.append(y, classes), weights)
-    for outputs in known, asked:
-        outputs[:, 1:] = np.log(model.predict_proba(outputs[:, 1:] / spread).clip(1e-15))
-
-
-def pool(splits: list[Split], outputs: list[Floats]) -> tuple[Ints, Floats]:
-    """The test rows of all ``splits`` together, and the outputs for them."""
-    return np.concatenate([split.test for split in splits]), np.concatenate(outputs, axis=-2)
-
-
-def setting_scores(problem: Problem, rows: Ints, pooled: Floats) -> Floats:
-    """The score of each setting in a learner's grid."""
-    return np.array([[problem.metric(rows, each) for each in setting] for setting in pooled])
-
-
-def best_setting(scores: Floats) -> tuple[int, int]:
-    """The position of the highest of ``[setting, C]``. Ties go to the smoother setting."""
-    return divmod(int(np.nan_to_num(scores, nan=-np.inf).round(9).argmax()), len(scores[0]))
-
-
-def constant_guess(problem: Problem) -> list[Floats]:
-    """The outputs on each split of the training rows' mean, or of the best class and all classes' shares."""
-    metric = problem.metric
-    if problem.task == "regression":
-        return [np.full((len(test), 1), metric.targets[train].mean()) for train, test in problem.splits]
-    rows, guesses = np.arange(len(problem.y)), np.zeros((len(metric.decode), 1 + len(metric.decode)))
-    guesses[:, 0], guesses[:, 1:] = range(len(guesses)), np.log(np.bincount(metric.targets, metric.represented))
-    best = max(guesses, key=lambda guess: metric(rows, np.tile(guess, (len(rows), 1))))
-    return [np.tile(best, (len(test), 1)) for _, test in problem.splits]
+    score: Interval
+    lead: Interval | None
+    """How far the tuned quantum kernel is ahead of this learner, on the same rows."""
+    settings: int
+    best: Setting
+    """The setting that ordinary cross-validation on all rows picks."""
 
 
 class Jackknife(NamedTuple):
@@ -100,16 +50,100 @@ class Jackknife(NamedTuple):
     without_block: Floats
 
 
+def compare(problem: Problem, learners: Mapping[str, Learner]) -> tuple[dict[str, Score], Floats]:
+    """Each learner's nested score, and the ordinary cross-validation of each setting of the quantum kernel."""
+    results, settings = defaultdict(list), {name: learner.settings for name, learner in learners.items()}
+    for name, learner, positions in _fits(problem, learners):
+        results[name] += (nested := _nested_outputs(problem, learner, positions))
+        if name == QUANTUM and "bandwidth" in learner.settings[0]:
+            given = [setting["factor"] == 1 for setting in learner.settings]
+            results[AS_GIVEN] += [(outputs[given], tuning[given]) for outputs, tuning in nested]
+            settings[AS_GIVEN] = [setting for setting in settings[QUANTUM] if setting["factor"] == 1]
+        done = sum(len(results.get(name, ())) for name in learners)
+        report_progress("cross-validation", done, len(learners) * len(problem.splits))
+    scores, found, plain = {}, {}, {}
+    for name in dict.fromkeys(name for name in (QUANTUM, AS_GIVEN, PIPELINE, *learners) if name in results):
+        found[name] = jackknife(problem, [outputs[best(tuning)] for outputs, tuning in results[name]])
+        plain[name] = setting_scores(problem.objective, problem.splits, [outputs for outputs, _ in results[name]])
+        lead = None if name == QUANTUM else interval(problem, found[QUANTUM], found[name])
+        scores[name] = Score(
+            interval(problem, found[name]), lead, len(plain[name]), {**settings[name][best(plain[name])]}
+        )
+    return scores, plain[QUANTUM]
+
+
+def _fits(problem: Problem, learners: Mapping[str, Learner]) -> Iterator[tuple[str, Learner, Sequence[int]]]:
+    """Each learner with the outer splits that it serves. Those that follow a step which may read targets serve one."""
+    prepared, remade = problem.subject.preparation is not None, dict[str, Learner]()
+    for position, (train, _) in enumerate(problem.splits if prepared or reads_labels(problem.subject.kernel) else ()):
+        samples = problem.samples(train)[0]
+        classical = classical_learners(samples, problem.objective, UNSCALED in learners) if prepared else {}
+        remade = {**map_families(problem, samples, train)[1], **classical}
+        yield from ((name, learner, [position]) for name, learner in remade.items())
+    yield from ((name, each, range(len(problem.splits))) for name, each in learners.items() if name not in remade)
+
+
+def _nested_outputs(problem: Problem, learner: Learner, positions: Sequence[int]) -> list[tuple[Floats, Floats]]:
+    """For some outer splits: the learner's outputs on the test rows, and each setting's score on the inner splits."""
+    objective, found = problem.objective, []
+    calibrating = objective.needs_probabilities and not learner.calibrated
+    tuning = calibrating or len(learner.settings) > 1
+    nests = [[problem.splits[at], *(problem.inner[at] if tuning else [])] for at in positions]
+    # Splits that have the same training rows share one fit.
+    tested = defaultdict(list)
+    for train, test in (split for nest in nests for split in nest):
+        tested[tuple(train)].extend(test)
+    rows = {train: np.unique(test) for train, test in tested.items()}
+    fitted = {train: learner.held_out(objective, np.array(train), test) for train, test in rows.items()}
+    for nest in nests:
+        outer, *inner = (fitted[tuple(train)][:, np.searchsorted(rows[tuple(train)], test)] for train, test in nest)
+        for setting in range(len(outer)) if calibrating else ():
+            _calibrate(objective, _tested(nest[1:]), [outputs[setting] for outputs in inner], outer[setting])
+        found.append((outer, setting_scores(objective, nest[1:], inner) if tuning else np.zeros(1)))
+    return found
+
+
+def _calibrate(objective: Objective, rows: Ints, known: list[Floats], asked: Floats) -> None:
+    """Turn decision values into log-probabilities in place, by logistic regression on the ``known`` ones."""
+    decisions, classes, weights = np.concatenate(known)[:, 1:], range(len(objective.classes)), objective.represented
+    spread = decisions.std() or 1
+    # One row of each class, with no evidence for any, keeps every probability above zero.
+    evidence = np.vstack([decisions / spread, np.zeros((len(classes), len(classes)))])
+    weights = np.append(np.ones(len(rows)) if weights is None else weights[rows] / weights.mean(), [0.1] * len(classes))
+    model = LogisticRegression(C=10, max_iter=1000).fit(evidence, np.append(objective.targets[rows], classes), weights)
+    logs = np.log(model.predict_proba(np.concatenate([*known, asked])[:, 1:] / spread).clip(LEAST_PROBABILITY))
+    for outputs, own in zip([*known, asked], np.split(logs, np.cumsum(list(map(len, known)))), strict=True):
+        outputs[:, 1:] = own
+
+
+def tuned(objective: Objective, learner: Learner, splits: Sequence[Split]) -> int:
+    """Which of the learner's settings ordinary cross-validation on these splits picks."""
+    return best(setting_scores(objective, splits, [learner.held_out(objective, *split) for split in splits]))
+
+
+def setting_scores(objective: Objective, splits: Sequence[Split], outputs: list[Floats]) -> Floats:
+    """The score of each setting on the test rows of all ``splits`` together, from the outputs for each split."""
+    return np.array([objective.score(_tested(splits), pooled) for pooled in np.concatenate(outputs, axis=1)])
+
+
+def best(scores: Floats) -> int:
+    """The position of the highest score. Ties go to the first setting, which is the smoother one."""
+    return int(np.nan_to_num(scores, nan=-np.inf).round(9).argmax())
+
+
+def _tested(splits: Sequence[Split]) -> Ints:
+    return np.concatenate([test for _, test in splits])
+
+
 def jackknife(problem: Problem, outputs: list[Floats]) -> Jackknife:
     """The jackknife of one learner's outputs on each split."""
-    rows, pooled = pool(problem.splits, outputs)
-    score = problem.metric(rows, pooled)
-    if not np.isfinite(score):
-        raise ValueError(f"the {problem.metric.name} is undefined on the test rows of cv, as with only one class")
+    objective, rows, pooled = problem.objective, _tested(problem.splits), np.concatenate(outputs)
+    if not np.isfinite(score := objective.score(rows, pooled)):
+        raise ValueError(f"the {objective.name} is undefined on the test rows of cv, as with only one class")
 
     def without_each(parts: Ints) -> Floats:
         remainders = [parts != part for part in np.unique(parts)] if np.ptp(parts) else []
-        return np.array([problem.metric(rows[kept], pooled[kept]) for kept in remainders])
+        return np.array([objective.score(rows[kept], pooled[kept]) for kept in remainders])
 
     splits = np.repeat(np.arange(len(outputs)), [len(output) for output in outputs])
     return Jackknife(score, without_each(splits), without_each(problem.blocks[rows]))
@@ -123,10 +157,10 @@ def interval(problem: Problem, found: Jackknife, rival: Jackknife | None = None)
     than the scatter between blocks of rows implies, nor, in classification, than the share of three rows.
     """
     found = found if rival is None else Jackknife._make(map(operator.sub, found, rival))
-    tested = np.concatenate([split.test for split in problem.splits])
-    trained, distinct = np.mean([len(split.train) for split in problem.splits]), len(np.unique(tested))
+    tested = _tested(problem.splits)
+    trained, distinct = np.mean([len(train) for train, _ in problem.splits]), len(np.unique(tested))
     # With a rare class, the effective sample size is set by that class.
-    counted = distinct if problem.rarest is None else len(problem.metric.decode) * problem.rarest
+    counted = distinct if problem.rarest is None else len(problem.objective.classes) * problem.rarest
     widths = [0 if problem.task == "regression" else _LEAST_UNCERTAIN_ROWS / counted]
     for scores, rows in (found.without_split, len(tested)), (found.without_block, distinct):
         if (parts := np.isfinite(scores).sum()) > 1:
@@ -135,6 +169,6 @@ def interval(problem: Problem, found: Jackknife, rival: Jackknife | None = None)
         raise ValueError("the test rows of cv all belong to one group, so their score has no error bar")
     score, width = float(found.score), float(max(widths))
     low, high = score - width, score + width
-    if rival or not isinstance(problem.metric.scoring, str):
+    if rival or not isinstance(problem.objective.scoring, str):
         return Interval(score, low, high)
-    return Interval(score, max(low, 0.0) if "accuracy" in problem.metric.scoring else low, min(high, 1.0))
+    return Interval(score, max(low, 0.0) if "accuracy" in problem.objective.scoring else low, min(high, 1.0))

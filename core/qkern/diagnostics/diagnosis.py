@@ -1,51 +1,30 @@
 """Running every check on a kernel and a data set."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import suppress
-from dataclasses import asdict, dataclass, field
 from functools import partial
+from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
 
 from qkern.backend.simulator import runs_any_gate
-from qkern.diagnostics import candidates, comparison, measures
-from qkern.diagnostics.findings import QUANTUM, Exhibits, Findings, SweepPoint
-from qkern.diagnostics.learners import Family
-from qkern.diagnostics.problem import Problem, numeric_features
-from qkern.diagnostics.scores import map_families, own_models, scores_of
-from qkern.diagnostics.subject import read_subject
-from qkern.diagnostics.wrap import wrap_around
+from qkern.diagnostics import candidates, measures
+from qkern.diagnostics.candidates import GUESS, QUANTUM
+from qkern.diagnostics.comparison import compare
+from qkern.diagnostics.findings import Diagnosis, SweepPoint
+from qkern.diagnostics.learners import Family, Guess
+from qkern.diagnostics.problem import Problem
+from qkern.diagnostics.subject import exact_twin, read_subject, reads_labels
 from qkern.errors import refuses_too_large
 from qkern.ir.arrays import Floats
 from qkern.kernels.alignment import centered_alignment
-from qkern.kernels.base import Kernel, take
+from qkern.kernels.base import take
 from qkern.kernels.fidelity import FidelityKernel
 from qkern.kernels.quantum import QuantumKernel
 from qkern.learn.kernel_setup import adapted_kernel, quantum_parts
 
 _WIDEST_ESTIMATE = 1000
-
-
-@dataclass(frozen=True, repr=False)
-class Diagnosis(Findings):
-    """The result of ``diagnose``. Its attributes are the keys of ``to_dict()``, and printing it gives the verdict."""
-
-    exhibits: Exhibits = field(compare=False)
-
-    def to_dict(self) -> dict[str, Any]:
-        """The findings as JSON data."""
-        found = Findings(**{name: value for name, value in vars(self).items() if name != "exhibits"})
-        return {"outcome": self.outcome, "verdict": self.verdict, **asdict(found)}
-
-    def to_html(self) -> str:
-        """One page with its plots inside it, which makes no request and runs no script."""
-        from qkern.diagnostics.page import render
-
-        return render(self, self.exhibits)
-
-    def __repr__(self) -> str:
-        return self.verdict
 
 
 @refuses_too_large
@@ -92,56 +71,70 @@ def diagnose(
     """
     subject = read_subject(kernel, X, measured)
     problem = Problem(subject, y, scoring, cv, groups, task, max_rows, random_state)
-    guess = comparison.constant_guess(problem)
-    comparison.jackknife(problem, guess)  # refuses a scorer that does not suit the data, before any work
-    samples: Any
-    targets = problem.metric.targets
-    samples, names = (None, []) if problem.X is None else problem.samples()
-    as_run = adapted_kernel(subject.kernel, samples)
-    parts = quantum_parts(as_run)
-    classical = candidates.classical_learners(None if samples is None else numeric_features(samples), targets)
-    fixed = own_models(problem, baselines or {})
-    twin, mapped = map_families(problem, samples, np.arange(len(problem.y)))
+    samples, names = problem.samples()
+    own, classical = (
+        candidates.own_models(problem, baselines or {}),
+        candidates.classical_learners(samples, problem.objective),
+    )
+    twin, families = candidates.map_families(problem, samples, np.arange(len(problem.y)))
+    # Where the verdict is about the kernel itself, and not about measured values: its exact copy, its parts that run
+    # circuits, and the kernel on its own back end if it is a single such part.
+    exact, parts, on_device = None, [], None
     if subject.measured is None:
-        exact, quantum, on_device = twin, mapped[0], parts[0] if isinstance(twin, QuantumKernel) else None
-        described = _described(as_run, on_device)
+        exact, parts = twin, quantum_parts(as_run := adapted_kernel(subject.kernel, samples))
+        on_device = parts[0] if isinstance(twin, QuantumKernel) else None
+        described = type(as_run).__name__ + (f" with {type(on_device.resolved_map()).__name__}" if on_device else "")
     else:
-        columns = slice(None) if subject.measured_features else problem.rows
-        values, exact, on_device = subject.measured[problem.rows][:, columns], None, None
-        fixed.insert(0, quantum := candidates.measured_family(QUANTUM, values, subject.measured_features))
+        values = subject.measured[problem.rows][:, slice(None) if subject.measured_features else problem.rows]
+        families[QUANTUM] = candidates.measured_family(values, subject.measured_features)
         described = "Given features" if subject.measured_features else "Given Gram matrix"
-    gram, survival = quantum.grams[quantum.position(1)], _survival(on_device, samples)
-    scores, plain_scores = scores_of(problem, mapped, classical, fixed, guess)
+    survival = 1.0  # the chance, by the calibration, that a shot on the kernel's back end has no fault
+    if on_device and on_device.opened_backend().target.noisy:
+        survival = max(1 - on_device.layout(take(samples, slice(1))).regions[0].error, 1e-12)
+    scores, setting_scores = compare(problem, {**families, **classical, **own, GUESS: Guess()})
 
-    kernels = [family for family in classical if isinstance(family, Family) and len(family.grams) > 1]
+    quantum, best = families[QUANTUM], scores[QUANTUM].best
+    gram = quantum.grams[[each["factor"] for each in quantum.parameters].index(1)]
+    tuned = candidates.rescaled(exact, best["factor"], samples) if exact else None
+    kernels = {name: each.grams for name, each in classical.items() if isinstance(each, Family) and len(each.grams) > 1}
+    differences = [measures.ridged_difference(other, gram) for grams in kernels.values() for other in grams]
     alignment = partial(centered_alignment, y=problem.y, task=problem.task)
-    differences = [measures.ridged_difference(other, gram) for family in kernels for other in family.grams]
-    factor = scores[QUANTUM].best["factor"]
-    tuned = None if exact is None else candidates.rescaled(exact, factor, samples)
+
+    def concentration(kernel: Any, matrix: Floats) -> measures.Concentration:
+        if on_device is None:
+            return measures.concentration(matrix)
+        shots = on_device.executor.shots
+        return measures.concentration(matrix, shots, measures.shot_variances(kernel, samples, matrix, shots, survival))
+
+    sweep, bandwidth_scores = [], setting_scores.reshape(len(quantum.grams), -1).max(axis=1).tolist()
+    for parameters, matrix, score in zip(quantum.parameters, quantum.grams, bandwidth_scores, strict=True):
+        if "bandwidth" in parameters:
+            entries, bandwidth = measures.concentration(matrix), (parameters["bandwidth"], parameters["factor"])
+            sweep.append(SweepPoint(*bandwidth, score, alignment(matrix), entries.mean, entries.spread))
     return Diagnosis(
         title=str(title),
         kernel=described,
-        qubits=None if on_device is None else measures.num_qubits(on_device, samples),
+        qubits=measures.num_qubits(on_device, samples) if on_device else None,
         task=problem.task,
-        metric=problem.metric.name,
+        metric=problem.objective.name,
         rows=len(gram),
         total_rows=problem.total_rows,
         rarest_class=problem.rarest,
         simulated=exact is not None,
-        simulation=None if twin is None else measures.simulation(twin, samples),
-        full_width_simulation=None if twin is None else _at_full_width(problem, samples),
-        concentration=_concentration(exact, on_device, samples, gram, survival),
-        tuned_concentration=_concentration(
-            tuned, on_device, samples, quantum.grams[quantum.position(factor)], survival
-        ),
+        simulation=measures.simulation(twin, samples) if twin else None,
+        full_width_simulation=_at_full_width(problem, samples) if twin else None,
+        concentration=concentration(exact, gram),
+        tuned_concentration=concentration(tuned, quantum.gram_of(best)),
         spectrum=measures.spectrum(gram),
-        alignment={QUANTUM: alignment(gram)} | {family.name: max(map(alignment, family.grams)) for family in kernels},
+        alignment={name: max(map(alignment, grams)) for name, grams in {QUANTUM: [gram], **kernels}.items()},
         geometric_difference=min(differences, default=None),
-        wrap_around=wrap_around(exact, samples, names) if exact is not None and exact.numeric else None,
-        sweep=_sweep(problem, quantum, plain_scores),
+        wrap_around=measures.wrap_around(exact, samples, names) if exact and exact.numeric else None,
+        sweep=sweep,
         comparison=scores,
-        notes=_notes(problem, parts if exact else [], survival),
-        exhibits=Exhibits(problem, gram, samples, names, on_device, exact, tuned),
+        notes=list(_notes(problem, parts, survival)),
+        exhibits=SimpleNamespace(
+            problem=problem, gram=gram, samples=samples, names=names, on_device=on_device, exact=exact, tuned=tuned
+        ),
     )
 
 
@@ -151,73 +144,38 @@ def _at_full_width(problem: Problem, samples: Any) -> measures.Simulation | None
     if kernel.numeric and problem.subject.preparation is not None and samples.shape[1] < width <= _WIDEST_ESTIMATE:
         rows = np.random.default_rng(0).uniform(-1, 1, (len(samples), width))
         with suppress(ValueError):  # the map has a fixed width
-            return measures.simulation(candidates.exact_twin(adapted_kernel(kernel, rows)), rows)
+            return measures.simulation(exact_twin(adapted_kernel(kernel, rows)), rows)
     return None
 
 
-def _sweep(problem: Problem, quantum: Family, plain_scores: Floats) -> list[SweepPoint]:
-    if "bandwidth" not in quantum.settings[0]:
-        return []
-    points, scores = [], plain_scores.max(axis=1).tolist()
-    for setting, gram, score in zip(quantum.settings, quantum.grams, scores, strict=True):
-        entries, alignment = measures.concentration(gram), centered_alignment(gram, problem.y, task=problem.task)
-        points.append(SweepPoint(**setting, score=score, alignment=alignment, mean=entries.mean, spread=entries.spread))
-    return points
-
-
-def _survival(kernel: QuantumKernel | None, samples: Any) -> float:
-    """The chance, by the calibration, that a shot on the kernel's back end has no fault."""
-    if kernel is None or not kernel.opened_backend().target.noisy:
-        return 1.0
-    return max(1 - kernel.layout(take(samples, slice(1))).regions[0].error, 1e-12)
-
-
-def _concentration(
-    exact: Kernel | None, on_device: QuantumKernel | None, samples: Any, gram: Floats, survival: float
-) -> measures.Concentration:
-    if exact is None or on_device is None:
-        return measures.concentration(gram)
-    shots = on_device.executor.shots
-    return measures.concentration(gram, shots, measures.shot_variances(exact, samples, gram, shots, survival))
-
-
-def _described(kernel: Kernel, on_device: QuantumKernel | None) -> str:
-    if on_device is None:
-        return type(kernel).__name__
-    return f"{type(kernel).__name__} with {type(on_device.resolved_map()).__name__}"
-
-
-def _notes(problem: Problem, parts: list[QuantumKernel], survival: float) -> list[str]:
-    notes = []
+def _notes(problem: Problem, parts: list[QuantumKernel], survival: float) -> Iterator[str]:
+    subject, objective = problem.subject, problem.objective
     if (rows := len(problem.rows)) < problem.total_rows:
-        notes.append(
-            f"A random sample of {rows:,} of the {problem.total_rows:,} rows was used; max_rows sets its size."
-        )
+        yield f"A random sample of {rows:,} of the {problem.total_rows:,} rows was used; max_rows sets its size."
     if parts:
         backend = parts[0].opened_backend()
         name = backend.name or type(backend).__name__
         unused = "" if runs_any_gate(backend) else f" Nothing was run on {name}."
-        notes.append(f"Every matrix, at every bandwidth, comes from an exact simulator.{unused}")
+        yield f"Every matrix, at every bandwidth, comes from an exact simulator.{unused}"
         if survival < 1:
-            notes.append(
+            yield (
                 f"By the calibration of {name}, {100 * survival:.3g}% of shots have no fault. The shot noise and the "
                 "shots needed allow for that; the scores do not."
             )
         if isinstance(parts[0], FidelityKernel) and parts[0].bit_flips:
-            notes.append("bit_flips has no exact form, so the kernel was diagnosed without it.")
-    if problem.subject.measured is not None and not problem.subject.measured_features:
-        notes.append("The Gram matrix was given. Any negative eigenvalues were clipped, without the targets.")
-    if problem.subject.preparation is not None:
-        notes.append("The pipeline's earlier steps were fitted anew for each split, and feed the built-in rivals too.")
-    if problem.metric.probabilities:
-        notes.append("Probabilities were calibrated on held-out rows within each training set.")
-    if problem.metric.represented is not None:
-        notes.append("Rare classes were kept whole in the sample, and the scores are weighted to undo that.")
-    if problem.weights is not None and problem.metric.scoring != "accuracy":
-        notes.append("Rows were weighted by their class in fitting.")
-    if candidates.reads_labels(problem.subject.kernel):
-        notes.append(
+            yield "bit_flips has no exact form, so the kernel was diagnosed without it."
+    if subject.measured is not None and not subject.measured_features:
+        yield "The Gram matrix was given. Any negative eigenvalues were clipped, without the targets."
+    if subject.preparation is not None:
+        yield "The pipeline's earlier steps were fitted anew for each split, and feed the built-in rivals too."
+    if objective.needs_probabilities:
+        yield "Probabilities were calibrated on held-out rows within each training set."
+    if objective.represented is not None:
+        yield "Rare classes were kept whole in the sample, and the scores are weighted to undo that."
+    if objective.weights is not None and objective.scoring != "accuracy":
+        yield "Rows were weighted by their class in fitting."
+    if reads_labels(subject.kernel):
+        yield (
             "The kernel is fitted to labels, so it was fitted anew for each split. "
             "Its alignment is on the rows it was fitted to, and so is optimistic."
         )
-    return notes

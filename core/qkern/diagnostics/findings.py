@@ -1,19 +1,12 @@
 """What a diagnosis found, as plain data, and the verdict that follows from it."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator
+from dataclasses import asdict, dataclass, field, replace
 from typing import Any
 
-from qkern.diagnostics.comparison import Interval
-from qkern.diagnostics.measures import Concentration, Simulation, Spectrum
-from qkern.diagnostics.problem import Problem
-from qkern.diagnostics.wrap import WrapAround
-from qkern.ir.arrays import Floats
-from qkern.kernels.base import Kernel
-from qkern.kernels.quantum import QuantumKernel
-
-QUANTUM, AS_GIVEN, GUESS = "quantum", "quantum, bandwidth as given", "constant guess"
-EXACT, PIPELINE = "quantum, exact", "quantum, pipeline as given"
+from qkern.diagnostics.candidates import AS_GIVEN, EXACT, GUESS, NOT_RIVALS, PIPELINE, QUANTUM
+from qkern.diagnostics.comparison import Score
+from qkern.diagnostics.measures import Concentration, Simulation, Spectrum, WrapAround, rounded
 
 _HEADLINES = {
     "helps": "The quantum kernel helps on this data.",
@@ -31,18 +24,6 @@ _STRETCH = 1.5
 
 
 @dataclass(frozen=True)
-class Score:
-    """One learner's nested cross-validation."""
-
-    score: Interval
-    lead: Interval | None
-    """How far the tuned quantum kernel is ahead of this learner, on the same rows."""
-    settings: int
-    best: dict[str, float]
-    """The setting that ordinary cross-validation on all rows picks."""
-
-
-@dataclass(frozen=True)
 class SweepPoint:
     """The quantum kernel at one bandwidth, which is ``factor`` times its own, with the best C."""
 
@@ -54,9 +35,12 @@ class SweepPoint:
     spread: float
 
 
-@dataclass(frozen=True)
-class Findings:
-    """The figures of a diagnosis. Those of a single matrix are for the bandwidth as given."""
+@dataclass(frozen=True, repr=False)
+class Diagnosis:
+    """The result of ``diagnose``. Its attributes are the keys of ``to_dict()``, and printing it gives the verdict.
+
+    The figures of a single matrix are for the bandwidth as given.
+    """
 
     title: str
     kernel: str
@@ -82,6 +66,22 @@ class Findings:
     sweep: list[SweepPoint]
     comparison: dict[str, Score]
     notes: list[str]
+    exhibits: Any = field(compare=False)
+    """The rows, the matrix and the kernels from which the page's figures are drawn. ``to_dict`` leaves them out."""
+
+    def to_dict(self) -> dict[str, Any]:
+        """The findings as JSON data."""
+        found = {"outcome": self.outcome, "verdict": self.verdict, **asdict(replace(self, exhibits=None))}
+        return {name: value for name, value in found.items() if name != "exhibits"}
+
+    def to_html(self) -> str:
+        """One page with its plots inside it, which makes no request and runs no script."""
+        from qkern.diagnostics.page import render
+
+        return render(self)
+
+    def __repr__(self) -> str:
+        return self.verdict
 
     @property
     def outcome(self) -> str:
@@ -99,9 +99,7 @@ class Findings:
     @property
     def reasons(self) -> list[str]:
         """The evidence, and then what stands in the kernel's way."""
-        found = [self._evidence(), self._rarity(), self._other_forms(), self._simulating()]
-        found += [self._tuning(), self._wrapping(), self._concentration()]
-        return [sentence for sentence in found if sentence]
+        return [self._evidence(), *self._qualifications(), *self._obstacles()]
 
     @property
     def verdict(self) -> str:
@@ -121,7 +119,7 @@ class Findings:
         return "helps" if ahead.issuperset(classical) else "no evidence"
 
     def _classical(self) -> list[str]:
-        return [name for name in self.comparison if name not in (QUANTUM, AS_GIVEN, EXACT, PIPELINE, GUESS)]
+        return [name for name in self.comparison if name not in NOT_RIVALS]
 
     def _evidence(self) -> str:
         rivals = [GUESS] if self.outcome == "nothing learnt" else self._classical() or [GUESS]
@@ -142,83 +140,46 @@ class Findings:
             f"{theirs.lead.mean:+.3f} (95% interval {theirs.lead.low:+.3f} to {theirs.lead.high:+.3f})."
         ) + caveat.get(self.outcome, "")
 
-    def _rarity(self) -> str:
-        if self.outcome != "undecided":
-            return ""
-        return (
-            f"The rarest class has only {self.rarest_class:,} of these rows, so another split could give another "
-            "verdict; more rows of that class would settle it."
-        )
-
-    def _other_forms(self) -> str:
+    def _qualifications(self) -> Iterator[str]:
+        if self.outcome == "undecided":
+            yield (
+                f"The rarest class has only {self.rarest_class:,} of these rows, so another split could give another "
+                "verdict; more rows of that class would settle it."
+            )
         if own := self.comparison.get(PIPELINE):
-            return f"The pipeline as given, with its own final steps, scores {own.score.mean:.3f}."
-        if (exact := self.comparison.get(EXACT)) is None or exact.lead is None:
-            return ""
-        effect = "raised the score, so the circuit is not the cause of that gain" if exact.lead.low > 0 else ""
-        effect = effect or ("lowered the score" if exact.lead.high < 0 else "made no clear difference")
-        return (
-            f"The same circuits without noise score {exact.score.mean:.3f} (the measured values lead by "
-            f"{exact.lead.low:+.3f} to {exact.lead.high:+.3f}): noise {effect}."
-        )
-
-    def _simulating(self) -> str:
-        def sentence(subject: str, found: Simulation) -> str:
-            if found.seconds is None:
-                return f"{subject} of {found.qubits:,} qubits cannot be simulated exactly on this machine."
-            time = "under 0.1" if found.seconds < 0.1 else f"about {rounded(found.seconds)}"
-            return f"{subject} of {found.qubits:,} qubits can be simulated exactly, in {time} seconds for these rows."
-
+            yield f"The pipeline as given, with its own final steps, scores {own.score.mean:.3f}."
+        if (exact := self.comparison.get(EXACT)) and exact.lead:
+            effect = "raised the score, so the circuit is not the cause of that gain" if exact.lead.low > 0 else ""
+            effect = effect or ("lowered the score" if exact.lead.high < 0 else "made no clear difference")
+            yield (
+                f"The same circuits without noise score {exact.score.mean:.3f} (the measured values lead by "
+                f"{exact.lead.low:+.3f} to {exact.lead.high:+.3f}): noise {effect}."
+            )
         widths = {"The whole map": self.simulation, "Without reducing the features, a map": self.full_width_simulation}
-        return " ".join(sentence(subject, found) for subject, found in widths.items() if found)
+        for subject, found in widths.items():
+            if found and (seconds := found.seconds) is not None:
+                time = "under 0.1 seconds" if seconds < 0.1 else f"about {rounded(seconds)} seconds"
+                yield f"{subject} of {found.qubits:,} qubits can be simulated exactly, in {time} for these rows."
+            elif found:
+                yield f"{subject} of {found.qubits:,} qubits cannot be simulated exactly on this machine."
 
-    def _tuning(self) -> str:
-        given, best = self.comparison.get(AS_GIVEN), self.comparison[QUANTUM].best
-        if given is None or given.lead is None or given.lead.mean < _WORTH_TUNING:
-            return ""
-        needed = self.tuned_concentration.shots_needed
-        cost = f", where resolving the entries takes about {rounded(needed)} shots" if needed else ""
-        return (
-            f"With the bandwidth as given it reaches only {given.score.mean:.3f}; "
-            f"try C={best['C']:g} and {best['factor']:.3g} times that bandwidth{cost}."
-        )
-
-    def _wrapping(self) -> str:
-        if not (self.wrap_around and self.wrap_around.wraps):
-            return ""
-        names = self.wrap_around.features
-        more = f" and {len(names) - _NAMED_FEATURES} more" if len(names) > _NAMED_FEATURES else ""
-        return (
-            f"As given, the map wraps around in {', '.join(names[:_NAMED_FEATURES])}{more}, so distant values can look "
-            "alike; that suits only a target with the same period."
-        )
-
-    def _concentration(self) -> str:
-        found = self.concentration
-        if not found.concentrated:
-            return ""
-        needed = "no number of" if found.shots_needed is None else f"about {rounded(found.shots_needed)}"
-        return (
-            f"As given, its entries are concentrated: they differ by {found.spread:.2g}, against noise of "
-            f"{found.shot_noise:.2g} at {found.shots:,} shots, and {needed} shots would resolve them."
-        )
-
-
-@dataclass(frozen=True, eq=False)
-class Exhibits:
-    """The data for the page's figures. The samples and the kernels are ``None`` for values that were measured."""
-
-    problem: Problem
-    gram: Floats
-    samples: Any = None
-    names: Sequence[str] = ()
-    on_device: QuantumKernel | None = None
-    """The kernel on its own back end."""
-    exact: Kernel | None = None
-    """Its fitted copy on the exact simulator."""
-    tuned: Kernel | None = None
-
-
-def rounded(number: float) -> str:
-    """Two significant digits."""
-    return f"{float(f'{number:.2g}'):,.0f}" if 10 <= number < 10**9 else f"{number:.2g}"
+    def _obstacles(self) -> Iterator[str]:
+        if (given := self.comparison.get(AS_GIVEN)) and given.lead and given.lead.mean >= _WORTH_TUNING:
+            best, shots = self.comparison[QUANTUM].best, self.tuned_concentration.shots_needed
+            cost = f", where resolving the entries takes about {rounded(shots)} shots" if shots else ""
+            yield (
+                f"With the bandwidth as given it reaches only {given.score.mean:.3f}; "
+                f"try C={best['C']:g} and {best['factor']:.3g} times that bandwidth{cost}."
+            )
+        if self.wrap_around and (names := self.wrap_around.features):
+            more = f" and {len(names) - _NAMED_FEATURES} more" if len(names) > _NAMED_FEATURES else ""
+            yield (
+                f"As given, the map wraps around in {', '.join(names[:_NAMED_FEATURES])}{more}, so distant values can "
+                "look alike; that suits only a target with the same period."
+            )
+        if (found := self.concentration).concentrated:
+            needed = "no number of" if found.shots_needed is None else f"about {rounded(found.shots_needed)}"
+            yield (
+                f"As given, its entries are concentrated: they differ by {found.spread:.2g}, against noise of "
+                f"{found.shot_noise:.2g} at {found.shots:,} shots, and {needed} shots would resolve them."
+            )

@@ -1,31 +1,35 @@
-"""The checked rows of a diagnosis, with their splits and their metric."""
+"""Which rows a diagnosis uses, and how they are split for scoring, tuning and error bars."""
 
 from contextlib import suppress
-from dataclasses import replace
+from itertools import islice
+from numbers import Integral
 from typing import Any
 
 import numpy as np
 from scipy import sparse
 from sklearn.base import clone
+from sklearn.model_selection import GroupKFold, StratifiedGroupKFold, TimeSeriesSplit, check_cv
 from sklearn.utils import _safe_indexing, check_array, check_consistent_length
-from sklearn.utils.class_weight import compute_sample_weight
 
-from qkern.diagnostics.metrics import Metric, NeedsProbabilitiesError
-from qkern.diagnostics.splits import FOLDS, independent_blocks, inner_splits, outer_splits, sampled_rows
+from qkern.diagnostics.objective import Objective
 from qkern.diagnostics.subject import Subject
-from qkern.ir.arrays import Floats, Ints
+from qkern.ir.arrays import Ints
 from qkern.kernels.alignment import resolve_task, target_columns
 from qkern.learn.base import checked_samples, real_targets
+from qkern.learn.calibration import stratified_folds
 from qkern.numerics import require_memory
 from qkern.validation import whole_number
 
-MIN_ROWS = 2 * FOLDS
+Split = tuple[Ints, Ints]  # the training rows and the test rows
+
+_FOLDS, _INNER_FOLDS, _BLOCKS = 5, 3, 40
+_MOST_SPLITS, _MOST_SHARED_SPLITS = 100, 10
+_MIN_ROWS = 2 * _FOLDS
 # A class of three rows is still in the training set when an outer and an inner fold are held out.
 _MIN_CLASS = 3
 _IMBALANCE = 3
 # Eight settings of five kernels and a linear one, the same again when they are refitted, and eight being solved.
 _MATRICES_HELD = 90
-_MAX_CLASSICAL_FEATURES = 1 << 16
 
 
 class Problem:
@@ -33,60 +37,59 @@ class Problem:
 
     Attributes:
         rows: The positions of those that are kept among the ``total_rows``. ``X`` and ``y`` hold them as given.
-        weights: What each row counts for in fitting, or ``None`` if all count equally.
         rarest: The rows of the smallest class if the classes differ much in size, and otherwise ``None``.
+        splits: The outer splits, which are scored. For each, ``inner`` has the splits on which settings are chosen.
+        blocks: Each row's block, for a jackknife. Rows of one group, or close in time, share theirs.
     """
 
     def __init__(
         self, subject: Subject, y: Any, scoring: Any, cv: Any, groups: Any, task: str, max_rows: int, random_state: Any
     ) -> None:
-        whole_number("max_rows", max_rows, least=MIN_ROWS)
-        self.subject, self.task = subject, resolve_task(y, task)
-        X, regression, rng = subject.X, self.task == "regression", np.random.default_rng(random_state)
+        whole_number("max_rows", max_rows, least=_MIN_ROWS)
+        self.subject, self.task, self._rng = subject, resolve_task(y, task), np.random.default_rng(random_state)
+        X, regression = subject.X, self.task == "regression"
         if X is not None and subject.preparation is None:
             samples = checked_samples(subject.kernel, X)
             X = X if hasattr(X, "columns") else samples
-        values = _checked_targets(y, regression)
-        size, self.total_rows = min(max_rows, len(values)), len(values)
+        y, strata = _checked_targets(y, regression, max_rows)
+        size, self.total_rows = min(max_rows, len(y)), len(y)
         require_memory(_MATRICES_HELD * 8 * size**2, f"diagnosing {size:,} rows", "lower max_rows")
-        check_consistent_length(X, subject.measured, values, groups)
+        check_consistent_length(X, subject.measured, y, groups)
         if groups is not None:
             groups = check_array(groups, ensure_2d=False, dtype=None, input_name="groups")
-            groups = np.unique(groups, return_inverse=True)[1]
 
-        classes, strata = (None, np.zeros(len(values), np.intp)) if regression else _classes(values, scoring, max_rows)
-        sizes = np.bincount(strata)
-        imbalanced, weighs_classes = sizes.max() > _IMBALANCE * sizes.min(), subject.class_weight == "balanced"
+        sizes, class_weight = np.bincount(strata), subject.class_weight
+        imbalanced = sizes.max() > _IMBALANCE * sizes.min()
         if scoring is None:
-            scoring = "r2" if regression else "balanced_accuracy" if imbalanced or weighs_classes else "accuracy"
-        elif scoring in (("accuracy", "balanced_accuracy") if regression else ("r2",)):
-            raise ValueError(f"scoring={scoring!r} does not suit {self.task}; give another, or set task")
+            scoring = (
+                "r2" if regression else "balanced_accuracy" if imbalanced or class_weight == "balanced" else "accuracy"
+            )
+        if class_weight is None and imbalanced and scoring != "accuracy":
+            class_weight = "balanced"
         # Rare rows are all kept, and weights restore the classes' shares. A user's own scorer may not take weights.
-        evenly = bool(imbalanced and isinstance(scoring, str) and len(values) > max_rows)
-        self.rows = rows = sampled_rows(strata, max_rows, rng, evenly=evenly)
-        self.splits = outer_splits(cv, values, strata, groups, rows, rng)
-        self.X, self.y = None if X is None else _safe_indexing(X, rows), values[rows]
-        strata, groups = strata[rows], None if groups is None else groups[rows]
+        evenly = imbalanced and isinstance(scoring, str) and len(y) > max_rows
+        self.rows = rows = self._sampled_rows(strata, max_rows, evenly)
+        self.X, self.y, self._strata = None if X is None else _safe_indexing(X, rows), y[rows], strata[rows]
+        self._groups = None if groups is None else np.unique(groups[rows], return_inverse=True)[1]
         target_columns(self.y, self.task)  # refuses a constant target
+        represented = (sizes / np.bincount(self._strata))[self._strata] if evenly else None
+        self.objective = Objective(self.y, scoring, regression, class_weight, represented)
+        self.rarest = int(np.bincount(self._strata).min()) if imbalanced else None
 
-        represented = (sizes / np.bincount(strata))[strata] if evenly else None
-        if regression:
-            self.metric = Metric(scoring, (self.y - self.y.mean()) / self.y.std(), [self.y.std(), self.y.mean()], None)
+        self.splits = self._outer_splits(cv, y, groups)
+        self.inner = [self._inner_splits(train) for train, _ in self.splits]
+        if self._groups is not None:
+            self.blocks = self._groups % _BLOCKS
+        elif isinstance(cv, TimeSeriesSplit):
+            self.blocks = np.arange(len(rows)) * _BLOCKS // len(rows)
         else:
-            self.metric = Metric(scoring, strata, classes, represented)
-            try:
-                self.metric(np.arange(len(rows)), np.zeros((len(rows), 1 + len(sizes))))
-            except NeedsProbabilitiesError:
-                self.metric = replace(self.metric, probabilities=True)
-        balanced = weighs_classes or (imbalanced and scoring != "accuracy")
-        self.weights = _fitting_weights(self.y, subject.class_weight, balanced, represented)
-        self.rarest = int(np.bincount(strata).min()) if imbalanced else None
-        self.inner = inner_splits(self.splits, strata, groups, rng)
-        self.blocks = independent_blocks(cv, strata, groups, rng)
+            self.blocks = stratified_folds(self._strata, _BLOCKS, self._rng)
 
     def samples(self, fitted_on: Ints | None = None) -> tuple[Any, list[str]]:
         """All rows as the kernel reads them, and the column names. A pipeline is fitted on ``fitted_on``."""
         X, preparation = self.X, self.subject.preparation
+        if X is None:
+            return None, []
         if preparation is not None:
             known = np.arange(len(self.y)) if fitted_on is None else fitted_on
             preparation = clone(preparation).fit(_safe_indexing(X, known), self.y[known])
@@ -99,44 +102,74 @@ class Problem:
                 names = preparation.get_feature_names_out()
         return samples, [str(name) for name in names]
 
+    def _sampled_rows(self, strata: Ints, max_rows: int, evenly: bool) -> Ints:
+        """About ``max_rows`` rows in their given order: each class's share, or as nearly equal numbers as there are."""
+        sizes = np.bincount(strata)
+        if evenly:
+            totals = np.minimum.outer(np.arange(max_rows), sizes).sum(axis=1)
+            quotas = np.full(len(sizes), np.searchsorted(totals, max_rows))
+        else:
+            quotas = np.maximum(_FOLDS, np.diff(np.cumsum(sizes) * max_rows // len(strata), prepend=0))
+        shuffled = self._rng.permutation(len(strata))
+        return np.sort(
+            np.concatenate([shuffled[strata[shuffled] == code][:quota] for code, quota in enumerate(quotas)])
+        )
 
-def numeric_features(samples: Any) -> Floats | None:
-    """The samples as rows of numbers for a classical kernel, if they are such. Images are flattened."""
-    if sparse.issparse(samples) and samples.shape[1] <= _MAX_CLASSICAL_FEATURES:
-        samples = samples.toarray()
-    with suppress(ValueError):  # rows of different lengths
-        if (array := np.asarray(samples)).dtype.kind in "biuf":
-            return array.reshape(len(array), -1).astype(np.float64)
-    return None
+    def _outer_splits(self, cv: Any, y: Any, groups: Any) -> list[Split]:
+        """A splitter sees ``y`` and ``groups`` of all rows, kept or not, so that its sizes keep their meaning."""
+        if cv is None or isinstance(cv, Integral):
+            if self._groups is not None and not self._groups.any():
+                raise ValueError("groups has only one value, so no group can be held out")
+            splits = self._folds(np.arange(len(self.y)), _FOLDS if cv is None else whole_number("cv", cv, least=2))
+        else:
+            given = islice(check_cv(cv).split(np.zeros((len(y), 1)), y, groups), _MOST_SPLITS + 1)
+            kept = [[np.flatnonzero(np.isin(self.rows, np.arange(len(y))[side])) for side in pair] for pair in given]
+            splits = [(train, test) for train, test in kept]
+        if len(splits) > _MOST_SPLITS:
+            raise ValueError(f"cv makes over {_MOST_SPLITS} splits, and each is tuned anew; use KFold or GroupKFold")
+        if any(len(np.intersect1d(*split)) for split in splits):
+            raise ValueError("a split of cv tests on rows that it trains on")
+        if usable := [(train, test) for train, test in splits if len(train) >= _INNER_FOLDS and len(test)]:
+            return usable
+        raise ValueError(f"no split of cv has {_INNER_FOLDS} training rows and a test row among the {len(self.y)} used")
+
+    def _inner_splits(self, known: Ints) -> list[Split]:
+        """Splits of the ``known`` rows. Where possible they are the other outer splits.
+
+        That keeps groups and the order of time, and lets the model without folds ``i`` and ``j`` serve both.
+        """
+        others = self.splits if len(self.splits) <= _MOST_SHARED_SPLITS else []
+        inner = [(np.intersect1d(train, known), np.intersect1d(test, known)) for train, test in others]
+        inner = [(train, test) for train, test in inner if len(test) and 3 * len(train) >= len(known)]
+        return inner if 3 * sum(len(test) for _, test in inner) >= len(known) else self._folds(known, _INNER_FOLDS)
+
+    def _folds(self, rows: Ints, folds: int) -> list[Split]:
+        """Stratified folds, which keep each group whole if these rows have several."""
+        strata, groups = self._strata[rows], None if self._groups is None else self._groups[rows]
+        if groups is None or (available := len(np.unique(groups))) < 2:
+            assigned = stratified_folds(strata, folds, self._rng)
+            return [(rows[assigned != fold], rows[assigned == fold]) for fold in np.unique(assigned)]
+        kind = StratifiedGroupKFold if self._strata.any() and np.bincount(strata).min() >= folds else GroupKFold
+        splitter = kind(min(folds, available), shuffle=True, random_state=int(self._rng.integers(2**31)))
+        pairs = splitter.split(rows, strata, groups)
+        return [(rows[train], rows[test]) for train, test in pairs if len(train) and len(test)]
 
 
-def _checked_targets(y: Any, regression: bool) -> Any:
+def _checked_targets(y: Any, regression: bool, max_rows: int) -> tuple[Any, Ints]:
+    """The targets as one column, and the position of each row's class, which is 0 for regression."""
     values = np.array(np.asarray(y).tolist())  # objects become numbers or strings
     if values.size != len(values):
         raise ValueError(f"diagnose takes one target column, but y has {values.size // len(values)}")
-    if len(values) < MIN_ROWS:
-        raise ValueError(f"diagnose needs {MIN_ROWS} rows or more to cross-validate, but y has {len(values)}")
-    return real_targets(values.ravel()) if regression else values.ravel()
-
-
-def _classes(labels: Any, scoring: Any, max_rows: int) -> tuple[Any, Ints]:
-    """The labels that the scorer sees, and each row's position among them."""
-    classes, codes, sizes = np.unique(labels, return_inverse=True, return_counts=True)
-    if np.count_nonzero(sizes >= _MIN_CLASS) < 2:
+    if len(values) < _MIN_ROWS:
+        raise ValueError(f"diagnose needs {_MIN_ROWS} rows or more to cross-validate, but y has {len(values)}")
+    if regression:
+        return real_targets(values.ravel()), np.zeros(len(values), np.intp)
+    _, codes, sizes = np.unique(values.ravel(), return_inverse=True, return_counts=True)
+    if (large := np.count_nonzero(sizes >= _MIN_CLASS)) < 2:
         raise ValueError(
             f"diagnose needs two classes of {_MIN_CLASS} rows or more, but y has {len(sizes):,} class(es), of which "
-            f"{np.count_nonzero(sizes >= _MIN_CLASS)} are that large; for a numeric target, give task='regression'"
+            f"{large} are that large; for a numeric target, give task='regression'"
         )
-    if FOLDS * len(sizes) > max_rows < len(labels):
-        raise ValueError(f"the {len(sizes):,} classes of y need max_rows={FOLDS * len(sizes)} or more, not {max_rows}")
-    if isinstance(scoring, str) and len(classes) == 2 and 1 not in classes.tolist():
-        # A named scorer takes 1 for the positive class. Where there is none, it is the rarer one.
-        return np.arange(2), 1 - codes if sizes[0] < sizes[1] else codes
-    return classes, codes
-
-
-def _fitting_weights(labels: Any, class_weight: Any, balanced: bool, represented: Floats | None) -> Floats | None:
-    weights = None if represented is None else represented / represented.mean()
-    if isinstance(class_weight, dict):
-        return np.asarray(compute_sample_weight(class_weight, labels) * (1 if weights is None else weights))
-    return np.asarray(compute_sample_weight("balanced", labels)) if balanced else weights
+    if _FOLDS * len(sizes) > max_rows < len(values):
+        raise ValueError(f"the {len(sizes):,} classes of y need max_rows={_FOLDS * len(sizes)} or more, not {max_rows}")
+    return values.ravel(), codes

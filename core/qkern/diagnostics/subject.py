@@ -10,14 +10,15 @@ from sklearn.utils import check_array
 from sklearn.utils.validation import check_is_fitted
 
 from qkern.backend.simulator import runs_any_gate
+from qkern.feature_maps.base import FeatureMap
 from qkern.ir.arrays import Floats
 from qkern.kernels.base import Kernel
 from qkern.kernels.features import QuantumFeatures
 from qkern.kernels.precomputed import PrecomputedKernel, symmetric_gram
 from qkern.kernels.projected import ProjectedKernel
-from qkern.kernels.quantum import MapClient
-from qkern.learn.base import KernelEstimator, require_simulators, split_pipeline
-from qkern.learn.kernel_setup import SupervisedKernel, kernel_parts, or_default
+from qkern.kernels.quantum import MapClient, QuantumKernel
+from qkern.learn.base import KernelEstimator, split_pipeline
+from qkern.learn.kernel_setup import SupervisedKernel, kernel_parts, or_default, quantum_parts
 
 
 @dataclass(frozen=True, eq=False)
@@ -53,8 +54,7 @@ def read_subject(given: Any, X: Any, measured: Any = None) -> Subject:
     if of_features:
         kernel: Kernel = ProjectedKernel(**holder.get_params(deep=False) | {"feature_map": holder.resolved_map()})
         if hasattr(given, "predict"):
-            make_exact((pipeline := clone(given))[steps.index(holder)])
-            require_simulators(pipeline)
+            _make_exact((pipeline := clone(given))[steps.index(holder)])
     else:
         kernel = or_default(holder.kernel if isinstance(holder, KernelEstimator) else holder)
     if isinstance(kernel, PrecomputedKernel):
@@ -64,15 +64,37 @@ def read_subject(given: Any, X: Any, measured: Any = None) -> Subject:
     if measured is None:
         return Subject(X, kernel, preparation, class_weight, pipeline=pipeline)
     if not isinstance(kernel, PrecomputedKernel) and isinstance(holder, KernelEstimator):
-        # Only its fit knows the map that was run
+        # The default map is adapted to the training rows, so only a fitted estimator knows the map that was run.
         check_is_fitted(holder, msg="with measured=, give the kernel that was run, or a fitted %(name)s")
         kernel = holder.kernel_.map_terms(lambda term: term)
     are_features = of_features or (isinstance(kernel, ProjectedKernel) and len(set(np.shape(measured))) == 2)
     return Subject(X, kernel, preparation, class_weight, _checked(measured, are_features), are_features)
 
 
-def make_exact(client: MapClient) -> None:
-    """Make a copy run without shots on its own simulator, or else on the local one, so that it spends nothing."""
+def exact_twin(kernel: Kernel) -> Kernel:
+    """A copy of the kernel that runs without shots, and so spends nothing."""
+    twin: Kernel = clone(kernel)
+    for part in quantum_parts(twin):
+        _make_exact(part)
+        part._reuse = None
+    if not twin.is_exact:
+        raise ValueError(f"diagnose has no exact form of a {type(kernel).__name__}, and will not spend shots on it")
+    return twin
+
+
+def reads_labels(kernel: Kernel) -> bool:
+    """Whether fitting may depend on ``y``. Any ``fit`` that is not known to ignore it counts."""
+    return any(type(term).fit not in (Kernel.fit, ProjectedKernel.fit) for term in kernel.terms())
+
+
+def scalable_map(kernel: Kernel) -> FeatureMap | None:
+    """The kernel's feature map, if it has a bandwidth."""
+    feature_map = kernel.resolved_map() if isinstance(kernel, QuantumKernel) else None
+    return feature_map if feature_map is not None and "bandwidth" in feature_map.get_params() else None
+
+
+def _make_exact(client: MapClient) -> None:
+    """Make it run without shots on its own simulator, or else on the local one."""
     free = dict.fromkeys(["shots", "journal", "max_shots", "max_cost", "max_seconds"]) | {"bit_flips": 0}
     if not runs_any_gate(client.opened_backend()):
         client.backend = "local"

@@ -11,14 +11,14 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import MinMaxScaler, StandardScaler
 
 from qkern.diagnostics.candidates import FACTORS
-from qkern.diagnostics.comparison import best_setting
-from qkern.diagnostics.learners import Family, held_out
+from qkern.diagnostics.comparison import tuned
+from qkern.diagnostics.learners import Family
+from qkern.diagnostics.objective import Objective
 from qkern.feature_maps import ZZMap
 from qkern.ir.arrays import Floats, Ints
 from qkern.kernels import FidelityKernel
 
 PAPER_PIPELINE = "standardise, PCA, min-max"
-_BANDWIDTHS = FACTORS / FACTORS[-1]
 _TUNING_FOLDS = 3
 
 
@@ -40,17 +40,14 @@ class Split:
 
     def error(self, gram: Floats, C: float = 1.0) -> float:
         """The test error of an SVM on a matrix of all rows."""
-        train, test = np.split(np.arange(len(self.y)), [self.size])
-        return float(np.mean(held_out(gram, self.y, train, test, [C])[0, :, 0] != self.y[test]))
+        (train, test), objective = np.split(np.arange(len(self.y)), [self.size]), Objective(self.y, "accuracy", False)
+        return 1 - objective.score(test, Family([{}], [gram], [C]).held_out(objective, train, test)[0])
 
-    def tuned(self, family: Family) -> tuple[int, float]:
-        """The setting and the C that cross-validation within the training rows picks."""
-        labels, right = self.y[: self.size], np.zeros((len(family.grams), len(family.penalties)))
-        for train, test in StratifiedKFold(_TUNING_FOLDS, shuffle=True, random_state=0).split(labels, labels):
-            predicted = np.array([held_out(gram, labels, train, test, family.penalties) for gram in family.grams])
-            right += (predicted[..., 0] == labels[test]).sum(axis=2)
-        setting, penalty = best_setting(right)
-        return setting, family.penalties[penalty]
+    def tuned(self, family: Family) -> dict[str, float]:
+        """The setting that cross-validation within the training rows picks."""
+        labels = self.y[: self.size]
+        folds = StratifiedKFold(_TUNING_FOLDS, shuffle=True, random_state=0).split(labels, labels)
+        return family.settings[tuned(Objective(labels, "accuracy", False), family, list(folds))]
 
 
 def breast_cancer(train: int, test: int, seed: int) -> Split:
@@ -63,5 +60,5 @@ def breast_cancer(train: int, test: int, seed: int) -> Split:
 
 def zz_family(feature_map: ZZMap, X: Floats) -> Family:
     """The exact matrix at each bandwidth from 1/128 up to the paper's 1."""
-    settings = [{"bandwidth": bandwidth} for bandwidth in _BANDWIDTHS.tolist()]
-    return Family("ZZ", settings, [FidelityKernel(clone(feature_map).set_params(**each))(X) for each in settings])
+    parameters = [{"bandwidth": bandwidth} for bandwidth in (FACTORS / FACTORS[-1]).tolist()]
+    return Family(parameters, [FidelityKernel(clone(feature_map).set_params(**each))(X) for each in parameters])

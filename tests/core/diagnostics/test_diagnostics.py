@@ -20,10 +20,10 @@ from sklearn.svm import SVC
 
 from qkern import QSVC, FidelityKernel, IntervalKernel, ProjectedKernel, TrainedKernel, diagnose, get_backend
 from qkern.datasets import make_ad_hoc
-from qkern.diagnostics import baselines, candidates, comparison, measures
+from qkern.diagnostics import candidates, comparison, learners, measures
+from qkern.diagnostics.measures import wrap_around
 from qkern.diagnostics.problem import Problem
 from qkern.diagnostics.subject import read_subject
-from qkern.diagnostics.wrap import wrap_around
 from qkern.feature_maps import AmplitudeMap, AngleMap, CircuitMap, GroverMap, ZMap, ZZMap
 from qkern.ir import Circuit, Feature
 from qkern.kernels import Kernel
@@ -36,7 +36,7 @@ X, y = make_moons(50, noise=0.3, random_state=0)
 def two_bandwidths(monkeypatch):
     """A quarter of the fits, for tests that are not about tuning."""
     monkeypatch.setattr(candidates, "FACTORS", np.array([0.25, 1]))
-    monkeypatch.setattr(baselines, "_ROUNDS", (2, 2))
+    monkeypatch.setattr(learners, "_ROUNDS", (2, 2))
 
 
 def problem_of(X, y, scoring=None, max_rows=400):
@@ -53,7 +53,7 @@ def test_the_kernel_that_made_the_labels_helps():
 
 
 def test_a_kernel_that_loses_the_sign_does_worse(monkeypatch):
-    monkeypatch.setattr(baselines, "_ROUNDS", (2, 2))
+    monkeypatch.setattr(learners, "_ROUNDS", (2, 2))
     found = diagnose(FidelityKernel(AmplitudeMap()), scale(X), scale(X)[:, 0] > 0)
     assert found.outcome == "worse"
     assert (found.sweep, found.comparison["quantum"].settings) == ([], 24)
@@ -105,10 +105,10 @@ def test_a_metric_on_a_sample_with_all_rare_rows_estimates_that_on_all_rows(scor
     decisions = 2 * rare + rng.normal(size=20_000) - 1.5
     labels = np.where(rare, "fraud", "normal")
     problem = problem_of(np.zeros((20_000, 1)), labels, scoring=scoring, max_rows=6000)
-    outputs = np.column_stack([decisions > 0, -decisions, decisions])[problem.rows]
+    outputs = np.column_stack([decisions <= 0, decisions, -decisions])[problem.rows]
     expected = getattr(metrics, f"{scoring}_score")(rare, decisions if scoring[:2] in ("ro", "av") else decisions > 0)
     assert problem.rarest == rare.sum()
-    assert problem.metric(np.arange(6000), outputs) == pytest.approx(expected, abs=0.02)
+    assert problem.objective.score(np.arange(6000), outputs) == pytest.approx(expected, abs=0.02)
 
 
 @pytest.mark.usefixtures("two_bandwidths")

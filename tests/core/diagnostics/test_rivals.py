@@ -11,7 +11,7 @@ from sklearn.svm import SVC
 
 from qkern import QSVC, FidelityKernel, QuantumFeatures, diagnose, get_backend
 from qkern.datasets import make_ad_hoc
-from qkern.diagnostics import baselines, candidates
+from qkern.diagnostics import candidates, learners
 from qkern.feature_maps import AngleMap, CircuitMap, ZZMap
 from qkern.ir import Circuit, Feature
 
@@ -25,7 +25,7 @@ y = np.where(RNG.random(90) < CHANCES, "yes", "no")
 @pytest.fixture(autouse=True)
 def few_settings(monkeypatch):
     monkeypatch.setattr(candidates, "FACTORS", np.array([0.25, 1]))
-    monkeypatch.setattr(baselines, "_ROUNDS", (6, 6))
+    monkeypatch.setattr(learners, "_ROUNDS", (6, 6))
 
 
 def scores(found):
@@ -34,10 +34,10 @@ def scores(found):
 
 def test_fourier_features_draw_each_gate_s_own_frequencies():
     """On a product map they converge to the fidelity itself. A controlled rotation has the half frequency too."""
-    waves = baselines.fourier_features(AngleMap(), X[:9], 20_000)
+    waves = candidates.fourier_features(AngleMap(), X[:9], 20_000)
     np.testing.assert_allclose(waves @ waves.T, FidelityKernel(AngleMap())(X[:9]), atol=0.03)
     controlled = CircuitMap(Circuit(2).add("h", 0).add("crx", 0, 1, angle=Feature(0)))
-    waves = baselines.fourier_features(controlled, 3 * X[:9, :1], 20_000)
+    waves = candidates.fourier_features(controlled, 3 * X[:9, :1], 20_000)
     np.testing.assert_allclose(waves @ waves.T, FidelityKernel(controlled)(3 * X[:9, :1]), atol=0.03)
 
 

@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 
 from qkern.errors import TooLargeError
-from qkern.io.tables import Reading, delimited, sources
+from qkern.io.tables import Reading, layout, sources
 from qkern.io.tables.dataset import features_for, training_set
 from qkern.io.tables.sources import open_table
 from qkern.io.tables.table import DataError
@@ -163,12 +163,12 @@ def test_arrow_and_the_csv_module_read_the_same(table, seed, monkeypatch):
         return found.names, list(found.lines), [column.text.to_pylist() for column in found.columns]
 
     by_arrow = cells()
-    monkeypatch.setattr(delimited, "_regular_body", lambda *_: None)
+    monkeypatch.setattr(layout, "_regular_body", lambda *_: None)
     assert by_arrow == cells()
 
 
 def test_a_regular_file_is_not_read_row_by_row(table, monkeypatch):
-    monkeypatch.delattr(delimited, "body_of")
+    monkeypatch.delattr(layout.Layout, "body")
     assert (
         read(table("\ufeffTitle\r\n" + GERMAN.replace("\n", "\r\n;;\r\n").replace("NA", '"NA"'))).X.to_numpy().tolist()
         == X
@@ -394,9 +394,9 @@ def test_arff_as_weka_writes_it(table):
 )
 def test_rows_of_missing_cells_can_be_kept_and_blank_lines_are_no_rows(content, first_column, tmp_path):
     (tmp_path / "data.csv").write_bytes(content.encode())
-    kept, filled = (open_table(str(tmp_path / "data.csv"), Reading(), keep_empty_rows=keep) for keep in (True, False))
+    kept = open_table(str(tmp_path / "data.csv"), Reading())
     assert kept.columns[0].text.to_pylist() == first_column
-    assert filled.columns[0].text.to_pylist() == list(filter(None, first_column))
+    assert kept.without_empty_rows().columns[0].text.to_pylist() == list(filter(None, first_column))
 
 
 def test_a_whole_number_is_one_category_and_one_class_however_it_is_written(table):

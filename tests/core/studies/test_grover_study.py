@@ -1,8 +1,8 @@
 import numpy as np
 import pytest
+from matplotlib.figure import Figure
 
 from qkern.studies import grover
-from qkern.studies.grover import experiments
 
 
 def test_the_quick_study_draws_every_figure_and_confirms_the_paper(tmp_path):
@@ -20,6 +20,6 @@ def test_the_quick_study_draws_every_figure_and_confirms_the_paper(tmp_path):
 
 @pytest.mark.slow
 def test_query_exponents_up_to_two_to_the_fourteen():
-    counted = experiments.queries(experiments.FULL)
+    counted, exponents = grover.queries(grover.FULL, Figure()).values()
     assert (counted["N"].min(), counted["N"].max()) == (2**4, 2**14)
-    np.testing.assert_allclose(experiments.exponents(counted)["fitted exponent"], [1, 1, 0.5, 0.5], atol=0.05)
+    np.testing.assert_allclose(exponents["fitted exponent"], [1, 1, 0.5, 0.5], atol=0.05)

@@ -2,6 +2,9 @@
 
 from typing import NamedTuple
 
+BUILT_IN = ("breast-cancer", "iris", "wine", "digits", "diabetes", "moons", "circles", "ad-hoc", "ising")
+"""The data sets that DATA may name instead of a file."""
+
 
 class Reading(NamedTuple):
     """The options that settle what a file leaves open. Messages name them as the command line does."""

@@ -9,12 +9,9 @@ import numpy as np
 import pandas as pd
 
 from qkern.io.tables import Reading
-from qkern.io.tables.categories import as_categories
-from qkern.io.tables.column import Column
 from qkern.io.tables.numbers import read_numbers
-from qkern.io.tables.roles import holds_text, is_identifier, usable
-from qkern.io.tables.table import DataError, Table, listed, note
-from qkern.io.tables.targets import default_target, read_targets
+from qkern.io.tables.roles import default_target, holds_text, is_identifier, read_targets, usable
+from qkern.io.tables.table import Column, DataError, Table, as_categories, listed, note
 
 
 class Dataset(NamedTuple):

@@ -1,37 +1,145 @@
-"""Finding the header and the data among the rows of a text file or sheet."""
+"""Finding the table among the rows of a sheet or of delimited text: its separator, its header and its end."""
 
+import csv
+import io
 import re
 from collections import Counter
 from collections.abc import Collection, Iterable, Iterator
 from itertools import dropwhile, islice, zip_longest
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
+from pyarrow import csv as arrow_csv
 
-from qkern.io.tables.column import MISSING, Column
 from qkern.io.tables.numbers import is_number
-from qkern.io.tables.table import DataError, Table, listed, note, tidy
+from qkern.io.tables.table import MISSING, Column, DataError, Table, listed, note, tidy
 from qkern.ir.arrays import Ints
 
 Row = tuple[int, list[str]]  # a line number and its cells
 Body = tuple[list[Column], Ints]  # the columns below the header, and the line of each row
 
-SAMPLE_ROWS, _SAMPLE_COLUMNS = 100, 200
+_SAMPLE_ROWS, _SAMPLE_COLUMNS = 100, 200
 _SUMMARY = re.compile(r"(grand |sub)?(totals?|sum|mean|average):?", re.IGNORECASE)
+_QUOTED_LINES = re.compile(rb'("(?=.*[,;\t])([^"\n]|"")*"[,;]*\r?\n){2}')
 
 
-class Layout(NamedTuple):
-    """The column names, if there are any, and the number of lines before the data, the header's included."""
+def read_delimited(source: str, content: bytes, header_line: int | None) -> Table:
+    """The table in UTF-8 text. Arrow reads a regular body, and the ``csv`` module the first rows and ragged ones."""
+    if _QUOTED_LINES.match(content):
+        raise DataError(
+            f"{source} has each whole line in quotes, so it is a single column. In the spreadsheet, split it with "
+            "Text to Columns, and save it again"
+        )
+    # The right separator is the one that yields most numbers. A tie goes against the comma, which may be decimal.
+    present = [mark for mark in "\t;|, " if mark == "," or mark.encode() in content]
+    delimiter = max(present, key=lambda mark: _delimiter_score(content, mark)) if len(present) > 1 else ","
+    layout = Layout(source, _rows(content, delimiter, source), header_line)
+    body = _regular_body(content, delimiter, layout.lines_above) or layout.body(_rows(content, delimiter, source))
+    return layout.table(body, delimiter, content)
 
-    source: str
-    header: list[str]
-    lines_above: int
-    width: int
 
-    def check_width(self, row: Row) -> None:
-        """Refuse a row with cells beyond the table."""
-        line, cells = _trimmed(row)
+def _rows(content: bytes, delimiter: str, source: str = "") -> Iterator[Row]:
+    """The rows. Bad quoting is an error only if the ``source`` is given to name in it."""
+    lines = io.TextIOWrapper(io.BytesIO(content), "utf-8", newline="")
+    reader, line = csv.reader(lines, delimiter=delimiter, skipinitialspace=True, strict=bool(source)), 0
+    try:
+        for cells in reader:
+            yield (line := reader.line_num), cells
+    except csv.Error as error:
+        if source:
+            raise DataError(f"{source}, line {line + 1} has a stray or unclosed quote ({error})") from None
+
+
+def _delimiter_score(content: bytes, delimiter: str) -> tuple[bool, int, bool]:
+    """Whether it splits the rows regularly, how many numbers it gives, and whether it splits at all."""
+    rows = [cells for _, cells in first_rows(islice(_rows(content, delimiter), 10 * _SAMPLE_ROWS))]
+    numbers = sum(is_number(cell) for cells in rows for cell in cells[:12])
+    splits = 2 * sum(len(cells) > 1 for cells in rows) > len(rows)
+    # Spaces also occur inside cells, so they separate only where nothing else does.
+    regular = numbers > 0 or len({len(cells) for cells in rows[:3]}) == 1
+    return splits and regular and delimiter != " ", numbers, splits or delimiter == ","
+
+
+def _regular_body(content: bytes, delimiter: str, lines_above: int) -> Body | None:
+    """The body, if each line is blank or one row of the same width."""
+    quoted = b'"' in content
+    # Arrow does not skip spaces, before a quote or as repeated separators.
+    if delimiter == " " or (quoted and b' "' in content):
+        return None
+    width = next((len(cells) for line, cells in _rows(content, delimiter) if line > lines_above and cells), 1)
+    names = [str(position) for position in range(width)]
+    try:
+        table = arrow_csv.read_csv(
+            pa.BufferReader(content),
+            arrow_csv.ReadOptions(skip_rows=lines_above, column_names=names, block_size=max(1 << 20, width << 13)),
+            arrow_csv.ParseOptions(delimiter=delimiter, ignore_empty_lines=False),
+            arrow_csv.ConvertOptions(column_types=dict.fromkeys(names, pa.string()), check_utf8=False),
+        )
+    except pa.ArrowInvalid:
+        return None
+    # Arrow lets an unclosed quote swallow the lines below it.
+    if quoted and lines_above + len(table) != content.count(b"\n") + (not content.endswith(b"\n")):
+        return None
+    return list(map(Column, table.columns)), lines_above + 1 + np.arange(len(table))
+
+
+class Layout:
+    """Where the data starts, as the first rows show or as ``header_line`` says.
+
+    Attributes:
+        header: The column names, if there are any.
+        lines_above: The number of lines before the data, the header's included.
+    """
+
+    def __init__(self, source: str, rows: Iterable[Row], header_line: int | None) -> None:
+        sample = first_rows(row for row in rows if row[0] >= (header_line or 0))
+        if header_line and not (sample and sample[0][0] == header_line):
+            raise DataError(f"line {header_line} of {source} is blank or past its end")
+        if not sample:
+            raise DataError(f"{source} is empty")
+        header, start = (sample[0][1], 1) if header_line else ([], 0) if header_line == 0 else _header(source, sample)
+        if above := sample[: start - bool(header)]:
+            note(f"skipped {len(above)} line(s) above the table, from {' '.join(above[0][1]).strip()[:60]!r}")
+        self.source, self.header, self.lines_above = source, header, sample[start - 1][0] if start else 0
+        self.width = len(header) or max(len(cells) for _, cells in sample[start:])
+
+    def body(self, rows: Iterable[Row]) -> Body:
+        """The body among rows of any widths."""
+        below = [row for row in rows if row[0] > self.lines_above]
+        for row in filter(lambda row: len(row[1]) > self.width, below):
+            self._check_width(*_trimmed(row))
+        columns = islice(zip_longest(*(cells for _, cells in below), fillvalue=""), self.width)
+        return [Column(pa.array(cells, pa.string())) for cells in columns], np.array([line for line, _ in below])
+
+    def table(self, body: Body, delimiter: str | None = None, content: bytes = b"") -> Table:
+        """The table in a body, without repeated headers, a total, footnotes, or the blank lines of its ``content``."""
+        source, header, (columns, lines) = self.source, self.header, body
+        if not (fitting := _rows_like([], columns[self.width :], len(lines))).all():
+            self._check_width(*_row(body, int(fitting.argmin())))
+        columns = (columns + [Column(pa.repeat("", len(lines)))] * self.width)[: self.width]
+        empty = _rows_like([], columns, len(lines))
+        wanted = ~empty
+        if header and (repeats := _rows_like(header, columns, len(lines))).any():
+            note(f"skipped {repeats.sum()} repeat(s) of the header, the first on line {lines[repeats][0]}")
+            wanted &= ~repeats
+        if not len(rows := _without_footer((columns, lines), np.flatnonzero(wanted))):
+            raise DataError(f"{source} has a header but no rows")
+        if empty.any():
+            # A blank line is a row only between the values of a single column. Empty rows around a footer are spacing.
+            blank = [number for number, line in enumerate(content.splitlines(), 1) if not line.strip(b" ")]
+            inside = np.arange(len(lines)) < rows[-1]
+            is_row = ~np.isin(lines, blank) | (inside & (self.width == 1))
+            rows = np.union1d(rows, np.flatnonzero(empty & is_row & (inside | ~wanted[rows[-1] + 1 :].any())))
+        if len(rows) < len(lines):
+            columns, lines = [Column(column.cells.take(rows)) for column in columns], lines[rows]
+        used = [(tidy(name or ""), c) for name, c in zip_longest(header, columns) if name or c[0] or c.examples]
+        names, columns = [name for name, _ in used] if header else [], [column for _, column in used]
+        if twice := [name for name, times in Counter(names).items() if name and times > 1]:
+            raise DataError(f"the header of {source}, on line {self.lines_above}, has {listed(twice)} more than once")
+        return Table(source, names, columns, lines, delimiter, empty_rows=np.flatnonzero(empty[rows]))
+
+    def _check_width(self, line: int, cells: list[str]) -> None:
         if len(cells) > self.width:
             other = f"the header on line {self.lines_above} has" if self.header else "the first lines have"
             raise DataError(
@@ -42,63 +150,11 @@ class Layout(NamedTuple):
 
 def first_rows(rows: Iterable[Row]) -> list[Row]:
     """A sample of the rows that are not blank, without spaces around cells or empty cells at the end."""
-    return list(islice(filter(lambda row: row[1], map(_trimmed, rows)), SAMPLE_ROWS))
+    return list(islice(filter(lambda row: row[1], map(_trimmed, rows)), _SAMPLE_ROWS))
 
 
 def _trimmed(row: Row) -> Row:
     return row[0], list(dropwhile(lambda cell: not cell, map(str.strip, reversed(row[1]))))[::-1]
-
-
-def find_layout(source: str, rows: Iterator[Row], header_line: int | None) -> Layout:
-    """Where the data starts, as the first rows show or as ``header_line`` says."""
-    sample = first_rows(row for row in rows if row[0] >= (header_line or 0))
-    if header_line and not (sample and sample[0][0] == header_line):
-        raise DataError(f"line {header_line} of {source} is blank or past its end")
-    if not sample:
-        raise DataError(f"{source} is empty")
-    header, start = (sample[0][1], 1) if header_line else ([], 0) if header_line == 0 else _header(source, sample)
-    if above := sample[: start - bool(header)]:
-        note(f"skipped {len(above)} line(s) above the table, from {' '.join(above[0][1]).strip()[:60]!r}")
-    width = len(header) or max(len(cells) for _, cells in sample[start:])
-    return Layout(source, header, sample[start - 1][0] if start else 0, width)
-
-
-def body_of(rows: Iterable[Row], layout: Layout) -> Body:
-    """The body among rows of any widths."""
-    below = [row for row in rows if row[0] > layout.lines_above]
-    for row in filter(lambda row: len(row[1]) > layout.width, below):
-        layout.check_width(row)
-    columns = islice(zip_longest(*(cells for _, cells in below), fillvalue=""), layout.width)
-    return [Column(pa.array(cells, pa.string())) for cells in columns], np.array([line for line, _ in below])
-
-
-def arrange(layout: Layout, body: Body, delimiter: str | None, blank_lines: Iterable[int] = ()) -> Table:
-    """The table in a body, without its ``blank_lines``, repeated headers, total and footnotes."""
-    source, header, (columns, lines) = layout.source, layout.header, body
-    if not (fitting := _rows_like([], columns[layout.width :], len(lines))).all():
-        layout.check_width(_row(body, int(fitting.argmin())))
-    columns = (columns + [Column(pa.repeat("", len(lines)))] * layout.width)[: layout.width]
-    empty = _rows_like([], columns, len(lines))
-    wanted = ~empty
-    if header and (repeats := _rows_like(header, columns, len(lines))).any():
-        note(f"skipped {repeats.sum()} repeat(s) of the header, the first on line {lines[repeats][0]}")
-        wanted &= ~repeats
-    if not len(rows := _without_footer((columns, lines), np.flatnonzero(wanted))):
-        raise DataError(f"{source} has a header but no rows")
-    if empty.any():
-        # A blank line is a row only between the values of a single column. Empty rows around a footer are spacing.
-        inside = np.arange(len(lines)) < rows[-1]
-        is_row = ~np.isin(lines, list(blank_lines)) | (inside & (layout.width == 1))
-        rows = np.union1d(rows, np.flatnonzero(empty & is_row & (inside | ~wanted[rows[-1] + 1 :].any())))
-    if len(rows) < len(lines):
-        columns, lines = [Column(column.cells.take(rows)) for column in columns], lines[rows]
-    used = [(tidy(name or ""), c) for name, c in zip_longest(header, columns) if name or c[0] or c.examples]
-    names = [name for name, _ in used] if header else []
-    if twice := [name for name, times in Counter(names).items() if name and times > 1]:
-        raise DataError(f"the header of {source}, on line {layout.lines_above}, has {listed(twice)} more than once")
-    return Table(
-        source, names, [column for _, column in used], lines, delimiter, empty_rows=np.flatnonzero(empty[rows])
-    )
 
 
 def _rows_like(cells: list[str], columns: list[Column], count: int) -> Any:

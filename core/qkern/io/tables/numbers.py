@@ -7,8 +7,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from qkern.io.tables.column import Column
-from qkern.io.tables.table import DataError, Table
+from qkern.io.tables.table import Column, DataError, Table
 from qkern.ir.arrays import Floats
 
 _SPACES = " \u00a0\u2009\u202f'\u2019"

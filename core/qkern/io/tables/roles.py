@@ -1,16 +1,16 @@
-"""Telling numbers and categories from IDs, dates, free text and constants."""
+"""What each column is for: features are told from IDs, dates, free text and constants, and the target is found."""
 
 import re
 from collections import defaultdict
+from typing import Any
 
 import numpy as np
 
-from qkern.io.tables.builtin import BUILT_IN
-from qkern.io.tables.column import Column
-from qkern.io.tables.numbers import is_number
-from qkern.io.tables.table import Table, note
+from qkern.io.tables import BUILT_IN
+from qkern.io.tables.numbers import is_number, read_numbers
+from qkern.io.tables.table import MISSING, Column, DataError, Table, as_categories, listed, name_key, note
 
-MOST_NUMBERED_CLASSES = 20
+_MOST_NUMBERED_CLASSES = 20
 _INDEX_NAME = re.compile(r"unnamed: \d+|__index_level_\d+__|index|idx|row|no\.?|nr\.?|#", re.IGNORECASE)
 _ID_NAME = re.compile(r"|(?i:(.*[\W_])?(id|uuid|identifier)([\W_].*)?)|.*[a-z]I[dD]")
 _MEASUREMENT = re.compile(r"[-+(]?\W?\s?[-+]?\d[\d., ]*([^\d\s]{1,3})?\)?")
@@ -51,7 +51,7 @@ def is_identifier(name: str, column: Column) -> bool:
     return bool(_ID_NAME.fullmatch(name))
 
 
-def is_quantity(cell: str) -> bool:
+def _is_quantity(cell: str) -> bool:
     """Whether a cell is a number, or one such as "5 kg" or "12%", which is reported rather than taken as text."""
     return is_number(cell) or bool(_MEASUREMENT.fullmatch(cell) and not _DATE.fullmatch(cell))
 
@@ -63,9 +63,9 @@ def holds_text(column: Column) -> bool:
     cells = column.examples
     others = [cell for cell in cells if not is_number(cell)]
     # Levels such as 2, 4 and "more", or "1st" and "2nd", are few and recur.
-    if len(cells) <= MOST_NUMBERED_CLASSES and any(column.equals(cell).sum() > 2 for cell in others):
+    if len(cells) <= _MOST_NUMBERED_CLASSES and any(column.equals(cell).sum() > 2 for cell in others):
         return True
-    words = sum(not is_quantity(cell) for cell in others)
+    words = sum(not _is_quantity(cell) for cell in others)
     return words >= len(cells) / 2 or words > max(5, len(cells) / 10)
 
 
@@ -85,3 +85,53 @@ def _objection(column: Column) -> str | None:
     if values is not None and all((v == np.rint(v)).all() and len(set(v)) == len(v) for v in (values[:100], values)):
         return "it numbers the rows" if np.ptp(values) == len(values) - 1 else _LIKE_AN_ID
     return None
+
+
+def default_target(table: Table, free: list[int], needed: bool) -> int | None:
+    """The column named like a target or, if one is needed and no other could be meant, the last."""
+    named = [index for index in free if name_key(table.names[index]) in ("target", "label", "class")]
+    if not named and not needed:
+        return None
+    last = [index for index in free[-1:] if not is_identifier(table.names[index], table.columns[index])]
+    # Classes in the first column and measurements in the last is the other common order.
+    if last and not named and holds_text(first := table.columns[free[0]]) and len(first.distinct) < len(first):
+        last = [] if _are_quantities(table.columns[last[0]]) else last
+    if len(named or last) != 1:
+        raise DataError(f"name the column to predict with --target; {table.source} has {listed(table.names, 12)}")
+    (position,) = named or last
+    if table.source not in BUILT_IN:
+        note(f"took {table.names[position]!r} as the target, and so not as a feature (--target names another)")
+    return position
+
+
+def read_targets(table: Table, index: int, task: str | None, decimal: str | None) -> tuple[Any, Any]:
+    """Numbers for regression or text for classification, and whether each row has one. By default the values decide."""
+    name, column, count = table.names[index], table.columns[index], len(table.columns[index].distinct)
+    if task is None:
+        task = "regression" if name not in table.categorical and _are_quantities(column) else "classification"
+        if table.source not in BUILT_IN and any(map(is_number, column.examples)):
+            note(f"{name!r} has {count:,} values, so this is {task} (--task overrides this)")
+    if task == "regression":
+        return (values := read_numbers(table, index, decimal, missing_ok=True)), ~np.isnan(values)
+    if count == len(column) > _MOST_NUMBERED_CLASSES:
+        raise DataError(f"the target {name!r} differs in every row, so it has no classes. Name another with --target")
+    labels = as_categories(column.distinct.to_pylist())
+    if len(classes := sorted(set(labels) - {""})) < 2:
+        raise DataError(f"the target {name!r} has only one class or none, so there is nothing to learn")
+    alike = defaultdict(list)
+    for label in classes:
+        alike[re.sub(r"^\+?0*(\d+)([.,]0*)?$", r"\1", label.casefold())].append(label)
+    for group in filter(lambda group: len(group) > 1, alike.values()):
+        note(f"the labels {listed(group)} are spelt differently, so each is its own class")
+    if doubtful := [label for label in classes if label.lower() in MISSING - {"-", "none"}]:
+        note(f"took {listed(doubtful)} as a class, not as a missing label")
+    return (targets := column.mapped(np.array(labels))), targets != ""
+
+
+def _are_quantities(column: Column) -> bool:
+    distinct = set(as_categories(column.examples))
+    numeric = list(filter(_is_quantity, distinct))
+    if len(numeric) <= max(2, len(distinct) // 2):
+        return False
+    whole = all(re.fullmatch(r"[-+]?\d+([.,]0+)?", cell) for cell in numeric)
+    return not whole or len(numeric) > min(_MOST_NUMBERED_CLASSES, len(column) // 2)

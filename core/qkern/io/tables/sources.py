@@ -10,45 +10,34 @@ from pathlib import Path
 
 import numpy as np
 
+import qkern
 from qkern.errors import TooLargeError
-from qkern.io.tables import Reading
-from qkern.io.tables.arff import plain_arff
-from qkern.io.tables.builtin import BUILT_IN, load_built_in
-from qkern.io.tables.column import Column, cell_text
-from qkern.io.tables.delimited import read_delimited
-from qkern.io.tables.layout import Row, arrange, body_of, find_layout, first_rows
+from qkern.io.tables import BUILT_IN, Reading
+from qkern.io.tables.layout import Layout, Row, first_rows, read_delimited
 from qkern.io.tables.numbers import is_number
-from qkern.io.tables.table import DataError, Table, listed, tidy
+from qkern.io.tables.table import Column, DataError, Table, cell_text, listed, tidy
 from qkern.numerics import require_memory
 
 MAX_TEXT_BYTES, MAX_CELLS = 512 << 20, 500_000_000
 _BYTES_PER_ARFF_CELL = 64
 _ARFF = re.compile(rb"(\s|%.*)*+@relation\s", re.IGNORECASE)
+_ARFF_NAME = re.compile(r"""^\s*@attribute\s+(?:(['"])((?:\\.|.)*?)\1|([^\s{]+))[ \t]*(\{.*\}|\w*).*""", re.I)
+_ARFF_VALUE = re.compile(r"""'(?:\\.|[^'\\])*'|"(?:\\.|[^"\\])*"|[^\s,]+""")
+_ARFF_TYPES = {"integer": "numeric", "date": "string"}
 _LIBSVM = re.compile(rb"(\s|#.*|[-+\d.]+\r?\n)*+[-+\d.e]+(\s+qid:\d+)?([ \t]+\d+:[-+\d.eE]+)+[ \t]*(#|\r?$)", re.M)
 _MARKUP = re.compile(rb'\s*(\[\s*[\[{]|\{\s*"|<(!|\?xml|html|table))', re.IGNORECASE)
 
 
-def open_table(source: str, reading: Reading, *, keep_empty_rows: bool = False) -> Table:
-    """The table in a file, read as its suffix says, or else a built-in set. ``-`` is text on standard input.
-
-    A command that writes a line for each row sets ``keep_empty_rows``, so that its lines match those of the file.
-    """
-    table = _read(source, reading)
-    return table if keep_empty_rows else table.without_empty_rows()
-
-
-def _read(source: str, reading: Reading) -> Table:
+def open_table(source: str, reading: Reading) -> Table:
+    """The table in a file, read as its suffix says, or else a built-in set. ``-`` is text on standard input."""
     path = Path(source)
     if source != "-" and (path.is_dir() or not path.exists()):
-        if source not in BUILT_IN:
-            raise DataError(f"there is no file {source}, and the built-in sets are {', '.join(BUILT_IN)}")
-        names, X, y = load_built_in(source)
-        return Table(source, [*names, "target"], list(map(Column.of, [*X.T, y])))
+        return _built_in(source)
     suffix = path.suffix.lower()
     if suffix in (".xlsx", ".xlsm", ".xls", ".ods"):
         rows = _sheet_rows(source, reading.sheet)
-        layout = find_layout(source, iter(rows), reading.header_line)
-        return arrange(layout, body_of(rows, layout), None)
+        layout = Layout(source, rows, reading.header_line)
+        return layout.table(layout.body(rows))
     if reader := {".parquet": _parquet, ".pq": _parquet, ".npy": _npy}.get(suffix):
         return reader(source)
     with sys.stdin.buffer if source == "-" else path.open("rb") as stream:
@@ -61,7 +50,24 @@ def _read(source: str, reading: Reading) -> Table:
         return _libsvm(source, content)
     if _MARKUP.match(content):
         raise DataError(f"{source} is JSON, XML or a web page, not a table; convert it to CSV")
-    return read_delimited(source, content, reading)
+    return read_delimited(source, content, reading.header_line)
+
+
+def _built_in(name: str) -> Table:
+    if name not in BUILT_IN:
+        raise DataError(f"there is no file {name}, and the built-in sets are {', '.join(BUILT_IN)}")
+    from sklearn import datasets
+
+    if load := getattr(datasets, f"load_{name.replace('-', '_')}", None):
+        data = load()
+        names, X = data.feature_names, data.data
+        y = data.target_names[data.target] if "target_names" in data else data.target
+    else:
+        make = getattr(datasets, f"make_{name}", None) or getattr(qkern.datasets, f"make_{name.replace('-', '_')}")
+        noise = {"moons": {"noise": 0.2}, "circles": {"noise": 0.1, "factor": 0.5}}.get(name, {})
+        X, y = make(300 if noise else 200, random_state=0, **noise)
+        names = [f"x{index}" for index in range(X.shape[1])]
+    return Table(name, [*map(str, names), "target"], list(map(Column.of, [*X.T, y])))
 
 
 def _as_utf8(source: str, content: bytes, encoding: str) -> bytes:
@@ -82,7 +88,17 @@ def _as_utf8(source: str, content: bytes, encoding: str) -> bytes:
 def _arff(source: str, content: bytes) -> Table:
     import arff
 
-    lines, names = plain_arff(content)
+    # Weka accepts more than the library, which knows no dates, ranges, tabs or escapes in names, and would truncate
+    # the values of integer attributes. So the lines are rewritten first, with numbers for the attributes' names.
+    lines, names = [line.decode().strip() for line in content.splitlines()], list[str]()
+    for number, line in enumerate(lines):
+        if found := _ARFF_NAME.match(line):
+            names.append(found[3] or re.sub(r"\\(.)", r"\1", found[2]))
+            lines[number] = f"@attribute {len(names)} {_ARFF_TYPES.get(found[4].lower(), found[4])}"
+        elif line[:9].lower() == "@relation":
+            lines[number] = "@relation data"
+        elif line.count(",") != len(names) - 1 and not line.startswith(("%", "@", "{")):
+            lines[number] = ",".join(_ARFF_VALUE.findall(line))  # for Weka, any run of spaces and commas separates
     cells = len(names) * (len(lines) - len(names))
     require_memory(_BYTES_PER_ARFF_CELL * cells, f"reading {source}", "keep only some of its rows or columns")
     with _as(source, "ARFF"):
