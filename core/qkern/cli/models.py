@@ -195,9 +195,10 @@ def quantum_model(job: Job, data: Dataset, quantum: Any) -> Pipeline:
     if job.landmarks:
         landmarks = qkern.QNystroem(quantum, n_components=job.landmarks, random_state=job.seed)
         return Pipeline([*steps, ("landmarks", landmarks), ("svm", _linear_svm(job, data))])
-    options = {} if data.regression else {"break_ties": True, "probability": job.probability, "random_state": job.seed}
-    svm = (qkern.QSVR if data.regression else qkern.QSVC)(quantum, **_penalties(job, data), **options)
-    return Pipeline([*steps, ("svm", svm)])
+    options = _penalties(job, data)
+    if not data.regression:
+        options |= {"break_ties": True, "probability": job.probability, "random_state": job.seed}
+    return Pipeline([*steps, ("svm", (qkern.QSVR if data.regression else qkern.QSVC)(quantum, **options))])
 
 
 def rbf_model(job: Job, data: Dataset) -> Pipeline:

@@ -109,7 +109,7 @@ def _observables(ctx: click.Context, param: click.Parameter, given: tuple[str, .
     for text in given:
         if not (terms := _TERM.findall(text)) or _TERM.sub("", text) or not all(sign for sign, _, _ in terms[1:]):
             raise click.BadParameter(f"give local alone, pairs alone, or a sum such as 'Z0 Z1 - 0.5 X2', not {text!r}")
-        sums.append(weights := {})
+        sums.append(weights := dict[str, float]())
         for sign, size, string in terms:
             weights[string.strip()] = weights.get(string.strip(), 0) + float(sign + (size or "1"))
     return sums or None

@@ -52,7 +52,8 @@ class Jackknife(NamedTuple):
 
 def compare(problem: Problem, learners: Mapping[str, Learner]) -> tuple[dict[str, Score], Floats]:
     """Each learner's nested score, and the ordinary cross-validation of each setting of the quantum kernel."""
-    results, settings = defaultdict(list), {name: learner.settings for name, learner in learners.items()}
+    results = defaultdict[str, list[tuple[Floats, Floats]]](list)
+    settings = {name: learner.settings for name, learner in learners.items()}
     for name, learner, positions in _fits(problem, learners):
         results[name] += (nested := _nested_outputs(problem, learner, positions))
         if name == QUANTUM and "bandwidth" in learner.settings[0]:
@@ -90,7 +91,7 @@ def _nested_outputs(problem: Problem, learner: Learner, positions: Sequence[int]
     tuning = calibrating or len(learner.settings) > 1
     nests = [[problem.splits[at], *(problem.inner[at] if tuning else [])] for at in positions]
     # Splits that have the same training rows share one fit.
-    tested = defaultdict(list)
+    tested = defaultdict[tuple[int, ...], list[int]](list)
     for train, test in (split for nest in nests for split in nest):
         tested[tuple(train)].extend(test)
     rows = {train: np.unique(test) for train, test in tested.items()}

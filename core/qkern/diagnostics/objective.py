@@ -30,6 +30,9 @@ class Objective:
         needs_probabilities: Whether the decision values must be the logarithms of probabilities.
     """
 
+    classes: Any
+    targets: Any
+
     def __init__(
         self, y: Any, scoring: Any, regression: bool, class_weight: Any = None, represented: Floats | None = None
     ) -> None:

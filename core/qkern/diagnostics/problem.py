@@ -79,7 +79,7 @@ class Problem:
         self.splits = self._outer_splits(cv, y, groups)
         self.inner = [self._inner_splits(train) for train, _ in self.splits]
         if self._groups is not None:
-            self.blocks = self._groups % _BLOCKS
+            self.blocks: Ints = self._groups % _BLOCKS
         elif isinstance(cv, TimeSeriesSplit):
             self.blocks = np.arange(len(rows)) * _BLOCKS // len(rows)
         else:

@@ -3,6 +3,7 @@
 import inspect
 import re
 from collections import UserList
+from collections.abc import Mapping
 from importlib import import_module
 from typing import Any
 
@@ -185,7 +186,7 @@ class Decoder:
         return estimator.set_output(transform=fitted["output"]) if "output" in fitted else estimator
 
 
-def _fitted(attributes: dict[str, Any]) -> dict[str, Any]:
+def _fitted(attributes: Mapping[str, Any]) -> dict[str, Any]:
     """Those that are fitted state, by scikit-learn's convention."""
     return {name: value for name, value in attributes.items() if name.endswith("_") and not name.startswith("_")}
 

@@ -52,7 +52,7 @@ QUICK = Scale(32, 16, (12, 40), 20, (4, 256), 1, range(4, 8), 11)
 
 def run(output: Path, *, quick: bool) -> Tables:
     """Draw the figures into ``output`` and return the tables. ``quick`` uses small sizes and few draws."""
-    scale, tables = QUICK if quick else FULL, {}
+    scale, tables = QUICK if quick else FULL, Tables()
     for experiment in kernel, accuracy, margin, classical_bound, queries, several_marked:
         tables |= experiment(scale, figure := Figure(figsize=(10.5, 4.4), layout="constrained"))
         figure.savefig(output / f"{experiment.__name__.replace('_', '-')}.png", dpi=130)
