@@ -208,7 +208,7 @@ class Arguments:
     """The arguments of a back end that was made directly. Only their hashes are ever shown, journalled or pickled."""
 
     def __init__(self, kind: Any, args: tuple[Any, ...], kwargs: dict[str, Any], ignored: tuple[type, ...]) -> None:
-        given = [*enumerate(args), *sorted(kwargs.items())]
+        given: list[tuple[Any, Any]] = [*enumerate(args), *sorted(kwargs.items())]
         self.scalars = hashlib.sha256(repr([pair for pair in given if np.isscalar(pair[1])]).encode()).hexdigest()
         """A hash of the arguments that are numbers or strings."""
         self.has_objects = any(not (value is None or np.isscalar(value)) for _, value in given)

@@ -48,14 +48,14 @@ class HamiltonianMap(FeatureMap):
     def build(self, n_features: int) -> Circuit:
         couplings = _COUPLINGS[one_of("model", self.model, _COUPLINGS)]
         reps = whole_number("reps", self.reps, most=SIZE_LIMIT)
-        turn = 2 * positive_number("time", self.time) / reps
+        step_angle = 2 * positive_number("time", self.time) / reps
         blocks = feature_blocks(n_features, self.n_qubits, spare_qubits=1)
         width = len(blocks[0]) + 1
-        field = rotation_layer("rx", [turn] * width) if self.model == "ising" else []
+        field = rotation_layer("rx", [step_angle] * width) if self.model == "ising" else []
 
         def evolution(block: Sequence[Feature]) -> list[Gate]:
             bonds = qubit_groups("pairwise", len(block) + 1)
-            step = [gate(name, *bond, angle=turn * block[bond[0]]) for bond in bonds for name in couplings]
+            step = [gate(name, *bond, angle=step_angle * block[bond[0]]) for bond in bonds for name in couplings]
             return (step + field) * reps
 
         start = hadamard_layer(width) + rotation_layer("rz", [(qubit + 1) * GOLDEN_ANGLE for qubit in range(width)])

@@ -90,8 +90,8 @@ def entangling_layer(
 ) -> list[Gate]:
     """The two-qubit gate ``name`` on each pair. A rotation turns by ``angle_of(pair)``; a fixed gate never asks."""
     one_of("entangling_gate", name, FIXED_ENTANGLERS + (ROTATING_ENTANGLERS if angle_of else ()))
-    turns = name in ROTATING_ENTANGLERS
-    return [gate(name, *pair, angle=angle_of(pair) if angle_of and turns else None) for pair in pairs]
+    is_rotation = name in ROTATING_ENTANGLERS
+    return [gate(name, *pair, angle=angle_of(pair) if angle_of and is_rotation else None) for pair in pairs]
 
 
 def feature_blocks(n_features: int, n_qubits: int | None, spare_qubits: int = 0) -> list[list[Feature]]:
@@ -127,10 +127,10 @@ def block_layers(
     """
     gates = layer(blocks[0])
     for number, block in enumerate(blocks[1:]):
-        turns = [(1 + number * num_qubits + qubit) * GOLDEN_ANGLE % 0.8 + 0.6 for qubit in range(num_qubits)]
-        gates += rotation_layer("ry", turns) + rotation_layer("rz", turns[::-1])
+        angles = [(1 + number * num_qubits + qubit) * GOLDEN_ANGLE % 0.8 + 0.6 for qubit in range(num_qubits)]
+        gates += rotation_layer("ry", angles) + rotation_layer("rz", angles[::-1])
         gates += entangling_layer("cz", qubit_groups("pairwise", num_qubits))
-        gates += rotation_layer("rx", turns) + layer(block)
+        gates += rotation_layer("rx", angles) + layer(block)
     return gates
 
 

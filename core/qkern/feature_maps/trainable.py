@@ -31,8 +31,8 @@ class _TrainableMap(FeatureMap):
         return entangling_layer(self.entangling_gate, pairs, lambda _: next(weights))
 
     def _trainable_layer(self, width: int, weights: Iterator[Weight], rep: int = 0) -> list[Gate]:
-        turns = rotation_layer("ry", islice(weights, width)) + rotation_layer("rz", islice(weights, width))
-        return turns + self._entanglers(width, weights, rep)
+        rotations = rotation_layer("ry", islice(weights, width)) + rotation_layer("rz", islice(weights, width))
+        return rotations + self._entanglers(width, weights, rep)
 
 
 @dataclass(eq=False, repr=False)

@@ -71,8 +71,8 @@ class Segment:
     previous: Segment | None = None
     entry: list[Gate] = field(default_factory=list)
     couplings: list[Coupling] = field(default_factory=list)
-    earlier: int = 0
-    """How many segments are active in the light cone of Z on this segment."""
+    cone_size: int = 0
+    """How many segments are active in the light cone of Z on this one. Couplings are sorted by it."""
 
 
 @dataclass(eq=False, slots=True)
@@ -150,7 +150,7 @@ class Wires:
     def __init__(self, width: int, gates: Iterable[Gate]) -> None:
         self._last = [Segment(qubit, qubit) for qubit in range(width)]
         self.segments = list(self._last)
-        # The active segments and the qubits of each qubit's cone: for Z, and for X or Y.
+        # The active segments and the qubits of each qubit's cone, as bit masks: for Z, and for X or Y.
         self._cone_of_z = [(0, 1 << qubit) for qubit in range(width)]
         self._cone_of_xy = [(1 << qubit, 1 << qubit) for qubit in range(width)]
         pending: list[list[Gate]] = [[] for _ in range(width)]
@@ -167,7 +167,7 @@ class Wires:
             self._add_one_qubit_gates(qubit, last_gates)
         # This order does not depend on how the gates were listed, so more cones of equal shape are recognised.
         for segment in self.segments:
-            segment.couplings.sort(key=lambda coupling: sum(end.earlier for end in coupling.segments))
+            segment.couplings.sort(key=lambda coupling: sum(end.cone_size for end in coupling.segments))
 
     def cones(self, paulis: Sequence[Pauli]) -> list[Cone]:
         """Cones for all observables. A narrow observable shares the cone of another whose qubits include its own."""
@@ -199,7 +199,7 @@ class Wires:
             last.entry += gates
             return
         active, qubits = self._cone_of_z[qubit] = self._cone_of_xy[qubit]
-        self._last[qubit] = segment = Segment(len(self.segments), qubit, last, gates, earlier=active.bit_count())
+        self._last[qubit] = segment = Segment(len(self.segments), qubit, last, gates, cone_size=active.bit_count())
         self._cone_of_xy[qubit] = active | 1 << segment.number, qubits
         self.segments.append(segment)
 

@@ -161,8 +161,8 @@ def call(function: str, *args: Angle) -> Angle:
     """Apply one of ``FUNCTIONS``, folding constants and dropping neutral terms."""
     if function not in FUNCTIONS or len(args) != FUNCTIONS[function].values.nin:
         raise ValueError(f"no function {function!r} of {len(args)} arguments; angles may use {', '.join(FUNCTIONS)}")
-    args = tuple(arg if isinstance(arg, Expr) else float(arg) for arg in args)
-    if not any(isinstance(arg, Expr) for arg in args):
+    args = tuple([arg if isinstance(arg, Expr) else float(arg) for arg in args])
+    if type(args[0]) is type(args[-1]) is float:
         with np.errstate(all="ignore"):
             return float(FUNCTIONS[function].values(*args))
     match function, args:
@@ -178,7 +178,7 @@ def call(function: str, *args: Angle) -> Angle:
 def substitute(angle: Angle, replace: Callable[[Feature | Weight], Angle]) -> Angle:
     """Return ``angle`` with each feature and weight replaced by ``replace(leaf)``."""
     if isinstance(angle, Call):
-        return call(angle.function, *(substitute(arg, replace) for arg in angle.args))
+        return call(angle.function, *[substitute(arg, replace) for arg in angle.args])
     return replace(angle) if isinstance(angle, Feature | Weight) else angle
 
 
@@ -207,18 +207,18 @@ class AngleTable:
 
     def __init__(self, angles: Sequence[Angle]) -> None:
         self.angles = tuple(angles)
-        nodes: dict[Angle, tuple[int, int]] = {}  # number and depth
+        nodes: dict[Angle, tuple[int, int]] = {}  # each distinct sub-expression's number and depth
         steps: defaultdict[tuple[int, str], list[list[int]]] = defaultdict(list)
 
         def visit(angle: Angle) -> tuple[int, int]:
-            if angle not in nodes:
+            if (node := nodes.get(angle)) is None:
                 depth = 0
                 if isinstance(angle, Call):
                     numbers, depths = zip(*map(visit, angle.args), strict=True)
                     depth = 1 + max(depths)
                     steps[depth, angle.function].append([len(nodes), *numbers])
-                nodes[angle] = len(nodes), depth
-            return nodes[angle]
+                node = nodes[angle] = len(nodes), depth
+            return node
 
         def leaves_of(kind: type[Feature | Weight]) -> np.ndarray:
             pairs = [(number, leaf.index) for leaf, (number, _) in nodes.items() if isinstance(leaf, kind)]

@@ -14,12 +14,12 @@ class Roles(NamedTuple):
     features: list[str]
     weights: list[str]
     unused_columns: tuple[int, ...]
-    """The places, counted with the features, of numbers that no parameter has, such as 1 among ``x_0`` and ``x_2``."""
+    """The columns of the data that no parameter reads, such as column 1 if the features are ``x_0`` and ``x_2``."""
 
 
 @lru_cache(maxsize=4096)  # each call of a primitive orders its circuit's names again
 def split_name(name: str) -> tuple[str, int | None]:
-    """The stem and number of a name, however an SDK or its exporter spells them.
+    """A name as its stem and the number at its end, however an SDK or its exporter spells them.
 
     >>> {split_name(name) for name in ("x[10]", "x_10", "x10", "_x_10_", "x_{10}")}
     {('x', 10)}
@@ -98,6 +98,7 @@ def _numbered(members: _Members) -> list[str | None]:
 
 
 def _columns(item: Any, names: Sequence[str], by_stem: dict[str, _Members]) -> list[str | None]:
+    """The names that one parameter, name or stem stands for, with ``None`` for each column that is skipped."""
     name = item if isinstance(item, str) else getattr(item, "name", repr(item))
     if name in names:
         return [name]

@@ -58,21 +58,18 @@ def _compare_counts(probe: Probe, what: str, circuit: Circuit, measured: tuple[i
     if not _offers(probe, "samples"):
         return
     shots = probe.shots(_SHOTS)
-    found, expected = (
-        frequencies(probe.run(circuit, measured, rows, shots)),
-        true_probabilities(circuit, measured, rows),
-    )
+    found = frequencies(probe.run(circuit, measured, rows, shots))
+    expected = true_probabilities(circuit, measured, rows)
     allowed = 5 * np.sqrt(expected * (1 - expected) / shots + 2 / shots**2) + probe.noise_allowance(circuit, measured)
-    _require(
-        np.all(abs(found - expected) <= allowed), f"{what}: expected\n{expected.round(3)}\nbut got\n{found.round(3)}"
-    )
+    agree = np.all(abs(found - expected) <= allowed)
+    _require(agree, f"{what}: expected\n{expected.round(3)}\nbut got\n{found.round(3)}")
 
 
 def _offers(probe: Probe, kind: Literal["states", "overlaps", "expectations", "samples"]) -> bool:
     """Whether the back end can do a small task of this kind. One that is no simulator only samples."""
     if not isinstance(probe.backend, Simulator):
         return kind == "samples"
-    task = Task(kind, lower(_coin(probe))[0], 1, entries=1, paulis=one_qubit_paulis(1), shots=1)
+    task = Task(kind, lower(_one_rotation(probe))[0], 1, entries=1, paulis=one_qubit_paulis(1), shots=1)
     return math.isfinite(probe.backend.cost(task))
 
 
@@ -104,12 +101,7 @@ def _compare_exact(probe: Probe, what: str, circuit: Circuit, rows: Floats) -> N
 def _native_gates(probe: Probe) -> list[Gate]:
     """Each gate that the target offers, on the first qubits."""
     offered = [
-        Gate(
-            name,
-            tuple(range(controls, controls + kind.arity)),
-            0.0 if kind.is_rotation else None,
-            tuple(range(controls)),
-        )
+        gate("mc" + name, *range(controls + kind.arity), angle=0.0 if kind.is_rotation else None)
         for name, kind in GATES.items()
         for controls in range(4)
     ]
@@ -131,12 +123,12 @@ def _every_gate_matches_its_matrix(probe: Probe) -> None:
         rows = np.column_stack([rng.uniform(1.0, 2.6, (3, 4 * width)), [0.9, -2.1, 4.4]])
         rows[:, : 4 * len(native.controls) : 4] = 2.2
 
-        def turns(names: tuple[str, str], first: int, width: int = width) -> list[Gate]:
+        def layer(names: tuple[str, str], first: int, width: int = width) -> list[Gate]:
             return [gate(n, q, angle=Feature(4 * q + first + k)) for q in range(width) for k, n in enumerate(names)]
 
         angles: list[Feature | float | None] = [Feature(4 * width), 0.7] if native.kind.is_rotation else [None]
         tested = [Gate(native.name, native.targets, angle, native.controls) for angle in angles]
-        circuit = probe.native(width, [*turns(("ry", "rz"), 0), *tested, *turns(("rz", "ry"), 2)])
+        circuit = probe.native(width, [*layer(("ry", "rz"), 0), *tested, *layer(("rz", "ry"), 2)])
         if isinstance(backend, Simulator):
             _compare_exact(probe, native.label, circuit, rows)
         else:
@@ -160,7 +152,7 @@ def _slots_and_rows_keep_their_order(probe: Probe) -> None:
     _compare_counts(probe, "twelve slots", circuit, (0,), np.random.default_rng(1).uniform(-3, 3, (12, 12)))
 
 
-def _coin(probe: Probe) -> Circuit:
+def _one_rotation(probe: Probe) -> Circuit:
     return probe.native(1, [gate("rx", 0, angle=Feature(0))])
 
 
@@ -175,7 +167,7 @@ def _shots_add_up_within_the_limits(probe: Probe) -> None:
     sizes += [(limits.circuits_per_job + 1, probe.shots(10))] if limits.circuits_per_job <= 100 else []
     sizes += [(1, 2 * limits.shots_per_circuit)] if limits.shots_per_circuit <= 50_000 else []
     for circuits, shots in sizes:
-        counts = probe.run(_coin(probe), (0,), np.full((circuits, 1), 1.0), shots)
+        counts = probe.run(_one_rotation(probe), (0,), np.full((circuits, 1), 1.0), shots)
         _require(counts.tally.dtype.kind in "iu" and counts.tally.min() >= 0, "tallies are not whole numbers")
         _require(np.all(counts.shots == shots), f"asked for {shots} shots a circuit, but got {counts.shots}")
 
@@ -185,7 +177,7 @@ def _circuits_are_sampled_independently(probe: Probe) -> None:
     if not _offers(probe, "samples"):
         return
     shots = probe.shots(400)
-    ones = frequencies(probe.run(_coin(probe), (0,), np.full((40, 1), np.pi / 2), shots))[:, 1]
+    ones = frequencies(probe.run(_one_rotation(probe), (0,), np.full((40, 1), np.pi / 2), shots))[:, 1]
     ratio = ones.var(ddof=1) * shots / max(ones.mean() * (1 - ones.mean()), 1e-9)
     _require(0.2 < ratio < 2.6, f"equal circuits scatter with {ratio:.2f} times the binomial variance")
 
@@ -194,7 +186,7 @@ def _seeds_repeat_and_differ(probe: Probe) -> None:
     backend = probe.backend
     if not isinstance(backend, Sampler) or probe.target.paid or not _offers(probe, "samples"):
         return
-    layout = Layout([probe.place(_coin(probe), (0,))], 1, probe.target)
+    layout = Layout([probe.place(_one_rotation(probe), (0,))], 1, probe.target)
     program, angles = backend.compile(layout.template, layout.measured), layout.table.evaluate(np.full((8, 1), 1.5))
     first, again, other = (
         frequencies(backend.sample(program, angles, probe.shots(500), seed)) for seed in (2**59, 2**59, 2**59 + 1)
@@ -215,9 +207,9 @@ def _a_key_leads_back_to_its_job(probe: Probe) -> None:
     if not isinstance(device, QueuedDevice):
         return
     shots = probe.shots(10)
-    # The submissions below go round the runner, so this run first shows that the budget has room for them.
-    probe.run(_coin(probe), (0,), np.ones((2, 1)), shots)
-    layout, key = Layout([probe.place(_coin(probe), (0,))], 1, probe.target), secrets.token_hex(16)
+    # The submissions below bypass the runner, so this run first shows that the budget has room for them.
+    probe.run(_one_rotation(probe), (0,), np.ones((2, 1)), shots)
+    layout, key = Layout([probe.place(_one_rotation(probe), (0,))], 1, probe.target), secrets.token_hex(16)
     program, angles = device.compile(layout.template, layout.measured), layout.table.evaluate(np.ones((1, 1)))
     submit = partial(device.submit, program, angles, shots, key)
     _require(retried(device, lambda: device.find(key)) is None, "a key that was never submitted was found")

@@ -195,7 +195,7 @@ class Expressions(Tokens):
         self.position += 1
         if (unit := self.peek()) == "im":
             raise ValueError("qkern does not read complex numbers")
-        if unit in SECONDS or unit == "dt":
+        if unit in SECONDS or unit == "dt":  # a simulator's time step of 0 would spoil ratios, so it counts as unknown
             return Duration(number * (seconds_per(self.take()) or math.nan))
         return number
 
