@@ -1,11 +1,10 @@
 """What to tell a user whose task is too large for every engine."""
 
 from collections import Counter
-from itertools import pairwise
 
 from qkern.backend import Task
-from qkern.ir import Circuit, Gate
 from qkern.numerics.memory import gibibytes
+from qkern_local.survey import linked_pairs
 
 # A higher memory_limit is suggested while state vectors would fit in a large server.
 _WIDEST_STATE = 34
@@ -40,15 +39,3 @@ def ways_out(task: Task) -> str:
     if task.kind == "overlaps":
         ways.append("use ProjectedKernel or QuantumFeatures, which need only local observables")
     return f"To go on, {'; '.join(ways)}; or run it on a device"
-
-
-def linked_pairs(circuit: Circuit) -> set[tuple[int, int]]:
-    """The pairs of qubits that gates join, found without unrolling. A wider gate joins its qubits in a line."""
-    pairs: set[tuple[int, int]] = set()
-    for operation in circuit.operations:
-        if isinstance(operation, Gate) or operation.controls:
-            pairs.update(pairwise(sorted(operation.qubits)))
-        if not isinstance(operation, Gate):
-            ends = ((operation.targets[a], operation.targets[b]) for a, b in linked_pairs(operation.circuit))
-            pairs.update((min(pair), max(pair)) for pair in ends)
-    return pairs

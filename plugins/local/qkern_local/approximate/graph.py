@@ -2,7 +2,7 @@
 
 import math
 from collections import defaultdict
-from functools import cache, cached_property, reduce
+from functools import cache, cached_property
 from itertools import pairwise
 
 import numpy as np
@@ -10,7 +10,7 @@ import rustworkx as rx
 
 from qkern.ir import Gate, Pauli, Template, light_cones
 from qkern.ir.arrays import Complexes, Floats
-from qkern.ir.pauli import PAULI_MATRICES
+from qkern.ir.pauli import pauli_matrix
 
 Edge = tuple[int, int]
 Update = tuple[Edge, tuple[Gate, ...]]
@@ -57,19 +57,6 @@ class CircuitGraph:
         """The length of the shortest cycle."""
         return min(map(len, self.cycles), default=math.inf)
 
-    def unitaries(self, angles: Floats) -> dict[Update, Complexes]:
-        """The matrix of each distinct update, for each row of the template's angles."""
-        unitaries = {}
-        for edge, gates in {update for layer in self.layers for update in layer}:
-            product = np.tile(np.eye(4, dtype=complex), (len(angles), 1, 1))
-            for gate in gates:
-                factor = 1.0 if gate.angle is None else np.reshape(gate.value(angles.T), (-1, 1, 1))
-                for letters, angle in gate.kind.pauli_rotations(len(gate.controls)):
-                    axis = _on_edge(letters, tuple(map(edge.index, gate.qubits)))
-                    product = np.cos(factor * angle / 2) * product - 1j * np.sin(factor * angle / 2) * (axis @ product)
-            unitaries[edge, gates] = product.reshape(-1, 2, 2, 2, 2)
-        return unitaries
-
     @cached_property
     def layers(self) -> list[list[Update]]:
         """The updates in order, in layers that share no qubit. A gate joins the last update that has all its qubits."""
@@ -106,7 +93,19 @@ class CircuitGraph:
         return [gates[k] for k in light_cones(self._template.circuit, [Pauli.on(letters, letters.values())])[0]]
 
 
+def unitary(update: Update, angles: Floats) -> Complexes:
+    """An update's matrix for each row of the template's angles, with an axis for each qubit's output and input."""
+    edge, gates = update
+    product = np.tile(np.eye(4, dtype=complex), (len(angles), 1, 1))
+    for gate in gates:
+        factor = 1.0 if gate.angle is None else np.reshape(gate.value(angles.T), (-1, 1, 1))
+        for letters, angle in gate.kind.pauli_rotations(len(gate.controls)):
+            axis = _on_edge(letters, tuple(map(edge.index, gate.qubits)))
+            product = np.cos(factor * angle / 2) * product - 1j * np.sin(factor * angle / 2) * (axis @ product)
+    return product.reshape(-1, 2, 2, 2, 2)
+
+
 @cache
 def _on_edge(letters: str, places: tuple[int, ...]) -> Complexes:
     placed = dict(zip(places, letters, strict=True))
-    return reduce(np.kron, [PAULI_MATRICES[placed.get(place, "I")] for place in range(2)])
+    return pauli_matrix(placed.get(place, "I") for place in range(2))

@@ -7,20 +7,17 @@ hash, which is the exclusive or of a random word for each set bit, so the hash o
 from typing import Any, NamedTuple
 
 import numpy as np
-from numba import njit
 from numba.cpython.unsafe.numbers import trailing_zeros
 
 from qkern.ir.arrays import Floats, Ints
 from qkern_local.clifford.tableau import popcount
+from qkern_local.lanes import entry, inlined, inner
 
 LONG = 10
 """Strings that are longer than this are all treated alike."""
 
 # Over random local bases, the mean square of a string's expectation is at most this, for each length.
 _MEAN_SQUARES = (2 / 3) ** (1 + np.arange(LONG + 1))
-
-_inner = njit(forceinline=True, no_cpython_wrapper=True, no_cfunc_wrapper=True, error_model="numpy")
-_kernel = njit(cache=True, nogil=True, no_cfunc_wrapper=True, error_model="numpy")
 
 
 class Dropped(NamedTuple):
@@ -71,7 +68,7 @@ class Terms(NamedTuple):
         return cls(x, z, np.empty(size, np.uint64), np.empty(size), np.empty(size, np.int16), table, moving, reached)
 
 
-@_kernel
+@entry
 def sweep_ranks(qubits: Any, letters: Any, width: int) -> Any:
     """For each rotation, the lowest qubit in its past light cone. One that must come later has no higher rank."""
     lowest, ranks = np.repeat(np.arange(width), 4).reshape(width, 4), np.full(len(qubits), width)
@@ -84,7 +81,7 @@ def sweep_ranks(qubits: Any, letters: Any, width: int) -> Any:
     return ranks
 
 
-@_inner
+@inlined
 def _hash(salts: Any, bits: Any) -> Any:
     key = np.uint64(0)
     while bits:
@@ -93,7 +90,7 @@ def _hash(salts: Any, bits: Any) -> Any:
     return key
 
 
-@_inner
+@inlined
 def _slot(table: Any, mask: int, hashes: Any, wanted: Any) -> Any:
     """Where a hash is in the table, or else the empty slot for it."""
     slot = wanted & np.uint64(mask)
@@ -102,7 +99,7 @@ def _slot(table: Any, mask: int, hashes: Any, wanted: Any) -> Any:
     return slot
 
 
-@_inner
+@inlined
 def _flips(x: Any, term: int) -> int:
     """How many qubits a term flips."""
     count = 0
@@ -111,7 +108,7 @@ def _flips(x: Any, term: int) -> int:
     return count
 
 
-@_inner
+@inlined
 def _is_dropped(coefficient: float, parent: float, length: int, flips: int, floors: Any, dropped: Any) -> bool:
     size, index = abs(coefficient), np.uint64(min(max(length, 0), LONG))
     if size >= floors[index]:
@@ -124,7 +121,7 @@ def _is_dropped(coefficient: float, parent: float, length: int, flips: int, floo
     return True
 
 
-@_inner
+@inlined
 def _has_shrunk(coefficient: float, before: float, length: int, floors: Any, dropped: Any) -> bool:
     """Whether a term has fallen below its floor. It will be dropped later, when what it came from is not known."""
     shrunk = abs(coefficient) < floors[np.uint64(min(max(length, 0), LONG))] <= abs(before)
@@ -132,7 +129,7 @@ def _has_shrunk(coefficient: float, before: float, length: int, floors: Any, dro
     return bool(shrunk)
 
 
-@njit(no_cpython_wrapper=True, no_cfunc_wrapper=True, error_model="numpy")
+@inner
 def _rebuild(terms: Any, count: int, axes: Any, first: int, last: int, floors: Any, dropped: Any) -> tuple[int, int]:
     """Measure the qubits that some parts settle in their initial state, drop small terms, and refill the table."""
     (x, z, hashes, coefficients, lengths, table, _, reached), (_, words, bits, salts) = terms, axes
@@ -166,7 +163,7 @@ def _rebuild(terms: Any, count: int, axes: Any, first: int, last: int, floors: A
     return kept, mask
 
 
-@_inner
+@inlined
 def _anticommuting(x: Any, z: Any, count: int, words: Any, bits: Any, first: int, last: int, moving: Any) -> Any:
     """List in ``moving`` the terms that do not commute with an axis, and count them."""
     moving[:count] = 0
@@ -181,7 +178,7 @@ def _anticommuting(x: Any, z: Any, count: int, words: Any, bits: Any, first: int
     return np.int64(found)
 
 
-@_kernel
+@entry
 def propagate(
     observable: Any, axes: Any, turns: Any, floors: Any, terms: Any, dropped: Any, state: Any, most_work: int
 ) -> tuple[float, int]:

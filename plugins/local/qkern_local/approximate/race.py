@@ -23,8 +23,11 @@ WIDE = 0.25
 
 # When a whole level would take too long, a part of one uses the time that is left.
 _STEPS = np.array([1.0, 0.8, 0.6, 0.4])
-# A level that outlasts its forecast is given up this far past the time allowed.
-_OVERTIME = 0.25
+# A level that outlasts its forecast is given up at this many times the limit, less the seconds that ``local`` may
+# have spent on ruling out its exact engines. It is never given up before the limit.
+_OVERTIME, _SECONDS_BEFORE = 1.25, 0.25
+# The analysis of the circuit counts against the rows' time, but leaves them at least this share of it.
+_LEAST_LEFT = 0.5
 # A gate on k qubits is up to 2**k Pauli rotations.
 _WIDEST_GATE, _MOST_ROTATIONS = 10, 2_000_000
 _MOST_NEIGHBOURS = 6
@@ -79,25 +82,30 @@ class Race:
     def __init__(self, job: Job, row_seconds: float) -> None:
         self._job, self._row_seconds, shape = job, row_seconds, (len(job.angles), len(job.paulis))
         self.values, self.errors, self._wanted = np.zeros(shape), np.ones(shape), np.ones(shape, dtype=bool)
+        started = time.monotonic()
         self._methods = methods_for(job) if self.values.size else []
-        self._used, self._counted = np.zeros(len(job.angles)), np.zeros((len(self._methods), len(job.angles)))
+        self._counted, self._clock = np.zeros((len(self._methods), len(job.angles))), time.monotonic()
+        analysis = (self._clock - started) / max(1, len(job.angles))
+        self._used = np.full(len(job.angles), min(analysis, (1 - _LEAST_LEFT) * row_seconds))
         # For each method, the time that its last level took over the time that was counted for it.
         self._slowness = np.full(len(self._methods), 0.3)
 
     def run(self, rows: Ints) -> None:
         """Refine the next rows until each meets the tolerance or has no time left."""
-        end = int(rows[-1]) + 1
+        end, most = int(rows[-1]) + 1, max(self._row_seconds, _OVERTIME * self._row_seconds - _SECONDS_BEFORE)
         while choice := self._next(rows := rows[self._wanted[rows].any(axis=1)]):
             number, step, group = choice
             method, started = self._methods[number], time.monotonic()
             counted = method.seconds(group, step, self._wanted)
-            allowed = ((1 + _OVERTIME) * self._row_seconds - self._used[group]).sum()
+            self._used[rows] += (started - self._clock) / len(rows)
+            allowed = (most - self._used[group]).sum()
             done = end - len(rows) + self._used[rows].sum() / self._row_seconds
             try:
                 method.refine(group, step, self._wanted, partial(self._check, started, allowed, done, end))
             except (TimeoutError, MemoryError):
                 method.exhausted[group] = True
-            elapsed = time.monotonic() - started
+            self._clock = time.monotonic()
+            elapsed = self._clock - started
             self._used[group] += elapsed / len(group)
             self._counted[number, group] += counted
             self._slowness[number] = elapsed / (counted.sum() + 1e-4)

@@ -2,6 +2,7 @@
 
 import math
 from abc import abstractmethod
+from functools import cache, partial
 
 import numpy as np
 
@@ -9,7 +10,7 @@ from qkern.backend import Task
 from qkern.ir import one_qubit_paulis
 from qkern.ir.arrays import Bools, Floats, Ints
 from qkern.numerics.threads import map_tasks, run_tasks, threads_for
-from qkern_local.approximate.graph import CircuitGraph, Update
+from qkern_local.approximate.graph import CircuitGraph, Update, unitary
 from qkern_local.approximate.network import Network
 from qkern_local.approximate.race import Check, Job, Method
 from qkern_local.mps.chain import Truncation, evolve
@@ -109,13 +110,14 @@ class GraphState(TruncatedState):
     def _simulate(self, rows: Ints, bond: int, max_bytes: int, check: Check) -> tuple[Floats, Floats, Floats]:
         graph, size = self._graph, bond**self._degree
         double = size < _SMALL_TENSOR or self._job.tolerance < 10 * _SINGLE_ROUND_OFF * self._updates
-        network, unitaries = Network(graph.neighbours, len(rows), double), graph.unitaries(self._job.angles[rows])
+        network = Network(graph.neighbours, len(rows), double)
+        unitary_of = cache(partial(unitary, angles=self._job.angles[rows]))
         weights: list[Floats] = [np.zeros(len(rows))]
         costs, recent = np.zeros((len(rows), 2)), 0.0
 
         def apply(update: Update) -> Floats:
             check()
-            return network.update(update[0], unitaries[update], bond)
+            return network.update(update[0], unitary_of(update), bond)
 
         for layer in graph.layers:
             # Short updates would only take turns at the GIL.

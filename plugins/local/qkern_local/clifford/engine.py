@@ -14,6 +14,7 @@ from qkern.numerics import require_matrix
 from qkern.numerics.threads import run_tasks, shared, threads_for
 from qkern.progress import report_progress
 from qkern_local.rotations import NOT_CLIFFORD, Rotations, Strings, quarter_turns, rotations_of
+from qkern_local.survey import count_toffolis
 
 _MOST_GATES = 5_000_000
 _MOST_QUBITS = 10_000
@@ -34,10 +35,8 @@ class StructureEngine(Simulator):
     @staticmethod
     def _rotations(template: Template) -> Rotations | None:
         """The rotations, unless the circuit is too large or has a gate on three qubits, which has no such structure."""
-        counts = template.circuit.gate_counts()
-        if counts.total() > _MOST_GATES or template.num_qubits > _MOST_QUBITS:
-            return None
-        return None if any(label.startswith(("cc", "mc", "cswap")) for label in counts) else rotations_of(template)
+        too_large = template.circuit.gate_counts().total() > _MOST_GATES or template.num_qubits > _MOST_QUBITS
+        return None if too_large or count_toffolis(template.circuit) else rotations_of(template)
 
     @staticmethod
     def _turns(rotations: Rotations, task: Task) -> Iterator[Ints]:
@@ -118,11 +117,13 @@ class CliffordEngine(StructureEngine):
     def sample(self, program: Any, angles: Floats, shots: int, seed: int) -> Counts:
         template, measured = program
         rotations = self._required(Task("samples", template, len(angles), angles=(angles,)))
-        rng, strings, parts = np.random.default_rng(seed), _z_strings(measured), []
-        for done, row in enumerate(angles, 1):
-            checks = _parity_checks(_frame(template, rotations, row).moved(strings))
-            parts.append(_draw(checks, len(measured), shots, rng))
-            report_progress("samples", done, len(angles))
+        strings, parts = _z_strings(measured), [Counts.from_dicts([], len(measured))] * len(angles)
+
+        def fill(row: int) -> None:
+            checks = _parity_checks(_frame(template, rotations, angles[row]).moved(strings))
+            parts[row] = _draw(checks, len(measured), shots, np.random.default_rng([seed, row]))
+
+        self._each(fill, len(angles), _elimination_seconds(template.num_qubits), "samples")
         return parts[0] if len(parts) == 1 else Counts.stack(parts)
 
     def _checked(self, task: Task) -> Rotations | None:

@@ -10,11 +10,14 @@ from numba.cpython.unsafe.numbers import trailing_zeros
 from qkern.ir.arrays import Complexes, Floats, Ints
 from qkern.numerics.memory import aligned, aligned_zeros
 from qkern.numerics.threads import map_tasks
-from qkern_local.lanes import LANES, conjugate, entry, load, store
+from qkern_local.lanes import LANES, conjugate, entry_in_place, load, store
 from qkern_local.lightcone.contraction import Contraction
 from qkern_local.lightcone.schedule import Batch
 
-_encoded: WeakKeyDictionary[Contraction, tuple[Ints, Ints, Ints]] = WeakKeyDictionary()
+# Reading or writing an entry takes about as long as this many multiplications.
+_ENTRY_COST = 1
+
+_encoded: WeakKeyDictionary[Contraction, tuple[int, tuple[Ints, Ints, Ints]]] = WeakKeyDictionary()
 
 
 def contract(batches: list[Batch], values: Complexes, num_targets: int, threads: int = 1) -> Complexes:
@@ -25,14 +28,14 @@ def contract(batches: list[Batch], values: Complexes, num_targets: int, threads:
     given[:] = np.ascontiguousarray(padded).view(float).reshape(blocks, LANES, -1, 2).transpose(0, 3, 2, 1)
     for contraction, _, _ in batches:
         if contraction not in _encoded:
-            _encoded[contraction] = _encode(contraction)
+            _encoded[contraction] = _encode(contraction.regrouped(_ENTRY_COST))
 
     def run(first: int) -> Floats:
         found = aligned_zeros(blocks, 2, num_targets * LANES)
-        buffer = aligned(2, LANES * (1 | max(batch.contraction.layout[1] for batch in batches)))
+        buffer = aligned(2, LANES * (1 | max(_encoded[batch.contraction][0] for batch in batches)))
         for contraction, sources, targets in batches:
             cones = sources, targets, first, threads
-            _run(given.reshape(blocks, 2, -1), found, buffer, cones, *_encoded[contraction])
+            _run(given.reshape(blocks, 2, -1), found, buffer, cones, *_encoded[contraction][1])
             first = (first - len(sources)) % threads
         return found
 
@@ -40,8 +43,8 @@ def contract(batches: list[Batch], values: Complexes, num_targets: int, threads:
     return np.ascontiguousarray(sums.transpose(0, 3, 2, 1)).view(complex).reshape(-1, num_targets)[:rows]
 
 
-def _encode(contraction: Contraction) -> tuple[Ints, Ints, Ints]:
-    """The steps, the moves of their operands, and the places of the outputs, all in units of one lane.
+def _encode(contraction: Contraction) -> tuple[int, tuple[Ints, Ints, Ints]]:
+    """The length of the buffer; and the steps, the moves of their operands and the places of the outputs, in lanes.
 
     A step counts through its result's entries and, for each, through the summed indices. When a count carries into bit
     ``b``, each operand's position changes by that bit's move.
@@ -56,10 +59,10 @@ def _encode(contraction: Contraction) -> tuple[Ints, Ints, Ints]:
                 moves.append((left - below_left, right - below_right))
                 below_left, below_right = below_left + left, below_right + right
     steps[:, :3] *= LANES
-    return steps, LANES * np.array(moves), LANES * outputs
+    return contraction.layout[1], (steps, LANES * np.array(moves), LANES * outputs)
 
 
-@entry
+@entry_in_place
 def _run(given: Any, found: Any, buffer: Any, cones: Any, steps: Any, moves: Any, outputs: Any) -> None:
     sources, targets, first_cone, stride = cones
     for block in range(len(given)):

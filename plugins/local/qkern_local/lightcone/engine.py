@@ -24,7 +24,7 @@ _LANES = 8
 # The GPU's kernel counts the places of a network in 32 bits.
 _MOST_NETWORK_BYTES = 1 << 34
 # Short batches keep their values in the cache and the threads evenly loaded, and let an interrupt through.
-_BATCH_BYTES = 1 << 22
+_BATCH_BYTES = 1 << 24
 _BATCH_SECONDS = 0.05
 _MOST_BATCH_BYTES = 1 << 25
 # With fewer blocks of rows than this for each thread, the threads share the cones of each block instead.

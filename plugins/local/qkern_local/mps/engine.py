@@ -31,7 +31,7 @@ _PACKED_BOND = 12
 _BATCH_BYTES = 1 << 26
 _BATCH_ROWS = 1024
 # The states that one thread builds and then measures stay in the processor's cache if they take about this much.
-_CACHED_BYTES = 1 << 23
+_CACHED_BYTES = 1 << 24
 # The gradient of a batch holds this many times its states.
 _GRADIENT_COPIES = 8
 # Compressing a site takes this many times as long as contracting it.

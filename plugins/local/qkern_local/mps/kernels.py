@@ -6,35 +6,41 @@ States come as the flattened values of ``Packed``. ``stages`` and ``terms`` are 
 from typing import Any
 
 import numpy as np
-from numba import njit
 
-from qkern_local.lanes import conjugate, load, load_one, prefetch, store, total, zeros_like
+from qkern_local.lanes import (
+    conjugate,
+    entry_in_place,
+    inlined,
+    load,
+    load_one,
+    plus_product,
+    prefetch,
+    store,
+    total,
+    zeros_like,
+)
 from qkern_local.mps.packed import KETS, LANES, STRIDE
 
-# Nothing here allocates, and without Numba's runtime nothing counts references either.
-_entry = njit(cache=True, nogil=True, _nrt=False)
-_inlined = njit(forceinline=True, _nrt=False, no_cpython_wrapper=True, no_cfunc_wrapper=True)
 
-
-@_inlined
+@inlined
 def _factor(states: Any, place: int, side: int) -> Any:
     """An entry of one ket in every lane, or for side 1 the conjugate entries of a block of bras."""
     return conjugate(load(states, place)) if side else load_one(states, place)
 
 
-@_inlined
+@inlined
 def _sums(length: int, at: int, sums: int, terms: Any, work: Any, places: Any, states: Any, side: int) -> None:
     source, target, site = places
     for number in range(1, sums + 1):
         value = load(work, source + terms[np.uint64(at)]) * _factor(states, site + terms[np.uint64(at + 1)], side)
         for term in range(1, length):
             x, y = terms[np.uint64(at + 2 * term)], terms[np.uint64(at + 2 * term + 1)]
-            value = value + load(work, source + x) * _factor(states, site + y, side)
+            value = plus_product(value, load(work, source + x), _factor(states, site + y, side))
         store(work, target + number * STRIDE, value)
         at += 2 * length
 
 
-@_inlined
+@inlined
 def _stage(stage: Any, terms: Any, work: Any, source: int, target: int, states: Any, start: int, side: int) -> None:
     """Contract the environment at ``source`` in ``work`` with a site tensor of the state that begins at ``start``."""
     at, sums, length, places = stage[1], stage[2], stage[3], (source, target, start + stage[0])
@@ -49,7 +55,7 @@ def _stage(stage: Any, terms: Any, work: Any, source: int, target: int, states: 
         _sums(length, at, sums, terms, work, places, states, side)
 
 
-@_entry
+@entry_in_place
 def overlaps(kets: Any, bras: Any, stages: Any, terms: Any, work: Any, symmetric: bool, share: Any, out: Any) -> None:
     """Fill the columns of ``out`` for the blocks of bras in ``range(*share)``.
 
@@ -82,7 +88,7 @@ def overlaps(kets: Any, bras: Any, stages: Any, terms: Any, work: Any, symmetric
                         out[column, row] = out[row, column]
 
 
-@_entry
+@entry_in_place
 def gradients(kets: Any, bras: Any, stages: Any, terms: Any, work: Any, weights: Any, share: Any, out: Any) -> None:
     """Run each contraction forwards and then backwards, for the kets in ``range(*share)``.
 
@@ -118,8 +124,9 @@ def gradients(kets: Any, bras: Any, stages: Any, terms: Any, work: Any, weights:
                     slope = load(slopes, after + number * STRIDE)
                     for _ in range(stages[at, 3]):
                         x, y = terms[np.uint64(term)], stages[at, 0] + terms[np.uint64(term + 1)]
-                        store(slopes, before + x, load(slopes, before + x) + slope * _factor(states, start + y, at & 1))
-                        store(found, first + y, load(found, first + y) + slope * load(tape, source + x))
+                        factor, earlier = _factor(states, start + y, at & 1), load(tape, source + x)
+                        store(slopes, before + x, plus_product(load(slopes, before + x), slope, factor))
+                        store(found, first + y, plus_product(load(found, first + y), slope, earlier))
                         term += 2
                 after, before = before, after
         for place in range(0, len(ket_slopes), STRIDE):

@@ -9,12 +9,12 @@ from qkern.backend import Task
 from qkern.ir import Circuit, Template
 from qkern.ir.arrays import Floats, Ints
 from qkern.numerics.threads import shared
-from qkern_local.advice import linked_pairs
 from qkern_local.mps.chain import MOST_GATES_KEPT, site_seconds
 from qkern_local.mps.network import Network, elementary, networks, without_fixed_ending
 from qkern_local.mps.observables import observables
 from qkern_local.mps.packed import GRADIENT_FACTOR, LANES, SECONDS_PER_ENTRY, contraction_of
 from qkern_local.mps.tensors import SiteTensors
+from qkern_local.survey import is_deep_logic, linked_pairs
 
 # Past these, compressing as the circuit goes is the better way.
 _DIRECT_BOND_BITS = 5
@@ -60,20 +60,13 @@ def _worst_cut(links: Ints, width: int) -> int:
 @lru_cache(maxsize=32)
 def site_tensors(template: Template, for_overlaps: bool) -> SiteTensors | None:
     """The site tensors, if the circuit is shallow enough to multiply them out directly."""
-    width = template.num_qubits
-    if template.circuit.gate_counts().total() > _DIRECT_GATES_PER_QUBIT * width or is_deep_logic(template):
+    circuit, width = template.circuit, template.num_qubits
+    if circuit.gate_counts().total() > _DIRECT_GATES_PER_QUBIT * width or is_deep_logic(circuit):
         return None
     gates = elementary(template.gates())
     network = Network(width, _DIRECT_BOND_BITS)
     fits = all(map(network.add, without_fixed_ending(gates) if for_overlaps else gates))
     return SiteTensors(network) if fits else None
-
-
-def is_deep_logic(template: Template) -> bool:
-    """Whether a circuit has so many multi-controlled gates that expanding them to estimate its cost is too slow."""
-    counts = template.circuit.gate_counts()
-    toffolis = sum(count for label, count in counts.items() if label.startswith(("cc", "mc", "cswap")))
-    return toffolis > _DIRECT_BOND_BITS * template.num_qubits
 
 
 def row_bytes(direct: SiteTensors, for_overlaps: bool) -> int:
@@ -118,7 +111,7 @@ def _evolved_seconds(template: Template, max_bond: int) -> tuple[Floats, float, 
     """The largest bonds that the circuit can reach, and what it then takes for a call and for one row."""
     cuts = np.arange(template.num_qubits + 1)
     most = np.minimum(np.minimum(cuts, cuts[::-1]), math.log2(max_bond))
-    if template.circuit.gate_counts().total() > MOST_GATES_KEPT or is_deep_logic(template):
+    if template.circuit.gate_counts().total() > MOST_GATES_KEPT or is_deep_logic(template.circuit):
         crossed, repeats = np.ones((1, len(cuts)), dtype=bool), 1 + template.circuit.count_entangling() / len(cuts)
         bonds = 2.0 ** most[None]
     else:

@@ -11,8 +11,8 @@ from qkern.ir.arrays import Floats, Ints
 from qkern.numerics.memory import checked_limit
 from qkern.numerics.threads import map_tasks, parts_for, shared, slices, threads_for
 from qkern_local.clifford import StructureEngine
-from qkern_local.mps.planning import is_deep_logic
 from qkern_local.statevector.coefficients import Chain, CoefficientTable
+from qkern_local.survey import is_deep_logic
 
 _MOST_GATES = 200_000
 _SECONDS_PER_GATE, _SECONDS_PER_BRANCH, _SECONDS_PER_AMPLITUDE = 1.5e-5, 1.5e-8, 1e-9
@@ -56,7 +56,7 @@ class SequentialEngine(StructureEngine):
 
     def cost(self, task: Task) -> float:
         # Long reversible logic is left to the sparse engine, which would finish before it is even unrolled here.
-        long_logic = not self.is_promising(task) and is_deep_logic(task.template)
+        long_logic = not self.is_promising(task) and is_deep_logic(task.template.circuit)
         if task.kind != "samples" or long_logic or not (program := self._program(task.template)):
             return math.inf
         return 1e-3 + _SECONDS_PER_GATE * len(program.steps) + shared(task.rows * program.seconds(task.shots))

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from numba import njit
 
-from qkern_local.sparse.schedule import FLIP, NEGLIGIBLE, SWAP
+from qkern_local.sparse.schedule import NEGLIGIBLE, SWAP
 
 LOOSE = -1
 _ZERO, _ONE, _ALL = np.uint64(0), np.uint64(1), np.uint64(2**64 - 1)
@@ -21,26 +21,13 @@ _compiled = njit(no_cpython_wrapper=True, **_OPTIONS)
 
 
 @njit(cache=True, nogil=True, **_OPTIONS)
-def advance(
-    steps: Any,
-    gates: Any,
-    qubits: Any,
-    matrices: Any,
-    cursor: Any,
-    columns: Any,
-    mask: Any,
-    loose: Any,
-    owner: Any,
-    factor: int,
-    members: Any,
-    amplitudes: Any,
-    shape: Any,
-) -> bool:
-    """Apply gates from ``cursor`` to the loose qubits and one factor, whose terms and qubits ``shape`` counts.
+def advance(schedule: Any, cursor: Any, columns: Any, scratch: Any, loose: Any, owner: Any, active: Any) -> bool:
+    """Apply gates from ``cursor`` to the loose qubits and the ``active`` factor.
 
     Returns whether the schedule ended. Otherwise ``cursor`` is at a gate that needs another factor, more capacity, or
     terms that are not laid out in pairs.
     """
+    (steps, gates, qubits, matrices), (factor, members, amplitudes, shape) = schedule, active
     step, at, size = cursor[0], cursor[1], shape[0]
     branched = permuted = step < 0  # False, but not a literal, which Numba would compile each helper again for
     while step < len(steps):
@@ -104,26 +91,15 @@ def advance(
             break
 
         words = (size + 63) >> 6
-        if kind < 0 and split - start == 1 and controlled:  # the commonest gates need no mask
-            control = qubits[start]
-            if kind == FLIP:
-                for w in range(words):
-                    columns[target, w] ^= columns[control, w]
-            else:
-                for w in range(words):
-                    moved = (columns[target, w] ^ columns[other, w]) & columns[control, w]
-                    columns[target, w] ^= moved
-                    columns[other, w] ^= moved
-            permuted = True
-            at += 1
-            continue
-        for w in range(words):
-            mask[w] = _ALL
-        mask[words - 1] = _last_word(size)
-        for k in range(start, split):
-            if owner[qubits[k]] == factor:
-                control = qubits[k]
-                for w in range(words):
+        if split - start == 1 and controlled:
+            mask = columns[qubits[start]]
+        else:
+            mask = scratch
+            for w in range(words):
+                mask[w] = _ALL
+            mask[words - 1] = _last_word(size)
+            for control in qubits[start:split]:
+                for w in range(words if owner[control] == factor else 0):
                     mask[w] &= columns[control, w]
         if kind == SWAP:
             for w in range(words):
@@ -281,30 +257,16 @@ def _mix(
         misplaced |= (columns[target, w] ^ upper ^ inverted) & mask[w]
     if not (controlled or misplaced or a.imag or b.imag or c.imag or d.imag):
         parts = amplitudes.view(np.float64)
-        matrix = (d.real, c.real, b.real, a.real) if inverted else (a.real, b.real, c.real, d.real)
-        # Short strides are spelt out, so that each gets a loop of its own with the stride as a constant.
-        if stride == 1:
-            _mix_real(matrix, 2, parts, size)
-        elif stride == 2:
-            _mix_real(matrix, 4, parts, size)
-        elif stride == 4:
-            _mix_real(matrix, 8, parts, size)
-        else:
-            _mix_real(matrix, 2 * stride, parts, size)
+        p, q, r, s = (d.real, c.real, b.real, a.real) if inverted else (a.real, b.real, c.real, d.real)
+        for base in range(0, 2 * size, 4 * stride):
+            for k in range(2 * stride):
+                low, high = np.uint64(base + k), np.uint64(base + 2 * stride + k)
+                parts[low], parts[high] = p * parts[low] + q * parts[high], r * parts[low] + s * parts[high]
         return
     for term in range(size):
         if (mask[term >> 6] & ~columns[target, term >> 6]) >> np.uint64(term & 63) & _ONE:
             x, y = amplitudes[term], amplitudes[term ^ stride]
             amplitudes[term], amplitudes[term ^ stride] = a * x + b * y, c * x + d * y
-
-
-@_compiled
-def _mix_real(matrix: tuple[float, float, float, float], apart: int, parts: Any, size: int) -> None:
-    a, b, c, d = matrix
-    for base in range(0, 2 * size, 2 * apart):
-        for k in range(apart):
-            low, high = np.uint64(base + k), np.uint64(base + apart + k)
-            parts[low], parts[high] = a * parts[low] + b * parts[high], c * parts[low] + d * parts[high]
 
 
 @_compiled

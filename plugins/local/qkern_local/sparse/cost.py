@@ -9,8 +9,8 @@ from typing import NamedTuple
 from qkern.backend import Task
 from qkern.ir import Circuit, Gate, Operation, Template
 from qkern_local.sparse.schedule import NEGLIGIBLE, primitives
+from qkern_local.survey import count_toffolis
 
-_TOFFOLI_KIND = frozenset({"ccx", "mcx", "ccz", "mcz", "ccp", "mcp", "cswap", "ccswap", "mcswap"})
 # Seconds, on one core.
 _PER_ROW = 1.5e-4
 _PER_GATE = 1e-8
@@ -20,6 +20,7 @@ _PER_AMPLITUDE = 5e-9
 _PER_PAULI, _PER_PAULI_AND_TERM = 4e-5, 1e-7
 # Outside reversible logic, a branching gate usually has to sort the terms to find the pairs that it mixes.
 _UNPAIRED = 20
+_TOO_MANY_BRANCHED = 32
 
 
 class _Survey(NamedTuple):
@@ -36,9 +37,9 @@ def seconds(task: Task, max_terms: int) -> float:
     uncompute: a block that branches is charged for its own qubits only, and no circuit is ruled out beforehand.
     """
     template = task.template
-    if _branches_too_far(template, max_terms):
-        return math.inf
     is_logic, whole, parts = _surveyed(template)
+    if not is_logic and 1 << len(whole.branched) > max_terms:
+        return math.inf
     bound = min(1 << len(whole.branched), max_terms)
     per_row = _PER_ROW
     for part in parts:
@@ -56,24 +57,17 @@ def seconds(task: Task, max_terms: int) -> float:
     return task.rows * per_row * (1 if is_logic else _UNPAIRED) + reading[task.kind]
 
 
-def _is_logic(template: Template) -> bool:
-    return not _TOFFOLI_KIND.isdisjoint(template.circuit.gate_counts())
-
-
-@lru_cache(maxsize=64)
-def _branches_too_far(template: Template, max_terms: int) -> bool:
-    """Whether a circuit that is not logic is past the limit. The first layer of a wide one shows that it is."""
-    if _is_logic(template) or 1 << template.num_qubits <= max_terms:
-        return False
-    first = (op for op in template.circuit.operations[: 4 * template.num_qubits] if isinstance(op, Gate))
-    early = {gate.targets for gate in first if len(gate.targets) == 1 and _effect(gate, False) == "branches"}
-    return 1 << len(early) > max_terms or 1 << len(_surveyed(template)[1].branched) > max_terms
-
-
 @lru_cache(maxsize=64)
 def _surveyed(template: Template) -> tuple[bool, _Survey, list[_Survey]]:
     """Whether the template is reversible logic, what all its gates do, and the parts that are charged apart."""
-    is_logic = _is_logic(template)
+    is_logic, operations, width = count_toffolis(template.circuit) > 0, template.circuit.operations, template.num_qubits
+    if not is_logic:
+        # A first layer that puts all qubits, or very many, in superposition says enough.
+        first = (op for op in operations[: 4 * width] if isinstance(op, Gate) and len(op.targets) == 1)
+        early = frozenset(gate.targets[0] for gate in first if _effect(gate, False) == "branches")
+        if len(early) >= min(width, _TOO_MANY_BRANCHED):
+            dense = _Survey(Counter(branches=template.circuit.gate_counts().total()), early)
+            return False, dense, [dense]
     # Logic that gets its superposition from Hadamard gates uses rx by a data angle to load a bit.
     loads_bits = is_logic and "h" in template.circuit.gate_counts()
 
@@ -96,7 +90,6 @@ def _surveyed(template: Template) -> tuple[bool, _Survey, list[_Survey]]:
                 branched.update(operation.targets[qubit] for qubit in inner.branched)
         return _Survey(gates, frozenset(branched))
 
-    operations = template.circuit.operations
     whole = survey(operations)
     if not is_logic:
         return False, whole, [whole]

@@ -1,7 +1,5 @@
 """The back end ``local:sparse``."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable, Iterator
 from contextlib import suppress

@@ -1,8 +1,8 @@
 """Runs a schedule on one row of angles: the compiled loop applies gates, and this merges and splits factors."""
 
 import math
-from dataclasses import dataclass
 from itertools import count
+from typing import NamedTuple
 
 import numpy as np
 
@@ -21,8 +21,7 @@ _SPARE_WORDS = 8
 _WIDE = 2048
 
 
-@dataclass(frozen=True, eq=False)
-class _PackedFactor:
+class _PackedFactor(NamedTuple):
     """A factor whose bits are in the shared columns. ``shape`` counts the amplitudes and members in use."""
 
     label: int
@@ -51,7 +50,7 @@ class Evolution:
         code = schedule.steps, schedule.gates, schedule.qubits, schedule.matrices(angles)
         cursor = np.array([0, schedule.steps[0, 0] if len(schedule.steps) else 0])
         active = self._new(1)
-        while not advance(*code, cursor, self._columns, self._mask, self._loose, self._owner, *vars(active).values()):
+        while not advance(code, cursor, self._columns, self._mask, self._loose, self._owner, tuple(active)):
             kind, start, split, stop = schedule.gates[cursor[1]].tolist()
             labels = set(self._owner[schedule.qubits[start:stop]].tolist()) - {LOOSE}
             if not labels and active.shape[1]:
@@ -105,12 +104,9 @@ class Evolution:
         return needed + loose, None
 
     def _new(self, terms: int, capacity: int | None = None) -> _PackedFactor:
-        if terms > _FIRST_CAPACITY:
-            terms_elsewhere = sum(
-                int(stored.shape[0]) for stored in self._packed.values() if stored.shape[0] > _FIRST_CAPACITY
-            )
-            check_terms(terms + terms_elsewhere, self.max_terms)
-        check_terms(terms, self.max_terms)
+        # Small factors are not added up, so that any number of them fit.
+        others = (int(stored.shape[0]) for stored in self._packed.values() if stored.shape[0] > _FIRST_CAPACITY)
+        check_terms(terms + (sum(others) if terms > _FIRST_CAPACITY else 0), self.max_terms)
         capacity = capacity or min(max(_FIRST_CAPACITY, _GROWTH * terms), self.max_terms)
         if (words := capacity // 64 + _SPARE_WORDS) > self._columns.shape[1]:
             old, self._columns = self._columns, np.zeros((len(self._columns), words), dtype=np.uint64)

@@ -3,6 +3,7 @@
 import math
 from collections import defaultdict
 from collections.abc import Sequence
+from contextlib import nullcontext
 from typing import Any
 
 import numpy as np
@@ -13,10 +14,13 @@ from qkern.backend import Counts
 from qkern.ir import Pauli
 from qkern.ir.arrays import Complexes, Floats, Ints
 from qkern.numerics import require_memory
-from qkern_local.sparse.factors import Factor, State, distinct, product
+from qkern.numerics.threads import one_blas_thread
+from qkern_local.sparse.factors import Factor, State, distinct, loose_factors, product
 
 # A dense product is quicker than a sparse one from about this share of filled cells.
 _DENSE_FROM = 1 / 16
+# BLAS threads spin for a tenth of a second after a product, which would slow the simulation of the next states.
+_WORTH_BLAS_THREADS = 1 << 27
 # Amplitudes below this are left by angles that were rounded, as in a text file.
 _ROUND_OFF = 1e-7
 
@@ -42,29 +46,24 @@ def overlaps(left: Sequence[State], right: Sequence[State], max_terms: int) -> F
         qubits = np.flatnonzero(group == label)
         parts = [[*each[label], *state.loose_factors(qubits)] for each, state in zip(by_group, states, strict=True)]
         vectors = _as_rows([product(each, max_terms) for each in parts], qubits)
-        inner: Any = vectors[rows] @ vectors[columns].conj().T
+        with one_blas_thread() if len(left) * vectors.size < _WORTH_BLAS_THREADS else nullcontext():
+            inner: Any = vectors[rows] @ vectors[columns].conj().T
         result *= abs(inner.toarray() if sparse.issparse(inner) else inner) ** 2
     return result
 
 
 def vector(state: State) -> Complexes:
     """All the amplitudes."""
-    qubits = np.arange(len(state.loose))
-    whole = product([*state.factors, *state.loose_factors(qubits)], 1 << len(qubits))
-    amplitudes = np.zeros(1 << len(qubits), dtype=complex)
+    whole, amplitudes = product(_all_factors(state), 1 << len(state.loose)), np.zeros(1 << len(state.loose), complex)
     amplitudes[np.einsum("tq,q->t", whole.bits, 1 << whole.qubits)] = whole.amplitudes
     return amplitudes
 
 
 def support(state: State, max_terms: int) -> Ints:
     """The bits of each term, by qubit."""
-    qubits = np.arange(len(state.loose))
-    factors = [*state.factors, *state.loose_factors(qubits)]
-    live = [abs(factor.amplitudes) > _ROUND_OFF for factor in factors]
-    whole = product(
-        [Factor(f.qubits, f.bits[k], f.amplitudes[k]) for f, k in zip(factors, live, strict=True)], max_terms
-    )
-    return whole.bits[:, whole.places(qubits)]
+    live = ((factor, abs(factor.amplitudes) > _ROUND_OFF) for factor in _all_factors(state))
+    whole = product([Factor(own.qubits, own.bits[kept], own.amplitudes[kept]) for own, kept in live], max_terms)
+    return whole.bits[:, np.argsort(whole.qubits)]
 
 
 def letter_table(paulis: Sequence[Pauli]) -> Ints:
@@ -110,16 +109,18 @@ def draw(state: State, measured: Ints, shots: int, rng: np.random.Generator) -> 
             parent, term = np.nonzero(table)
             tally = table[parent, term]
         else:
-            parent, term = (
-                np.repeat(np.arange(len(tally)), tally),
-                rng.choice(len(factor), shots, p=factor.probabilities),
-            )
+            parent = np.repeat(np.arange(len(tally)), tally)
+            term = rng.choice(len(factor), shots, p=factor.probabilities)
             tally = np.ones(shots, dtype=np.int64)
         choices.append((parent, place[factor.qubits[seen]], factor.bits[term][:, seen]))
     bits, outcome = np.empty((len(tally), len(measured)), dtype=np.uint8), np.arange(len(tally))
     for parent, places, values in reversed(choices):
         bits[:, places], outcome = values[outcome], parent[outcome]
     return Counts(1, np.zeros(len(tally), dtype=np.int64), bits, tally)
+
+
+def _all_factors(state: State) -> list[Factor]:
+    return [*state.factors, *loose_factors(state.loose, np.flatnonzero(state.is_loose))]
 
 
 def _groups(states: Sequence[State]) -> Ints:

@@ -8,7 +8,7 @@ from itertools import groupby
 import numpy as np
 
 from qkern.backend import TooLargeError
-from qkern.ir import GATES, Block, Circuit, Gate, Template, expand
+from qkern.ir import GATES, Angle, Block, Circuit, Feature, Gate, Template, expand
 from qkern.ir.arrays import Complexes, Floats, Ints
 
 FLIP, SWAP = -1, -2
@@ -29,8 +29,7 @@ class GateSchedule:
 
     def __init__(self, circuit: Circuit) -> None:
         self.num_qubits = circuit.num_qubits
-        self._kinds: dict[tuple[str, object], int] = {}
-        self._examples: list[Gate] = []
+        self._kinds: dict[tuple[str, Angle | None], int] = {}
         self._rows: list[tuple[int, int, int, int]] = []
         self._wires: list[int] = []
         self._placed: dict[tuple[Circuit, tuple[int, ...], tuple[int, ...]], Ints] = {}
@@ -38,37 +37,31 @@ class GateSchedule:
         self.gates = np.array(self._rows, dtype=np.int64).reshape(-1, 4)
         self.qubits = np.array(self._wires, dtype=np.int64)
         del self._rows, self._wires, self._placed
+        self._fixed, slotted = np.zeros((len(self._kinds), 2, 2), dtype=complex), defaultdict(list)
+        for kind, (name, angle) in enumerate(self._kinds):
+            if isinstance(angle, Feature):
+                slotted[name].append((kind, angle.index))
+            else:
+                self._fixed[kind] = GATES[name].matrix(angle if isinstance(angle, float) else None)
+        self._slotted = {name: np.array(pairs).T for name, pairs in slotted.items()}
 
     def matrices(self, angles: Floats) -> Complexes:
         """The matrices for one row of angles."""
         matrices = self._fixed.copy()
         for name, (kinds, slots) in self._slotted.items():
-            matrices[kinds] = _snapped(GATES[name].matrix(angles[slots]))
-        return matrices
+            matrices[kinds] = GATES[name].matrix(angles[slots])
+        return np.where(abs(matrices) < NEGLIGIBLE, 0, matrices)
 
     def settled(self, step: int, gate: int) -> Ints:
         """The qubits whose value no gate from this one on changes, so that measuring them now alters no outcome."""
         return np.flatnonzero(self._last_change < step * len(self.gates) + gate)
 
     @cached_property
-    def _fixed(self) -> Complexes:
-        each = [np.eye(2) if gate.slot is not None else gate.kind.matrix(gate.value(())) for gate in self._examples]
-        return _snapped(np.array(each, dtype=np.complex128).reshape(-1, 2, 2))
-
-    @cached_property
-    def _slotted(self) -> dict[str, Ints]:
-        groups = defaultdict(list)
-        for kind, gate in enumerate(self._examples):
-            if gate.slot is not None:
-                groups[gate.name].append((kind, gate.slot))
-        return {name: np.array(pairs).T for name, pairs in groups.items()}
-
-    @cached_property
     def _last_change(self) -> Ints:
         last_step = np.zeros(len(self.gates), dtype=np.int64)
         for (first, stop), step in {tuple(run): step for step, run in enumerate(self.steps.tolist())}.items():
             last_step[first:stop] = step
-        changes = np.array([*(not gate.kind.is_diagonal for gate in self._examples), True, True])[self.gates[:, 0]]
+        changes = np.array([*(not GATES[name].is_diagonal for name, _ in self._kinds), True, True])[self.gates[:, 0]]
         times = (last_step * len(self.gates) + np.arange(len(self.gates)))[changes]
         last = np.full(self.num_qubits, -1)
         for targets in self.gates[changes, 2], self.gates[changes, 3] - 1:
@@ -103,8 +96,6 @@ class GateSchedule:
             kind = FLIP if gate.name == "x" else SWAP
             if gate.name not in ("x", "swap"):
                 kind = self._kinds.setdefault((gate.name, gate.angle), len(self._kinds))
-                if kind == len(self._examples):
-                    self._examples.append(gate)
             start = len(self._wires)
             self._wires += controls
             self._wires += [qubits[q] for q in gate.qubits]
@@ -120,7 +111,3 @@ def schedule_of(template: Template) -> GateSchedule:
 def primitives(gate: Gate) -> Iterable[Gate]:
     """A gate as swaps and one-target gates."""
     return (gate,) if len(gate.targets) == 1 or gate.name == "swap" else expand([gate])
-
-
-def _snapped(matrices: Complexes) -> Complexes:
-    return np.where(abs(matrices) < NEGLIGIBLE, 0, matrices)
