@@ -28,7 +28,7 @@ from qkern.validation import whole_number
 DataMap = Callable[[Any], Angle]
 
 DATA_MAPS: dict[str, DataMap] = {
-    "havlicek": lambda x: x[0] if len(x) == 1 else reduce(mul, math.pi - x),
+    "havlicek": lambda x: x[0] if len(x) == 1 else reduce(mul, [math.pi - each for each in x]),
     "product": lambda x: reduce(mul, x),
 }
 

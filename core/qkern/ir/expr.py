@@ -52,13 +52,15 @@ OPERATORS: dict[str, Callable[..., Any]] = {
     "negative": operator.neg,
 }
 """The functions that are Python operators, which other libraries' symbols also support."""
+_NEUTRAL = {"add": 0.0, "subtract": 0.0, "multiply": 1.0, "divide": 1.0, "power": 1.0}
+"""The second argument with which a function returns its first."""
 
 
 def _operator(function: str, *, reflected: bool = False) -> Callable[[Expr, Angle], Angle]:
     """The method for one of Python's binary operators."""
 
     def method(self: Expr, other: Angle) -> Angle:
-        if not isinstance(other, float | Expr | Real):
+        if not isinstance(other, (float, Expr, Real)):
             return NotImplemented
         return call(function, other, self) if reflected else call(function, self, other)
 
@@ -162,16 +164,16 @@ def call(function: str, *args: Angle) -> Angle:
     if function not in FUNCTIONS or len(args) != FUNCTIONS[function].values.nin:
         raise ValueError(f"no function {function!r} of {len(args)} arguments; angles may use {', '.join(FUNCTIONS)}")
     args = tuple([arg if isinstance(arg, Expr) else float(arg) for arg in args])
-    if type(args[0]) is type(args[-1]) is float:
+    first, last = args[0], args[-1]
+    if type(first) is type(last) is float:
         with np.errstate(all="ignore"):
             return float(FUNCTIONS[function].values(*args))
-    match function, args:
-        case "negative", (Call("negative", (inner,)),):
-            return inner
-        case ("add" | "subtract", (kept, 0.0)) | ("add", (0.0, kept)):
-            return kept
-        case ("multiply" | "divide" | "power", (kept, 1.0)) | ("multiply", (1.0, kept)):
-            return kept
+    if function == "negative" and isinstance(first, Call) and first.function == function:
+        return first.args[0]
+    if type(last) is float and last == _NEUTRAL.get(function):
+        return first
+    if type(first) is float and first == _NEUTRAL.get(function) and function in ("add", "multiply"):
+        return last
     return Call(function, args)
 
 
