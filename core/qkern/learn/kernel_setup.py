@@ -105,15 +105,10 @@ def adapted_kernel(
 
 def adapt_map(client: MapClient, X: Any, weights: Floats | None = None) -> None:
     """If the client's map is an ``AutoMap``, replace it by one that is adapted to ``X`` and fits the back end."""
-    if not isinstance(given := client.feature_map, AutoMap):
-        return
-    noisy, adapted = client.opened_backend().noisy, clone(given)
-    adapted.adapt(X, weights, noisy=noisy)
-    room = _known_qubits(client) if given.copies is None and adapted.copies > 1 else None
-    if room is not None and adapted.lowered(len(adapted.encode(X).T)).template.num_qubits > room:
-        adapted = clone(given)
-        adapted.adapt(X, weights, room, noisy)
-    client.feature_map = adapted
+    if isinstance(client.feature_map, AutoMap):
+        adapted = clone(client.feature_map)
+        adapted.adapt(X, weights, _known_qubits(client), client.opened_backend().noisy)
+        client.feature_map = adapted
 
 
 def _known_qubits(client: MapClient) -> int | None:
