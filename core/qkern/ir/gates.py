@@ -29,12 +29,14 @@ class Directive(NamedTuple):
     """What its angle is, if it has one: ``"seconds"`` for how long it lasts, or the name of a whole number."""
     spans_qubits: bool = False
     """Whether it may be on several qubits. They need not be neighbours, and it alone does not put them to use."""
+    stands_for_gate: bool = False
+    """Whether it stands for an instruction on which a noise model may have an error."""
 
 
 DIRECTIVES = {
     "barrier": Directive(spans_qubits=True),
     "delay": Directive(takes="seconds"),
-    "mark": Directive(takes="number", spans_qubits=True),  # see ir/marks.py
+    "mark": Directive(takes="number", spans_qubits=True, stands_for_gate=True),  # see ir/marks.py
     "pin": Directive(takes="physical qubit"),  # its qubit must be that qubit of a device
 }
 COLLAPSING = ("measure", "reset")
@@ -102,7 +104,7 @@ class Gate:
             raise ValueError(f"unknown gate {self.name!r}; the gates are {', '.join(GATES)}")
         if self.is_directive and self.condition:
             raise ValueError(f"a {self.name} cannot be conditioned on classical bits")
-        takes, spans_qubits = DIRECTIVES.get(self.name, Directive())
+        takes, spans_qubits, _ = DIRECTIVES.get(self.name, Directive())
         if self.controls or not self.targets or len(set(self.targets)) != len(self.targets):
             raise ValueError(f"a {self.name} takes distinct qubits and no controls, not {self.qubits}")
         if len(self.targets) > 1 and not spans_qubits:

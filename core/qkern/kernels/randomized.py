@@ -5,7 +5,7 @@ distributions of two states and ``W`` is the tensor power of ``[[2, -1], [-1, 2]
 feature vector ``sqrt(W) p``, and the kernel is a matrix product.
 """
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import reduce
 from itertools import combinations, islice
@@ -26,7 +26,7 @@ from qkern.mitigation.readout import raw_signs
 from qkern.numerics import require_memory
 from qkern.primitives.acquisition import Acquisition, complete
 from qkern.primitives.bases import DrawnOutcomes, InBases
-from qkern.primitives.simulation import choose, classical_seconds, in_native_gates, predicting
+from qkern.primitives.simulation import classical_seconds, in_native_gates, predicting
 from qkern.runtime import Executor, Layout, Measurements, Plan
 from qkern.runtime.pairs import Sides
 from qkern.validation import whole_number
@@ -195,15 +195,14 @@ class ShadowMatrix:
 
     def plan(self) -> Plan:
         in_bases, rows, shots = self.in_bases, len(self._sides.rows), self.executor.shots
-        make: Callable[[], Plan] = choose(
-            self.executor,
-            None,
-            exact=lambda: Plan(rows, rows, jobs=1).on(self.layout()),
-            drawn=lambda: DrawnOutcomes(in_bases, shots).plan(),
-            measured=lambda: in_bases.sender.plan(in_bases.acquisitions(shots)),
-        )
+        if (mode := self.executor.mode()) == "measured":
+            plan = in_bases.sender.plan(in_bases.acquisitions(shots))
+        else:
+            plan = (
+                DrawnOutcomes(in_bases, shots).plan() if mode == "drawn" else Plan(rows, rows, jobs=1).on(self.layout())
+            )
         task = Task("states", self._template.without_directives(), rows, angles=(self._sides.rows,))
-        return replace(make(), classical_seconds=classical_seconds(task))
+        return replace(plan, classical_seconds=classical_seconds(task))
 
     def layout(self) -> Layout:
         return self.in_bases.layout()
@@ -212,15 +211,12 @@ class ShadowMatrix:
         angles, width = self._sides.rows, self._template.num_qubits
         require_memory(len(angles) * 64 << width, f"holding {len(angles):,} states", "use fewer rows at a time")
         shots, signs = self.executor.shots if row_shots is None else row_shots, np.tile([1.0, -1.0], (1, width, 1))
-        make: Callable[[], _Shadows] = choose(
-            self.executor,
-            row_shots,
-            exact=lambda: _ExactShadows(self.executor, self._template, angles, self._axes),
-            drawn=lambda: _CountedShadows(self.in_bases, [(signs, DrawnOutcomes(self.in_bases, shots).counts())]),
-            measured=lambda: self._read(self._acquired(shots)[0], self._mitigates),
-        )
+        if (mode := self.executor.mode(row_shots)) == "exact":
+            return _ExactShadows(self.executor, self._template, angles, self._axes)
+        if mode == "measured":
+            return self._read(self._acquired(shots)[0], self._mitigates)
         with predicting(self.plan):
-            return make()
+            return _CountedShadows(self.in_bases, [(signs, DrawnOutcomes(self.in_bases, shots).counts())])
 
     def _acquired(self, shots: int | Ints) -> list[Acquisition[ParityReader]]:
         if self._mitigates and _STANDARD_ERRORS * self._purity_noise(most := int(np.max(shots))) > 1:

@@ -16,7 +16,7 @@ from qkern.mitigation import Estimate
 from qkern.mitigation.references import Reader
 from qkern.progress import report_progress
 from qkern.runtime import Coverage, Executor, Plan, Request, Runner
-from qkern.runtime.batches import needs_of
+from qkern.runtime.batches import Batcher, Progress, needs_of
 from qkern.runtime.hashing import as_seed, digest
 from qkern.runtime.request import Circuits, Run
 
@@ -40,7 +40,10 @@ class Acquisition(Generic[_Reader]):
         self.executor, self.request, self._compile = executor, request, compile_circuits
         self.reader = reader
         self._reader: Reader | None = reader if executor.backend.noisy else None
-        self._wants_references = bool(self._reader and self._reader.is_wanted)
+        self._mitigator: Reader | None = self._reader if self._reader and self._reader.is_wanted else None
+        """The reader, if it wants references to be run."""
+        shots = request.shots
+        self._total_shots = max(1, shots * request.num_items if isinstance(shots, int) else int(shots.sum()))
         self._screened: dict[object, int] = {}
 
     @cached_property
@@ -100,25 +103,22 @@ class Acquisition(Generic[_Reader]):
 
     def require_signal(self) -> None:
         """Raise if the calibration alone shows that the circuits are not worth paying for."""
-        if self._reader and self._wants_references:
-            self._reader.check(self.circuits)
+        if self._mitigator:
+            self._mitigator.check(self.circuits)
 
     def send(self, queued: int) -> bool:
         """Send one job, if there is work and room for it beside the call's other ``queued`` jobs."""
         runner, coverage = self.runner, self.coverage
         with runner.journal.locked():
-            runner.dispatch.catch_up()
+            if coverage.open or not runner.has_sent_all:
+                runner.catch_up()
             self._screen(coverage, sparingly=bool(coverage.open or coverage.missing.any()))
             if runner.record is None:
                 self._begin()
             if runner.record and self._reader and runner.record.dead.all():
-                runner.dispatch.cancel()
+                runner.cancel()
                 raise self._reader.refusal(runner.record)
             return runner.record is not None and runner.send(self.circuits, queued + len(coverage.open))
-
-    @cached_property
-    def _total_shots(self) -> int:
-        return max(1, int(np.broadcast_to(self.request.shots, self.request.num_items).sum()))
 
     def _open(self, *, planning: bool) -> Runner:
         runner, shots = Runner(self.executor, self.request, planning=planning), self.request.shots
@@ -133,34 +133,31 @@ class Acquisition(Generic[_Reader]):
 
     def _layouts_lacking_references(self, coverage: Coverage) -> set[str]:
         """Those whose items ran without the references that are now wanted, as mitigation was off or jobs failed."""
-        if not (self._reader and self._wants_references):
+        if (reader := self._mitigator) is None:
             return set()
         records = [record for record in coverage.records.values() if record.has_items and not record.run.is_final]
-        donors = (self._reader.donor(coverage, record) for record in records)
-        lacking = [donor.run for donor in donors if not (donor.has_references and self._reader.accepts(donor.run))]
-        return {run.layout for run in lacking if self._reader.are_possible(run.variant)}
+        donors = (reader.donor(coverage, record) for record in records)
+        lacking = [donor.run for donor in donors if not (donor.has_references and reader.accepts(donor.run))]
+        return {run.layout for run in lacking if reader.are_possible(run.variant)}
 
     def _next_run(self, runner: Runner) -> Run:
         """Compile, and find the run that this request began earlier or size a new one."""
         runner.select_device()
-        circuits, coverage, needs = self.circuits, runner.coverage, runner.needs()
-        name, layout = runner.run_name(circuits, self._wants_references), circuits.layout.name
-        if (
-            self._reader
-            and (own := runner.journal.run(name))
-            and self._wants_references
-            and not self._reader.accepts(own)
-        ):
+        circuits, coverage, needs, reader = self.circuits, runner.coverage, runner.needs(), self._mitigator
+        name = self.request.run_name(coverage.experiment.name, circuits, reader is not None)
+        if reader and (begun := runner.journal.run(name)) and not reader.accepts(begun):
             name = digest(name, "with scalable references")
         if (begun := runner.journal.run(name)) and self._has_work(runner):
             record = coverage.record(begun)
             self._screen(coverage)
             return record.run
-        served = needs or (layout in self._layouts_lacking_references(coverage) and needs_of(coverage.held))
-        references = 0
-        if served and self._reader and self._wants_references:
-            references = self._reader.size(served.total(), runner.count_circuits(circuits, served), circuits)
-        return Run(name, layout, circuits.variant, runner.count_circuits(circuits, needs), references)
+        run = Run(name, circuits.layout.name, circuits.variant)
+        batcher = Batcher(
+            self.request.shots, circuits, circuits.limits, np.arange(len(circuits.regions)), Progress(run)
+        )
+        served = needs or (run.layout in self._layouts_lacking_references(coverage) and needs_of(coverage.held))
+        references = reader.size(served.total(), batcher.item_circuits(served), circuits) if served and reader else 0
+        return replace(run, item_circuits=batcher.item_circuits(needs), reference_circuits=references)
 
     def _begin(self) -> None:
         """Start the run that is to measure what is missing, if the budget allows all of it."""
@@ -172,7 +169,7 @@ class Acquisition(Generic[_Reader]):
             return
         self.require_signal()
         if runner.backend.target.paid or runner.budget.account:
-            runner.budget.require(runner.plan(self.circuits, run), runner.journal)
+            runner.budget.require(runner.plan(self.circuits, run))
         if self._reader and run.reference_circuits and not len(run.references):
             rng = np.random.default_rng(as_seed(run.name))
             rows, calibrating = self._reader.choose(run.reference_circuits, self.circuits, rng)
@@ -240,7 +237,7 @@ def send(acquisitions: Sequence[Acquisition[Any]]) -> None:
 
 def collect(acquisitions: Sequence[Acquisition[Any]]) -> bool:
     """Fetch the counts of the jobs that have ended, without waiting, and say whether there were any."""
-    has_ended = [each.runner.dispatch.collect() for each in acquisitions]
+    has_ended = [each.runner.collect() for each in acquisitions]
     _report(acquisitions)
     return any(has_ended)
 

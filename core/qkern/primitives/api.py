@@ -2,23 +2,23 @@
 
 from collections import defaultdict
 from collections.abc import Hashable, Sequence
-from dataclasses import replace
-from functools import reduce
-from operator import add
+from dataclasses import fields, replace
 from typing import Any
 
 import numpy as np
 
 from qkern.errors import refuses_too_large
 from qkern.mitigation.methods import method_named
-from qkern.primitives.merging import Form, Group, Member, grouped, structure
+from qkern.primitives.merging import Member, grouped, structure
 from qkern.primitives.submission import Submission
 from qkern.primitives.work import Counting, Estimating, Work, prepared
 from qkern.runtime import Executor, Plan, RunOptions
 from qkern.runtime.hashing import as_seed
 from qkern.runtime.session import Account, Session
 
+_OPTIONS = [option.name for option in fields(RunOptions)]
 _OWN_OPTIONS = ("shots", "trial")
+_GroupWork = tuple[Counting | Estimating, Sequence[Member], Work]
 
 
 @refuses_too_large
@@ -71,9 +71,8 @@ def expectations(
     >>> expectations(bell, ["X0 X1", {"Y0 Y1": 0.5, "Z1": 2}]).values.round(3)
     array([[ 1. , -0.5]])
     """
-    return _Call(
-        circuit, {"observables": () if observables is None else observables, "X": X}, optimize, options
-    ).result()
+    arguments = {"observables": () if observables is None else observables, "X": X}
+    return _Call(circuit, arguments, optimize, options).result()
 
 
 @refuses_too_large
@@ -121,76 +120,75 @@ class _Call:
     """One circuit or a list of them, in groups that each run as the rows of one template."""
 
     def __init__(self, given: Any, arguments: dict[str, Any], optimize: bool, options: dict[str, Any]) -> None:
-        self._executor, self._is_list = _executor(options), type(given) in (list, tuple)
-        self._works: list[Work] = []
-        self._groups: list[tuple[Counting | Estimating, Group]] = []
-        if not self._is_list:
-            readout, template, angles, shots = prepared(self._executor, optimize, given, **arguments)
-            if shots and self._executor.options.shots is None:
-                self._executor.options = replace(self._executor.options, shots=_only(shots))
-            (group,) = grouped(self._executor, readout, [Member(0, template, angles)], {})
-            self._add(self._executor, readout, group)
-            return
-        alike: defaultdict[tuple[Counting | Estimating, Any, Hashable], list[Member]] = defaultdict(list)
-        for position, entry in enumerate(given):
+        if not isinstance(account := options.pop("account", None), Account | None):
+            raise TypeError("account must be a qkern.Account(); the name of a provider's account goes to get_backend")
+        if unknown := options.keys() - _OPTIONS:
+            raise TypeError(f"there is no option {min(unknown)!r}; the options are {', '.join(_OPTIONS)}")
+        method_named(options.get("mitigation"))
+        self._executor = Executor(RunOptions(**options), Session(account) if account else None)
+        self._is_list = type(given) in (list, tuple)
+        self._alike: defaultdict[tuple[Counting | Estimating, Any, Hashable], list[Member]] = defaultdict(list)
+        for position, entry in enumerate(entries := given if self._is_list else [{"circuit": given}]):
             try:
                 own = arguments | (entry if isinstance(entry, dict) else {"circuit": entry})
-                settings = tuple((name, own.pop(name)) for name in _OWN_OPTIONS if name in own)
+                settings = {name: own.pop(name) for name in _OWN_OPTIONS if name in own}
                 if own.keys() != {"circuit", *arguments}:
                     keys = ", ".join([*arguments, *_OWN_OPTIONS])
                     raise TypeError(f"a dict must have the key circuit, and may have {keys}; not {', '.join(entry)}")
                 readout, template, angles, shots = prepared(self._executor, optimize, **own)
-                if shots and self._executor.options.shots is None and "shots" not in dict(settings):
-                    settings += (("shots", _only(shots)),)
+                if shots and self._executor.options.shots is None and "shots" not in settings:
+                    if len(shots) > 1:
+                        raise ValueError(
+                            f"the circuit asks for a shot vector of {len(shots)} runs; give it, or the call, one number"
+                        )
+                    settings["shots"] = shots[0]
             except Exception as error:
-                error.add_note(f"This is about circuit {position} of the list.")
+                if self._is_list:
+                    error.add_note(f"This is about circuit {position} of the list.")
                 raise
-            alike[readout, settings, len(given) > 1 and structure(template)].append(Member(position, template, angles))
-        shared, forms = replace(self._executor.options, backend=self._executor.backend), dict[str, Form]()
-        for (readout, settings, _), members in alike.items():
-            own_options = replace(shared, **dict(settings))
-            for group in grouped(Executor(own_options, self._executor.session), readout, members, forms):
-                executor = Executor(own_options, self._executor.session)
-                if self._works:  # equal rows of different circuits would otherwise draw the same shot noise
-                    executor.seed = as_seed(executor.seed, len(self._works))
-                self._add(executor, readout, group)
+            kind = readout, tuple(sorted(settings.items())), len(entries) > 1 and structure(template)
+            self._alike[kind].append(Member(position, template, angles))
 
     def plan(self) -> Plan:
-        return reduce(add, [work.plan() for work in self._works] or [Plan()])
+        return _total(self._works({}))
 
     def result(self) -> Any:
-        return self.submit(wait=True).result() if self._is_list else self._works[0].result()
+        if self._is_list:
+            return self.submit(wait=True).result()
+        ((_, _, work),) = self._executor.settled(self._affordable_works)
+        return work.result()
 
     def submit(self, *, wait: bool = False) -> Submission:
-        if len(self._works) > 1 and self._executor.is_recorded:
-            self._executor.require_budget(self.plan())
-        return Submission(*(work.result for work in self._works), combine=self._in_given_order, wait=wait)
+        works = self._executor.settled(self._affordable_works)
 
-    def _add(self, executor: Executor, readout: Counting | Estimating, group: Group) -> None:
-        executor.choices = group.choices
-        self._groups.append((readout, group))
-        self._works.append(readout.work(executor, *group.merged()))
+        def in_given_order(results: list[Any]) -> Any:
+            found: dict[int, Any] = {}
+            for (readout, members, _), result in zip(works, results, strict=True):
+                parts = readout.split(result, np.cumsum([0, *(len(member.angles) for member in members)]))
+                found.update(zip((member.position for member in members), parts, strict=True))
+            return [found[position] for position in range(len(found))]
 
-    def _in_given_order(self, results: list[Any]) -> Any:
-        if not self._is_list:
-            return results[0]
-        found: dict[int, Any] = {}
-        for (readout, (members, *_)), result in zip(self._groups, results, strict=True):
-            parts = readout.split(result, np.cumsum([0, *(len(member.angles) for member in members)]))
-            found.update(zip((member.position for member in members), parts, strict=True))
-        return [found[position] for position in range(len(found))]
+        calls = [work.result for _, _, work in works]
+        return Submission(*calls, combine=in_given_order, wait=wait) if self._is_list else Submission(*calls)
+
+    def _works(self, choices: dict[str, Any]) -> list[_GroupWork]:
+        shared, works = self._executor, list[_GroupWork]()
+        for (readout, settings, _), members in self._alike.items():
+            options = replace(shared.options, backend=shared.backend, **dict(settings)) if settings else shared.options
+            for group in grouped(Executor(options, shared.session), readout, members, choices):
+                executor = Executor(options, shared.session)
+                if works:  # equal rows of different circuits would otherwise draw the same shot noise
+                    executor.seed = as_seed(executor.seed, len(works))
+                works.append((readout, group.members, readout.work(executor, *group.merged())))
+        return works
+
+    def _affordable_works(self, choices: dict[str, Any]) -> list[_GroupWork]:
+        """The budget accepts or refuses all groups together, and before the journal keeps any choice for them."""
+        works = self._works(choices)
+        if choices or (len(works) > 1 and self._executor.is_recorded):
+            self._executor.require_budget(_total(works))
+        return works
 
 
-def _only(shots: tuple[int, ...]) -> int:
-    if len(shots) > 1:
-        raise ValueError(f"the circuit asks for a shot vector of {len(shots)} runs; give it, or the call, one number")
-    return shots[0]
-
-
-def _executor(options: dict[str, Any]) -> Executor:
-    if not isinstance(account := options.pop("account", None), Account | None):
-        raise TypeError("account must be a qkern.Account(); the name of a provider's account goes to get_backend")
-    if unknown := options.keys() - vars(RunOptions()).keys():
-        raise TypeError(f"there is no option {min(unknown)!r}; the options are {', '.join(vars(RunOptions()))}")
-    method_named(options.get("mitigation"))
-    return Executor(RunOptions(**options), Session(account) if account else None)
+def _total(works: list[_GroupWork]) -> Plan:
+    return sum((work.plan() for _, _, work in works), Plan())

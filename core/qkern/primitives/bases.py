@@ -14,8 +14,9 @@ from qkern.mitigation.parities import Bases, ParityReader
 from qkern.mitigation.pooling import Sums
 from qkern.primitives.acquisition import Acquisition
 from qkern.primitives.sending import PlainCircuit, Preserve, Sender
-from qkern.primitives.simulation import DrawnShots, in_native_gates
+from qkern.primitives.simulation import in_native_gates
 from qkern.runtime import Executor, Layout, Measurements, Plan, Request
+from qkern.runtime.draws import DrawnShots
 from qkern.runtime.request import Subject
 
 # Up to this width, shots on a simulator are drawn from batches of dense states.
@@ -41,10 +42,8 @@ class InBases:
         measured: Bools,
         preserve: Preserve = False,
     ) -> None:
-        turned, items = (
-            with_basis_change(template, axes.shape[2]),
-            np.divmod(np.arange(len(angles) * len(axes)), len(axes)),
-        )
+        turned = with_basis_change(template, axes.shape[2])
+        items = np.divmod(np.arange(len(angles) * len(axes)), len(axes))
         self.executor, self._qubits, self.measured = executor, qubits, measured
         self.bases = Bases(turned, angles, -axes.reshape(len(axes), -1), *items)
         self.sender = Sender(
@@ -140,9 +139,9 @@ class DrawnOutcomes:
         measured, seed = tuple(range(self._template.num_qubits)), self._accounting.record()
         request, missing = self._accounting.request, np.arange(len(angles))
         shots, hashes = np.broadcast_to(request.shots, len(angles)).tolist(), request.hashes.tolist()
-        if (stored := self._accounting.stored_counts()) is not None and len(held := np.unique(stored.circuit)):
-            yield _simulated(held, stored.take(held))
-            missing = np.delete(missing, held)
+        for part in self._accounting.stored():
+            yield part
+            missing = np.setdiff1d(missing, part.items)
         batch_size = _BATCH_AMPLITUDES >> min(native.num_qubits, _DENSE_QUBITS)
         program = simulator.compile(native, measured) if native.num_qubits > _DENSE_QUBITS else None
         for items in (missing[start : start + batch_size] for start in range(0, len(missing), batch_size)):
@@ -157,16 +156,12 @@ class DrawnOutcomes:
                 )
                 chances = dict(zip(streams, weights / weights.sum(axis=1, keepdims=True), strict=True))
                 counts = Counts.from_table(np.array([streams[k].multinomial(shots[k], chances[k]) for k in streams]))
-            yield _simulated(items, counts)
+            yield Measurements(items, np.zeros(len(items), dtype=np.intp), np.full(len(items), 0.5), counts)
 
 
 def correlated_sums(measured: Bools, weights: Any) -> Ints:
     """The sums ``weights[string, sum]`` that have several strings in one basis, whose errors are then correlated."""
     return np.flatnonzero((measured @ (weights != 0).astype(float)).max(axis=0) > 1)
-
-
-def _simulated(items: Ints, counts: Counts) -> Measurements:
-    return Measurements(items, np.zeros(len(items), dtype=np.intp), np.full(len(items), 0.5), counts)
 
 
 def _only(part: Measurements, is_kept: Bools) -> Measurements:

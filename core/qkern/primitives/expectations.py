@@ -1,31 +1,36 @@
 """Expectations of observables, with their standard errors, for many rows."""
 
 import math
-from abc import ABC, abstractmethod
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, partial
+from typing import Any
 
 import numpy as np
 
 from qkern.backend import Simulator, Task
 from qkern.ir import Template
 from qkern.ir.arrays import Bools, Floats, Ints
-from qkern.mitigation import Estimate, NoiseReport
+from qkern.mitigation import Estimate
 from qkern.numerics import require_memory
 from qkern.primitives.acquisition import complete, read
 from qkern.primitives.bases import DrawnOutcomes, correlated_sums
 from qkern.primitives.cutting import Cutting, SentPiece
 from qkern.primitives.observables import Observables, shared_bases
-from qkern.primitives.pieces import Piece
+from qkern.primitives.pieces import Piece, assembled
 from qkern.primitives.sending import Preserve
-from qkern.primitives.simulation import DrawnShots, choose, classical_seconds, in_native_gates, predicting
+from qkern.primitives.simulation import classical_seconds, in_native_gates, predicting
 from qkern.runtime import Executor, Layout, Plan, Request, distinct_rows, row_hashes
-from qkern.runtime.hashing import mix
+from qkern.runtime.draws import DrawnShots
+from qkern.runtime.hashing import digest, mix
+from qkern.runtime.journal.records import stored_hits
 from qkern.runtime.request import Subject, most_shots
 
 
 class Expectations:
-    """The observables of a template's state, for each row of ``angles``. ``preserve`` is as for the compiler."""
+    """The observables of a template's state, for each row of ``angles``. ``preserve`` is as for the compiler.
+
+    Equal rows share their shots, so the private methods that take ``shots`` work on the distinct rows.
+    """
 
     def __init__(
         self,
@@ -44,46 +49,85 @@ class Expectations:
 
     def values(self) -> Floats:
         """``[row, observable]``. With no errors to show for it, an approximation meets its tolerance or raises."""
-        with predicting(self.plan):
-            return self._evaluation(None).values()
+        if (mode := self._mode(None)) == "exact":
+            return self.observables.combine(self._exact(with_errors=False)[0])
+        if mode == "drawn":
+            return self.observables.combine(self._drawn(self.executor.shots, with_errors=False)[0])[self._distinct[1]]
+        return self.estimate().values
 
     def estimate(self, row_shots: Ints | None = None) -> Estimate:
         """The values with their errors. ``row_shots`` may give each row its own shots for each circuit."""
-        with predicting(self.plan):
-            return self._evaluation(row_shots).estimate()
+        observables, variance = self.observables, None
+        if (mode := self._mode(row_shots)) == "exact":
+            values, errors = self._exact(with_errors=True)
+            if not observables.is_plain:
+                errors = np.broadcast_to(errors, values.shape) @ abs(observables.weights) if np.any(errors) else 0.0
+            return Estimate.exact(observables.combine(values), errors)
+        shots, position = self._shots(row_shots), self._distinct[1]
+        if mode == "drawn":
+            values, approximation = self._drawn(shots, with_errors=True)
+            taken = np.broadcast_to(shots, len(values))[:, None] * self._bases[1].sum(axis=0)
+            found = _with_shot_noise(values, taken, approximation)
+        else:
+            with predicting(self.plan):
+                found, variance = self._measured(shots) if mode == "measured" else self._drawn_outcomes(shots)
+        tables: tuple[Any, ...] = found.values, found.errors, found.shots, found.raw
+        if not observables.is_plain:
+            used = (observables.weights != 0).astype(float)
+            errors = np.sqrt(found.errors**2 @ observables.weights**2 if variance is None else variance)
+            taken = np.rint(found.shots @ used / np.maximum(used.sum(axis=0), 1)).astype(np.int64)
+            tables = observables.combine(found.values), errors, taken, observables.combine(found.raw)
+        return found.derived(*(table[position] for table in tables))
 
     def plan(self, row_shots: Ints | None = None) -> Plan:
         """What ``estimate`` would run. For exact values, a circuit is the simulation of one row."""
         if not (paulis := self.observables.paulis):
             return Plan()
-        task = Task(
-            "expectations", self.template.without_directives(), len(self.angles), paulis=paulis, angles=(self.angles,)
-        )
-        return replace(self._evaluation(row_shots).plan(), classical_seconds=classical_seconds(task))
+        mode, shots, rows = self._mode(row_shots), self._shots(row_shots), len(self.angles)
+        if mode == "measured":
+            plan = self._plan_of_pieces(shots)
+        elif mode == "drawn outcomes":
+            plan = DrawnOutcomes(self.pieces(shots, {})[0], shots).plan()
+        else:
+            plan = (Plan(rows, rows, jobs=1) if mode == "exact" else self._drawn_shots(shots).plan()).on(self.layout())
+        task = Task("expectations", self.template.without_directives(), rows, paulis=paulis, angles=(self.angles,))
+        return replace(plan, classical_seconds=classical_seconds(task))
 
     def layout(self) -> Layout:
         """Where and as what the circuit runs, or its widest piece."""
-        return max(self.pieces(self.executor.shots), key=lambda each: each.piece.template.num_qubits).in_bases.layout()
+        return max(self.pieces(self.executor.shots, {}), key=lambda each: each.piece.template.num_qubits).layout()
 
     def to_qasm(self) -> list[str]:
         """OpenQASM 3 for the circuits of a call with one row."""
-        return [text for each in self.pieces(self.executor.shots) for text in each.in_bases.to_qasm()]
+        return [text for each in self.pieces(self.executor.shots, {}) for text in each.to_qasm()]
+
+    def pieces(self, shots: int | Ints, choices: dict[str, Any]) -> list[SentPiece]:
+        """The circuits that measure the distinct rows. ``choices`` is as for ``Executor.settled``."""
+        whole = Piece.whole(self.template, self.observables.paulis, self._distinct[0])
+        return Cutting(self.executor, whole, shots, self.preserve, choices).pieces
 
     @cached_property
-    def distinct(self) -> tuple[Floats, Ints]:
+    def _distinct(self) -> tuple[Floats, Ints]:
         """The distinct rows of ``angles``, and the position of each row among them."""
         return distinct_rows(self.angles)
 
-    @cached_property
-    def bases(self) -> tuple[Floats, Bools]:
-        """The ``shared_bases`` of the observables' strings."""
+    @property
+    def _bases(self) -> tuple[Floats, Bools]:
         return shared_bases(self.observables.paulis, self.template.num_qubits)
 
-    @cached_property
-    def whole(self) -> Piece:
-        return Piece.whole(self.template, self.observables.paulis, self.distinct[0])
+    def _shots(self, row_shots: Ints | None) -> int | Ints:
+        return self.executor.shots if row_shots is None else most_shots(row_shots, self._distinct[1])
 
-    def simulate(self, angles: Floats, with_errors: bool) -> tuple[Floats, Floats | float]:
+    def _mode(self, row_shots: Ints | None) -> str:
+        """The executor's; but whole outcomes are drawn where the strings of one observable are correlated."""
+        observables, simulator = self.observables, self.executor.backend
+        mode = self.executor.mode(row_shots) if observables.paulis else "exact"
+        if mode != "drawn" or observables.is_plain or not len(correlated_sums(self._bases[1], observables.weights)):
+            return mode
+        one_shot = Task("samples", self.template.without_directives(), 1, shots=1)
+        return "drawn outcomes" if isinstance(simulator, Simulator) and simulator.cost(one_shot) < math.inf else mode
+
+    def _simulated(self, angles: Floats, with_errors: bool) -> tuple[Floats, Floats | float]:
         """``[row, string]``: a noiseless simulator's values, and the errors of any approximation."""
         if not (paulis := self.observables.paulis):
             return np.empty((len(angles), 0)), 0.0
@@ -93,180 +137,75 @@ class Expectations:
         values, errors = simulator.expectations_with_errors(native, angles, paulis)
         return np.asarray(values, dtype=np.float64), errors
 
-    def pieces(self, row_shots: int | Ints) -> list[SentPiece]:
-        """The circuits that measure the distinct rows. A noiseless simulator has one, which is not cut."""
-        if isinstance(self.executor.backend, Simulator):
-            return [SentPiece(self.executor, self.whole, row_shots, self.preserve)]
-        return Cutting(self.executor, self.whole, row_shots, self.preserve).pieces
-
-    def _evaluation(self, row_shots: Ints | None) -> "ExactExpectations | SampledExpectations":
-        if not self.observables.paulis:
-            return ExactExpectations(self, None)
-        kind = choose(
-            self.executor, row_shots, exact=ExactExpectations, drawn=_drawn_expectations, measured=MeasuredExpectations
-        )
-        return kind(self, row_shots)
-
-
-class ExactExpectations:
-    """The simulator's own values."""
-
-    def __init__(self, task: Expectations, row_shots: Ints | None) -> None:
-        self._task, self._observables = task, task.observables
-
-    def values(self) -> Floats:
-        return self._observables.combine(self._simulated(with_errors=False)[0])
-
-    def estimate(self) -> Estimate:
-        values, errors = self._simulated(with_errors=True)
-        if not self._observables.is_plain:
-            errors = np.broadcast_to(errors, values.shape) @ abs(self._observables.weights) if np.any(errors) else 0.0
-        return Estimate.exact(self._observables.combine(values), errors)
-
-    def plan(self) -> Plan:
-        return Plan(len(self._task.angles), len(self._task.angles), jobs=1).on(self._task.layout())
-
-    def _simulated(self, with_errors: bool) -> tuple[Floats, Floats | float]:
-        found = self._task.simulate(self._task.angles, with_errors)
-        self._task.executor.session.usage.add_job(len(self._task.angles), 0)
+    def _exact(self, with_errors: bool) -> tuple[Floats, Floats | float]:
+        found = self._simulated(self.angles, with_errors)
+        self.executor.session.usage.add_job(len(self.angles), 0)
         return found
 
+    def _drawn_shots(self, shots: int | Ints) -> DrawnShots:
+        """A row in a basis counts as one circuit."""
+        hashes, num_bases = row_hashes(self._distinct[0]), len(self._bases[1])
+        rows, bases = np.divmod(np.arange(len(hashes) * num_bases), num_bases)
+        circuits = np.column_stack([hashes[rows, None].view(np.uint32), bases]).astype(float)
+        subject = Subject(("drawn strings", self.template.digest, digest(list(map(str, self.observables.paulis)))))
+        return DrawnShots(self.executor, Request(subject, circuits, shots if isinstance(shots, int) else shots[rows]))
 
-class SampledExpectations(ABC):
-    """Values from shots, which equal rows share."""
+    def _drawn(self, shots: int | Ints, with_errors: bool) -> tuple[Floats, Floats | float]:
+        """As ``_simulated``, with each string's shots drawn from its exact value, which works at any width.
 
-    def __init__(self, task: Expectations, row_shots: Ints | None) -> None:
-        self._task, (self._rows, self._position) = task, task.distinct
-        self._shots = task.executor.shots if row_shots is None else most_shots(row_shots, self._position)
-
-    def values(self) -> Floats:
-        return self.estimate().values
-
-    def estimate(self) -> Estimate:
-        found, position = self._of_distinct_rows(), self._position
-        return found.derived(found.values[position], found.errors[position], found.shots[position], found.raw[position])
-
-    @abstractmethod
-    def plan(self) -> Plan: ...
-
-    @abstractmethod
-    def _of_distinct_rows(self) -> Estimate: ...
-
-    def _summed(self, strings: Estimate, variance: Floats | None = None) -> Estimate:
-        """From strings to observables. With no ``variance`` given for them, their strings are independent."""
-        observables = self._task.observables
-        if observables.is_plain:
-            return strings
-        used = (observables.weights != 0).astype(float)
-        errors = np.sqrt(strings.errors**2 @ observables.weights**2 if variance is None else variance)
-        shots = np.rint(strings.shots @ used / np.maximum(used.sum(axis=0), 1)).astype(np.int64)
-        return strings.derived(observables.combine(strings.values), errors, shots, observables.combine(strings.raw))
-
-
-class DrawnExpectations(SampledExpectations):
-    """Each Pauli string's shots are binomial draws from its exact value, which works at any width."""
-
-    def values(self) -> Floats:
-        return self._task.observables.combine(self._drawn(with_errors=False)[0])[self._position]
-
-    def plan(self) -> Plan:
-        return self._accounting.plan().on(self._task.layout())
-
-    def _of_distinct_rows(self) -> Estimate:
-        values, approximation = self._drawn(with_errors=True)
-        shots = np.broadcast_to(self._shots, len(values))[:, None] * self._task.bases[1].sum(axis=0)
-        return self._summed(_with_shot_noise(values, shots, approximation))
-
-    def _drawn(self, with_errors: bool) -> tuple[Floats, Floats | float]:
-        """``[row, string]``: the mean over the bases that measure it, each of which has a random stream of its own."""
+        A string has a random stream in each basis that measures it, and its value is their mean.
+        """
         from qkern.primitives.binomial import draw_frequencies
 
-        self._accounting.require_budget()
-        exact, errors = self._task.simulate(self._rows, with_errors)
-        measured = self._task.bases[1]
+        with predicting(self.plan):
+            (drawn := self._drawn_shots(shots)).require_budget()
+        rows, measured, row_shots = self._distinct[0], self._bases[1], np.reshape(shots, (-1, 1))
+        exact, errors = self._simulated(rows, with_errors)
         strings, bases = np.nonzero(measured.T)
         places, width = measured.cumsum(axis=1)[bases, strings] - 1, measured.sum(axis=1).max()
-        drawn, shots = (1 + exact.take(strings, axis=1)) / 2, np.reshape(self._shots, (-1, 1))
-        streams = mix((bases * width + places + 1).astype(np.uint64))
-        draw_frequencies(drawn, self._hashes, streams, False, shots, self._accounting.record())
-        if (stored := self._accounting.stored_frequencies(width)) is not None:
-            np.copyto(drawn, own := stored.reshape(len(drawn), -1, width)[:, bases, places], where=~np.isnan(own))
+        chances, streams = (1 + exact.take(strings, axis=1)) / 2, mix((bases * width + places + 1).astype(np.uint64))
+        draw_frequencies(chances, row_hashes(rows), streams, False, row_shots, drawn.record())
+        if stored := drawn.stored():
+            hits = stored_hits(stored, drawn.request.num_items, width).reshape(len(rows), -1, width)[:, bases, places]
+            np.copyto(chances, hits / row_shots, where=~np.isnan(hits))
         if len(strings) > exact.shape[1]:
-            drawn = np.add.reduceat(drawn, np.unique(strings, return_index=True)[1], axis=1) / measured.sum(axis=0)
-        return 2 * drawn - 1, errors
+            chances = np.add.reduceat(chances, np.unique(strings, return_index=True)[1], axis=1) / measured.sum(axis=0)
+        return 2 * chances - 1, errors
 
-    @cached_property
-    def _hashes(self) -> Ints:
-        return row_hashes(self._rows)
-
-    @cached_property
-    def _accounting(self) -> DrawnShots:
-        """A row in a basis counts as one circuit."""
-        task, num_bases = self._task, len(self._task.bases[1])
-        rows, bases = np.divmod(np.arange(len(self._rows) * num_bases), num_bases)
-        circuits = np.column_stack([self._hashes[rows, None].view(np.uint32), bases]).astype(float)
-        shots = self._shots if isinstance(self._shots, int) else self._shots[rows]
-        subject = Subject(("drawn strings", task.template.digest, task.observables.digest))
-        return DrawnShots(task.executor, Request(subject, circuits, shots))
-
-
-class DrawnSums(SampledExpectations):
-    """Whole outcomes are drawn, for observables whose strings are correlated."""
-
-    def plan(self) -> Plan:
-        return DrawnOutcomes(self._task.pieces(self._shots)[0].in_bases, self._shots).plan()
-
-    def _of_distinct_rows(self) -> Estimate:
-        (sent,), weights = self._task.pieces(self._shots), self._task.observables.weights
-        outcomes = list(DrawnOutcomes(sent.in_bases, self._shots).counts())
-        strings = _with_shot_noise(*sent.in_bases.mean_parities(outcomes))
-        variance = np.zeros((len(self._rows), weights.shape[1]))
+    def _drawn_outcomes(self, shots: int | Ints) -> tuple[Estimate, Floats]:
+        """The strings' values, and the variance of each observable."""
+        (sent,), weights = self.pieces(shots, {}), self.observables.weights
+        outcomes = list(DrawnOutcomes(sent, shots).counts())
+        strings = _with_shot_noise(*sent.mean_parities(outcomes))
+        variance = np.zeros((len(strings.values), weights.shape[1]))
         sent.add_variance(variance, strings.errors, weights, outcomes, least_ratio=0)
-        return self._summed(strings, variance)
+        return strings, variance
 
+    def _measured(self, shots: int | Ints) -> tuple[Estimate, Floats]:
+        """As ``_drawn_outcomes``, from the counts of one circuit for each piece, row and basis."""
+        pieces, observables = self.executor.settled(partial(self.pieces, shots)), self.observables
+        acquisitions = [sent.acquisitions(sent.shots) for sent in pieces]
+        complete([each for own in acquisitions for each in own])
+        found = list(map(read, acquisitions, (len(sent.piece.angles) for sent in pieces)))
+        variance = np.zeros((rows := len(self._distinct[0]), len(observables.sums)))
+        for sent, own, strings in () if observables.is_plain else zip(pieces, acquisitions, found, strict=True):
+            # Errors of the noise fit do not cancel between terms as their shot noise may.
+            outcomes, least_ratio = list(own[0].coverage.of_items()), float(sent.sender.mitigates)
+            sent.add_variance(variance, strings.errors, observables.weights, outcomes, least_ratio)
+        places = [(sent.piece, sent.position) for sent in pieces]
+        return assembled((rows, len(observables.paulis)), places, found), variance
 
-class MeasuredExpectations(SampledExpectations):
-    """Values from the counts of one circuit for each piece, row and basis."""
-
-    def plan(self) -> Plan:
-        plan, signal = Plan(), np.full((len(self._rows), len(self._task.observables.paulis)), np.nan)
-        for sent in self._task.pieces(self._shots):
-            plan += (own := sent.in_bases.sender.plan(sent.in_bases.acquisitions(sent.shots)))
+    def _plan_of_pieces(self, shots: int | Ints) -> Plan:
+        plan, signal = Plan(), np.full((len(self._distinct[0]), len(self.observables.paulis)), np.nan)
+        for sent in self.pieces(shots, {}):
+            plan += (own := sent.sender.plan(sent.acquisitions(sent.shots)))
             if own.estimated_error:  # otherwise it has no calibration, or a covered call has not contacted the device
-                signal[sent.piece.rows[:, None], sent.piece.columns] = sent.in_bases.predicted_signal()
+                signal[sent.piece.rows[:, None], sent.piece.columns] = sent.predicted_signal()
         if not len(predicted := signal[~np.isnan(signal).any(axis=1)]):
             return plan
-        sizes = abs(self._task.observables.weights)
+        sizes = abs(self.observables.weights)
         lost = (1 - predicted.mean(axis=0)) @ sizes / np.maximum(sizes.sum(axis=0), 1e-300)
         return replace(plan, signal=tuple((1 - lost).tolist()))
-
-    def _of_distinct_rows(self) -> Estimate:
-        cutting = Cutting(self._task.executor, self._task.whole, self._shots, self._task.preserve)
-        pieces, observables = cutting.pieces, self._task.observables
-        acquisitions = [sent.in_bases.acquisitions(sent.shots) for sent in pieces]
-        cutting.record()
-        complete([each for own in acquisitions for each in own])
-        values, errors, shots, raw = tables = np.zeros((4, len(self._rows), len(observables.paulis)))
-        variance, reports = np.zeros((len(self._rows), len(observables.sums))), list[NoiseReport]()
-        for sent, own in zip(pieces, acquisitions, strict=True):
-            sender, size = sent.in_bases.sender, len(sent.in_bases.bases.angles)
-            found = read(own, size)
-            for table, part in zip(tables, (found.values, found.errors, found.shots, found.raw), strict=True):
-                table[sent.piece.rows[:, None], sent.piece.columns] = part[sent.position]
-            reports += filter(None, [found.report])
-            if not observables.is_plain:
-                # Errors of the noise fit do not cancel between terms as their shot noise may.
-                outcomes, least_ratio = list(own[0].coverage.of_items()), float(sender.mitigates)
-                sent.add_variance(variance, found.errors, observables.weights, outcomes, least_ratio)
-        report = NoiseReport.joined(reports, raw, values, errors) if reports else None
-        return self._summed(Estimate(values, errors, shots.astype(np.int64), report), variance)
-
-
-def _drawn_expectations(task: Expectations, row_shots: Ints | None) -> SampledExpectations:
-    simulator, one_shot = task.executor.backend, Task("samples", task.template.without_directives(), 1, shots=1)
-    is_correlated = not task.observables.is_plain and len(correlated_sums(task.bases[1], task.observables.weights))
-    needs_outcomes = is_correlated and isinstance(simulator, Simulator) and simulator.cost(one_shot) < math.inf
-    return (DrawnSums if needs_outcomes else DrawnExpectations)(task, row_shots)
 
 
 def _with_shot_noise(values: Floats, shots: Ints, other_errors: Floats | float = 0.0) -> Estimate:

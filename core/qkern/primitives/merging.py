@@ -4,11 +4,10 @@ Results are journalled under the template that ran. So on a paid device a circui
 sent, whichever circuits it is listed with later.
 """
 
-import json
 from collections import defaultdict
 from collections.abc import Hashable, Sequence
 from dataclasses import replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -37,8 +36,6 @@ class Group(NamedTuple):
 
     members: Sequence[Member]
     form: Form
-    choices: dict[str, str]
-    """What the journal must keep for later calls to find their form, as ``Executor.choices``."""
 
     def merged(self) -> tuple[Template, Floats]:
         """The template and all the rows. The template follows from the form and any one member."""
@@ -66,35 +63,31 @@ def structure(template: Template) -> Hashable:
 
 
 def grouped(
-    executor: Executor, readout: Counting | Estimating, members: Sequence[Member], known: dict[str, Form]
+    executor: Executor, readout: Counting | Estimating, members: Sequence[Member], choices: dict[str, Any]
 ) -> list[Group]:
     """One group for circuits of equal ``structure``, apart from those that were paid for in other forms.
 
-    ``known`` gains their forms, so that a circuit which a call lists with several settings has only one.
+    ``choices`` gains the forms of those that are new to a paid device, which its journal must keep.
     """
     if not executor.is_remote:
         operations = members[0].template.circuit.operations
         are_equal = all(member.template.circuit.operations == operations for member in members[1:])
-        return [Group(members, None if are_equal else _differing(members), {})]
-    journal, names = executor.journal(planning=True), []
+        return [Group(members, None if are_equal else _differing(members))]
+    journal, names, forms = executor.journal(), [], dict[str, Any]()
     for member in members:
         experiment = executor.experiment(Sender(executor, readout.circuit(member.template)).subject())
         names.append(name := experiment.name)
         # Kernels and features send feature maps too, and always as they are.
-        if readout.preserve is False or journal.all_jobs(experiment):
-            known[name] = None
-        elif (stored := journal.choice(name)) is not None:
-            known[name] = None if (form := json.loads(stored)) is None else tuple(form)
-    if new := {name: member for name, member in zip(names, members, strict=True) if name not in known}:
-        known.update(dict.fromkeys(new, _differing(list(new.values())) if len(new) > 1 else None))
-    alike: defaultdict[tuple[Form, Hashable], list[int]] = defaultdict(list)
-    for index, (name, member) in enumerate(zip(names, members, strict=True)):
-        form = known[name]
-        alike[form, name if form is None else np.delete(_numbers([member]), list(form)).tobytes()].append(index)
-    return [
-        Group([members[index] for index in own], form, dict.fromkeys((names[index] for index in own), json.dumps(form)))
-        for (form, _), own in alike.items()
-    ]
+        is_unmerged = readout.preserve is False or journal.all_jobs(experiment)
+        forms[name] = None if is_unmerged else choices[name] if name in choices else journal.choice(name, "new")
+    if new := {name: member for name, member in zip(names, members, strict=True) if forms[name] == "new"}:
+        choices.update(chosen := dict.fromkeys(new, _differing(list(new.values())) if len(new) > 1 else None))
+        forms.update(chosen)
+    alike: defaultdict[tuple[Form, Hashable], list[Member]] = defaultdict(list)
+    for name, member in zip(names, members, strict=True):
+        form = None if forms[name] is None else tuple(forms[name])
+        alike[form, name if form is None else np.delete(_numbers([member]), list(form)).tobytes()].append(member)
+    return [Group(own, form) for (form, _), own in alike.items()]
 
 
 def _differing(members: Sequence[Member]) -> tuple[int, ...]:

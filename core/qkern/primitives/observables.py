@@ -13,7 +13,6 @@ import numpy as np
 from qkern.backend import format_of
 from qkern.ir import Circuit, Observable, Pauli, one_qubit_paulis
 from qkern.ir.arrays import Bools, Floats, Ints
-from qkern.runtime.hashing import digest
 
 NAMED = ("local", "pairs", "neighbours")
 _LETTERS = "ZXY"
@@ -57,11 +56,6 @@ class Observables:
     def paulis(self) -> tuple[Pauli, ...]:
         """The distinct strings, but for the identity."""
         return tuple(dict.fromkeys(pauli for terms in self.sums for pauli, _ in terms if pauli.qubits))
-
-    @cached_property
-    def digest(self) -> str:
-        """A hash of the ``paulis``."""
-        return digest(list(map(str, self.paulis)))
 
     @cached_property
     def is_plain(self) -> bool:

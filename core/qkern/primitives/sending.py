@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from functools import lru_cache, partial
+from functools import cache, lru_cache, partial
 from typing import TYPE_CHECKING, Any, Literal, TypeVar
 
 import numpy as np
@@ -16,7 +16,7 @@ from qkern.ir.arrays import Floats, Ints
 from qkern.mitigation.methods import Method, NoiseScale, method_named, worthwhile
 from qkern.mitigation.references import Reader
 from qkern.primitives.acquisition import Acquisition
-from qkern.runtime import Executor, Layout, Plan, Request
+from qkern.runtime import Executor, Layout, Plan, Request, Runner
 from qkern.runtime.layout import job_limits
 from qkern.runtime.pairs import Pairs
 from qkern.runtime.request import Circuits, Subject, Variant, mean_shots
@@ -105,12 +105,12 @@ class Sender:
     def mitigates(self) -> bool:
         return self.executor.options.mitigation is not None and self.executor.backend.noisy
 
-    def subject(self) -> Subject:
-        """What the journal knows the circuit by, before mitigation rewrites it."""
+    def subject(self, rewrite: str = "") -> Subject:
+        """What the journal knows the circuit by, or a ``rewrite`` of it."""
         options = self.executor.options
         is_confined = options.qubits is not None or options.exclude_qubits
         qubits = (options.qubits, options.exclude_qubits) if is_confined else ()
-        return self.logical.subject(self.executor.packing)._replace(qubits=qubits)
+        return self.logical.subject(self.executor.packing)._replace(qubits=qubits, rewrite=rewrite)
 
     def layout(self, num_items: int, scale: NoiseScale | None = None, *, with_spare: bool = True) -> Layout:
         """The circuit as compiled, before any twirling, on no more of the best regions than there are items.
@@ -120,11 +120,10 @@ class Sender:
         executor, target = self.executor, self.executor.backend.target
         regions = max(num_items, 2 if with_spare and target.noisy else 1)
         packing = executor.packing if regions > 1 else "one"
-        placements = _compiled(self.logical, executor.backend, target, packing, executor.allowed_qubits())
-        return _layout(placements, min(regions, len(placements.best_first)), scale)
+        return _compiled(self.logical, executor.backend, target, packing, executor.allowed_qubits())(regions, scale)
 
     def acquisitions(
-        self, rows: Floats, shots: int | Ints, make_reader: Callable[[bool], _Reader], pairs: Pairs | None = None
+        self, rows: Floats, shots: int | Ints, make_reader: Callable[[bool], _Reader], pairs: Pairs | Ints | None = None
     ) -> list[Acquisition[_Reader]]:
         """Everything that a call sends: the compiled circuit, and then each noise scale that mitigation adds."""
 
@@ -148,18 +147,19 @@ class Sender:
         rows: Floats,
         shots: int | Ints,
         reader: _ReaderOrNone,
-        pairs: Pairs | None = None,
+        pairs: Pairs | Ints | None = None,
         scale: NoiseScale | None = None,
     ) -> Acquisition[_ReaderOrNone]:
         """The counts of the ``rows`` or of their ``pairs``, for the compiled circuit or at a higher noise ``scale``."""
-        executor, options = self.executor, self.executor.options
-        subject = self.subject()._replace(rewrite=scale.name if scale else "")
-        variants = _REUSABLE[options.twirl]
-        if options.twirl == "auto" and not self._twirl_by_default:
-            variants += ("plain",)
+        twirl, subject = self.executor.options.twirl, self.subject(scale.name if scale else "")
+        variants = _REUSABLE[twirl] + (("plain",) if twirl == "auto" and not self._twirl_by_default else ())
         known_items = reader.substitutes() if isinstance(reader, Reader) and reader.is_wanted else None
         request = Request(subject, rows, shots, pairs, variants, known_items)
-        return Acquisition(executor, request, partial(self._circuits, request, scale, reader), reader)
+        return Acquisition(self.executor, request, partial(self._circuits, request, scale, reader), reader)
+
+    def runner(self, rows: Floats, shots: int | Ints, pairs: Pairs | Ints | None = None) -> Runner:
+        """What the journal holds of the ``rows`` or of their ``pairs``, read with nothing compiled or written."""
+        return Runner(self.executor, self.acquisition(rows, shots, None, pairs).request, planning=True)
 
     def plan(self, acquisitions: Sequence[Acquisition[Any]]) -> Plan:
         """The plan of the acquisitions, in which all but the first count as mitigation."""
@@ -185,8 +185,8 @@ class Sender:
             return (), 0
 
         def first_job(rewrite: str) -> float:
-            experiment = executor.experiment(request.subject._replace(rewrite=rewrite))
-            return min((job.number for job in executor.journal(planning=True).all_jobs(experiment)), default=math.inf)
+            jobs = executor.journal().all_jobs(executor.experiment(self.subject(rewrite)))
+            return min((job.number for job in jobs), default=math.inf)
 
         if (start := first_job(scales[0].name)) < math.inf:
             wanted = [scale for scale in scales if scale in wanted or first_job(scale.name) < math.inf]
@@ -255,27 +255,20 @@ def _content(circuit: Circuit) -> tuple[str, list[str]]:
     return template.digest, list(map(str, table.angles))
 
 
-@dataclass(frozen=True, eq=False)
-class _Placements:
-    """A compiled circuit on each usable region. It hashes by identity, which is quick."""
-
-    best_first: tuple[Placed, ...]
-    num_inputs: int
-    target: Target
-
-
 @lru_cache(maxsize=32)
 def _compiled(
     logical: Logical, backend: Backend, target: Target, packing: Packing, qubits: frozenset[int] | None
-) -> _Placements:
-    return _Placements(logical.compile(backend, packing, qubits), logical.num_inputs, target)
+) -> Callable[[int, NoiseScale | None], Layout]:
+    """Compile a circuit, and return what lays it out on up to a number of the best regions, at a noise scale."""
+    best_first = logical.compile(backend, packing, qubits)
 
+    @cache
+    def layout(regions: int, scale: NoiseScale | None) -> Layout:
+        used = best_first[:regions]
+        folded = [Placed(scale.fold(placed.circuit, target), placed.measured) for placed in used] if scale else used
+        return Layout(folded, logical.num_inputs, target)
 
-@lru_cache(maxsize=32)
-def _layout(placements: _Placements, regions: int, scale: NoiseScale | None) -> Layout:
-    used, target = placements.best_first[:regions], placements.target
-    folded = [Placed(scale.fold(placed.circuit, target), placed.measured) for placed in used] if scale else used
-    return Layout(folded, placements.num_inputs, target)
+    return lambda regions, scale: layout(min(regions, len(best_first)), scale)
 
 
 @lru_cache(maxsize=32)

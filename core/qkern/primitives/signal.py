@@ -16,7 +16,7 @@ from qkern.compile import schedule
 from qkern.compile.device import costs_of
 from qkern.ir import Gate, lower
 from qkern.ir.arrays import Complexes, Floats, Ints
-from qkern.ir.pauli import PAULI_MATRICES
+from qkern.ir.pauli import pauli_matrix
 
 MAX_GATE_QUBITS = 3
 _PATHS = 48
@@ -98,4 +98,4 @@ def _transitions(unitaries: Complexes) -> Floats:
 
 @cache
 def _pauli_strings(width: int) -> Complexes:
-    return np.array([reduce(np.kron, factors) for factors in product(PAULI_MATRICES.values(), repeat=width)])
+    return np.array([*map(pauli_matrix, product("IXYZ", repeat=width))])

@@ -81,7 +81,7 @@ class Submission:
         """Cancel the jobs that have not ended, and send no more. The journal keeps the counts that have arrived."""
         for each in self._awaited():
             with each.executor.sending():
-                each.runner.dispatch.cancel(only_own=False)
+                each.runner.cancel(only_own=False)
             each.coverage.refresh()
             if not each.is_covered:
                 self._error = JobCancelledError("the submission was cancelled; submit it again to run what is missing")

@@ -9,23 +9,20 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from qkern.backend import Counts, Sampler, Simulator, Target
-from qkern.foreign import read_runnable
-from qkern.ir import Circuit, Gate, Pauli, Template, lower
+from qkern.foreign import is_circuit, read_runnable
+from qkern.ir import Circuit, Gate, Template, lower
 from qkern.ir.arrays import Floats, Ints
+from qkern.ir.gates import DIRECTIVES
 from qkern.ir.importing import ImportedCircuit
 from qkern.ir.marks import Destination, reading_for
 from qkern.mitigation import Estimate
-from qkern.primitives.acquisition import complete
 from qkern.primitives.bases import with_basis_change
-from qkern.primitives.cutting import is_reducible
 from qkern.primitives.expectations import Expectations
 from qkern.primitives.inputs import feature_rows
 from qkern.primitives.observables import Observables
-from qkern.primitives.pieces import Piece
-from qkern.primitives.sampling import Sampling
+from qkern.primitives.sampling import Runs
 from qkern.primitives.sending import PlainCircuit, Preserve
-from qkern.primitives.simulation import predicting
-from qkern.runtime import Executor, Plan, row_hashes
+from qkern.runtime import Executor, Plan
 from qkern.validation import whole_number
 
 
@@ -45,13 +42,8 @@ class Counting:
     preserve: Preserve
 
     def work(self, executor: Executor, template: Template, angles: Floats) -> Work:
-        if self.preserve == "unitary" and executor.backend.noisy and is_reducible(template, executor.backend):
-            whole = Piece.whole(template, tuple(Pauli((qubit,), "Z") for qubit in self.measured), angles)
-            plan, counts = _counting_pieces(executor, whole.without_zero_gates(), len(angles))
-        else:
-            sampling = _separate_runs(executor, template, self.measured, angles, self.preserve)
-            plan, counts = partial(sampling.plan, executor.shots), partial(_in_row_order, sampling, executor.shots)
-        return Work(plan, lambda: self._classical_bits(counts()))
+        runs = Runs(executor, template, angles, self.measured, self.preserve)
+        return Work(runs.plan, lambda: self._classical_bits(runs.counts()))
 
     def circuit(self, template: Template) -> PlainCircuit:
         """What is sent for a template that runs whole."""
@@ -103,11 +95,24 @@ def prepared(
     """
     if observables is not None and measure is not None:
         raise ValueError("give either observables or measure, not both")
-    target = _sampler_target(executor)
-    template, angles, read = _lowered(circuit, X, Destination(target.written_gates, partial(_clock_period, executor)))
+    if not isinstance(optimize, bool | np.bool_):
+        raise ValueError(f"optimize must be True or False, not {optimize!r}")
+    # A queued device has no noise model, and its target would take a request to read.
+    target = executor.backend.target if isinstance(executor.backend, Sampler) else Target()
     if _is_feature_map(circuit):
+        if X is None:
+            raise ValueError("a feature map needs X, with one row of features for each run")
+        template, angles = circuit.angles(circuit.encode(X))
         circuit.check_noise(lambda: executor.backend)
-    preserve = _preserve(circuit, optimize)
+        read = ImportedCircuit(template.circuit)
+        preserve: Preserve = False  # a feature map is always optimised, for its outcomes alone
+    else:
+        with reading_for(Destination(target.written_gates, partial(_clock_period, executor))):
+            read, preserve = read_runnable(circuit), "unitary" if optimize else True
+        if weights := read.circuit.num_weights:
+            raise ValueError(f"the circuit has {weights} weight(s) with no value; use circuit.bind(weights=...)")
+        template, table = lower(read.circuit)
+        angles = table.evaluate(feature_rows(X, read.circuit.num_features, read.names))
     if observables is not None:
         observables = Observables.of(observables, template.circuit, read.layout, read.wires)
         if preserve:
@@ -126,41 +131,6 @@ def prepared(
     column: dict[int | None, int] = {qubit: place for place, qubit in enumerate(measured)}
     moved, columns = (number.get(entry, entry) for entry in measured), (column.get(entry, -1) for entry in outcome)
     return Counting(tuple(moved), tuple(columns), preserve), Template(used, template.num_slots), angles, read.shots
-
-
-def _separate_runs(
-    executor: Executor, template: Template, measured: tuple[int, ...], angles: Floats, preserve: Preserve
-) -> Sampling:
-    """Equal rows are separate runs, so each is numbered among its equals."""
-    order, repeat = np.argsort(hashes := row_hashes(angles), kind="stable"), np.empty(len(angles))
-    repeat[order] = np.arange(len(order)) - np.searchsorted(hashes[order], hashes[order])
-    rows = np.column_stack([angles, repeat])
-    return Sampling(executor, template.circuit, measured, rows, preserve, twirl_by_default=False)
-
-
-def _in_row_order(sampling: Sampling, shots: int) -> Counts:
-    return sampling.counts_once(shots).take(sampling.position)
-
-
-def _counting_pieces(executor: Executor, pieces: list[Piece], num_rows: int) -> Work:
-    """Counts of the qubits of the pieces' one-qubit strings, under one plan and budget."""
-    samplings = [
-        _separate_runs(executor, each.template, tuple(p.qubits[0] for p in each.paulis), each.angles, "unitary")
-        for each in pieces
-    ]
-
-    def plan() -> Plan:
-        return sum((sampling.plan(executor.shots) for sampling in samplings), Plan())
-
-    def counts() -> Counts:
-        with predicting(plan):
-            complete([sampling.acquisition(executor.shots) for sampling in samplings])
-        found = Counts.stack([_in_row_order(sampling, executor.shots) for sampling in samplings])
-        places = np.argsort(np.concatenate([piece.columns for piece in pieces]), axis=1)
-        found = replace(found, bits=np.take_along_axis(found.bits, places[found.circuit], axis=1))
-        return found.regroup(np.concatenate([piece.rows for piece in pieces]), num_rows)
-
-    return Work(plan, counts)
 
 
 def _outcome(read: ImportedCircuit, measure: Sequence[int] | None) -> list[int | None]:
@@ -187,43 +157,18 @@ def _read_separately(outcome: list[int | None], circuit: Circuit) -> tuple[list[
     return [~bit if bit in repeats else entry for bit, entry in enumerate(outcome)], circuit.then(*earlier)
 
 
-def _preserve(source: Any, optimize: bool) -> Preserve:
-    """What the compiler must keep. A feature map is always optimised, for its outcomes alone."""
-    if not isinstance(optimize, bool | np.bool_):
-        raise ValueError(f"optimize must be True or False, not {optimize!r}")
-    return False if _is_feature_map(source) else "unitary" if optimize else True
-
-
 def _is_feature_map(source: Any) -> bool:
-    """Told without its class, whose import would load scikit-learn and triple the time of ``qkern run``."""
-    return hasattr(source, "lowered")
+    """Circuits are ruled out first, as the class loads scikit-learn, which would triple the time of ``qkern run``."""
+    if isinstance(source, ImportedCircuit) or is_circuit(source):
+        return False
+    from qkern.feature_maps import FeatureMap
 
-
-def _sampler_target(executor: Executor) -> Target:
-    """The target, if it may have a noise model. That of a queued device has none, and would take a request to read."""
-    return executor.backend.target if isinstance(executor.backend, Sampler) else Target()
+    return isinstance(source, FeatureMap)
 
 
 def _clock_period(executor: Executor) -> float | None:
     """Waiting changes nothing on a noiseless simulator, so its time steps have no length."""
     return 0.0 if isinstance(executor.backend, Simulator) else executor.backend.target.dt
-
-
-def _lowered(source: Any, X: Any, destination: Destination) -> tuple[Template, Floats, ImportedCircuit]:
-    """The template, its angle matrix, and what the source says about its qubits and bits."""
-    if _is_feature_map(source):
-        if X is None:
-            raise ValueError("a feature map needs X, with one row of features for each run")
-        template, angles = source.angles(source.encode(X))
-        return template, angles, ImportedCircuit(template.circuit)
-    with reading_for(destination):
-        circuit = (read := read_runnable(source)).circuit
-    if circuit.num_weights:
-        raise ValueError(
-            f"the circuit has {circuit.num_weights} weight(s) with no value; use circuit.bind(weights=...)"
-        )
-    template, table = lower(circuit)
-    return template, table.evaluate(feature_rows(X, circuit.num_features, read.names)), read
 
 
 def _on_used_qubits(
@@ -236,7 +181,8 @@ def _on_used_qubits(
     is_plain = not is_physical and circuit.without_directives() is circuit
     if is_plain and len(circuit.used_qubits) == circuit.num_qubits:
         return circuit, {qubit: qubit for qubit in range(circuit.num_qubits)}
-    acting = [op for op in circuit.operations if not (isinstance(op, Gate) and op.is_directive and op.name != "mark")]
+    inert = {name for name, directive in DIRECTIVES.items() if not directive.stands_for_gate}
+    acting = [op for op in circuit.operations if not (isinstance(op, Gate) and op.name in inert)]
     wanted = [*wanted, *range(min(target.fixed_qubits, circuit.num_qubits))]
     number = {old: new for new, old in enumerate(sorted({*wanted, *(q for op in acting for q in op.qubits)}))}
     if len(number) == circuit.num_qubits and not is_physical:

@@ -6,7 +6,6 @@ from collections.abc import Collection
 from dataclasses import dataclass
 
 from qkern.backend import Backend, BudgetError, QueuedDevice
-from qkern.runtime.draws import MemoryLedger
 from qkern.runtime.journal import Journal
 from qkern.runtime.options import RunOptions
 from qkern.runtime.plan import Plan
@@ -18,8 +17,6 @@ _BILL_POLLS = 24
 _MOST_CUTS = 25
 _NO_ROOM = "max_seconds={:_} leaves no room for a job that runs slower than planned"
 
-Ledger = Journal | MemoryLedger
-
 
 @dataclass(frozen=True)
 class Budget:
@@ -28,66 +25,65 @@ class Budget:
     options: RunOptions
     account: str | None
     backend: Backend
+    journal: Journal
 
-    def require(self, plan: Plan, journal: Ledger, whole: Plan | None = None) -> None:
+    def require(self, plan: Plan, whole: Plan | None = None) -> None:
         """Raise unless every limit has room for ``plan``. The error shows ``whole``, of which it may be a part."""
-        if not plan.shots:
+        if not (plan.shots and (self.account or self.backend.target.paid)):
             return
         paid, device = self.backend.target.paid, self.backend.name or repr(self.backend)
-        amounts = self._amounts(plan, journal)
-        seconds = (amounts["max_seconds"] or 0) + (0 if whole else self._reserve(plan, journal))
+        amounts = self._amounts(plan)
+        seconds = (amounts["max_seconds"] or 0) + (0 if whole else self._reserve(plan))
         whole = whole or plan
         if paid and not self.options.has_budget:
-            raise self._refusal(f"{device} is a paid device and runs only under a budget", whole, journal, _UNITS)
-        self._await_bills(seconds, journal)
-        spent = self._spent(journal)
+            raise self._refusal(f"{device} is a paid device and runs only under a budget", whole, _UNITS)
+        self._await_bills(seconds)
+        spent = self._spent()
         for name, needed in amounts.items():
             if (limit := getattr(self.options, name)) is None:
                 continue
             if needed is None and paid:
                 reason = f"{name} cannot be enforced, as {device} does not state what it bills in {_UNITS[name]}"
-                raise self._refusal(f"{reason}; use another budget in its place", whole, journal, _UNITS)
+                raise self._refusal(f"{reason}; use another budget in its place", whole, _UNITS)
             if spent[name] + (needed or 0) - _ROUND_OFF > limit:
                 used = f"{round(spent[name], 2):,} {_UNITS[name]}"
-                raise self._refusal(
-                    f"the budget is {name}={limit:_} and {used} of it are spent", whole, journal, [name]
-                )
-        if seconds - _ROUND_OFF > self.seconds_left(journal):
-            raise self._refusal(_NO_ROOM.format(self.options.max_seconds), whole, journal, ["max_seconds"])
+                raise self._refusal(f"the budget is {name}={limit:_} and {used} of it are spent", whole, [name])
+        if seconds - _ROUND_OFF > self.seconds_left():
+            raise self._refusal(_NO_ROOM.format(self.options.max_seconds), whole, ["max_seconds"])
 
-    def safe_seconds(self, plan: Plan, journal: Ledger) -> float:
+    def safe_seconds(self, plan: Plan) -> float:
         """A time limit under which ``plan`` still finishes if it takes longer than expected, by the device's margin."""
-        return self.backend.target.time_margin * (self._amounts(plan, journal)["max_seconds"] or 0)
+        return self.backend.target.time_margin * (self._amounts(plan)["max_seconds"] or 0)
 
-    def time_allowance(self, job: Plan, rest: Plan, journal: Ledger) -> float:
+    def time_allowance(self, job: Plan, rest: Plan) -> float:
         """The time limit of a ``job`` that is a part of ``rest``: its share of the budget, or ``safe_seconds`` if more.
 
         A job that reaches its limit is stopped and still billed, so one that cannot have a safe limit is refused.
         """
-        safe, left = self.safe_seconds(job, journal), self.seconds_left(journal)
+        safe, left = self.safe_seconds(job), self.seconds_left()
         if safe - _ROUND_OFF > left:
-            raise self._refusal(_NO_ROOM.format(self.options.max_seconds), rest, journal, ["max_seconds"])
+            raise self._refusal(_NO_ROOM.format(self.options.max_seconds), rest, ["max_seconds"])
         share = left * (job.qpu_seconds or 1) / (rest.qpu_seconds or 1)
         return min(left, max(safe, share), safe + 2 * (job.qpu_seconds or 0) + 60)
 
-    def shortened_shots(self, job: Plan, rest: Plan, journal: Journal) -> int | None:
+    def shortened_shots(self, job: Plan, rest: Plan) -> int | None:
         """The shots to cut a ``job`` down to, if the budget holds the ``rest`` but no safe limit for the whole job."""
-        target, safe = self.backend.target, self.safe_seconds(job, journal)
+        target, safe = self.backend.target, self.safe_seconds(job)
         if target.time_margin == 1 or not job.qpu_seconds:
             return None
-        self._await_bills(safe, journal)
-        left, overhead = self.seconds_left(journal) + _ROUND_OFF, target.seconds_per_job
-        if not self.safe_seconds(rest, journal) / target.time_margin + overhead <= left < safe:
+        self._await_bills(safe)
+        left, overhead = self.seconds_left() + _ROUND_OFF, target.seconds_per_job
+        if not self.safe_seconds(rest) / target.time_margin + overhead <= left < safe:
             return None
         planned = math.floor(job.qpu_seconds * left / safe)  # a job's time is rounded up to whole seconds
         shots = int(job.shots * (planned - overhead) / (job.qpu_seconds - overhead))
         return shots if shots >= max(target.limits.min_shots, target.limits.min_shots_per_job) else None
 
-    def seconds_left(self, journal: Ledger) -> float:
+    def seconds_left(self) -> float:
         limit = self.options.max_seconds
-        return math.inf if limit is None else limit - self._spent(journal)["max_seconds"]
+        return math.inf if limit is None else limit - self._spent()["max_seconds"]
 
-    def _reserve(self, plan: Plan, journal: Ledger) -> float:
+    def _reserve(self, plan: Plan) -> float:
         """The seconds beyond a plan's own that let its last job, too, have a safe time limit.
 
         Each cut sends a part of that job ahead. That leaves less to make room for, and costs a further job's overhead.
@@ -96,36 +92,34 @@ class Budget:
             return 0.0
         target = self.backend.target
         kept = 1 - 1 / target.time_margin
-        room = kept * self.safe_seconds(plan, journal) / plan.jobs
+        room = kept * self.safe_seconds(plan) / plan.jobs
         return min(room * kept**cuts + cuts * (target.seconds_per_job + 1) for cuts in range(_MOST_CUTS))
 
-    def _await_bills(self, seconds: float, journal: Ledger) -> None:
+    def _await_bills(self, seconds: float) -> None:
         """A job counts for its whole time limit until it is billed, so ask for bills while ``seconds`` do not fit."""
-        device = self.backend
-        if not (self.account and isinstance(device, QueuedDevice) and isinstance(journal, Journal)):
+        device, journal = self.backend, self.journal
+        if not isinstance(device, QueuedDevice):
             return
         for attempt in range(_BILL_POLLS):
-            if seconds <= self.seconds_left(journal) or not (jobs := journal.unbilled(self.account, device.name)):
+            if seconds <= self.seconds_left() or not (jobs := journal.unbilled(self.account, device.name)):
                 return
             time.sleep(device.poll_seconds if attempt else 0)
             for job in jobs:
                 Remote(device, journal).fetch_bill(job)
 
-    def _spent(self, journal: Ledger) -> dict[str, float]:
-        return dict(zip(_UNITS, journal.spent(self.account) if self.account else (0, 0, 0), strict=True))
+    def _spent(self) -> dict[str, float]:
+        return dict(zip(_UNITS, self.journal.spent(self.account), strict=True))
 
-    def _amounts(self, plan: Plan, journal: Ledger) -> dict[str, float | None]:
+    def _amounts(self, plan: Plan) -> dict[str, float | None]:
         """What a plan takes of each budget. Its time is scaled up if earlier jobs took longer than their plans."""
-        seconds = plan.qpu_seconds
-        if seconds and self.account and isinstance(journal, Journal):
-            seconds *= max(1, journal.slowdown(self.account) or 1)
+        seconds = plan.qpu_seconds and plan.qpu_seconds * self.journal.slowdown(self.account)
         return dict(zip(_UNITS, (plan.shots, plan.price, seconds), strict=True))
 
-    def _refusal(self, reason: str, plan: Plan, journal: Ledger, names: Collection[str]) -> BudgetError:
+    def _refusal(self, reason: str, plan: Plan, names: Collection[str]) -> BudgetError:
         """The error for a plan that is not allowed, with the settings that would allow it."""
-        spent, amounts, advice = self._spent(journal), self._amounts(plan, journal), ""
+        spent, amounts, advice = self._spent(), self._amounts(plan), ""
         if amounts["max_seconds"] and "max_seconds" in names and (margin := self.backend.target.time_margin) > 1:
-            amounts["max_seconds"] = self.safe_seconds(plan, journal)
+            amounts["max_seconds"] = self.safe_seconds(plan)
             advice = (
                 f" That max_seconds is {margin:g} times the expected time, because a job that reaches its time limit "
                 "is stopped and still billed. Only the time that is used is billed."

@@ -3,16 +3,17 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 from functools import cached_property
 
 import numpy as np
 
 from qkern.backend import Counts
-from qkern.ir.arrays import Bools, Floats, Ints
+from qkern.ir.arrays import Bools, Ints
 from qkern.runtime.batches import Progress
-from qkern.runtime.hashing import distinct_rows, row_hashes
-from qkern.runtime.index import ItemIndex, Positions
-from qkern.runtime.journal import Experiment, Job, Journal
+from qkern.runtime.hashing import ItemIndex, Positions, distinct_rows, row_hashes
+from qkern.runtime.journal import DRAWN, Experiment, Job, Journal
+from qkern.runtime.pairs import Pairs
 from qkern.runtime.request import Measurements, Request, Run
 
 # Devices drop the odd shot. A circuit that returns this share of its shots is not paid for again.
@@ -34,14 +35,24 @@ class RunRecord:
         """For each job, the shots that each circuit counts for."""
         self.progress, self.num_ended = Progress(run), 0
 
-    def note(self, job: Job, shots: Ints) -> None:
-        """Update ``progress`` for a job whose circuits now count for these shots."""
-        was, self.jobs[job.key] = self.credits.get(job.key, 0), job
-        change, is_reference = np.sign(shots) - np.sign(was), self._references_in(job)[:, 0] >= 0
-        items, references = self.progress.item_circuits, self.progress.reference_circuits
-        self.progress = Progress(self.run, items + int(change @ ~is_reference), references + int(change @ is_reference))
-        self.credits[job.key] = shots
+    def note(self, job: Job) -> Ints:
+        """Count a job that is new or has ended. Returns the change in the shots that each circuit counts for."""
+        shots = np.full(job.circuits, job.shots)
+        if not job.is_open:
+            returned = self.journal.returned(job)
+            shots = np.where(returned >= _NEARLY_ALL * job.shots, shots, returned)
+        was = self.credits.get(job.key, 0)
+        self.jobs[job.key], self.credits[job.key] = job, shots
+        change, (run, items, references) = np.sign(shots) - np.sign(was), self.progress
+        added = int(change @ (self._references_in(job)[:, 0] >= 0)) if len(run.references) else 0
+        self.progress = Progress(run, items + int(change.sum()) - added, references + added)
         self.num_ended += not job.is_open
+        return np.asarray(shots - was)
+
+    def credit(self, totals: Ints, key: str, shots: Ints) -> None:
+        """Add the ``shots`` of each circuit of a job to the ``totals`` of the items that it held in live regions."""
+        circuits, regions = np.nonzero((self.items[key] >= 0) & ~self.dead)
+        np.add.at(totals, self.items[key][circuits, regions], shots[circuits])
 
     @property
     def has_items(self) -> bool:
@@ -58,11 +69,9 @@ class RunRecord:
 
     def of_references(self) -> Iterator[Measurements]:
         """The counts of ``run.references``, whose positions stand in ``items``."""
-        return self._read(self._references_in)
+        return self._read(self._references_in) if len(self.run.references) else iter(())
 
     def _references_in(self, job: Job) -> Ints:
-        if not len(self.run.references):
-            return np.full((job.circuits, 1), -1)
         return self._reference_index.find(self.journal.item_hashes(job))
 
     @cached_property
@@ -73,17 +82,18 @@ class RunRecord:
 
     def _read(self, wanted_in: Callable[[Job], Ints]) -> Iterator[Measurements]:
         jobs = sorted(self.jobs.values(), key=lambda job: job.number)
-        starts = np.cumsum([0, *(job.circuits for job in jobs)])
-        for job, start in zip(jobs, starts, strict=False):
-            if job.is_open or (wanted := wanted_in(job)).max() < 0:
+        end, total = 0, sum(job.circuits for job in jobs)
+        for job in jobs:
+            start, end = end, end + job.circuits
+            if job.is_open:
                 continue
+            wanted = wanted_in(job)
             circuits, regions = np.nonzero((wanted >= 0) & (self.credits[job.key] > 0)[:, None])
             if len(circuits):
                 counts = self.journal.counts(job)
                 if len(circuits) < len(counts):
                     counts = counts.take(circuits * wanted.shape[1] + regions)
-                times: Floats = (start + circuits + 0.5) / starts[-1]
-                yield Measurements(wanted[circuits, regions], regions, times, counts)
+                yield Measurements(wanted[circuits, regions], regions, (start + circuits + 0.5) / total, counts)
 
 
 class Coverage:
@@ -103,7 +113,7 @@ class Coverage:
         self.records: dict[str, RunRecord] = {}
         self._failures = np.zeros(len(self._items), dtype=np.uint8)
         self._reference_failures = 0
-        earlier, self._newest = journal.jobs_holding(experiment, request.hashes, self._items)
+        earlier, self._newest = journal.jobs_holding(experiment, request)
         for job in earlier:
             self._follow(job)
 
@@ -150,9 +160,9 @@ class Coverage:
             record.dead = dead
             self.held += self._shots_in(record)
 
-    def keep_at_most(self, shots: int) -> None:
+    def keep_at_most(self, shots: int | Ints) -> None:
         """Leave out a run's counts of an item if, with those of earlier runs, they come to more than ``shots``."""
-        if self.held.max(initial=0) <= shots:
+        if not (self.records and (self.held > shots).any()):
             return
         self.held[:] = 0
         for record in self.records.values():
@@ -161,22 +171,26 @@ class Coverage:
             record.items = {key: np.where(is_surplus[items], -1, items) for key, items in record.items.items()}
             self.held += own * ~is_surplus[:-1]
 
+    def add(self, job: Job, items: Ints) -> None:
+        """Follow a job of a known run, which holds these items, without reading it from the journal."""
+        record = self.records[job.run]
+        record.items[job.key] = items
+        record.credit(self.held, job.key, record.note(job if job.number else replace(job, number=self._newest + 1)))
+        if job.is_open:
+            self.open[job.key] = job
+
     def refresh(self) -> list[Job]:
         """Read what is new in the journal, and return the awaited jobs that have ended."""
-        ended = []
-        for key, before in list(self.open.items()):
-            record, job = self.records[before.run], self.journal.job(key)
-            self.open[key] = job
-            if not job.is_open:
-                ended.append(self.open.pop(key))
-                shots = credited_shots(self.journal, job)
-                record.note(job, shots)
-                _credit(self.held, record, job.key, shots - job.shots)
-                failed = record.items[key][shots == 0]
-                self._failures[failed[failed >= 0]] += 1
-                self._reference_failures += not shots.any() and failed.max() < 0
-                most = int(self._failures[failed[failed >= 0]].max(initial=0))
-                self.most_failures = max(self.most_failures, most, self._reference_failures)
+        self.open = {key: self.journal.job(key) for key in self.open}
+        ended = [self.open.pop(key) for key, job in list(self.open.items()) if not job.is_open]
+        for job in ended:
+            record = self.records[job.run]
+            record.credit(self.held, job.key, record.note(job))
+            failed = record.items[job.key][record.credits[job.key] == 0]
+            self._failures[failed[failed >= 0]] += 1
+            self._reference_failures += len(failed) == job.circuits and failed.max() < 0
+            most = int(self._failures[failed[failed >= 0]].max(initial=0))
+            self.most_failures = max(self.most_failures, most, self._reference_failures)
         for job in self.journal.jobs(self.experiment.name, after=self._newest):
             self._newest = job.number
             self._follow(job)
@@ -185,50 +199,33 @@ class Coverage:
     def _shots_in(self, record: RunRecord) -> Ints:
         shots = np.zeros_like(self.held)
         for key, credit in record.credits.items():
-            _credit(shots, record, key, credit)
+            record.credit(shots, key, credit)
         return shots
 
     def _follow(self, job: Job) -> None:
         record = self.records.get(job.run)
         if record and job.key in record.jobs:
-            return
-        items = self._index.find(self.journal.item_hashes(job))
-        if record is None:
-            run = self.journal.run_of(job, self.request.known_items)
-            if items.max() < 0 or not (run.is_final or run.variant in self.request.variants):
-                return
-            record = self.record(run)
-            if job.key in record.jobs:
-                return
-        record.items[job.key] = items
-        record.note(job, credited_shots(self.journal, job))
-        if job.is_open:
-            self.open[job.key] = job
-        _credit(self.held, record, job.key, record.credits[job.key])
+            if record.jobs[job.key].counts is not None:  # from now on the journal holds them
+                record.jobs[job.key] = job
+        elif job.layout != DRAWN:
+            items = self._index.find(self.journal.item_hashes(job))
+            if record is None and items.max() >= 0:
+                run = self.journal.run_of(job, self.request.known_items)
+                record = self.record(run) if run.is_final or run.variant in self.request.variants else None
+            if record and job.key not in record.jobs:
+                self.add(job, items)
 
     @cached_property
     def _index(self) -> ItemIndex:
         return ItemIndex(self.request.hashes, self._items)
 
 
-def credited_shots(journal: Journal, job: Job) -> Ints:
-    """The shots that each circuit of a job counts for: those it was sent with, unless far fewer came back."""
-    if job.is_open:
-        return np.full(job.circuits, job.shots)
-    returned = journal.returned(job)
-    return np.where(returned >= _NEARLY_ALL * job.shots, job.shots, returned)
-
-
-def _credit(totals: Ints, record: RunRecord, key: str, shots: Ints) -> None:
-    """Add the ``shots`` of each circuit of a job to the ``totals`` of the items that it held in live regions."""
-    circuits, regions = np.nonzero((record.items[key] >= 0) & ~record.dead)
-    np.add.at(totals, record.items[key][circuits, regions], shots[circuits])
-
-
 def _journalled_items(journal: Journal, experiment: Experiment, request: Request) -> Ints:
-    if request.pairs is None or not isinstance(request.shots, int):
+    if not isinstance(request.pairs, Pairs) or not isinstance(request.shots, int):
         return request.items
+    if not (jobs := journal.all_jobs(experiment)):
+        return np.empty((0, 2), np.intp)
     positions, size = Positions(request.hashes), len(request.rows)
-    found = (positions.find(journal.item_hashes(job)) for job in journal.all_jobs(experiment))
-    pairs = np.concatenate([np.empty((0, 2), np.intp), *(rows[rows.min(axis=-1) >= 0] for rows in found)])
+    found = (positions.find(journal.item_hashes(job)) for job in jobs)
+    pairs = np.concatenate([rows[rows.min(axis=-1) >= 0] for rows in found])
     return request.pairs.among(np.stack(np.divmod(np.unique(pairs @ [size, 1]), size), axis=1))

@@ -6,18 +6,19 @@ to know how many shots each entry has had, and that takes memory for the rows of
 
 from __future__ import annotations
 
-import threading
-from collections import defaultdict
-from contextlib import AbstractContextManager
-from itertools import permutations
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 
 from qkern.ir.arrays import Ints
-from qkern.runtime.index import Positions
+from qkern.runtime.coverage import Coverage
+from qkern.runtime.executor import Executor
+from qkern.runtime.hashing import Positions, as_seed
+from qkern.runtime.journal import DRAWN
+from qkern.runtime.pairs import Pairs
 from qkern.runtime.plan import Plan
-from qkern.runtime.request import Request
+from qkern.runtime.request import MAX_ITEMS, Measurements, Request
 
 
 class Draw(NamedTuple):
@@ -32,7 +33,7 @@ class Draw(NamedTuple):
     def of(cls, request: Request) -> Draw:
         """Entries that are single rows are paired with 0, which is no row's hash."""
         hashes, shots, pairs = request.hashes, request.shots, request.pairs
-        if pairs is None:
+        if not isinstance(pairs, Pairs):
             return cls(hashes, np.zeros(1, np.uint64), shots if isinstance(shots, int) else shots[:, None])
         cells = shots if isinstance(shots, int) else np.append(shots, 0)[pairs.cells]
         return cls(hashes[pairs.left], hashes[pairs.right], cells)
@@ -46,30 +47,9 @@ class Draw(NamedTuple):
             found.append(np.outer(i >= 0, j >= 0) * shots)
         return np.asarray(np.maximum(found[0], found[1].T))
 
-
-class ListedDraw(Draw):
-    """Entries that are listed one by one: ``left[k]`` with ``right[k]``. The shots of repeated ones add up."""
-
-    def shots_of(self, left: Ints, right: Ints) -> Ints:
-        rows, columns, found = Positions(left), Positions(right), np.zeros((len(left), len(right)), np.int64)
-        for first, second in (self.left, self.right), (self.right, self.left):
-            i, j = rows.find(first), columns.find(second)
-            inside = (i >= 0) & (j >= 0)
-            np.add.at(found, (i[inside], j[inside]), np.broadcast_to(self.shots, inside.shape)[inside])
-        return found
-
-
-class DrawLog:
-    """The draws of one experiment."""
-
-    def __init__(self) -> None:
-        self.draws: list[Draw] = []
-        self._draws_with: defaultdict[int, list[int]] = defaultdict(list)
-        self._indexed = 0
-
-    def plan(self, draw: Draw, num_entries: int) -> Plan:
-        """What a draw of this many distinct entries adds to the earlier ones."""
-        earlier, (left, right, shots) = self._sharing_rows(draw.left, draw.right), draw
+    def beyond(self, earlier: list[Draw], num_entries: int) -> Plan:
+        """What its ``num_entries`` distinct entries add to some earlier draws."""
+        left, right, shots = self
         if not earlier and isinstance(shots, int):
             return Plan(num_entries, num_entries, num_entries * shots, int(num_entries > 0))
         (left, rows), (right, columns) = np.unique(left, return_index=True), np.unique(right, return_index=True)
@@ -86,53 +66,51 @@ class DrawLog:
         added = total - int(np.minimum(held, wanted)[is_distinct].sum())
         return Plan(num_entries, fresh, added, int(fresh > 0), reused_entries=num_entries - fresh)
 
-    def _sharing_rows(self, left: Ints, right: Ints) -> list[Draw]:
-        """The draws that had a row of each side."""
-        if not self.draws:
+
+class DrawnShots:
+    """Plans the shots of one request on a noiseless simulator, and writes them down."""
+
+    def __init__(self, executor: Executor, request: Request) -> None:
+        self._executor, self.request, self.draw = executor, request, Draw.of(request)
+        self._budget, self._experiment = executor.budget, executor.experiment(request.subject)
+        self._planned: tuple[int, Plan] | None = None
+        self._counted: Coverage | None = None
+        """What the journal holds of the request as counts."""
+
+    def plan(self) -> Plan:
+        """The shots that the entries have not had yet."""
+        journal, request = self._budget.journal, self.request
+        if self._planned is None or journal.jobs(self._experiment.name, after=self._planned[0]):
+            jobs, newest = journal.jobs_holding(self._experiment, request)
+            earlier = [Draw(*journal.draw(job)) for job in jobs if job.layout == DRAWN]
+            if len(earlier) < len(jobs) and request.num_items <= MAX_ITEMS:
+                self._counted = Coverage(journal, self._experiment, request)
+                earlier.append(Draw.of(replace(request, shots=self._counted.held)))
+            self._planned = newest, self.draw.beyond(earlier, request.num_items)
+        return self._planned[1]
+
+    def require_budget(self) -> None:
+        """Refuse the call before anything is simulated."""
+        self._budget.require(self.plan())
+
+    def record(self) -> int:
+        """Count the shots against the budget and in the usage, and return the seed to draw them from."""
+        executor, journal = self._executor, self._budget.journal
+        if (added := self.plan()).shots:
+            with journal.locked():
+                if (added := self.plan()).shots:
+                    self._budget.require(added)
+                    work = f"{self.request.num_items:,} x shots drawn from exact values"
+                    size = added.circuits, round(added.shots / added.circuits)
+                    job = executor.new_job(work, self._experiment.name, DRAWN, DRAWN, *size)
+                    journal.add_draw(job, self.draw, added.shots)
+        executor.session.usage.add(added)
+        return executor.seed if executor.is_seeded else as_seed(journal.first_key(self._experiment.name))
+
+    def stored(self) -> list[Measurements]:
+        """After ``record``: the journal's counts of the items that have just the wanted shots, to use as they are."""
+        if (coverage := self._counted) is None:
             return []
-        for number, draw in enumerate(self.draws[self._indexed :], self._indexed):
-            for row in np.union1d(draw.left, draw.right).tolist():
-                self._draws_with[row].append(number)
-            self._indexed = number + 1
-        # Training rows are in every earlier prediction, so the search starts from the side that is in fewer draws.
-        sides = [
-            ([self._draws_with.get(row, ()) for row in one.tolist()], other)
-            for one, other in permutations((left, right))
-        ]
-        numbers, other = min(sides, key=lambda side: sum(map(len, side[0])))
-        draws = (self.draws[number] for number in sorted(set().union(*numbers)))
-        return [draw for draw in draws if np.isin(other, np.concatenate([draw.left, draw.right])).any()]
-
-
-class NewDraw(NamedTuple):
-    """A draw as it is written down, with what it adds to the earlier ones."""
-
-    experiment: str
-    backend: str
-    account: str | None
-    draw: Draw
-    added: Plan
-    notes: dict[str, object]
-
-
-class MemoryLedger:
-    """Keeps draws as a ``Journal`` does, for as long as no other process needs to see them."""
-
-    def __init__(self) -> None:
-        self.entries: list[NewDraw] = []
-        self._logs: defaultdict[str, DrawLog] = defaultdict(DrawLog)
-        self._shots, self._mutex = 0, threading.RLock()
-
-    def locked(self) -> AbstractContextManager[object]:
-        return self._mutex
-
-    def spent(self, account: str) -> tuple[int, float, float]:
-        return self._shots, 0.0, 0.0
-
-    def draw_log(self, experiment: str) -> DrawLog:
-        return self._logs[experiment]
-
-    def add_draw(self, new: NewDraw) -> None:
-        self.entries.append(new)
-        self._logs[new.experiment].draws.append(new.draw)
-        self._shots += new.added.shots
+        coverage.keep_at_most(self.request.shots)
+        coverage.keep_at_most(coverage.held * (coverage.held == self.request.shots))
+        return list(coverage.of_items())

@@ -2,22 +2,23 @@
 
 from __future__ import annotations
 
+import json
 import logging
 import os
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from functools import cached_property, partial
+from functools import cached_property
 from numbers import Integral
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any, Literal, TypeVar
 
 from qkern.backend import Backend, QueuedDevice, Simulator, TooLargeError
 from qkern.backend.registry import resolve_backend
+from qkern.ir.arrays import Ints
 from qkern.runtime.budget import Budget
-from qkern.runtime.draws import MemoryLedger
 from qkern.runtime.hashing import as_seed
-from qkern.runtime.journal import Experiment, Journal, default_journal_path
+from qkern.runtime.journal import Experiment, Job, Journal, default_journal_path
 from qkern.runtime.journal.experiments import find_experiment
 from qkern.runtime.options import DEFAULT_SHOTS, RunOptions
 from qkern.runtime.plan import Plan
@@ -28,6 +29,7 @@ if TYPE_CHECKING:
     from qkern.compile import Packing
 
 _log = logging.getLogger("qkern")
+_Decided = TypeVar("_Decided")
 
 
 class Executor:
@@ -35,8 +37,6 @@ class Executor:
 
     def __init__(self, options: RunOptions, session: Session | None = None) -> None:
         self.options, self.session = options, session or Session()
-        self.choices: dict[str, str] = {}
-        """Decisions that later calls must repeat to find this one's results. They are journalled before any job."""
         given = options.backend
         self.backend: Backend = (
             self.session.kept(given, lambda: resolve_backend(given))
@@ -57,7 +57,17 @@ class Executor:
     @property
     def is_exact(self) -> bool:
         """Whether values come from a noiseless simulator, with no shots."""
-        return self.options.shots is None and isinstance(self.backend, Simulator)
+        return self.mode() == "exact"
+
+    def mode(self, own_shots: Ints | None = None) -> Literal["exact", "drawn", "measured"]:
+        """How a call gets its values, if it gives its entries these shots.
+
+        A noiseless simulator computes values without running their circuits. Its shots are random draws from those
+        values, which have the circuits' own statistics. Every other back end measures.
+        """
+        if not isinstance(self.backend, Simulator):
+            return "measured"
+        return "exact" if own_shots is None and self.options.shots is None else "drawn"
 
     @property
     def is_remote(self) -> bool:
@@ -103,12 +113,19 @@ class Executor:
             return Path(given).expanduser().absolute()
         return default_journal_path() if (self.is_remote if given is None else given) else None
 
-    @cached_property
-    def budget(self) -> Budget:
-        """A named journal has one account for each back end. Otherwise the object and its copies have their own."""
+    @property
+    def account(self) -> str | None:
+        """A named journal has one budget for each back end. Otherwise the object and its copies have their own."""
+        if not self.options.has_budget:
+            return None
         is_named = isinstance(self.options.journal, str | os.PathLike)
-        account = f"device {self.backend.name}" if is_named else self.session.account.name
-        return Budget(self.options, account if self.options.has_budget else None, self.backend)
+        return f"device {self.backend.name}" if is_named else self.session.account.name
+
+    @property
+    def budget(self) -> Budget:
+        """One that has only been spent on drawn shots stays in memory, until another process can need it."""
+        in_memory = self.session.account.in_memory if self.options.has_budget and not self.journal_path else None
+        return Budget(self.options, self.account, self.backend, in_memory or self.journal())
 
     @property
     def is_seeded(self) -> bool:
@@ -118,29 +135,42 @@ class Executor:
     def experiment(self, subject: Subject) -> Experiment:
         """The name under which results are kept and reused."""
         series = [self.options.trial, self.seed if self.is_seeded else None]
-        return find_experiment(subject, self.backend, series, partial(self.journal, planning=True))
+        return find_experiment(subject, self.backend, series, self.journal)
 
-    def notes(self, work: str) -> dict[str, object]:
-        """What ``qkern jobs`` shows beside a job: the ``work`` and its program, the trial and the budget's limits."""
-        options, program = self.options, os.path.basename(sys.argv[0])
-        limits = options.max_shots, options.max_cost, options.max_seconds
-        trial = None if options.trial is None else str(options.trial)
-        description = f"{work} ({program})" if program else work
-        return {"description": description, "trial": trial, "limits": limits, "traits": self.backend.traits()}
-
-    def journal(self, *, planning: bool = False) -> Journal:
-        """The lasting journal, or else the budget's file or a private journal. Planning creates no file."""
+    def journal(self) -> Journal:
+        """The lasting journal, or else the budget's file or a private journal."""
         path = self.journal_path or (self.session.account.file() if self.options.has_budget else None)
-        if planning and path and not path.exists():
-            return self.session.kept("blank journal", lambda: Journal(None))
         return self.session.journal(path)
 
-    def ledger(self, *, planning: bool = False) -> Journal | MemoryLedger:
-        """Where drawn shots and their budget are kept: in memory if no other process can need them."""
-        if self.journal_path is None and not self.options.has_budget:
-            return self.session.kept(MemoryLedger, MemoryLedger)
-        in_memory = self.session.account.in_memory if self.journal_path is None else None
-        return in_memory or self.journal(planning=planning)
+    def new_job(
+        self, work: str, experiment: str, layout: str, run: str, circuits: int, shots: int, **costs: Any
+    ) -> Job:
+        """A job to write down, with the notes that ``qkern jobs`` shows beside it."""
+        options, backend, program = self.options, self.backend, os.path.basename(sys.argv[0])
+        notes = {
+            "description": f"{work} ({program})" if program else work,
+            "trial": None if options.trial is None else str(options.trial),
+            "limits": (options.max_shots, options.max_cost, options.max_seconds),
+            "traits": backend.traits(),
+        }
+        try:
+            reopening = json.dumps(dict(backend.options))
+        except TypeError:  # only plain data can reopen a back end
+            reopening = None
+        sender = backend.name, reopening, self.account
+        return Job(experiment, layout, run, circuits, shots, *sender, json.dumps(notes), **costs)
+
+    def settled(self, decide: Callable[[dict[str, Any]], _Decided]) -> _Decided:
+        """The result of ``decide``, once the journal holds the new choices that it puts in the given dict.
+
+        A choice says in which form a circuit is sent, and later calls must repeat it to find its results. If another
+        process makes one of them first, ``decide`` runs again and follows that.
+        """
+        while True:
+            choices: dict[str, Any] = {}
+            decided = decide(choices)
+            if not choices or self.journal().claim(choices):
+                return decided
 
     @contextmanager
     def sending(self) -> Iterator[None]:
@@ -158,4 +188,4 @@ class Executor:
 
     def require_budget(self, plan: Plan) -> None:
         """Raise ``BudgetError`` unless the budget has room for a plan, such as the sum of several calls' plans."""
-        self.budget.require(plan, self.ledger(planning=True))
+        self.budget.require(plan)

@@ -9,8 +9,8 @@ import numpy as np
 import pandas as pd
 
 from qkern.runtime.hashing import row_hashes
-from qkern.runtime.jobs import JournalPath, chosen_jobs, open_journal, summaries
-from qkern.runtime.journal import Job, Journal, JournalError
+from qkern.runtime.jobs import JournalPath, chosen_jobs, open_journal, summary
+from qkern.runtime.journal import DRAWN, Job, Journal, JournalError
 
 
 def export_jobs(journal: JournalPath = None, keys: Collection[str] | None = None) -> dict[str, Any]:
@@ -22,14 +22,14 @@ def export_jobs(journal: JournalPath = None, keys: Collection[str] | None = None
     opened = open_journal(journal)
     if not (jobs := chosen_jobs(opened, keys)):
         raise JournalError(f"{opened.path} has no jobs")
-    layouts = [job.layout if job.has_circuits else None for job in jobs]
+    layouts = [None if job.layout == DRAWN else job.layout for job in jobs]
     programs = {name: program for name in dict.fromkeys(filter(None, layouts)) if (program := opened.program(name))}
     angles = [
         pd.DataFrame({"key": job.key, "circuit": range(job.circuits)}).join(pd.DataFrame(found).add_prefix("x_"))
         for job in jobs
-        if job.has_circuits and (found := opened.angles(job)) is not None
+        if (found := opened.angles(job)) is not None
     ]
-    counts = [_counts(opened, job) for job in jobs if job.has_circuits and opened.returned(job).any()]
+    counts = [_counts(opened, job) for job in jobs if opened.returned(job).any()]
     qubits = [
         (name, number, bit, qubit, *readout)
         for name in dict.fromkeys(filter(None, layouts))
@@ -37,7 +37,7 @@ def export_jobs(journal: JournalPath = None, keys: Collection[str] | None = None
         for bit, (readout, qubit) in enumerate(zip_longest(region.readout, region.qubits))
     ]
     return {
-        "jobs": pd.DataFrame(map(asdict, summaries(opened, jobs))).assign(program=layouts),
+        "jobs": pd.DataFrame([asdict(summary(job)) for job in jobs]).assign(program=layouts),
         "counts": pd.concat(counts or [pd.DataFrame(columns=["key"])], ignore_index=True),
         "angles": pd.concat(angles or [pd.DataFrame(columns=["key"])], ignore_index=True),
         "qubits": pd.DataFrame(qubits, columns=["program", "region", "bit", "qubit", "p1_given_0", "p0_given_1"]),
@@ -53,11 +53,8 @@ def export_jobs(journal: JournalPath = None, keys: Collection[str] | None = None
 
 def _counts(journal: Journal, job: Job) -> pd.DataFrame:
     """One row for each outcome of each region of each circuit."""
-    raw, hashes, references = (
-        journal.counts(job, raw=True),
-        journal.item_hashes(job),
-        journal.run_of(job, None).references,
-    )
+    raw, hashes = journal.counts(job, raw=True), journal.item_hashes(job)
+    references = journal.run_of(job, None).references
     circuit, region = np.divmod(raw.circuit, hashes.shape[1])
     hashes = hashes.reshape(len(raw), -1)
     known = row_hashes(references.reshape(-1, references.shape[2])) if references.size else np.empty(0)

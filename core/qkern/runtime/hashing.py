@@ -1,4 +1,7 @@
-"""The hashes under which results are stored. Journals depend on them, so they must not change."""
+"""The hashes under which results are stored. and finding rows by them.
+
+Journals depend on these hashes, so they must not change.
+"""
 
 import hashlib
 import json
@@ -32,6 +35,8 @@ def row_hashes(rows: Floats) -> Ints:
 
 def distinct_rows(rows: Floats) -> tuple[Floats, Ints]:
     """The distinct rows, ordered by hash, and the position of each given row among them."""
+    if len(rows) == 1:
+        return rows, np.zeros(1, dtype=np.intp)
     _, first, position = np.unique(row_hashes(rows), return_index=True, return_inverse=True)
     return rows[first], position
 
@@ -41,6 +46,34 @@ def mix(words: Ints) -> Ints:
     words = (words ^ words >> np.uint64(30)) * np.uint64(0xBF58476D1CE4E5B9)
     words = (words ^ words >> np.uint64(27)) * np.uint64(0x94D049BB133111EB)
     return words ^ words >> np.uint64(31)
+
+
+class Positions:
+    """Finds the positions of values in an array of distinct ones."""
+
+    def __init__(self, values: Ints) -> None:
+        self._order = np.argsort(values, kind="stable")
+        self._sorted = values[self._order]
+
+    def find(self, values: Ints) -> Ints:
+        """The position of each value, or -1."""
+        if not len(self._sorted):
+            return np.full(values.shape, -1)
+        near = np.minimum(np.searchsorted(self._sorted, values), len(self._sorted) - 1)
+        return np.where(self._sorted[near] == values, self._order[near], -1)
+
+
+class ItemIndex:
+    """Finds items, which are tuples of row numbers, by the hashes of their rows."""
+
+    def __init__(self, row_hashes: Ints, items: Ints) -> None:
+        self._place_values = len(row_hashes) ** np.arange(items.shape[1])[::-1]
+        self._rows, self._items = Positions(row_hashes), Positions(items @ self._place_values)
+
+    def find(self, hashes: Ints) -> Ints:
+        """The item that each tuple of row hashes names, or -1."""
+        rows = self._rows.find(hashes)
+        return np.where(rows.min(axis=-1) >= 0, self._items.find(rows @ self._place_values), -1)
 
 
 def _plain(value: object) -> object:

@@ -5,7 +5,7 @@ import os
 import warnings
 from collections import defaultdict
 from collections.abc import Collection
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 
 from qkern.backend import BackendError, JobState, JobStatus, QueuedDevice, get_backend
@@ -75,10 +75,7 @@ def list_jobs(
         return []
     opened = open_journal(journal)
     waiting = _refresh(opened, chosen_jobs(opened, keys)) if refresh else {}
-    return [
-        replace(job, queue_position=now.queue_position, message=now.message) if (now := waiting.get(job.key)) else job
-        for job in summaries(opened, chosen_jobs(opened, keys))
-    ]
+    return [summary(job, waiting.get(job.key)) for job in chosen_jobs(opened, keys)]
 
 
 def list_budgets(journal: JournalPath = None) -> list[BudgetSummary]:
@@ -86,12 +83,11 @@ def list_budgets(journal: JournalPath = None) -> list[BudgetSummary]:
     if journal is None and not default_journal_path().exists():
         return []
     opened, options = open_journal(journal), ("max_shots", "max_cost", "max_seconds")
-    facts = opened.facts()
-    newest = {job.account: job for job in opened.jobs() if job.account and "limits" in facts[job.key]}
+    newest = {job.account: (job.backend, json.loads(job.notes)) for job in opened.jobs() if job.account and job.notes}
     return [
-        BudgetSummary(account, job.backend, option, limit, spent, max(limit - spent, 0))
-        for account, job in newest.items()
-        for option, limit, spent in zip(options, facts[job.key]["limits"], opened.spent(account), strict=True)
+        BudgetSummary(account, backend, option, limit, spent, max(limit - spent, 0))
+        for account, (backend, notes) in newest.items()
+        for option, limit, spent in zip(options, notes["limits"], opened.spent(account), strict=True)
         if limit is not None
     ]
 
@@ -105,7 +101,7 @@ def cancel_jobs(journal: JournalPath = None, keys: Collection[str] | None = None
             remote = Remote(_device(jobs[0]), opened)
             for job in jobs:
                 remote.cancel(job)
-    return summaries(opened, [opened.job(job.key) for job in chosen])
+    return [summary(opened.job(job.key)) for job in chosen]
 
 
 def open_journal(journal: JournalPath) -> Journal:
@@ -124,10 +120,13 @@ def chosen_jobs(journal: Journal, keys: Collection[str] | None) -> list[Job]:
     return [job for job, own in zip(jobs, names, strict=True) if keys is None or own & wanted]
 
 
-def summaries(journal: Journal, jobs: list[Job]) -> list[JobSummary]:
-    facts = journal.facts()
-    known = (vars(job) | facts[job.key] | {"shots": job.circuits * job.shots} for job in jobs)
-    return [JobSummary(*map(each.get, JobSummary.__annotations__)) for each in known]  # type: ignore[arg-type]
+def summary(job: Job, now: JobStatus | None = None) -> JobSummary:
+    """``now`` is the device's answer about a job that still waits."""
+    seconds = job.expected_seconds if job.is_open else job.seconds
+    known = vars(job) | json.loads(job.notes or "{}")
+    known |= {"shots": job.circuits * job.shots, "price": job.dollars or None, "qpu_seconds": seconds or None}
+    known |= {"queue_position": now.queue_position, "message": now.message} if now else {}
+    return JobSummary(*map(known.get, JobSummary.__annotations__))
 
 
 def _refresh(journal: Journal, jobs: list[Job]) -> dict[str, JobStatus]:

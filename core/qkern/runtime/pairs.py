@@ -1,7 +1,6 @@
 """The distinct rows, and the distinct pairs of rows, behind a kernel matrix."""
 
 from functools import cached_property
-from typing import Literal
 
 import numpy as np
 
@@ -47,16 +46,18 @@ class Sides:
 class Pairs(Sides):
     """Each unordered pair of distinct rows once, with self-overlaps first, so that few jobs hold them.
 
-    ``diagonal`` says which rows are also paired with themselves: none, those on both sides, or all.
+    ``with_diagonal`` says whether the rows that are on both sides are also paired with themselves.
     """
 
-    def __init__(self, left: Floats, right: Floats | None, diagonal: Literal["none", "shared", "all"]) -> None:
+    def __init__(self, left: Floats, right: Floats | None, with_diagonal: bool) -> None:
         super().__init__(left, right)
         on_left, on_right = (np.bincount(side, minlength=len(self.rows)) > 0 for side in (self.left, self.right))
         self.sides, shared = (np.flatnonzero(on_left), np.flatnonzero(on_right)), np.flatnonzero(on_left & on_right)
-        self._diagonal = {"none": shared[:0], "shared": shared, "all": np.arange(len(self.rows))}[diagonal]
-        self.size = len(self.sides[0]) * len(self.sides[1]) - len(shared) * (len(shared) + 1) // 2
-        self.size += len(self._diagonal)
+        self._diagonal = shared if with_diagonal else shared[:0]
+        self.size = len(self.sides[0]) * len(self.sides[1]) - len(shared) * (len(shared) + 1) // 2 + len(self._diagonal)
+
+    def __len__(self) -> int:
+        return self.size
 
     def items(self) -> Ints:
         """The pairs of row numbers, of shape ``(size, 2)``."""
@@ -69,17 +70,13 @@ class Pairs(Sides):
         crossing = np.isin(first, lefts) & np.isin(second, rights) | np.isin(first, rights) & np.isin(second, lefts)
         return candidates[np.where(first == second, np.isin(first, self._diagonal), crossing & (first < second))]
 
-    def locate(self, first: Ints, second: Ints) -> Ints:
-        """The position in ``items`` of each pair; ``size`` for a row with itself where that is not listed."""
-        codes = self._code(first, second)
-        position = np.searchsorted(self._codes, codes)
-        return np.where(np.append(self._codes, -1)[position] == codes, position, self.size)
-
     @cached_property
     def cells(self) -> Ints:
-        """``locate`` for every cell of the matrix."""
+        """For each cell of the matrix, its position in ``items``; ``size`` for a row with itself that is not listed."""
         lefts, rights = self.sides
-        table = self.locate(lefts[:, None], rights)
+        codes = self._code(lefts[:, None], rights)
+        position = np.searchsorted(self._codes, codes)
+        table = np.where(np.append(self._codes, -1)[position] == codes, position, self.size)
         return table[np.searchsorted(lefts, self.left)].take(np.searchsorted(rights, self.right), axis=1)
 
     @cached_property

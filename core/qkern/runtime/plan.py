@@ -8,7 +8,7 @@ from typing import Any
 
 from qkern.runtime.layout import Layout
 
-TOTALS = ("entries", "circuits", "shots", "jobs", "reused_entries", "price", "qpu_seconds", "mitigation_shots")
+_TOTALS = ("entries", "circuits", "shots", "jobs", "reused_entries", "price", "qpu_seconds", "mitigation_shots")
 _LISTED_QUBITS = 12
 _SECONDS_PER_SHOT = 1e-4
 """About the least that reset and readout take, for a device that does not state its times."""
@@ -76,13 +76,13 @@ class Plan:
 
     def __add__(self, other: Plan) -> Plan:
         """Totals add up, and the figures of one circuit are the worse of the two."""
-        merged: dict[str, Any] = {"qubits": tuple(sorted({*self.qubits, *other.qubits}))}
+        merged: dict[str, Any] = totals([self, other]) | {"qubits": tuple(sorted({*self.qubits, *other.qubits}))}
         merged["signal"] = min(self.signal, other.signal, key=lambda signal: min(signal, default=2))
         seconds = [plan.classical_seconds for plan in (self, other) if plan.entries]
         merged["classical_seconds"] = sum(filter(None, seconds)) if seconds and None not in seconds else None
         for name in vars(self).keys() - merged.keys():
             known = [value for value in (getattr(self, name), getattr(other, name)) if value is not None]
-            merged[name] = (sum if name in TOTALS else max)(known) if known else None
+            merged[name] = max(known, default=None)
         return Plan(**merged)
 
     def __str__(self) -> str:
@@ -105,6 +105,12 @@ class Plan:
         if is_on_device and self.classical_seconds is not None and self.classical_seconds < device_seconds:
             lines.append('An exact local simulation is quicker than this run: backend="local" needs no device.')
         return "\n".join(lines)
+
+
+def totals(plans: list[Plan]) -> dict[str, Any]:
+    """The sums of the fields that add up. A price or a time that no plan states is ``None``."""
+    known = {name: [value for plan in plans if (value := getattr(plan, name)) is not None] for name in _TOTALS}
+    return {name: sum(values) if values else None for name, values in known.items()}
 
 
 @dataclass

@@ -6,7 +6,7 @@ from functools import partial
 
 from qkern.backend import Counts, JobState, JobStatus, PermanentError, QueuedDevice
 from qkern.backend.retry import retried
-from qkern.runtime.journal import Job, Journal
+from qkern.runtime.journal import Job, Journal, JournalError
 
 
 def check_counts(counts: Counts, circuits: int, bits: int, source: str) -> None:
@@ -39,7 +39,7 @@ class Remote:
             handle = retried(self.device, find_or_send)
         except PermanentError as error:
             if attempts == 1 and not maybe_sent:
-                self.journal.reject(job.key, str(error))
+                self.journal.reject(job, str(error))
                 raise
             raise PermanentError(
                 f"{error}\nJob {job.key} may have reached the device, so the same call looks for it again; "
@@ -51,22 +51,21 @@ class Remote:
         """Settle an intent that an earlier run left."""
         device = self.device
         if device.ignores_repeated_keys:
-            template, measured, angles = self.journal.submission(job)
-            self.submit(
-                job,
-                lambda: device.submit(device.compile(template, measured), angles, job.shots, job.key),
-                maybe_sent=True,
-            )
+            program, angles = self.journal.program(job.layout), self.journal.angles(job)
+            if program is None or angles is None:
+                raise JournalError(f"{self.journal.path} is damaged: job {job.key} has no circuit")
+            compiled = partial(device.compile, program.template, program.measured)
+            self.submit(job, lambda: device.submit(compiled(), angles, job.shots, job.key), maybe_sent=True)
         elif handle := retried(device, partial(device.find, job.key)):
             self.journal.set_handle(job.key, handle)
         else:  # its work is planned afresh, for the device as it is now
-            self.journal.reject(job.key, "it never reached the device")
+            self.journal.reject(job, "it never reached the device")
 
     def cancel(self, job: Job) -> None:
         """Ask the device to drop an open job, and keep whatever it has finished."""
         handle = job.handle or retried(self.device, partial(self.device.find, job.key))
         if handle is None:
-            self.journal.end(job.key, JobStatus(JobState.CANCELLED, message="cancelled before it had a handle"))
+            self.journal.end(job, JobStatus(JobState.CANCELLED, message="cancelled before it had a handle"))
             return
         if job.handle is None:
             self.journal.set_handle(job.key, handle)
@@ -87,5 +86,5 @@ class Remote:
             regions = self.journal.regions(job.layout)
             check_counts(status.counts, job.circuits, len(regions) * len(regions[0].readout), self.device.name)
             status = replace(status, counts=status.counts.split(len(regions)))
-        self.journal.end(job.key, status)
+        self.journal.end(job, status)
         return status

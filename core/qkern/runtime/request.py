@@ -8,9 +8,12 @@ import numpy as np
 
 from qkern.backend import Counts, Limits
 from qkern.ir.arrays import Floats, Ints
-from qkern.runtime.hashing import row_hashes
+from qkern.runtime.hashing import array_digest, digest, row_hashes
 from qkern.runtime.layout import Layout, Region
+from qkern.runtime.options import require_countable
 from qkern.runtime.pairs import Pairs
+
+MAX_ITEMS = 50_000_000
 
 Variant: TypeAlias = Literal["plain", "plain by default", "twirled", "twirled on request"]
 """Whether circuits were twirled. ``"plain by default"`` is the choice of ``twirl="auto"``, and ``"twirled on request"``
@@ -40,24 +43,40 @@ class Request:
     rows: Floats
     shots: int | Ints
     """The shots wanted in all, for every item or for each."""
-    pairs: Pairs | None = None
+    pairs: Pairs | Ints | None = None
+    """Those of a matrix, or a list of pairs of row numbers."""
     variants: tuple[Variant, ...] = ("plain", "plain by default", "twirled")
     """The variants whose earlier counts may be reused."""
     known_items: Floats | None = None
     """``[item, row, input]``: items of known value, which serve as references in an earlier run that had none."""
 
+    def __post_init__(self) -> None:
+        require_countable(self.num_items * most_of(self.shots), most=2**62)
+
     @property
     def num_items(self) -> int:
-        return self.pairs.size if self.pairs else len(self.rows)
+        return len(self.rows if self.pairs is None else self.pairs)
 
     @cached_property
     def items(self) -> Ints:
         """``[item, k]``: the row numbers of each item. Planning does not list them, as there may be billions."""
-        return self.pairs.items() if self.pairs else np.arange(len(self.rows))[:, None]
+        if self.pairs is None:
+            return np.arange(len(self.rows))[:, None]
+        return self.pairs.items() if isinstance(self.pairs, Pairs) else self.pairs
 
     @cached_property
     def hashes(self) -> Ints:
         return row_hashes(self.rows)
+
+    @property
+    def sides(self) -> tuple[Ints, ...]:
+        """For each place in an item, the numbers of the rows that take it."""
+        return self.pairs.sides if isinstance(self.pairs, Pairs) else tuple(self.items.T)
+
+    def run_name(self, experiment: str, circuits: "Circuits", with_references: bool) -> str:
+        """The name by which the same call finds its run again after an interruption."""
+        content, pairs = array_digest(self.hashes, self.shots), "" if self.pairs is None else array_digest(*self.sides)
+        return digest(experiment, circuits.layout.name, circuits.variant, content, pairs, with_references)
 
 
 @dataclass(frozen=True)
@@ -111,7 +130,14 @@ def mean_shots(shots: int | Ints) -> int:
     return max(1, -(-int(np.sum(shots)) // max(1, int(np.count_nonzero(shots)))))
 
 
-def most_shots(shots: Ints, position: Ints) -> Ints:
+def most_of(shots: int | Ints) -> int:
+    """The shots of the item that wants the most."""
+    return shots if isinstance(shots, int) else int(shots.max(initial=0))
+
+
+def most_shots(shots: int | Ints, position: Ints) -> int | Ints:
     """For each distinct row, the most ``shots`` of the rows that have its ``position``."""
+    if isinstance(shots, int):
+        return shots
     np.maximum.at(most := np.zeros(position.max() + 1, dtype=np.int64), position, shots)
     return most

@@ -14,7 +14,6 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from qkern.runtime.draws import MemoryLedger
 from qkern.runtime.journal import Journal
 from qkern.runtime.plan import Usage
 from qkern.validation import whole_number
@@ -30,21 +29,18 @@ class Account:
 
     def __init__(self, name: str | None = None) -> None:
         self.name = name or secrets.token_hex(16)
-        self.in_memory: MemoryLedger | None = None if name else MemoryLedger()
+        self.in_memory: Journal | None = None if name else Journal(None)
         """What has been drawn under the budget, until another process or a sampler needs it in a file."""
         _accounts[self.name] = self
 
     def file(self) -> Path:
         """The file for the budget when there is no journal. It is removed with the last copy in the first process."""
         path = Path(tempfile.gettempdir()) / f"qkern-{self.name}.qkj"
-        if ledger := self.in_memory:
-            with ledger.locked():
+        if journal := self.in_memory:
+            with journal.locked():
                 if self.in_memory:
                     weakref.finalize(self, _remove_file, path, os.getpid())
-                    if ledger.entries:
-                        journal = Journal(path)
-                        for entry in ledger.entries:
-                            journal.add_draw(entry)
+                    journal.move_to(path)
                     self.in_memory = None
         return path
 

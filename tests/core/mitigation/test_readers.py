@@ -27,7 +27,7 @@ def overlaps():
 
 def parities(*observables):
     given = Observables.of(observables, TEMPLATE.circuit)
-    return Expectations(Executor(RunOptions()), TEMPLATE, ROWS, given).pieces(1)[0].in_bases.reader(True)
+    return Expectations(Executor(RunOptions()), TEMPLATE, ROWS, given).pieces(1, {})[0].reader(True)
 
 
 def part(*tallies):
@@ -119,7 +119,7 @@ def test_a_reference_informs_only_the_parities_whose_basis_it_was_read_in():
 def test_a_circuit_without_angles_has_references_in_nearby_bases():
     template = lower(Circuit(1).add("h", 0))[0]
     given = Observables.of("X0", template.circuit)
-    reader = Expectations(Executor(RunOptions()), template, np.empty((1, 0)), given).pieces(1)[0].in_bases.reader(True)
+    reader = Expectations(Executor(RunOptions()), template, np.empty((1, 0)), given).pieces(1, {})[0].reader(True)
     turns = reader._references(200, np.random.default_rng(0)) - [0, -np.pi / 2]
     assert (turns.min(), turns.max()) == pytest.approx((-0.4, 0.4), abs=0.02)
 

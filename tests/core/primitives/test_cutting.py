@@ -11,7 +11,7 @@ from qkern import Circuit, QuantumFeatures, numerics
 from qkern.backend import BudgetError, TooLargeError
 from qkern.feature_maps import HamiltonianMap, ZZMap
 from qkern.ir import Pauli, gate
-from qkern.primitives import cutting, pieces
+from qkern.primitives import pieces
 from qkern.primitives.pieces import Piece
 from support.backends import MemoryDevice, line_target
 from support.circuits import random_circuit, random_job, reference_states
@@ -33,7 +33,7 @@ def assembled(parts, shape):
     for part in parts:
         assert {qubit for pauli in part.paulis for qubit in pauli.qubits} == set(range(part.num_read))
         assert np.isnan(values[part.rows[:, None], part.columns]).all()
-        states = reference_states(part.template.without_directives(), part.angles)
+        states = reference_states(part.template.without_directives(), part.angles[part.inputs[:, 0]])
         values[part.rows[:, None], part.columns] = numerics.expectations(states, part.paulis)
     return values
 
@@ -134,13 +134,13 @@ def test_the_same_pieces_are_found_again_offline_and_on_a_changed_device():
     wider, narrower = (MemoryDevice(target=line_target(width, noisy=False, paid=True)) for width in (9, 4))
     assert np.array_equal(measure(wider, X[:2, :9])[:1], first)
     assert wider.ledger.shots == 3 * 3 * 10
-    assert measure(narrower, X[:, :9]).shape == (3, 27)
+    assert np.array_equal(measure(narrower, X[:, :9])[:1], first), "rows that are complete keep their pieces"
 
 
 def test_rows_that_were_measured_whole_are_not_paid_for_again():
     device = MemoryDevice(target=line_target(6, noisy=False, paid=True))
     features = QuantumFeatures(ZZMap(reps=1), ["Z0"], backend=device, shots=10, max_shots=10**6)
-    with mock.patch.object(cutting, "_MAX_GATES", 0):
+    with mock.patch.object(pieces, "_MAX_GATES", 0):
         whole = features.fit_transform(X[:2, :6])
     assert (features.plan(X[:, :6]).shots, features.plan(X[:, :6]).reused_entries) == (10, 2)
     assert np.array_equal(features.transform(X[:, :6])[:2], whole)

@@ -4,6 +4,7 @@ import pickle
 import shutil
 import tracemalloc
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -13,7 +14,7 @@ import qkern
 from qkern import Circuit, FidelityKernel, QuantumFeatures, RandomizedKernel
 from qkern.backend import BudgetError, TooLargeError
 from qkern.runtime import list_jobs
-from qkern.runtime.draws import Draw, DrawLog
+from qkern.runtime.journal import Journal
 from support.backends import MemoryDevice, RecordingSampler
 
 X = np.random.default_rng(0).uniform(0, 1, (9, 3))
@@ -95,12 +96,14 @@ def test_planning_after_a_pilot_run_lists_only_the_known_rows():
     assert (plan.circuits, plan.reused_entries, peak < 10 * 2**20) == (199_990_000 - 6, 6, True)
 
 
-def test_a_call_looks_only_at_earlier_calls_that_had_a_row_of_each_side():
-    log, training, rows = DrawLog(), np.arange(1, 4, dtype=np.uint64), np.arange(10, 15, dtype=np.uint64)[:, None]
-    log.draws += [Draw(row, training, 10) for row in rows]
-    assert [draw.left.tolist() for draw in log._sharing_rows(training, rows[2])] == [[12]]
-    assert log._sharing_rows(rows[1], rows[2]) == []
-    assert log.plan(Draw(training, rows[2:4].ravel(), 25), 6).shots == 6 * 15
+def test_a_prediction_reads_only_the_earlier_calls_that_had_its_row():
+    kernel = FidelityKernel(shots=10)
+    for row in X[3:]:
+        kernel([row], X[:3])
+    kernel.plan(X[:1])
+    with mock.patch.object(Journal, "draw", autospec=True, side_effect=Journal.draw) as read:
+        assert kernel.set_params(shots=25).plan(X[:3], X[4:6]).shots == 6 * 15
+    assert read.call_count == 2
 
 
 @pytest.mark.parametrize("name", MODELS)

@@ -39,7 +39,9 @@ def test_a_job_ends_once(tmp_path):
     path, device = tmp_path / "run.qkj", MemoryDevice()
     kernel = FidelityKernel(backend=device, journal=path, shots=10)
     before, (job,) = kernel(X[:2]), list_jobs(path)
-    Journal(path).end(job.key, JobStatus(JobState.FAILED, Counts.from_dicts([{"11": 10}], 2), "a second poller"))
+    (journal := Journal(path)).end(
+        journal.job(job.key), JobStatus(JobState.FAILED, Counts.from_dicts([{"11": 10}], 2), "a second poller")
+    )
     assert list_jobs(path) == [job]
     assert np.array_equal(kernel(X[:2]), before)
 
