@@ -23,7 +23,7 @@ def rows() -> Iterator[Row]:
     from braket.circuits.noise_model import GateCriteria, NoiseModel
     from braket.devices import LocalSimulator
 
-    from qkern_braket import local, noisy
+    from qkern_braket import local
 
     def encode(x: np.ndarray) -> Circuit:
         layer = Circuit().h(range(QUBITS))
@@ -66,7 +66,7 @@ def rows() -> Iterator[Row]:
     model = NoiseModel().add_noise(Noise.Depolarizing(0.002), GateCriteria(Gate.ZZ))
     backend = get_backend("braket:dm", noise_model=model)
     assert abs(ours(backend, shots=SHOTS) - exact).max() < 0.1
-    total, own = own_time(lambda: ours(backend, shots=SHOTS), noisy, "_diagonal")
+    total, own = own_time(lambda: ours(backend, shots=SHOTS), local, "_final_state")
     theirs = by_pairs(LocalSimulator("braket_dm", noise_model=model), exact, 0.12)
     job = f"{job} with a noise model, {SHOTS:,} shots"
     yield Row(job, total, "Braket loop, one circuit an entry", theirs, note=scaled)
@@ -82,4 +82,4 @@ def rows() -> Iterator[Row]:
             circuit.expectation(getattr(Observable, text[0])(), int(text[1]))
         return [result.values for result in LocalSimulator().run_batch(circuits, shots=0).results()]
 
-    yield from primitive_rows("braket:sv", (local, "_evolve"), "LocalSimulator.run_batch", counts, values, 50)
+    yield from primitive_rows("braket:sv", (local, "_final_state"), "LocalSimulator.run_batch", counts, values, 50)

@@ -119,9 +119,7 @@ def test_a_users_own_criteria_are_told_apart():
     assert first == again != other
 
 
-@pytest.mark.parametrize(
-    ("name", "options", "qubits"), [("sv", {}, 26), ("dm", {}, 13), ("dm", {"noise_model": noise()}, 13)]
-)
+@pytest.mark.parametrize(("name", "options", "qubits"), [("sv", {}, 26), ("dm", {"noise_model": noise()}, 13)])
 def test_a_state_that_memory_cannot_hold_is_refused(monkeypatch, name, options, qubits):
     monkeypatch.setattr("qkern.numerics.memory._tightest_limit", lambda: (4 << 30, "this container has"))
     backend = get_backend(f"braket:{name}", **options)

@@ -1,14 +1,15 @@
 """A device's capabilities document as a ``Target``."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
+from functools import partial
 from itertools import permutations
 from typing import Any
 
 from qkern.backend import EdgeCalibration, Limits, Price, QubitCalibration, Target, UnknownBackendError
 from qkern.ir.importing import SECONDS
-from qkern_braket.names import NAMES
-from qkern_braket.native import ENTANGLERS, NativeGates, drive_of
+from qkern.ir.library import BRAKET_NAMES
+from qkern_braket.native import DRIVES, ENTANGLERS, NativeGates
 
 _PROGRAM = "braket.ir.openqasm.program"
 _PROGRAM_SET = "braket.ir.openqasm.program_set"
@@ -20,7 +21,6 @@ _IONQ_GATE_SHOTS = 1_000_000
 _BROKEN = 0.5
 
 Document = Mapping[str, Any]
-Edges = dict[tuple[int, int], EdgeCalibration]
 
 
 def read_capabilities(document: Document, *, is_qpu: bool) -> tuple[Target, NativeGates | None]:
@@ -32,7 +32,7 @@ def read_capabilities(document: Document, *, is_qpu: bool) -> tuple[Target, Nati
     cost = document["service"].get("deviceCost") or {}
     target = Target(
         paradigm["qubitCount"],
-        frozenset(label for label, name in {**NAMES, "barrier": "barrier"}.items() if name in supported),
+        frozenset(label for label, name in {**BRAKET_NAMES, "barrier": "barrier"}.items() if name in supported),
         noisy=is_qpu,
         limits=_limits(document, is_qpu),
         paid=True,
@@ -40,12 +40,14 @@ def read_capabilities(document: Document, *, is_qpu: bool) -> tuple[Target, Nati
         price=Price(per_job=_TASK_FEE, per_shot=cost["price"]) if cost.get("unit") == "shot" else None,
     )
     native = {name.lower() for name in paradigm.get("nativeGateSet", ())}
-    drive = drive_of(native)
+    drive = next((drive for drive, gates in DRIVES.items() if gates <= native), None)
     # Rigetti's pulses cannot make the basis changes of the ion traps' gates.
     entanglers = [name for name in ENTANGLERS if name in native and (drive != "rx" or name not in ("ms", "xx"))]
     if not (drive and entanglers and "verbatim" in (action.get("supportedPragmas") or ())):
         return target, None
-    qubits = {q: _qubit(document, q) for q in _labels(paradigm)}
+    graph = paradigm["connectivity"]["connectivityGraph"]
+    labels = sorted({int(label) for qubit, neighbours in graph.items() for label in (qubit, *neighbours)})
+    qubits = {q: _qubit(document, q) for q in labels or range(paradigm["qubitCount"])}
     working = {q for q, figures in qubits.items() if max(figures.gate_error, sum(figures.readout) / 2) < _BROKEN}
     by_entangler = {name: dict(_edges(document, name, working)) for name in entanglers}
     entangler = max(entanglers, key=lambda name: len(by_entangler[name]))
@@ -57,7 +59,7 @@ def read_capabilities(document: Document, *, is_qpu: bool) -> tuple[Target, Nati
         target,
         num_qubits=max(qubits) + 1,
         gates=natives.gates | (native & {"barrier"}),
-        native_gates_per_entangler=_gates_per_entangler(entangler),
+        native_gates_per_entangler=ENTANGLERS[entangler],
         edges=None if complete else frozenset(edges),
         qubit_calibration=qubits,
         edge_calibration=edges,
@@ -82,72 +84,46 @@ def _limits(document: Document, is_qpu: bool) -> Limits:
     )
 
 
-def _gates_per_entangler(entangler: str) -> int:
-    return 2 if entangler == "iswap" else 1
+def _figure(document: Document, *paths: str, default: Any = None) -> Any:
+    """The value at the first of these dotted paths that has one, since most of the calibration is optional.
 
-
-def _labels(paradigm: Document) -> Sequence[int]:
-    graph = paradigm["connectivity"]["connectivityGraph"]
-    labels = sorted({int(label) for qubit, neighbours in graph.items() for label in (qubit, *neighbours)})
-    return labels or range(paradigm["qubitCount"])
-
-
-def _get(document: Any, *path: str | int) -> Any:
-    """The value at a path, or ``None``: most of the calibration is optional."""
-    for key in path:
-        document = document and (document[key] if isinstance(key, int) else document.get(key))
-    return document or None if isinstance(document, dict | list) else document
-
-
-def _first_known(*values: Any) -> Any:
-    return next((value for value in values if value is not None), None)
-
-
-def _seconds(duration: Document | None) -> float | None:
-    return duration["value"] * SECONDS[duration["unit"].lower()] if duration else None
+    A duration that states its unit is given in seconds.
+    """
+    for path in paths:
+        value: Any = document
+        for key in path.split("."):
+            value = (value[int(key)] if isinstance(value, list) else value.get(key)) if value else None
+        if isinstance(value, dict) and "unit" in value:
+            return value["value"] * SECONDS[value["unit"].lower()]
+        if value not in (None, [], {}):
+            return value
+    return default
 
 
 def _qubit(document: Document, qubit: int) -> QubitCalibration:
     """A qubit's own figures, else those of the whole device, else those in IonQ's own format."""
-    shared, provider = document.get("standardized"), document.get("provider")
-    own = _get(shared, "oneQubitProperties", str(qubit))
-    measured = {_get(entry, "fidelityType", "name"): entry["fidelity"] for entry in _get(own, "oneQubitFidelity") or ()}
-    gate = _first_known(
-        measured.get("SIMULTANEOUS_RANDOMIZED_BENCHMARKING") or None,  # Rigetti writes 0 for "not measured"
-        measured.get("RANDOMIZED_BENCHMARKING"),
-        measured.get("SIMULTANEOUS_RANDOMIZED_BENCHMARKING"),
-        _get(shared, "singleQubitFidelity", 0, "fidelity"),
-        _get(provider, "fidelity", "1Q", "mean"),
-        1.0,
+    figure, own = partial(_figure, document), f"standardized.oneQubitProperties.{qubit}"
+    measured = {_figure(e, "fidelityType.name"): e["fidelity"] for e in figure(f"{own}.oneQubitFidelity", default=())}
+    gate = figure("standardized.singleQubitFidelity.0.fidelity", "provider.fidelity.1Q.mean", default=1.0)
+    simultaneous = measured.get("SIMULTANEOUS_RANDOMIZED_BENCHMARKING")  # Rigetti writes 0 for "not measured"
+    gate = simultaneous or measured.get("RANDOMIZED_BENCHMARKING", gate if simultaneous is None else 0.0)
+    readout = figure("standardized.readoutFidelity.0.fidelity", "provider.fidelity.spam.mean", default=1.0)
+    # IQM lists these two error rates among its fidelities.
+    false_one, false_zero = (
+        measured.get(f"READOUT_ERROR_{flip}", 1 - measured.get("READOUT", readout)) for flip in ("0_TO_1", "1_TO_0")
     )
-    readout = _first_known(
-        measured.get("READOUT"),
-        _get(shared, "readoutFidelity", 0, "fidelity"),
-        _get(provider, "fidelity", "spam", "mean"),
-        1.0,
-    )
-    t1, t2 = (
-        _first_known(_seconds(_get(own, name) or _get(shared, name)), _get(provider, "timing", name))
-        for name in ("T1", "T2")
-    )
-    return QubitCalibration(
-        # IQM lists these two error rates among its fidelities.
-        (measured.get("READOUT_ERROR_0_TO_1", 1 - readout), measured.get("READOUT_ERROR_1_TO_0", 1 - readout)),
-        1 - gate,
-        _first_known(_seconds(_get(shared, "singleQubitGateDuration")), _get(provider, "timing", "1Q"), 0.0),
-        t1 or None,
-        t2 or None,
-    )
+    seconds = figure("standardized.singleQubitGateDuration", "provider.timing.1Q", default=0.0)
+    t1, t2 = (figure(f"{own}.{t}", f"standardized.{t}", f"provider.timing.{t}") or None for t in ("T1", "T2"))
+    return QubitCalibration((false_one, false_zero), 1 - gate, seconds, t1, t2)
 
 
 def _edges(document: Document, entangler: str, qubits: set[int]) -> Iterator[tuple[tuple[int, int], EdgeCalibration]]:
     """The working pairs as the device lists them, with the figures of one ZZ rotation."""
-    shared, provider = document.get("standardized"), document.get("provider")
-    connectivity = document["paradigm"]["connectivity"]
+    figure, connectivity = partial(_figure, document), document["paradigm"]["connectivity"]
     wired = {(int(a), int(b)) for a, neighbours in connectivity["connectivityGraph"].items() for b in neighbours}
     if connectivity["fullyConnected"]:
         wired = set(permutations(qubits, 2))
-    if calibrated := _get(shared, "twoQubitProperties"):
+    if calibrated := figure("standardized.twoQubitProperties"):
         fidelities = {
             (int(name.split("-")[0]), int(name.split("-")[1])): entry["fidelity"]
             for name, properties in calibrated.items()
@@ -155,10 +131,10 @@ def _edges(document: Document, entangler: str, qubits: set[int]) -> Iterator[tup
             if entry["gateName"].lower() == entangler
         }
     else:
-        overall = _get(shared, "twoQubitGateFidelity", 0, "fidelity"), _get(provider, "fidelity", "2Q", "mean")
-        fidelities = dict.fromkeys(sorted(wired), _first_known(*overall, 1.0))
-    seconds = _first_known(_seconds(_get(shared, "twoQubitGateDuration")), _get(provider, "timing", "2Q"), 0.0)
-    uses = _gates_per_entangler(entangler)
+        overall = figure("standardized.twoQubitGateFidelity.0.fidelity", "provider.fidelity.2Q.mean", default=1.0)
+        fidelities = dict.fromkeys(sorted(wired), overall)
+    seconds = figure("standardized.twoQubitGateDuration", "provider.timing.2Q", default=0.0)
+    uses = ENTANGLERS[entangler]
     for pair, fidelity in fidelities.items():
         if fidelity > _BROKEN and set(pair) <= qubits and (pair in wired or pair[::-1] in wired):
             yield pair, EdgeCalibration(1 - fidelity**uses, uses * seconds)

@@ -5,7 +5,7 @@ summed in a frame that shifts the phase of its later pulses. The frame that rema
 """
 
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from math import pi
 from typing import Any, NamedTuple
@@ -15,7 +15,10 @@ import numpy as np
 from qkern.ir import Template
 from qkern.ir.arrays import Floats
 
-ENTANGLERS = ("cz", "zz", "ms", "xx", "iswap")
+DRIVES = {"prx": {"prx"}, "gpi": {"gpi", "gpi2"}, "rx": {"rx", "rz"}}
+"""Each kind of one-qubit pulse, with the native gates that it needs."""
+ENTANGLERS = {"cz": 1, "zz": 1, "ms": 1, "xx": 1, "iswap": 2}
+"""The native two-qubit gates, each with how many of it make one of the compiler's two-qubit gates."""
 
 
 class Pulse(NamedTuple):
@@ -31,12 +34,6 @@ class Pulse(NamedTuple):
 def qubits_in_use(pulses: Iterable[Pulse]) -> set[int]:
     """The qubits that Braket keeps. It drops the others as idle."""
     return {qubit for pulse in pulses if pulse.uses_qubits for qubit in pulse.qubits}
-
-
-def drive_of(native: Collection[str]) -> str | None:
-    """The kind of one-qubit pulse among a device's native gates, if it is a known one."""
-    needs = {"prx": {"prx"}, "gpi": {"gpi", "gpi2"}, "rx": {"rx", "rz"}}
-    return next((drive for drive, gates in needs.items() if gates <= set(native)), None)
 
 
 @dataclass(frozen=True)

@@ -1,8 +1,9 @@
 """The channels that a Braket ``NoiseModel`` puts at the start, after each gate and before each measurement."""
 
 import inspect
-from collections.abc import Collection, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from copy import deepcopy
+from itertools import permutations
 from typing import Any
 
 import numpy as np
@@ -13,10 +14,11 @@ from braket.circuits.translations import BRAKET_GATES
 
 from qkern.backend import PermanentError
 from qkern.backend.fingerprint import fingerprint
-from qkern_braket.local import MAX_MIXED_QUBITS
+from qkern.ir import Gate, library
+from qkern_braket.reading import MARKED_NAMES
 
 Placement = tuple[Any, tuple[int, ...]]
-"""One of Braket's channels, and its qubits."""
+"""One of Braket's channels or one of qkern's gates, and its qubits."""
 
 _HONOURED = (
     criteria.GateCriteria,
@@ -39,13 +41,18 @@ class _UnknownAngle(circuits.FreeParameter):
 class NoisePlacer:
     """A checked copy of a noise model."""
 
-    def __init__(self, model: Any) -> None:
+    written_gates = tuple(MARKED_NAMES.values())
+
+    def __init__(self, model: Any, max_qubits: int) -> None:
         if not isinstance(model, criteria.NoiseModel):
             raise TypeError(f"noise_model must be a Braket NoiseModel, not a {type(model).__name__}")
         self._model = deepcopy(model)
         self._by_type = self._model.get_instructions_by_type()
         for item in self._model.instructions:
             _check(item.noise, item.criteria)
+        places = [item.criteria for item in self._model.instructions]
+        self.named_qubits = max((_named_qubits(w) if type(w) in _HONOURED else max_qubits for w in places), default=0)
+        """One more than the highest qubit that the model may treat unlike the others."""
 
     def identity(self) -> object:
         # Criteria hold sets, whose order differs between processes.
@@ -61,20 +68,42 @@ class NoisePlacer:
         # Version 0.1 left out some of a model's noise, so its counts must not match.
         return [*instructions, "noise version 2"]
 
-    def named_qubits(self) -> Iterator[int]:
-        """The qubits that the model may treat unlike the others."""
-        for item in self._model.instructions:
-            if type(item.criteria) not in _HONOURED:
-                yield from range(MAX_MIXED_QUBITS)
-            elif (keys := item.criteria.get_keys(criteria.CriteriaKey.QUBIT)) is not criteria.CriteriaKeyResult.ALL:
-                yield from (int(qubit) for key in keys for qubit in np.atleast_1d(key))
+    def added_to(self, gates: Iterable[Gate], qubits: Sequence[int], measured: Sequence[int]) -> Iterator[Placement]:
+        """The gates with the model's channels. Those between two marks get only the noise of the marked gate."""
+        start = criteria.NoiseModel(self._by_type.initialization_noise).apply(circuits.Circuit().i(qubits))
+        for each in start.instructions:
+            if isinstance(each.operator, circuits.Noise):
+                yield each.operator, tuple(map(int, each.target))
+        within_marks, written = set[int](), list(MARKED_NAMES)
+        for gate in gates:
+            if not gate.is_unitary:
+                within_marks ^= set(gate.qubits)
+                if within_marks.isdisjoint(gate.qubits) and (number := int(gate.value(None))) < len(written):
+                    yield from self._after_gate(written[number], gate.qubits, None)
+                continue
+            yield gate, gate.qubits
+            if within_marks.isdisjoint(gate.qubits):
+                angle = gate.angle if isinstance(gate.angle, float) else None
+                yield from self._after_gate(library.BRAKET_NAMES[gate.label], gate.qubits, angle)
+        yield from ((noise, (qubit,)) for qubit in measured for noise in self._before_measuring(qubit))
 
-    def at_start(self, qubits: Collection[int]) -> list[Placement]:
-        noisy = criteria.NoiseModel(self._by_type.initialization_noise).apply(circuits.Circuit().i(qubits))
-        channels = [each for each in noisy.instructions if isinstance(each.operator, circuits.Noise)]
-        return [(channel.operator, tuple(map(int, channel.target))) for channel in channels]
+    def acts_on(self, instruction: str) -> bool:
+        """Whether it has noise, on some qubits, after the gate that is marked under this name."""
+        if instruction not in self.written_gates:
+            return False
+        name = list(MARKED_NAMES)[self.written_gates.index(instruction)]
+        width = 1 if name == "unitary" else library.BRAKET_GATES[name].num_qubits
+        places = permutations(range(max(self.named_qubits, width)), width)
+        return any(any(self._after_gate(name, qubits, None)) for qubits in places)
 
-    def after_gate(self, name: str, qubits: tuple[int, ...], angle: float | None) -> Iterator[Placement]:
+    def misreadings(self, qubit: int) -> tuple[float, float]:
+        """The chances of reading 1 from a 0, and of reading 0 from a 1."""
+        chances = np.eye(2)
+        for noise in self._before_measuring(qubit):
+            chances = (np.abs(noise.to_matrix()) ** 2).sum(axis=0) @ chances
+        return float(chances[1, 0]), float(chances[0, 1])
+
+    def _after_gate(self, name: str, qubits: tuple[int, ...], angle: float | None) -> Iterator[Placement]:
         """After Braket's gate ``name``, whose target is the last of ``qubits``. An ``angle`` of ``None`` is unknown."""
         if name == "unitary":
             gate = circuits.Gate.Unitary(np.eye(1 << len(qubits)))
@@ -96,7 +125,7 @@ class NoisePlacer:
                 places = [target] if item.noise.qubit_count == len(target) else [(qubit,) for qubit in target]
                 yield from ((item.noise, place) for place in places)
 
-    def before_measuring(self, qubit: int) -> list[Any]:
+    def _before_measuring(self, qubit: int) -> list[Any]:
         """Noise on measuring a qubit or, failing that, on observing its Z. A model with both means them as one."""
         measure = circuits.Instruction(Measure(), qubit)
         observe = circuits.ResultType.Sample(circuits.Observable.Z(), qubit)
@@ -124,6 +153,11 @@ def _check(noise: Any, where: Any) -> None:
                 f"the noise model has ObservableCriteria for {min(kind.__name__ for kind in kinds)} but not for Z; "
                 "qkern rotates every basis into Z, so state readout noise with MeasureCriteria"
             )
+
+
+def _named_qubits(where: Any) -> int:
+    keys = where.get_keys(criteria.CriteriaKey.QUBIT)
+    return 0 if keys is criteria.CriteriaKeyResult.ALL else max((1 + int(np.max(key)) for key in keys), default=0)
 
 
 def _own_fingerprint(where: Any) -> str:

@@ -17,7 +17,7 @@ from braket.ir import openqasm
 from qkern.backend import Limits, TooLargeError
 from qkern.ir import Template
 from qkern.ir.arrays import Floats
-from qkern_braket.names import NAMES
+from qkern.ir.library import BRAKET_NAMES
 from qkern_braket.native import NativeGates, Pulse, qubits_in_use
 
 _MAX_ACTION_BYTES = 5_000_000
@@ -102,7 +102,7 @@ def _plain_pulses(template: Template, measured: tuple[int, ...], angles: Floats)
     pulses = []
     for gate in template.gates():
         arguments = () if gate.angle is None else (gate.value(angles.T),)
-        pulses.append(Pulse(NAMES.get(gate.label, gate.label), gate.qubits, arguments, gate.uses_qubits))
+        pulses.append(Pulse(BRAKET_NAMES.get(gate.label, gate.label), gate.qubits, arguments, gate.uses_qubits))
     # Idle qubits would vanish, and managed simulators want no gaps between labels.
     idle = set(range(template.num_qubits)) - qubits_in_use(pulses)
     return pulses + [Pulse("rz", (qubit,), (0.0,)) for qubit in sorted(idle)]

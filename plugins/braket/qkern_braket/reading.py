@@ -1,26 +1,29 @@
-"""Braket circuits as IR circuits."""
+"""Braket's circuits as IR circuits, and its observables as sums of Pauli strings."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from functools import partial, reduce
+from itertools import islice
+from operator import matmul
 from typing import Any
 
 from braket import circuits
 from braket.circuits.compiler_directives import Barrier, EndVerbatimBox, StartVerbatimBox
 from braket.circuits.measure import Measure
-from braket.circuits.observables import Sum
+from braket.circuits.observables import Hermitian, I, StandardObservable, Sum, TensorProduct
 from braket.circuits.result_types import Expectation, Probability, Sample, Variance
 from braket.experimental_capabilities.iqm.classical_control import CCPRx, MeasureFF
 
-from qkern.ir import Angle, Condition, Feature, Gate, call
+from qkern.ir import Angle, Condition, Feature, Gate, Observable, call
 from qkern.ir.gates import Qubits
 from qkern.ir.importing import Control, ImportedCircuit, Recorder, modified, recorded_phase
-from qkern.ir.library import BRAKET_GATES
+from qkern.ir.library import BRAKET_GATES, BRAKET_NAMES
 from qkern.ir.marks import marked
 from qkern.ir.unitary import unitary_gates
-from qkern_braket.names import MARKED_NAMES
 from qkern_braket.writing import SYMPY_FUNCTIONS
 
+MARKED_NAMES = {name: name for name in (*BRAKET_GATES, "unitary")} | {n: label for label, n in BRAKET_NAMES.items()}
+"""For each of Braket's gates, the name under which a noise model finds it: its IR label, if it has one."""
 _FUNCTIONS = {function: name for name, function in SYMPY_FUNCTIONS.items()}
 _FROM_COUNTS = Sample, Expectation, Variance, Probability
 
@@ -110,3 +113,28 @@ def _angle(value: Any, leaves: Mapping[str, Angle]) -> Angle:
         raise ValueError(f"the angle {value} uses {value.func}; angles may use {', '.join(SYMPY_FUNCTIONS)}")
     name, args = _FUNCTIONS[value.func], [_angle(arg, leaves) for arg in value.args]
     return reduce(partial(call, name), args) if len(args) > 1 else call(name, *args)
+
+
+def read_observable(observable: Any, _wires: object = ()) -> Observable:
+    """On its targets or, if it has none, on all the qubits that the circuit names, in ascending order."""
+    if isinstance(observable, Sum):
+        parts = list(map(read_observable, observable.summands))
+        if len({part.num_qubits for part in parts}) > 1:
+            raise ValueError("the terms of a Braket Sum differ in width and name no qubits; write X(0) in place of X()")
+        return Observable(tuple(term for part in parts for term in part.terms), parts[0].num_qubits)
+    if not isinstance(observable, I | StandardObservable | Hermitian | TensorProduct):
+        raise TypeError(
+            f"qkern cannot measure a Braket {type(observable).__name__}; it measures X, Y, Z, H, I and Hermitian "
+            "observables, and their tensor products and sums"
+        )
+    if observable.targets:
+        return _observable_on(observable, list(map(int, observable.targets)), None)
+    return _observable_on(observable, range(observable.qubit_count), observable.qubit_count)
+
+
+def _observable_on(observable: Any, qubits: Sequence[int], width: int | None) -> Observable:
+    if not isinstance(observable, TensorProduct):
+        return Observable.from_matrix(observable.to_matrix(), qubits, width)
+    rest = iter(qubits)
+    factors = [_observable_on(factor, list(islice(rest, factor.qubit_count)), width) for factor in observable.factors]
+    return reduce(matmul, factors) * complex(observable.coefficient)

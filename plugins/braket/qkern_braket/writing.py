@@ -13,8 +13,9 @@ from qkern.compile import decompose
 from qkern.compile.dynamic import with_deferred_outcome
 from qkern.ir import Angle, Call, Circuit, Expr
 from qkern.ir.expr import OPERATORS
-from qkern_braket.names import LABELS, NAMES
+from qkern.ir.library import BRAKET_NAMES
 
+_LABELS = frozenset(BRAKET_NAMES)
 SYMPY_FUNCTIONS: dict[str, Callable[..., Any]] = {
     **{same: getattr(sympy, same) for same in ("exp", "log", "sin", "cos", "tan", "tanh")},
     "arcsin": sympy.asin,
@@ -59,11 +60,11 @@ def write_circuit(circuit: Circuit) -> Any:
 
     written = circuits.Circuit()
     for is_directive, gates in groupby(circuit.gates(), lambda gate: gate.is_directive):
-        for gate in gates if is_directive else decompose(Circuit(circuit.num_qubits, gates), LABELS).gates():
+        for gate in gates if is_directive else decompose(Circuit(circuit.num_qubits, gates), _LABELS).gates():
             if is_directive:  # Braket has no delay, so a barrier takes its place
                 written.barrier(gate.targets)
             else:
-                made = BRAKET_GATES[NAMES[gate.label]](*([] if gate.angle is None else [parameter(gate.angle)]))
+                made = BRAKET_GATES[BRAKET_NAMES[gate.label]](*([] if gate.angle is None else [parameter(gate.angle)]))
                 written.add_instruction(circuits.Instruction(made, gate.qubits))
     for qubit in sorted(set(range(circuit.num_qubits)) - set(written.qubits)):  # Braket drops idle qubits
         written.i(qubit)
