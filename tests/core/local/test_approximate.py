@@ -12,7 +12,7 @@ from qkern.backend import BackendError, Task
 from qkern.feature_maps import ZZMap
 from qkern.ir import Circuit, Feature, Pauli, Template, gate, lower, one_qubit_paulis
 from qkern.progress import watch_progress
-from qkern_local.approximate import ApproximationWarning, propagation
+from qkern_local.approximate import ApproximationWarning, propagation, race
 from qkern_local.approximate.graph import CircuitGraph
 from qkern_local.approximate.race import Job
 from qkern_local.approximate.states import GraphState
@@ -181,6 +181,22 @@ def test_work_ends_on_time_with_progress_and_a_wide_error(edges, monkeypatch):
     assert max(reports[:-1]) < reports[-1] == 1
     with pytest.raises(BackendError, match=r"miss tolerance=0.01.*estimate\(\)"):
         features.transform(X)
+
+
+@may_miss
+def test_the_analysis_and_the_choice_of_methods_count_against_the_time(monkeypatch):
+    """Only the analysis, the forecasts and the checks move the clock here."""
+    now, analyse, forecast = [0.0], race.methods_for, race.Race._next
+
+    def taking(seconds, function):
+        return lambda *arguments: now.append(now.pop() + seconds) or function(*arguments)
+
+    monkeypatch.setattr(time, "monotonic", taking(0.001, lambda: now[0]))
+    monkeypatch.setattr(race, "methods_for", taking(0.45, analyse))
+    monkeypatch.setattr(race.Race, "_next", taking(0.05, forecast))
+    backend = get_backend("local:approximate", row_seconds=1)
+    backend.expectations_with_errors(*zz_job(36, reps=24, entanglement=grid(6)), one_qubit_paulis(36))
+    assert 0.6 < now[0] < 1.1
 
 
 @may_miss

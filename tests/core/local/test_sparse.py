@@ -175,6 +175,12 @@ def test_too_many_terms_are_refused():
         SparseEngine(max_terms=0)
 
 
+@pytest.mark.parametrize("name", ["sparse", "sequential"])
+def test_the_default_limit_follows_the_free_memory(name, monkeypatch):
+    monkeypatch.setattr(numerics.memory, "available_memory", lambda: 1 << 20)
+    assert get_backend(f"local:{name}").memory_limit == 1 << 19
+
+
 def test_expectations_on_a_wide_ghz_state():
     ghz = Circuit(500, [gate("ry", 0, angle=0.7), *(gate("cx", 0, q) for q in range(1, 500))])
     every = tuple(range(500))

@@ -65,6 +65,15 @@ def test_counts(on_one_and_three, name, reps, rows):
     np.testing.assert_allclose(frequencies(one), expected, atol=2 / SHOTS**0.5)
 
 
+def test_clifford_counts(on_one_and_three, monkeypatch):
+    monkeypatch.setattr("qkern_local.clifford.engine._elimination_seconds", lambda _: 1)
+    template, angles = ZZMap(reps=1).angles(np.zeros((5, 4)))
+    program = template, (0, 1, 2, 3)
+    one, three = on_one_and_three(lambda: get_backend("local:clifford").sample(program, 0 * angles, SHOTS, 0))
+    np.testing.assert_array_equal(frequencies(one), frequencies(three))
+    assert len(np.unique(frequencies(one), axis=0)) == 5
+
+
 def test_parts_of_a_table_draw_from_streams_of_their_own(on_one_and_three):
     one, three = on_one_and_three(lambda: Counts.draw(np.ones((6, 16)), SHOTS, np.random.default_rng(0)))
     np.testing.assert_array_equal(frequencies(one), frequencies(three))

@@ -11,6 +11,7 @@ from qkern.ir import Pauli, Template
 from qkern.ir.arrays import Floats
 from qkern.numerics import require_memory
 from qkern.numerics.threads import one_blas_thread
+from qkern.validation import positive_number
 from qkern_local import gpu
 from qkern_local.approximate.race import ROUND_OFF, WIDE, Job, Race
 
@@ -37,11 +38,9 @@ class ApproximateEngine(Simulator):
     def __init__(
         self, *, tolerance: float | None = 0.01, row_seconds: float = 6.0, memory_limit: int | None = None
     ) -> None:
-        if tolerance is not None and not _between(0, tolerance, 1):
+        if tolerance is not None and not (isinstance(tolerance, Real | float) and 0 < tolerance < 1):
             raise ValueError(f"tolerance must be None or a number between 0 and 1, such as 0.01, not {tolerance!r}")
-        if not _between(0, row_seconds, 1e9):
-            raise ValueError(f"row_seconds must be a positive number of seconds, not {row_seconds!r}")
-        self.tolerance, self.row_seconds = tolerance, row_seconds
+        self.tolerance, self.row_seconds = tolerance, positive_number("row_seconds", row_seconds)
         self.memory_limit = gpu.memory_limit(memory_limit, on_gpu=False)
 
     def cost(self, task: Task) -> float:
@@ -86,15 +85,9 @@ class ApproximateEngine(Simulator):
         if not (missed := np.count_nonzero(errors > max(self.tolerance or 0, ROUND_OFF))):
             return ""
         unknown = int(np.count_nonzero(errors > max(self.tolerance or 0, WIDE)))
+        unconverged = f"No method converged for {unknown:,} of them, so qkern cannot tell how wrong those are. "
         return (
             f"{missed:,} of {errors.size:,} values miss tolerance={self.tolerance:g}, with estimated errors of up to "
-            f"{errors.max():.2g}. "
-            + f"No method converged for {unknown:,} of them, so qkern cannot tell how wrong those are. "
-            * (unknown > 0)
-            + "Use fewer repetitions or smaller angles, or allow more time: "
-            f"get_backend('local', tolerance=..., row_seconds={10 * self.row_seconds:g})."
+            f"{errors.max():.2g}. {unconverged if unknown else ''}Use fewer repetitions or smaller angles, or allow "
+            f"more time: get_backend('local', tolerance=..., row_seconds={10 * self.row_seconds:g})."
         )
-
-
-def _between(low: float, value: object, high: float) -> bool:
-    return isinstance(value, Real) and low < float(value) < high

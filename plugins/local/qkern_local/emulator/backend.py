@@ -48,9 +48,8 @@ class Emulator(Sampler):
         """A hash of the calibration, which a device's name does not fix, then the other options that have an effect."""
         noise = self.noise
         target = self.target if self.device else emulated_target(generic_target(_HASHED_GENERIC_QUBITS), noise)
-        effects: dict[str, object] = {
-            name: float(getattr(noise, name)) for name in _UNCALIBRATED if getattr(noise, name)
-        }
+        stated = {name: getattr(noise, name) for name in _UNCALIBRATED}
+        effects: dict[str, object] = {name: float(value) for name, value in stated.items() if value}
         if effects:
             effects["scale"] = float(noise.scale)
         if noise.drift:
@@ -92,11 +91,10 @@ class Emulator(Sampler):
         # A job starts at a random time, as if it had waited in a queue, and runs its circuits in order.
         seconds = (np.arange(len(angles)) + 0.5) * shots * (self.target.seconds_per_shot or _SECONDS_PER_SHOT)
         steps = np.rint(_DRIFT_STEPS * np.sin(2 * np.pi * (rng.random() + seconds / noise.drift_period)))
-        drifted = {
-            step: replace(noise, scale=noise.scale * (1 + noise.drift * step / _DRIFT_STEPS))
-            for step in np.unique(steps).tolist()
-        }
-        parts = [program(own).sample(angles[steps == step], shots, rng, regions) for step, own in drifted.items()]
+        parts = []
+        for step in np.unique(steps).tolist():
+            drifted = replace(noise, scale=noise.scale * (1 + noise.drift * step / _DRIFT_STEPS))
+            parts.append(program(drifted).sample(angles[steps == step], shots, rng, regions))
         return Counts.stack(parts).regroup(np.argsort(steps.repeat(regions), kind="stable"), len(angles) * regions)
 
 

@@ -98,20 +98,15 @@ def _transfer(operation: Operation) -> _Step:
         return _Step(operation.qubits, matrix[None])
     if isinstance(operation, PauliError):
         # A string that anticommutes with any generator does so with half of all their products.
+        commutes = np.all([_harmonics(generator)[0].diagonal() for generator in operation.generators], axis=0)
         products = 2 ** len(operation.generators)
         shrink = 1 - operation.probability * products / (products - 1)
-        return _Step(operation.qubits, np.diag(np.where(_unaffected(operation.generators), 1.0, shrink))[None])
+        return _Step(operation.qubits, np.diag(np.where(commutes, 1.0, shrink))[None])
     parts = _harmonics(operation.pauli)
     if operation.slot is not None:
         return _Step(operation.qubits, parts, operation.slot, operation.angle)
     fixed = parts[:1] + math.cos(operation.angle) * parts[1] + math.sin(operation.angle) * parts[2]
     return _Step(operation.qubits, fixed)
-
-
-@cache
-def _unaffected(generators: tuple[str, ...]) -> Bools:
-    """Which Pauli strings commute with all of ``generators``."""
-    return np.asarray(np.all([np.diag(_harmonics(generator)[0]) for generator in generators], axis=0))
 
 
 @cache

@@ -118,9 +118,8 @@ class _Model:
         else:
             yield from self.wait(qubits, start)
             yield from self._over_rotated(gate) if gate.is_unitary else [gate]
-            yield from (self._measurement_errors if gate.is_measurement_or_reset else self._gate_errors)(
-                gate, end - start
-            )
+            errors = self._measurement_errors if gate.is_measurement_or_reset else self._gate_errors
+            yield from errors(gate, end - start)
             for qubit in qubits:
                 self.idle_since[qubit] = end
                 for other in self.neighbours[qubit]:

@@ -45,14 +45,9 @@ class Contraction:
         return len(self.axes) - len(self.steps)
 
     @cached_property
-    def sizes(self) -> list[int]:
-        """The multiplications of each step."""
-        return [1 << len({*self.axes[left], *self.axes[right]}) for left, right in self.steps]
-
-    @property
     def work(self) -> int:
         """The cost in multiplications."""
-        return sum(self.sizes) + _STEP_OVERHEAD * len(self.steps)
+        return sum(_STEP_OVERHEAD + (1 << len({*self.axes[left], *self.axes[right]})) for left, right in self.steps)
 
     @cached_property
     def layout(self) -> tuple[list[int], int]:

@@ -26,7 +26,6 @@ _MOST_NETWORK_BYTES = 1 << 34
 # Short batches keep their values in the cache and the threads evenly loaded, and let an interrupt through.
 _BATCH_BYTES = 1 << 24
 _BATCH_SECONDS = 0.05
-_MOST_BATCH_BYTES = 1 << 25
 # With fewer blocks of rows than this for each thread, the threads share the cones of each block instead.
 _ENOUGH_BLOCKS = 4
 _GPU_BATCH_BYTES = 1 << 31
@@ -123,9 +122,8 @@ class LightConeEngine(Simulator):
             values = schedule.entries.evaluate(angles[rows])
             given = np.hstack([values, weights[rows] @ schedule.readout])
             slopes = contract(schedule.adjoint_batches, gpu.upload(given) if self._gpu else given, values.shape[1])
-            gradient[rows] = schedule.entries.pull_back(
-                angles[rows], values, gpu.fetch(slopes) if self._gpu else slopes
-            )
+            slopes = gpu.fetch(slopes) if self._gpu else slopes
+            gradient[rows] = schedule.entries.pull_back(angles[rows], values, slopes)
 
         self._run(fill, schedule, schedule.adjoint_batches, len(angles), "gradient")
         for dense in schedule.dense:
@@ -164,10 +162,10 @@ class LightConeEngine(Simulator):
 
             buffer = ENTRY_BYTES * max(batch.contraction.layout[1] for batch in batches)
             require_memory(buffer, "the largest light cone", "use fewer repetitions or a lower memory_limit")
-            fitting = max(1, self.memory_limit // (buffer + _BATCH_BYTES))
+            fitting = max(1, self.memory_limit // (buffer + _BATCH_BYTES // 4))
             threads = min(threads_for(max(rows, _LANES) * schedule.row_seconds), fitting)
-            # With many threads, short NumPy calls would spend their time waiting for the GIL.
-            batch_bytes = min(_BATCH_BYTES * threads, _MOST_BATCH_BYTES, self.memory_limit // threads - buffer)
+            # On several threads, short NumPy calls would spend their time waiting for the GIL.
+            batch_bytes = min(_BATCH_BYTES * min(threads, 2), self.memory_limit // threads - buffer)
             step = min(batch_bytes // row_bytes, int(_BATCH_SECONDS / schedule.row_seconds), -(-rows // threads))
             step = _LANES * max(1, -(-step // _LANES))
             contract = compiled.contract

@@ -12,6 +12,7 @@ from scipy.sparse import csr_array
 from qkern.ir import AngleTable, Pauli, Template, lower
 from qkern.ir.arrays import Ints
 from qkern.ir.cones import Cone, Wires
+from qkern.numerics.masks import mask_of
 from qkern_local.lightcone.contraction import Contraction, plan
 from qkern_local.lightcone.network import Entries, Network, Shape
 
@@ -76,12 +77,12 @@ class Schedule:
         self._paulis, self._room, self._gradient = paulis, room, gradient
         wires = Wires(template.num_qubits, template.gates())
         self.entries = Entries(wires, template.num_slots)
-        self._cones = sorted(wires.cones(paulis), key=lambda cone: -cone.active.bit_count() - cone.qubits.bit_count())
-        self._wide_gates = sum(
-            1 << segment.number
-            for segment in wires.segments
-            if any(len(coupling.segments) > _WIDEST_GATE for coupling in segment.couplings)
-        )
+        sizes = {cone: cone.active.bit_count() + cone.qubits.bit_count() for cone in wires.cones(paulis)}
+        self._cones = sorted(sizes, key=lambda cone: -sizes[cone])
+        self.analysis_seconds = _NETWORK_PER_SEGMENT * sum(sizes.values()) + _PLAN_PER_SEGMENT * sum({*sizes.values()})
+        """About how long it takes to make every network, and to plan one of each size."""
+        wide = (own for own in wires.segments if any(len(gate.segments) > _WIDEST_GATE for gate in own.couplings))
+        self._in_wide_gates = mask_of(segment.number for segment in wide)
         self._sharing = Counter(cone.qubits for cone in self._cones)
         self._num_segments = len(wires.segments)
         self._choices: dict[Cone, _Choice] = {}
@@ -96,12 +97,6 @@ class Schedule:
                 seconds += self._choice(self._cones[start]).seconds * min(step, len(self._cones) - start)
         near_limit = _NEAR_LIMIT < seconds / len(self._cones) < math.inf
         return math.inf if near_limit and self.too_large else seconds
-
-    @cached_property
-    def analysis_seconds(self) -> float:
-        """About how long it takes to make every network, and to plan one of each size."""
-        sizes = [cone.active.bit_count() + cone.qubits.bit_count() for cone in self._cones]
-        return _NETWORK_PER_SEGMENT * sum(sizes) + _PLAN_PER_SEGMENT * sum(set(sizes))
 
     @cached_property
     def too_large(self) -> Cone | None:
@@ -187,10 +182,9 @@ class Schedule:
         width, segments = cone.qubits.bit_count(), cone.active.bit_count()
         dense = _Choice(math.inf)
         if width <= self._room.dense_qubits:
-            dense = _Choice(
-                (1e-6 + _PER_AMPLITUDE_AND_SEGMENT * (segments + width) * 2**width) / self._sharing[cone.qubits]
-            )
-        if segments > _LARGEST_NETWORK or cone.active & self._wide_gates:
+            whole = 1e-6 + _PER_AMPLITUDE_AND_SEGMENT * (segments + width) * 2**width
+            dense = _Choice(whole / self._sharing[cone.qubits])
+        if segments > _LARGEST_NETWORK or cone.active & self._in_wide_gates:
             return dense
         network = self.entries.network(cone, self._paulis)
         contraction = _planned(network.shape, self._room.network_bytes, self._gradient, dense.seconds)

@@ -113,7 +113,9 @@ class Chain:
         shares = max(1, min(_MOST_SHARES // len(self), min(shots, 1 << depth) // _SHOTS_PER_SHARE))
         branches = min(-(-shots // shares), 1 << depth)
         step = min(_WORKING_VALUES // self.bond, _SHOTS_PER_SHARE) // branches
-        tasks = list(product(slices(len(self), step), range(shares)))
+        # A power of two of equal runs keeps the usual numbers of threads equally busy.
+        runs = 1 << ((len(self) - 1) // max(1, step)).bit_length()
+        tasks = list(product(slices(len(self), -(-len(self) // runs)), range(shares)))
         seed = int(rng.integers(2**63))
 
         def run(task: tuple[slice, int]) -> Counts:

@@ -4,7 +4,7 @@ import math
 import warnings
 from collections.abc import Callable, Iterator
 from itertools import chain as joined
-from numbers import Integral, Real
+from numbers import Real
 from typing import Any, TypeVar
 
 import numpy as np
@@ -14,11 +14,11 @@ from qkern.backend.simulator import check_weights
 from qkern.ir import Pauli, Template
 from qkern.ir.arrays import Complexes, Floats
 from qkern.numerics import available_memory, require_matrix, require_memory
-from qkern.numerics.threads import map_tasks, parts_for, slices, threads_for
+from qkern.numerics.threads import map_tasks, parts_for, run_rows, slices, threads_for
 from qkern.progress import report_progress
+from qkern.validation import whole_number
 from qkern_local import gpu
 from qkern_local.advice import ways_out
-from qkern_local.lightcone import LightConeEngine
 from qkern_local.mps import cuda
 from qkern_local.mps.chain import Chain, Truncation, evolve, site_seconds
 from qkern_local.mps.observables import observables
@@ -70,18 +70,15 @@ class MpsEngine(Simulator):
     def __init__(
         self, *, max_bond: int | None = None, cutoff: float = 0.0, memory_limit: int | None = None, device: str = "cpu"
     ) -> None:
-        if max_bond is not None and not (isinstance(max_bond, Integral) and int(max_bond) > 0):
-            raise ValueError(f"max_bond must be None or a whole number, 1 or more, not {max_bond!r}")
-        if not (isinstance(cutoff, Real) and 0 <= float(cutoff) < 1):
+        if not (isinstance(cutoff, Real | float) and 0 <= cutoff < 1):
             raise ValueError(f"cutoff must be a number from 0 up to but below 1, not {cutoff!r}")
         self._gpu = gpu.wanted(device)
         self.memory_limit = gpu.memory_limit(memory_limit, on_gpu=False)
         self._gpu_limit = gpu.memory_limit(memory_limit, self._gpu) if self._gpu else 0
         self.error_bound = 0.0
-        self._truncation = Truncation(max_bond, cutoff)
-        self._batch_bytes = min(_BATCH_BYTES, self.memory_limit // 8)
+        self._truncation = Truncation(None if max_bond is None else whole_number("max_bond", max_bond), cutoff)
+        self._batch_bytes = min(_BATCH_BYTES, -(-self.memory_limit // 8))
         self._kept: tuple[Template, Floats, list[_Batch]] | None = None
-        self._cones = LightConeEngine(memory_limit=self.memory_limit)
 
     def cost(self, task: Task) -> float:
         for_overlaps = task.kind == "overlaps"
@@ -90,8 +87,6 @@ class MpsEngine(Simulator):
             return math.inf
         if (task.gradient and not direct) or (direct and 4 * row_bytes(direct, for_overlaps) > self.memory_limit):
             return math.inf
-        if task.gradient and not for_overlaps:
-            return self._cones.cost(task)
         return seconds(task, direct, self._truncation.max_bond, self._on_gpu(direct) and not task.gradient)
 
     def states(self, template: Template, angles: Floats) -> Complexes:
@@ -109,8 +104,8 @@ class MpsEngine(Simulator):
         self, template: Template, angles: Floats, paulis: tuple[Pauli, ...]
     ) -> tuple[Floats, Floats]:
         """The expectations, and for each row the most by which truncation can have moved them."""
-        measure = observables(paulis, arranged(template)[1]).measure
-        found = self._chains(Task("expectations", template, len(angles)), angles, measure)
+        wanted = observables(paulis, arranged(template)[1])
+        found = self._chains(Task("expectations", template, len(angles)), angles, wanted.measure, max(wanted.prefixes))
         values, errors = map(np.concatenate, zip((np.empty((0, len(paulis))), np.empty(0)), *found, strict=True))
         return values, errors[:, None]
 
@@ -154,9 +149,21 @@ class MpsEngine(Simulator):
     def expectation_gradient(
         self, template: Template, angles: Floats, paulis: tuple[Pauli, ...], weights: Floats
     ) -> Floats | None:
-        """The values of a shallow circuit are exact, so their gradient can come from light cones, which is quicker."""
-        exact = self._site_tensors(template, False)
-        return self._cones.expectation_gradient(template, angles, paulis, weights) if exact else None
+        check_weights(weights, len(angles), len(paulis))
+        if not (direct := self._site_tensors(template, False)):
+            return None
+        wanted, bond, gradient = observables(paulis, arranged(template)[1]), max(direct.bonds), np.empty(angles.shape)
+
+        def fill(rows: slice) -> None:
+            by_site = zip(wanted.gradient(Chain.of(direct, angles[rows]), weights[rows]), direct.patterns, strict=True)
+            by_entry = np.concatenate([tensor[:, *np.transpose(pattern.entries)].T for tensor, pattern in by_site])
+            gradient[rows] = direct.pull_back(angles[rows], by_entry)
+
+        size = 32 * bond**2 * (sum(wanted.prefixes) + _GRADIENT_COPIES * max(wanted.prefixes))
+        step = self._rows_per_batch(size + _GRADIENT_COPIES * row_bytes(direct, False))
+        threads = min(step, threads_for(len(angles) * max(wanted.prefixes) * site_seconds(bond)))
+        run_rows(fill, len(angles), -(-min(step, len(angles)) // threads), threads, "gradient")
+        return gradient
 
     def _on_gpu(self, direct: SiteTensors | None) -> bool:
         return self._gpu and direct is not None and cuda.suits(direct.patterns)
@@ -166,13 +173,16 @@ class MpsEngine(Simulator):
         direct, (max_bond, cutoff) = site_tensors(arranged(template)[0], for_overlaps), self._truncation
         return None if not direct or cutoff or max(direct.bonds) > (max_bond or math.inf) else direct
 
-    def _chains(self, task: Task, angles: Floats, read: Callable[[Chain], _Result]) -> Iterator[tuple[_Result, Floats]]:
+    def _chains(
+        self, task: Task, angles: Floats, read: Callable[[Chain], _Result], environments: int = 1
+    ) -> Iterator[tuple[_Result, Floats]]:
         """What ``read`` gives for runs of rows, with each row's bound on the error of an overlap or expectation.
 
-        The rows go in batches that fit in memory. Each thread builds the states of a part of a batch, and reads them.
-        For a deep circuit the first row runs alone, to size the batches or to be refused early.
+        The rows go in batches that fit in memory. Each thread builds the states of a part of a batch, and reads them
+        with that many ``environments`` at a site. For a deep circuit the first row runs alone, to size the batches or
+        to be refused early.
         """
-        direct, start = self._site_tensors(task.template, False), 0
+        direct, start, count = self._site_tensors(task.template, False), 0, 0
         size, bond = (row_bytes(direct, False), max(direct.bonds)) if direct else (self._batch_bytes, 1)
 
         def run(rows: Floats) -> tuple[_Result, Floats, int, int] | None:
@@ -187,10 +197,11 @@ class MpsEngine(Simulator):
 
         while start < len(angles):
             count = min(len(angles) - start, self._rows_per_batch(size))
-            work = count * site_seconds(bond) * (1 if direct else _DECOMPOSITION_FACTOR)
+            work = count * site_seconds(bond) * (environments if direct else _DECOMPOSITION_FACTOR + environments)
             # Counts must not depend on the machine, so neither may the rounding of their states.
-            parts = (parts_for if task.kind == "samples" else threads_for)(work)
-            parts *= 1 + count * size // (parts * _CACHED_BYTES) if direct and task.kind != "samples" else 1
+            parts = parts_for(work) if task.kind == "samples" else threads_for(work)
+            if direct and task.kind == "expectations":
+                parts *= 1 + count * size // (parts * _CACHED_BYTES)
             batch = np.array_split(angles[start : start + count], min(count, parts))
             for part in map_tasks(run, batch, threads_for(work)):
                 if part is None:  # it outgrew its share of the memory, so half as many rows are tried

@@ -78,8 +78,8 @@ def seconds(task: Task, direct: SiteTensors | None, max_bond: int | None, on_gpu
     """The estimated time of a task. Without ``direct`` it is the worst case, and infinite if that would be refused."""
     (template, sites), rows, width = arranged(task.template), task.rows, task.template.num_qubits
     if direct and task.kind == "overlaps":
-        fixed = 5e-5 + 1e-5 * sum(len(group.recipe.entries) + len(group.recipe.steps) for group in direct.groups)
-        per_row = SECONDS_PER_ENTRY * int(direct.offsets[-1])
+        operations = sum(len(group.recipe.pattern.entries) + len(group.recipe.steps) for group in direct.groups)
+        fixed, per_row = 5e-5 + 1e-5 * operations, SECONDS_PER_ENTRY * int(direct.offsets[-1])
         per_entry = 5e-9 + contraction_of(direct.patterns, direct.patterns).seconds
         # Entries are padded to whole blocks of LANES, which adds half a block to each row on average.
         contracting = (task.entries + rows * LANES / 2) * per_entry
@@ -103,7 +103,7 @@ def seconds(task: Task, direct: SiteTensors | None, max_bond: int | None, on_gpu
         total += rows * (4 * per_site.sum() + outcomes @ (1.2e-7 + 5e-10 * bonds[:-1] ** 2))
     elif task.kind == "states":
         total += rows * 2.0**width * (5e-9 + 2e-10 * bonds.max())
-    return float(total + task.entries * (2e-8 * width + 4e-10 * (bonds**3).sum()))
+    return float(total + task.entries * (2e-8 * width + 4e-10 * (bonds**3).sum())) * (4 if task.gradient else 1)
 
 
 @lru_cache(maxsize=32)

@@ -6,7 +6,7 @@ Only entries that can be nonzero are computed, and sites that differ only in the
 from collections import defaultdict, deque
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from functools import cache, cached_property
+from functools import cached_property
 from itertools import product
 from typing import Any
 
@@ -41,7 +41,7 @@ class _Recipe:
     right: tuple[int, ...]
     inputs: int
 
-    @cached_property
+    @property
     def entries(self) -> list[_Entry]:
         return list(self._products[1])
 
@@ -122,17 +122,19 @@ class Group:
 
     def factors(self, columns: Floats) -> _Factor:
         """Gives the value of a series at one of the sites' angles, and computes each only once."""
+        phases: dict[tuple[float, int], Any] = {}
+        values: dict[tuple[Series, int], Any] = {}
 
-        @cache
         def phase(level: float, angle: int) -> Any:
-            if level < 0:
-                return phase(-level, angle).conj()
-            return turns(-0.25 * level * columns.take(self.slots[angle], axis=-2))
+            if (key := (abs(level), angle)) not in phases:
+                phases[key] = turns(-0.25 * abs(level) * columns.take(self.slots[angle], axis=-2))
+            return phases[key] if level > 0 else phases[key].conj()
 
-        @cache
         def factor(series: Series, angle: int) -> Any:
-            first, *rest = (scale * phase(level, angle) if level else scale for level, scale in series)
-            return sum(rest, first)
+            if (series, angle) not in values:
+                first, *rest = (scale * phase(level, angle) if level else scale for level, scale in series)
+                values[series, angle] = sum(rest, first)
+            return values[series, angle]
 
         return factor
 

@@ -8,7 +8,7 @@ import numpy as np
 from qkern.backend import Counts, Task, TooLargeError
 from qkern.ir import Template, expand
 from qkern.ir.arrays import Floats, Ints
-from qkern.numerics.memory import checked_limit
+from qkern.numerics.memory import checked_limit, default_limit
 from qkern.numerics.threads import map_tasks, parts_for, shared, slices, threads_for
 from qkern_local.clifford import StructureEngine
 from qkern_local.statevector.coefficients import Chain, CoefficientTable
@@ -45,8 +45,8 @@ class SequentialEngine(StructureEngine):
         memory_limit: The working memory of a job in bytes, apart from its result.
     """
 
-    def __init__(self, *, memory_limit: int = 1 << 30) -> None:
-        self.memory_limit = checked_limit(memory_limit)
+    def __init__(self, *, memory_limit: int | None = None) -> None:
+        self.memory_limit = default_limit() if memory_limit is None else checked_limit(memory_limit)
 
     def search_seconds(self, task: Task) -> float:
         return _SECONDS_PER_GATE * task.template.circuit.gate_counts().total()

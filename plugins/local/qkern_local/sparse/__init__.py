@@ -2,7 +2,7 @@
 
 A state is a product of ``factors``, each a list of basis states with their amplitudes, and of *loose* qubits, which are
 entangled with nothing. ``evolution`` runs a ``schedule`` of gates, mostly in the compiled loop of ``columns``.
-``readout`` measures the states, and ``cost`` estimates the time.
+``cost`` estimates the time.
 """
 
 from qkern_local.sparse.engine import SparseEngine

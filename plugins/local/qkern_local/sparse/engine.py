@@ -3,8 +3,7 @@
 import math
 from collections.abc import Callable, Iterator
 from contextlib import suppress
-from numbers import Integral
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import numpy as np
 
@@ -12,11 +11,16 @@ from qkern.backend import Counts, Simulator, Task, TooLargeError
 from qkern.ir import Pauli, Template
 from qkern.ir.arrays import Complexes, Floats, Ints
 from qkern.numerics import require_memory
+from qkern.numerics.memory import checked_limit, default_limit
 from qkern.numerics.threads import map_tasks, parts_for, slices, threads_for
 from qkern.progress import report_progress
-from qkern_local.sparse import cost, readout
-from qkern_local.sparse.factors import State
+from qkern.validation import whole_number
+from qkern_local.sparse import cost
+from qkern_local.sparse.factors import State, letter_table, overlaps
 from qkern_local.sparse.schedule import schedule_of
+
+if TYPE_CHECKING:
+    from qkern_local.sparse.evolution import Evolution
 
 # The most that a term takes while a gate is applied outside the inner loop.
 _BYTES_PER_TERM, _BYTES_PER_TERM_AND_QUBIT = 256, 4
@@ -37,15 +41,14 @@ class SparseEngine(Simulator):
     It takes any gate and any number of qubits, and is quick where most gates are reversible logic.
 
     Args:
-        memory_limit: The working memory of a job in bytes, apart from its result.
+        memory_limit: The working memory of a job in bytes, apart from its result: by default 2 GiB, or half of the
+            free memory if that is less.
         max_terms: The most terms that a state may have. By default, as many as ``memory_limit`` holds.
     """
 
-    def __init__(self, *, memory_limit: int = 2 << 30, max_terms: int | None = None) -> None:
-        for name, value in ("memory_limit", memory_limit), ("max_terms", 1 if max_terms is None else max_terms):
-            if not isinstance(value, Integral) or value < 1:
-                raise ValueError(f"{name} must be a whole number, 1 or more, not {value!r}")
-        self.memory_limit, self.max_terms = memory_limit, max_terms
+    def __init__(self, *, memory_limit: int | None = None, max_terms: int | None = None) -> None:
+        self.memory_limit = default_limit(2 << 30) if memory_limit is None else checked_limit(memory_limit)
+        self.max_terms = None if max_terms is None else whole_number("max_terms", max_terms)
 
     def cost(self, task: Task) -> float:
         if task.gradient or (task.kind == "states" and not self._holds_states(task.template, task.rows)):
@@ -59,20 +62,18 @@ class SparseEngine(Simulator):
                 f"{self.memory_limit:,} bytes; overlaps, expectations and samples have no such limit"
             )
         rows, number = _distinct_rows(angles)
-        vectors = list(self._each(template, len(rows), lambda own, row: readout.vector(own.run(rows[row]))))
+        vectors = list(self._each(template, len(rows), lambda own, row: own.run(rows[row]).vector()))
         return np.reshape(vectors, (len(rows), 1 << template.num_qubits))[number]
 
     def expectations(self, template: Template, angles: Floats, paulis: tuple[Pauli, ...]) -> Floats:
         rows, number = _distinct_rows(angles)
-        letters = readout.letter_table(paulis)
-        values = self._each(
-            template, len(rows), lambda own, row: readout.expectations(own.run(rows[row]), letters, len(paulis))
-        )
+        letters = letter_table(paulis)
+        values = self._each(template, len(rows), lambda own, row: own.run(rows[row]).expectations(letters, len(paulis)))
         return np.reshape(list(values), (len(rows), len(paulis)))[number]
 
     def support(self, template: Template, angles: Floats) -> Ints:
         """The basis states that occur in the state of one row of angles, as rows of bits."""
-        return next(self._each(template, 1, lambda own, _: readout.support(own.run(angles), own.max_terms), ""))
+        return next(self._each(template, 1, lambda own, _: own.run(angles).support(own.max_terms), ""))
 
     def overlaps(self, template: Template, left: Floats, right: Floats | None = None) -> Floats:
         shape = len(left), len(left if right is None else right)
@@ -86,10 +87,10 @@ class SparseEngine(Simulator):
             held = np.isin(wanted, batch)
             if held.any():
                 own = states if held.sum() == len(batch) else [states[k] for k in wanted[held] - batch[0]]
-                result[np.ix_(batch, held)] = readout.overlaps(states, own, limit)
+                result[np.ix_(batch, held)] = overlaps(states, own, limit)
             pending = ~held if right is not None else wanted > batch[-1]
             for others, other_states in self._batches(template, rows, wanted[pending]):
-                result[np.ix_(batch, wanted.searchsorted(others))] = readout.overlaps(states, other_states, limit)
+                result[np.ix_(batch, wanted.searchsorted(others))] = overlaps(states, other_states, limit)
         if right is None:
             result = np.triu(result) + np.triu(result, 1).T
         return result[of_left][:, of_right]
@@ -98,19 +99,19 @@ class SparseEngine(Simulator):
         template, measured = program[0], np.array(program[1], dtype=np.intp)
         rows, number = _distinct_rows(angles)
 
-        def draw(evolution: Any, index: int) -> tuple[Counts, Ints]:
+        def draw(evolution: "Evolution", index: int) -> tuple[Counts, Ints]:
             """The counts of a distinct row, and the circuit that each of their parts belongs to."""
             row, copies, rng = rows[index], np.flatnonzero(number == index), np.random.default_rng([seed, index])
             state = evolution.run(row, rng, min(_TERMS_PER_SHOT * shots * len(copies), self._term_limit(template) // 4))
             if not evolution.measured_early:
-                return Counts.stack([readout.draw(state, measured, shots, rng) for _ in copies]), copies
+                return Counts.stack([state.draw(measured, shots, rng) for _ in copies]), copies
 
-            def one_shot(own: Any, shot: int) -> Counts:
+            def one_shot(own: "Evolution", shot: int) -> Counts:
                 stream = np.random.default_rng([seed, index, 1 + shot])
-                return readout.draw(own.run(row, stream), measured, 1, stream)
+                return own.run(row, stream).draw(measured, 1, stream)
 
             others = self._each(template, shots * len(copies) - 1, one_shot, "")
-            return Counts.stack([readout.draw(state, measured, 1, rng), *others]), copies.repeat(shots)
+            return Counts.stack([state.draw(measured, 1, rng), *others]), copies.repeat(shots)
 
         parts, circuits = zip(*self._each(template, len(rows), draw), strict=True)
         return Counts.stack(parts).regroup(np.concatenate(circuits), len(angles))
@@ -120,10 +121,10 @@ class SparseEngine(Simulator):
 
     def _term_limit(self, template: Template) -> int:
         fitting = self.memory_limit // (_BYTES_PER_TERM + _BYTES_PER_TERM_AND_QUBIT * template.num_qubits)
-        return int(self.max_terms or fitting)
+        return self.max_terms or fitting
 
     def _each(
-        self, template: Template, count: int, work: Callable[[Any, int], _Result], task: str = _TASK
+        self, template: Template, count: int, work: Callable[["Evolution", int], _Result], task: str = _TASK
     ) -> Iterator[_Result]:
         """What ``work`` returns for an ``Evolution`` and each number below ``count``.
 

@@ -20,7 +20,7 @@ from qkern_local.emulator.model import Operation, Relaxation, Rotation, pauli_tw
 from qkern_local.emulator.noise import Noise
 from qkern_local.emulator.trajectories.frame import GENERIC, CliffordFrame
 from qkern_local.emulator.trajectories.kernel import QUARTER, run_shots
-from qkern_local.emulator.trajectories.plan import MAX_WINDOW, Plan, best_plan, sweeps
+from qkern_local.emulator.trajectories.plan import MAX_WINDOW, Plan, best_plan
 
 MAX_OPERATIONS = 80_000
 """A plan relates each operation to every other, so its size grows with their square."""
@@ -97,24 +97,20 @@ class TrajectoryEngine:
         if alike:
             yield self._plan_for_any_angles, [row for rows in alike.values() for row in rows]
         for key in sorted(own_rows, key=lambda key: -key.count(GENERIC)):
-            yield best_plan(CliffordFrame(self._plan_for_any_angles.frame.group, key), self._sweeps), own_rows[key]
-
-    @cached_property
-    def _sweeps(self) -> list[list[int]]:
-        return sweeps(self.group)
+            yield best_plan(CliffordFrame(self._plan_for_any_angles.frame.group, key)), own_rows[key]
 
     @cached_property
     def _plan_for_any_angles(self) -> Plan:
         group, classes = self.group, [GENERIC] * len(self._slotted)
         require_memory(len(group.operations) ** 2 // 4, "the emulator's plan", "use a shallower circuit")
-        plan = best_plan(CliffordFrame(group, classes), self._sweeps)
+        plan = best_plan(CliffordFrame(group, classes))
         if self.noise.pauli_approximation is not None or group.width <= MAX_WINDOW or plan.window <= _EXACT_WINDOW:
             return plan
         twirled, omitted = _twirled_relaxation(group)
         if not 0 < omitted.mean() <= _MOST_TWIRLED_DECAY:
             return plan
         self._twirled_decay = omitted
-        return best_plan(CliffordFrame(twirled, classes), self._sweeps)
+        return best_plan(CliffordFrame(twirled, classes))
 
     def _widest_piece(self, angles: Floats) -> list[int]:
         """The device's qubits in the widest piece of the group that runs quickly at full depth."""

@@ -10,6 +10,7 @@ import numpy as np
 
 from qkern.numerics import require_memory
 from qkern.numerics.masks import members
+from qkern.numerics.threads import one_blas_thread
 from qkern_local.emulator.groups import Group
 from qkern_local.emulator.trajectories.frame import CliffordFrame, PauliString
 from qkern_local.emulator.trajectories.kernel import DAMP, ERROR, HALF_TURN, MEASURE, ROTATE, STEP, Tables
@@ -127,8 +128,9 @@ class Plan:
         )
 
 
-def best_plan(frame: CliffordFrame, sweeps: Sequence[list[int]]) -> Plan:
-    first, *others = candidate_orders(frame, sweeps)
+def best_plan(frame: CliffordFrame) -> Plan:
+    """The quickest plan among a few orders of the measurements, of which one should keep the window small."""
+    first, *others = _candidate_orders(frame)
     best = Plan(frame, first, math.inf)
     for order in others:
         best = min(best, Plan(frame, order, best.seconds), key=lambda plan: plan.seconds)
@@ -146,21 +148,22 @@ def _scheduled(affected: Sequence[int], order: Sequence[int]) -> list[int]:
     return [index for position in range(len(order)) for index in stages[position]]
 
 
-def sweeps(group: Group) -> list[list[int]]:
+def _sweeps(group: Group) -> list[list[int]]:
     """The measurements by qubit, and both ways along the longest axis of the qubits' graph (its Fiedler vector)."""
     coupled = np.zeros((group.width, group.width))
     for pair in {operation.qubits for operation in group.operations if len(operation.qubits) == 2}:
         coupled[pair] = coupled[pair[::-1]] = 1
-    fiedler = np.linalg.eigh(np.diag(coupled.sum(axis=0)) - coupled)[1][:, min(1, group.width - 1)]
+    with one_blas_thread():
+        fiedler = np.linalg.eigh(np.diag(coupled.sum(axis=0)) - coupled)[1][:, min(1, group.width - 1)]
     # Rounding and a fixed sign make the order, and so the counts for a seed, the same with every LAPACK.
     position = (fiedler * np.copysign(1, fiedler[np.argmax(abs(fiedler) > 1e-6)])).round(9)
     along = np.lexsort((group.measured, position[list(group.measured)]))
     return [np.argsort(group.measured).tolist(), along.tolist(), along[::-1].tolist()]
 
 
-def candidate_orders(frame: CliffordFrame, bases: Sequence[list[int]]) -> list[list[int]]:
-    """Each of ``bases``, and a greedy variant that always takes the measurement that needs the fewest new qubits."""
-    cones = [0] * len(frame.group.measured)
+def _candidate_orders(frame: CliffordFrame) -> list[list[int]]:
+    """Each sweep, and a greedy variant of it that always takes the measurement that needs the fewest new qubits."""
+    bases, cones = _sweeps(frame.group), [0] * len(frame.group.measured)
     by_affected: dict[int, int] = {}
     for index, affected in enumerate(frame.affected):
         by_affected[affected] = by_affected.get(affected, 0) | 1 << index
@@ -168,7 +171,7 @@ def candidate_orders(frame: CliffordFrame, bases: Sequence[list[int]]) -> list[l
         moved = sum(1 << qubit for qubit, column in enumerate(frame.table.x) if column & strings)
         for measurement in members(affected):
             cones[measurement] |= moved
-    orders = [_greedy(cones, base) for base in bases] + list(bases)
+    orders = [_greedy(cones, base) for base in bases] + bases
     return [order for number, order in enumerate(orders) if order not in orders[:number]]
 
 
