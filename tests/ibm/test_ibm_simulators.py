@@ -15,14 +15,14 @@ from qiskit_ibm_runtime.utils.backend_converter import convert_to_target
 from qiskit_ibm_runtime.utils.backend_decoder import configuration_from_server_data, properties_from_server_data
 
 from qkern import FidelityKernel, get_backend, numerics
-from qkern.backend import PermanentError, Simulator, TooLargeError, UnknownBackendError
+from qkern.backend import EdgeCalibration, PermanentError, Simulator, TooLargeError, UnknownBackendError
 from qkern.compile import compile_circuit
 from qkern.feature_maps import AngleMap, ZMap, ZZMap
 from qkern.ir import Circuit, Feature, Pauli, gate, lower
 from qkern.testing import CHECKS
 from qkern.testing.probe import frequencies, true_probabilities, true_states
 from qkern_ibm.snapshots import Snapshot, snapshot_documents, snapshot_folders
-from qkern_qiskit.calibration import GateFigures, QubitFigures
+from qkern_qiskit.calibration import QubitFigures
 from qkern_qiskit.device_gates import device_gates
 from qkern_qiskit.native import native_circuit
 
@@ -247,7 +247,7 @@ class TestSnapshots:
     def test_twenty_qubits_run_at_any_depth(self):
         """A scrambling circuit and its inverse, with noise too weak to matter, cannot be measured qubit by qubit."""
         fez = get_backend("ibm:fake_fez").calibration
-        perfect = {name: dict.fromkeys(figures, GateFigures()) for name, figures in fez.gates.items()}
+        perfect = {name: dict.fromkeys(figures, EdgeCalibration()) for name, figures in fez.gates.items()}
         backend = Snapshot(replace(fez, gates=perfect, qubits=dict.fromkeys(fez.qubits, QubitFigures())))
         qubits = tuple(range(20))
         edges = sorted(edge for edge in backend.target.edges if edge[0] < edge[1] < 20)
@@ -327,25 +327,6 @@ class TestSnapshots:
     def test_opening_imports_no_sdk(self):
         code = "import sys, qkern; qkern.get_backend('ibm:fez'); sys.exit('qiskit' in sys.modules)"
         assert subprocess.run([sys.executable, "-c", code], check=False).returncode == 0
-
-
-@pytest.mark.parametrize("name", ["essex", "melbourne", "brisbane", "fez"])
-def test_qiskits_routes_run_on_the_target_and_keep_the_outcomes(name):
-    backend, rows = get_backend(f"ibm:{name}"), np.random.default_rng(1).uniform(0, 2, (2, 4))
-    circuit = ZZMap(reps=1, entanglement="full").circuit(4).add("swap", 0, 3).add("ry", 1, angle=np.sin(Feature(2)))
-    circuit, measured = circuit.add("h", 0).add("h", 2), (2, 0, 1)
-    placements = backend.route(circuit, measured)
-    assert placements
-    for placed in placements:
-        backend.target.check(placed.circuit)
-        used = {qubit: k for k, qubit in enumerate({q for g in placed.circuit.gates() for q in g.qubits})}
-        compact = Circuit(len(used), [g.on(used) for g in placed.circuit.gates()])
-        found = true_probabilities(compact, tuple(used[q] for q in placed.measured), rows)
-        np.testing.assert_allclose(found, true_probabilities(circuit, measured, rows), atol=1e-8)
-
-
-def test_a_circuit_wider_than_the_device_has_no_route():
-    assert not get_backend("ibm:essex").route(ZZMap().circuit(6), tuple(range(6)))
 
 
 def test_an_option_that_a_back_end_sets_for_itself_does_not_make_it_another_device():

@@ -6,7 +6,7 @@ import math
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
-from qkern.ir import Angle, Call, Expr
+from qkern.ir import Angle, Call, Expr, Feature
 
 TOLERANCE = 1e-11
 
@@ -31,6 +31,22 @@ class Linear(NamedTuple):
             case Expr():
                 return Linear(0.0, {angle: 1.0})
         return Linear(angle)
+
+    @staticmethod
+    def placeholder(number: int) -> Linear:
+        """A stand-in for an angle, so that what is worked out once holds for any angles. See ``filled``."""
+        return Linear(0.0, {Feature(number): 1.0})
+
+    def filled(self, angles: Mapping[int, Linear]) -> Linear:
+        """With ``angles[k]`` for each placeholder ``k``."""
+        total = Linear(self.constant)
+        for atom, weight in self.terms.items():
+            assert isinstance(atom, Feature)
+            total = total.plus(angles[atom.index] if weight == 1 else angles[atom.index].times(weight))
+        return total
+
+    def __hash__(self) -> int:
+        return hash((self.constant, len(self.terms)))
 
     def plus(self, other: Linear) -> Linear:
         terms = self.terms or other.terms

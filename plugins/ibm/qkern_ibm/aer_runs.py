@@ -7,8 +7,7 @@ import numpy as np
 
 from qkern.backend import Counts, PermanentError, TooLargeError
 from qkern.ir.arrays import Floats
-from qkern_qiskit.native import ParameterizedCircuit
-from qkern_qiskit.seeds import SEED_STRIDE, seeds
+from qkern_qiskit.native import SEED_STRIDE, ParameterizedCircuit, seeds
 
 MAX_DENSITY_QUBITS = 11
 """Up to this width one density matrix is quicker than a state vector for each of a thousand shots."""

@@ -2,11 +2,13 @@
 
 from collections import Counter
 from dataclasses import replace
+from typing import Any
 
 from qkern.backend import Limits, PermanentError
 from qkern.ir import Template
 from qkern_ibm.calibration import IBMCalibration
-from qkern_qiskit.calibrated import Calibrated
+from qkern_qiskit.calibration import Calibrated
+from qkern_qiskit.device_gates import device_gates
 
 # IBM takes 64 MB a job, and an angle takes under 11 bytes once it is encoded.
 _ANGLES_PER_JOB = 4_000_000
@@ -21,6 +23,12 @@ class IBMDevice(Calibrated):
     """An IBM device, or a snapshot of one."""
 
     calibration: IBMCalibration
+
+    def compile(self, template: Template, measured: tuple[int, ...]) -> Any:
+        from qkern_qiskit.native import native_circuit
+
+        width = self._checked_width(template, measured)
+        return native_circuit(device_gates(template, self.calibration), width, measured, self.calibration.timing.dt)
 
     def limits_for(self, template: Template, measured: tuple[int, ...]) -> Limits:
         from qkern.compile import schedule
@@ -37,8 +45,8 @@ class IBMDevice(Calibrated):
         shots = min(limits.shots_per_job, self.calibration.most_shots(schedule(template.circuit, self.target).duration))
         return replace(limits, circuits_per_job=max(1, min(limits.circuits_per_job, fitting)), shots_per_job=shots)
 
-    def _check(self, template: Template, measured: tuple[int, ...]) -> None:
-        super()._check(template, measured)
+    def _checked_width(self, template: Template, measured: tuple[int, ...]) -> int:
         for gate in template.gates() if template.circuit.is_dynamic else ():
             if gate.condition and gate.is_measurement_or_reset:
                 raise PermanentError(f"IBM's devices cannot make a {gate.name} depend on classical bits")
+        return super()._checked_width(template, measured)

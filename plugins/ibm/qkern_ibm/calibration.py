@@ -6,7 +6,7 @@ from typing import Any, Self
 
 from qkern.backend import EdgeCalibration, Limits, Target
 from qkern.ir.importing import SECONDS
-from qkern_qiskit.calibration import FRACTIONAL_GATES, Calibration, GateFigures, QubitFigures, Timing
+from qkern_qiskit.calibration import FRACTIONAL_GATES, Calibration, QubitFigures, Timing
 
 SECONDS_PER_JOB = 2.0
 """The QPU time that IBM bills for a job beyond its shots."""
@@ -54,11 +54,11 @@ class IBMCalibration(Calibration):
             if figures.get("operational", True):
                 times = figures.get("T1"), figures.get("T2")
                 qubits[qubit] = QubitFigures(*times, flips, figures.get("readout_length", 0.0))
-        gates: dict[str, dict[tuple[int, ...], GateFigures]] = {name: {} for name in basis}
+        gates: dict[str, dict[tuple[int, ...], EdgeCalibration]] = {name: {} for name in basis}
         for entry in properties["gates"]:
             figures = _by_name(entry["parameters"])
             if entry["gate"] in gates and figures.get("operational", True):
-                known = GateFigures(figures.get("gate_error", 0.0), figures.get("gate_length", 0.0))
+                known = EdgeCalibration(figures.get("gate_error", 0.0), figures.get("gate_length", 0.0))
                 gates[entry["gate"]][tuple(entry["qubits"])] = known
         return cls(
             configuration["n_qubits"],

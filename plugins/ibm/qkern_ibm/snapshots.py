@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from qkern.backend import Backend, Counts, EdgeCalibration, Sampler, TooLargeError, UnknownBackendError, get_backend
+from qkern.backend import Backend, Counts, Sampler, TooLargeError, UnknownBackendError, get_backend
 from qkern.ir import Circuit, Feature, Template, gate
 from qkern.ir.arrays import Floats
 from qkern_ibm.calibrated import IBMDevice
@@ -32,7 +32,7 @@ class Snapshot(IBMDevice, Sampler):
 
     def compile(self, template: Template, measured: tuple[int, ...]) -> tuple[Any, list[Column]]:
         """The emulator's program for the device's own gates, and how each of its angles follows from the template's."""
-        self._check(template, measured)
+        self._checked_width(template, measured)
         slots: dict[Column, Feature] = {}
         gates, condition = [], None
         for name, qubits, angles in device_gates(template, self._renamed):
@@ -76,7 +76,7 @@ class Snapshot(IBMDevice, Sampler):
     def _emulator(self) -> Sampler:
         gates, device = self._renamed.gates, Backend()
         unitary = gates.keys() - {"measure", "reset"}
-        figures = {(name, qubits): EdgeCalibration(*own) for name in unitary for qubits, own in gates[name].items()}
+        figures = {(name, qubits): own for name in unitary for qubits, own in gates[name].items()}
         device.target = replace(self.target, gate_calibration=figures, feedforward_time=0.0)
         emulator = get_backend("emulator", device=device, idle_decay=False, pauli_approximation=False)
         assert isinstance(emulator, Sampler)

@@ -9,9 +9,11 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import permutations
+from operator import attrgetter
 from typing import Any, NamedTuple, Self
 
-from qkern.backend import EdgeCalibration, PermanentError, QubitCalibration, Target
+from qkern.backend import Backend, EdgeCalibration, PermanentError, QubitCalibration, Target
+from qkern.ir import Template
 
 # A qubit or gate with this error or more is not used. IBM gives a broken gate the error 1, but calls it operational.
 _DEAD = 0.5
@@ -23,13 +25,6 @@ _PULSES = {"sx": "sx", "u2": "sx", "gpi2": "sx", "r": "rx", "rx": "rx", "u": "rx
 _ROTATIONS = ("rz", "p", "u1", "u2", "gpi2", "r", "rx", "u", "u3", "ry")
 FRACTIONAL_GATES = ("rx", "rzz")
 _UNSTATED_QUBITS = 64  # for a simulator that states no width, and refuses what it cannot hold
-
-
-class GateFigures(NamedTuple):
-    """The average infidelity of a gate and its duration in seconds."""
-
-    error: float = 0.0
-    time: float = 0.0
 
 
 class QubitFigures(NamedTuple):
@@ -62,13 +57,13 @@ class Timing(NamedTuple):
         return periods * self.dt if periods >= self.shortest else 0.0
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Calibration:
     """The operational qubits and gates of a device, the gates under Qiskit's names."""
 
     num_qubits: int
     qubits: Mapping[int, QubitFigures]
-    gates: Mapping[str, Mapping[tuple[int, ...], GateFigures]]
+    gates: Mapping[str, Mapping[tuple[int, ...], EdgeCalibration]]
     timing: Timing = field(default_factory=Timing)
     has_delay: bool = True
     use_fractional_gates: bool = False
@@ -79,7 +74,7 @@ class Calibration:
         width = target.num_qubits or _UNSTATED_QUBITS
         gates = {
             name: {
-                qubits: GateFigures(known.error or 0.0, known.duration or 0.0) if known else GateFigures()
+                qubits: EdgeCalibration(known.error or 0.0, known.duration or 0.0) if known else EdgeCalibration()
                 for qubits, known in target[name].items()
                 if qubits is not None
             }
@@ -87,8 +82,8 @@ class Calibration:
         }
         qubits = {}
         for qubit, known in enumerate(target.qubit_properties or [None] * width):
-            error, time = gates.get("measure", {}).get((qubit,), GateFigures())
-            qubits[qubit] = QubitFigures(known and known.t1, known and known.t2, (error, error), time)
+            read = gates.get("measure", {}).get((qubit,), EdgeCalibration())
+            qubits[qubit] = QubitFigures(known and known.t1, known and known.t2, (read.gate_error,) * 2, read.gate_time)
         timing = Timing.of(target.dt, vars(target.timing_constraints()))
         return cls(width, qubits, gates, timing=timing, has_delay="delay" in gates)
 
@@ -96,21 +91,18 @@ class Calibration:
     def digest(self) -> str:
         """A hash of all the figures."""
         content = sorted(self.qubits.items()), [(name, sorted(self.gates[name].items())) for name in sorted(self.gates)]
-        return hashlib.sha256(json.dumps(content).encode()).hexdigest()
-
-    def __hash__(self) -> int:
-        return hash(self.digest)
+        return hashlib.sha256(json.dumps(content, default=attrgetter("gate_error", "gate_time")).encode()).hexdigest()
 
     def supports(self, name: str, qubits: tuple[int, ...]) -> bool:
         """Whether the gate is offered on these qubits. One that has no figures at all is offered everywhere."""
         return name in self.gates and (qubits in self.gates[name] or not self.gates[name])
 
-    @cached_property
+    @property
     def entangler(self) -> str | None:
         """The two-qubit gate that is used. A device that mixes ``cx`` and ``ecr`` is offered as ``cx``."""
         return next((name for name in _ENTANGLERS if name in self.gates), None)
 
-    @cached_property
+    @property
     def pulse(self) -> str:
         """The one-qubit gate that is used beside Z rotations, and whose figures stand for the qubit's."""
         if self.gates.keys().isdisjoint(_PULSES) or self.gates.keys().isdisjoint(_ROTATIONS):
@@ -118,13 +110,13 @@ class Calibration:
         return next(name for name in _PULSES if name in self.gates)
 
     @cached_property
-    def rzz_edges(self) -> Mapping[tuple[int, ...], GateFigures]:
+    def rzz_edges(self) -> Mapping[tuple[int, ...], EdgeCalibration]:
         """The edges where one ``rzz`` errs less than two fixed entanglers. There are none unless most edges do."""
         if not (self.use_fractional_gates and self.gates.get("rx") and self.entangler in ("cx", "cz")):
             return {}
-        fixed = {pair: known.error for pair, known in self._entangler_figures.items() if known.error < _DEAD}
+        fixed = {pair: known.gate_error for pair, known in self._entangler_figures.items() if known.gate_error < _DEAD}
         rotations = self.gates.get("rzz", {}).items()
-        better = {pair: known for pair, known in rotations if known.error <= min(_DEAD, 2 * fixed.get(pair, -1.0))}
+        better = {pair: known for pair, known in rotations if known.gate_error <= min(_DEAD, 2 * fixed.get(pair, -1.0))}
         return better if 2 * len(better) > len(fixed) else {}
 
     def target(self) -> Target:
@@ -132,17 +124,19 @@ class Calibration:
         pulses, measurable = self.gates[self.pulse], self.gates.get("measure")
         qubits = {}
         for qubit, (t1, t2, readout, _) in self.qubits.items():
-            pulse = pulses.get((qubit,), GateFigures(_DEAD if pulses else 0.0))
-            if pulse.error < _DEAD and sum(readout) / 2 < _DEAD and (not measurable or (qubit,) in measurable):
-                qubits[qubit] = QubitCalibration(readout, pulse.error, pulse.time, t1, t2)
+            pulse = pulses.get((qubit,), EdgeCalibration(_DEAD if pulses else 0.0))
+            if pulse.gate_error < _DEAD and sum(readout) / 2 < _DEAD and (not measurable or (qubit,) in measurable):
+                qubits[qubit] = QubitCalibration(readout, pulse.gate_error, pulse.gate_time, t1, t2)
         figures = self._entangler_figures
         if self.entangler and not figures and len(qubits) < self.num_qubits:  # all pairs, but not all qubits, work
-            figures = dict.fromkeys(permutations(qubits, 2), GateFigures())
+            figures = dict.fromkeys(permutations(qubits, 2), EdgeCalibration())
         edges = {
             (a, b): self._edge((a, b), known)
             for (a, b), known in figures.items()
-            if known.error < _DEAD and a in qubits and b in qubits
+            if known.gate_error < _DEAD and a in qubits and b in qubits
         }
+        errors = [known.gate_error for known in figures.values()]
+        errors += [error for qubit in qubits.values() for error in (qubit.gate_error, *qubit.readout)]
         optional = [_ENTANGLERS.get(self.entangler or ""), self.has_delay and "delay"]
         optional += FRACTIONAL_GATES if self.rzz_edges else ()
         return Target(
@@ -151,19 +145,35 @@ class Calibration:
             frozenset(edges) if figures else None,
             qubits,
             edges,
-            noisy=any(q.gate_error or any(q.readout) for q in qubits.values()) or any(e for e, _ in figures.values()),
+            noisy=any(errors),
             dt=self.timing.dt or None,
         )
 
-    @cached_property
-    def _entangler_figures(self) -> dict[tuple[int, ...], GateFigures]:
+    @property
+    def _entangler_figures(self) -> dict[tuple[int, ...], EdgeCalibration]:
         names = ["ecr", "cx"] if self.entangler == "cx" else [self.entangler or ""]
         return {pair: known for name in names for pair, known in self.gates.get(name, {}).items()}
 
-    def _edge(self, pair: tuple[int, int], fixed: GateFigures) -> EdgeCalibration:
+    def _edge(self, pair: tuple[int, int], fixed: EdgeCalibration) -> EdgeCalibration:
         """The figures of the worst gate that the compiler may put on an edge."""
-        error, time = fixed
         if not self.rzz_edges:
-            return EdgeCalibration(error, time)
-        rotation = self.rzz_edges.get(pair, GateFigures(1 - (1 - error) ** 2, 2 * time))
-        return EdgeCalibration(max(error, rotation.error), max(time, rotation.time))
+            return fixed
+        error, time = fixed.gate_error, fixed.gate_time
+        rotation = self.rzz_edges.get(pair, EdgeCalibration(1 - (1 - error) ** 2, 2 * time))
+        return EdgeCalibration(max(error, rotation.gate_error), max(time, rotation.gate_time))
+
+
+class Calibrated(Backend):
+    """A back end with a calibration."""
+
+    calibration: Calibration
+
+    def _checked_width(self, template: Template, measured: tuple[int, ...]) -> int:
+        """The qubits of the circuit to send. A service may queue a wrong one for hours, so it is refused here."""
+        self.target.check(template.circuit)
+        if (
+            dead := template.circuit.without_directives().used_qubits.union(measured)
+            - self.target.qubit_calibration.keys()
+        ):
+            raise PermanentError(f"qubit {min(dead)} of the device is not working")
+        return self.calibration.num_qubits if self.target.edges else template.num_qubits

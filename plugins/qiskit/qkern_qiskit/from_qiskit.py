@@ -53,22 +53,21 @@ from qkern.ir.importing import (
 from qkern.ir.library import QASM_GATES
 from qkern.ir.marks import marked
 from qkern.ir.unitary import require_small
-from qkern_qiskit.angles import read_angle
-from qkern_qiskit.conditions import Digits, Lookup, read_condition, read_digits
+from qkern_qiskit.expressions import Digits, Lookup, read_angle, read_condition, read_digits
 from qkern_qiskit.native import STANDARD_GATES
 
 _IR_GATES = {name: (base, len(name) - len(base)) for name in STANDARD_GATES if (base := name.lstrip("c")) in GATES}
 """The standard gates that are one gate of the IR, each with that gate and its number of controls."""
 
 
-def load_qiskit(circuit: Any, angles: Mapping[Any, Angle] | None = None) -> ImportedCircuit:
-    """The IR of a ``QuantumCircuit`` or a gate, with any layout. Its parameters become features, or ``angles``."""
+def load_qiskit(circuit: Any) -> ImportedCircuit:
+    """The IR of a ``QuantumCircuit`` or a gate, with any layout. Its parameters become features."""
     if isinstance(circuit, QiskitGate):
         circuit = QuantumCircuit(circuit.num_qubits).compose(circuit)
     if not isinstance(circuit, QuantumCircuit):
         raise TypeError(f"expected a Qiskit QuantumCircuit, not a {type(circuit).__name__}")
     parameters = free_parameters(circuit)
-    reader = Reader(angles or {parameter: Feature(index) for index, parameter in enumerate(parameters)})
+    reader = Reader({parameter: Feature(index) for index, parameter in enumerate(parameters)})
     reader.record(circuit, tuple(range(circuit.num_qubits)), range(circuit.num_clbits))
     layout = tuple(circuit.layout.final_index_layout()) if circuit.layout else ()
     names = [parameter.name for parameter in parameters]
@@ -94,9 +93,8 @@ def _loop_counters(circuit: Any) -> Iterator[Any]:
 class Reader:
     """Reads one circuit, putting ``angles[parameter]`` in place of each parameter."""
 
-    def __init__(self, angles: Mapping[Any, Angle]) -> None:
-        self.angles: dict[Any, Angle] = dict(angles)
-        self.recorder = Recorder()
+    def __init__(self, angles: dict[Any, Angle]) -> None:
+        self.angles, self.recorder = angles, Recorder()
         self._variables: dict[Any, tuple[Digits, int]] = {}
         self._open_tests = 0
 

@@ -26,6 +26,8 @@ _RUN_STATE = re.compile(
 )
 """Attributes that record or limit a back end's work, and so do not say which device it is."""
 _SERVER = re.compile(r".*(url|uri|host|endpoint|server)", re.IGNORECASE)
+_MACHINE = re.compile(r"(.*_)?(device|machine|computer|resource|qpu)(_name|_id|_alias)?")
+"""A client's attributes that choose among the machines behind one address."""
 _CLIENT_DEPTH = 4
 
 _first_seen: dict[str, tuple[list[str], list[str]]] = {}
@@ -94,13 +96,15 @@ def _describes_device(name: str, value: Any) -> bool:
 
 
 def _servers(client: Any, depth: int) -> Iterator[str]:
-    """The addresses in an object and in those that it holds, without the user and query, which may be credentials."""
+    """The addresses and machine names in an object and those that it holds. A user or query may be a credential."""
     for name, value in getattr(client, "__dict__", {}).items():
         if value is None or _RUN_STATE.fullmatch(name):
             continue
         if _SERVER.fullmatch(name) and (isinstance(value, str) or re.match(r"\w+://", str(value))):
             address = urlsplit(str(value))
             yield address.netloc.rpartition("@")[2] + address.path
+        elif _MACHINE.fullmatch(name) and isinstance(value, str):
+            yield value
         elif depth and not isinstance(value, type | ModuleType):
             yield from _servers(value, depth - 1)
 

@@ -1,6 +1,7 @@
-"""Templates as Qiskit circuits in a device's own gates."""
+"""Templates as Qiskit circuits in a device's own gates, and the seeds with which simulators run them."""
 
 from collections.abc import Iterable, Sequence
+from functools import reduce
 from typing import Any, Self
 
 import numpy as np
@@ -15,17 +16,40 @@ from qiskit.circuit import (
     QuantumCircuit,
 )
 from qiskit.circuit import Gate as QiskitGate
+from qiskit.circuit.classical import expr
 from qiskit.circuit.library import get_standard_gate_name_mapping
 
 from qkern.ir import Condition
 from qkern.ir.arrays import Floats
-from qkern_qiskit.conditions import write_condition
 from qkern_qiskit.device_gates import Column, NativeGate
 
 STANDARD_GATES = get_standard_gate_name_mapping()
+SEED_STRIDE = 2113
+"""How far apart Aer sets the seeds of a job's circuits. Each shot of a circuit takes the next seed."""
 
 
-def qiskit_gate(name: str, width: int, angles: Sequence[Any]) -> Any:
+def seeds(seed: int, count: int) -> list[int]:
+    """Unrelated seeds for Aer, in which neighbouring seeds replay each other's shots."""
+    return [int(own) for own in np.random.default_rng(seed).integers(2**62, size=count)]
+
+
+def write_condition(condition: Condition, clbits: Sequence[Any]) -> Any:
+    """What ``if_test`` takes. One bit is written as a pair, which is the only form that some providers accept."""
+    if condition.operator == "bit":
+        return clbits[condition.operands[0]], int(not condition.negated)
+    return _expression(condition, clbits)
+
+
+def _expression(condition: Condition, clbits: Sequence[Any]) -> Any:
+    if condition.operator == "bit":
+        value = expr.lift(clbits[condition.operands[0]])
+    else:
+        join = expr.logic_and if condition.operator == "and" else expr.bit_xor
+        value = reduce(join, [_expression(part, clbits) for part in condition.operands])
+    return expr.logic_not(value) if condition.negated else value
+
+
+def _qiskit_gate(name: str, width: int, angles: Sequence[Any]) -> Any:
     # Aer knows controlled gates by name. Given Qiskit's class for a controlled rotation, it never binds the angle.
     if name in STANDARD_GATES and not (name.startswith("c") and any(isinstance(angle, Parameter) for angle in angles)):
         return STANDARD_GATES[name].base_class(*angles)
@@ -63,7 +87,7 @@ class ParameterizedCircuit:
         elif name == "delay":
             self.add(Delay(round(angles[0] / self._dt), "dt") if self._dt else Delay(angles[0], "s"), qubits)
         else:
-            operation = qiskit_gate(name, len(qubits), [self._parameter(a) if callable(a) else a for a in angles])
+            operation = _qiskit_gate(name, len(qubits), [self._parameter(a) if callable(a) else a for a in angles])
             if label:
                 (operation := operation.to_mutable()).label = label
             self.add(operation, qubits)

@@ -28,12 +28,11 @@ from qkern.backend import (
 from qkern.ir import Template
 from qkern.ir.arrays import Floats
 from qkern.validation import whole_number
-from qkern_qiskit.calibrated import Calibrated
-from qkern_qiskit.calibration import Calibration
+from qkern_qiskit.calibration import Calibrated, Calibration
 from qkern_qiskit.device_gates import gates_in_range
 from qkern_qiskit.gate_sets import GateSet
 from qkern_qiskit.identity import BackendReader, is_qiskits_own, settings_hashes
-from qkern_qiskit.seeds import SEED_STRIDE, seeds
+from qkern_qiskit.native import SEED_STRIDE, seeds
 
 _MOST_SHOTS = 10_000_000
 _IBM_PACKAGES = {"qiskit_aer", "qiskit_ibm_runtime"}
@@ -75,9 +74,7 @@ class Provider(Calibrated):
 
     def compile(self, template: Template, measured: tuple[int, ...]) -> Any:
         """A function from a row of angles to its circuit."""
-        self._check(template, measured)
-        width = self.calibration.num_qubits if self.target.edges else template.num_qubits
-        gates = list(gates_in_range(template, self.calibration))
+        width, gates = self._checked_width(template, measured), list(gates_in_range(template, self.calibration))
         program = partial(self._gate_set.circuit, gates, num_qubits=width, measured=measured)
         self._gate_set.check(program(np.ones(template.num_slots)))
         return program

@@ -1,7 +1,8 @@
 """IR circuits as Qiskit circuits."""
 
 import operator
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
+from contextlib import nullcontext
 from functools import cache
 from typing import Any
 
@@ -9,8 +10,7 @@ from qiskit.circuit import Barrier, Delay, ParameterVector, QuantumCircuit
 
 from qkern.ir import Angle, Call, Circuit, Feature, Weight
 from qkern.ir.expr import OPERATORS
-from qkern_qiskit.conditions import append_if
-from qkern_qiskit.native import STANDARD_GATES
+from qkern_qiskit.native import STANDARD_GATES, write_condition
 
 _FUNCTIONS: dict[str, Callable[..., Any]] = {
     **OPERATORS,
@@ -25,11 +25,7 @@ def dump_qiskit(circuit: Circuit) -> Any:
     """A ``QuantumCircuit`` with the same operations, reading features from the vector ``x`` and weights from ``w``."""
     if circuit.pins:
         raise ValueError("a Qiskit circuit cannot pin its qubits to a device's; number them as the device does instead")
-    return write_circuit(circuit, ParameterVector("x", circuit.num_features), ParameterVector("w", circuit.num_weights))
-
-
-def write_circuit(circuit: Circuit, features: Any, weights: Any, measured: Sequence[int] = ()) -> Any:
-    """As ``dump_qiskit``, with the given parameters, and measuring ``measured[b]`` into bit ``b``."""
+    features, weights = ParameterVector("x", circuit.num_features), ParameterVector("w", circuit.num_weights)
 
     @cache
     def expression(angle: Angle) -> Any:
@@ -39,7 +35,7 @@ def write_circuit(circuit: Circuit, features: Any, weights: Any, measured: Seque
             return (features if isinstance(angle, Feature) else weights)[angle.index]
         return angle
 
-    gates = circuit.with_measurements(measured)
+    gates = list(circuit.gates())
     num_bits = 1 + max((bit for gate in gates for bit in gate.bits), default=-1)
     result = QuantumCircuit(circuit.num_qubits, num_bits, name=circuit.name)
     for gate in gates:
@@ -50,5 +46,6 @@ def write_circuit(circuit: Circuit, features: Any, weights: Any, measured: Seque
             operation = STANDARD_GATES[gate.label].base_class(*angles)
         else:
             operation = STANDARD_GATES[gate.name].base_class(*angles).control(len(gate.controls), annotated=False)
-        append_if(result, operation, gate.qubits, () if gate.bit is None else [gate.bit], gate.condition)
+        with result.if_test(write_condition(gate.condition, result.clbits)) if gate.condition else nullcontext():
+            result.append(operation, gate.qubits, () if gate.bit is None else [gate.bit], copy=False)
     return result

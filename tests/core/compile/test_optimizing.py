@@ -78,13 +78,22 @@ def test_trotter_steps_take_three_gates_a_link():
     assert (placed.circuit.count_entangling(), two_qubit_depth(placed.circuit)) == (3 * 3 * 7, 3 * 2 * 3)
 
 
-def test_runs_join_where_the_run_between_them_does_nothing():
-    outer = [gate("rxx", 0, 1, angle=0.3), gate("ryy", 0, 1, angle=0.5), gate("rzz", 0, 1, angle=0.7)]
-    nothing = [gate(name, 1, 2, angle=sign * 0.4) for sign in (1, -1) for name in ("rxx", "ryy")]
-    circuit = Circuit(3, [*outer, *nothing, *outer])
-    placed = optimized(circuit, line(3))
-    assert placed.circuit.count_entangling() == 3
+@pytest.mark.parametrize("edges", [line(6), [*combinations(range(6), 2)]])
+def test_cx_gates_on_all_pairs_become_a_chain(edges):
+    layer = [gate("cx", *pair) for pair in combinations(range(6), 2)]
+    circuit = Circuit(6, [*turns(6), *layer, *turns(6, 1), *layer])
+    placed = optimized(circuit, edges)
+    assert placed.circuit.count_entangling() == 2 * 5
     assert_same_unitary(placed, circuit)
+    (as_written,) = compile_circuit(circuit, (*range(6),), device(edges), preserve=True)
+    assert as_written.circuit.count_entangling() >= 2 * 15
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_a_rebuilt_layer_of_cx_gates_keeps_its_unitary(seed):
+    rng = np.random.default_rng(seed)
+    circuit = Circuit(4, [gate("cx", *rng.permutation(4)[:2].tolist()) for _ in range(16)])
+    assert_same_unitary(optimized(circuit, line(4)), circuit)
 
 
 def test_swaps_merge_with_general_unitaries_on_pairs():

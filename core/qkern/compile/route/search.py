@@ -1,7 +1,7 @@
 """The router's inner loop: one step of a beam search, which extends each partial route by one block.
 
 A route's score is its CX gates so far, plus a term for how far apart the qubits of the coming blocks are, plus a term
-for the depth that the whole circuit will have. Nothing here allocates, so the caller supplies all arrays.
+for its depth. The compiled code allocates nothing, so the caller supplies all arrays.
 """
 
 from typing import NamedTuple
@@ -13,11 +13,9 @@ from qkern.ir.arrays import Bools, Floats, Ints
 
 _inner = njit(_nrt=False, no_cpython_wrapper=True, no_cfunc_wrapper=True, error_model="numpy")
 
-UNWIRED, FIXED, PARITIES = range(3)
-"""The kinds of block: one whose qubits may be anywhere, one that is run as it is, and one that a network runs."""
-NODE, TIME, DONE = range(3)
-"""The rows of ``Routes.qubits``: where each qubit is, the layer after its last gate, and how many blocks it has had."""
-PARENT, BLOCK, SHAPE, NETWORK, BRIDGE, BACKWARDS, SWAPS = range(7)
+NODE, TIME = range(2)
+"""The rows of ``Routes.qubits``: where each qubit is, and the layer after its last gate."""
+PARENT, BLOCK, SHAPE, NETWORK, BRIDGE, SWAPS = range(6)
 """The first columns of ``Routes.moves``. The last counts the SWAPs, whose pairs of nodes follow."""
 LOOKAHEAD = 16
 """A layout is scored by about this many coming pairs of qubits, or by as many as there are qubits."""
@@ -25,8 +23,6 @@ _LAYERS_AHEAD = 8
 _DECAY = 0.6
 """The weight of each layer of coming blocks, relative to the layer before."""
 _WIDEST_WITH_ANY_ANCHOR = 5
-_WIDEST_BRIDGED = 3
-"""A block on up to this many qubits may reach across a node instead of swapping with it."""
 _HUGE = 1 << 30
 _HASH = 0x2545F4914F6CDD1D
 
@@ -38,22 +34,14 @@ class Blocks(NamedTuple):
     qubits: Ints
     groups: Ints
     """For each entry, a number that consecutive blocks on its qubit share if they commute there."""
-    from_plus: Bools
-    """For each entry, whether the qubit is in the plus state if this is its first block."""
-    projected: Bools
-    """For each entry, whether the qubit is then projected on the plus state if this is its last block."""
-    totals: Ints
-    """For each qubit, its number of blocks."""
-    kinds: Ints
+    may_bridge: Bools
     tasks: Ints
     """Blocks with the same number here have the same networks."""
     lengths: Ints
     """About how many CX gates each block takes where its qubits are neighbours. Costs are counted beyond these."""
-    tails: Ints
-    """About how many layers lie between each block's start and the circuit's end."""
     pair_starts: Ints
     pairs: Ints
-    """The qubits that a block wants close, in the rows ``pair_starts[b]:pair_starts[b + 1]``."""
+    """The qubits that a block wants close, in the rows ``pair_starts[b]:pair_starts[b + 1]``. A barrier has none."""
     weights: Floats
     """For each block, the expected CX gates for each edge too many between one of its pairs."""
 
@@ -68,6 +56,12 @@ class Routes(NamedTuple):
     coming: Ints
     """The first blocks that have not run, in the circuit's order, padded with -1."""
     moves: Ints
+
+    @staticmethod
+    def empty(rows: int, width: int, window: int, move_size: int) -> "Routes":
+        costs, hashes = np.zeros((2, rows), np.int64)
+        qubits, coming = np.zeros((rows, 2, width), np.int32), np.zeros((rows, window), np.int32)
+        return Routes(np.full(rows, np.inf), costs, hashes, qubits, coming, np.empty((rows, move_size), np.int64))
 
 
 class Networks(NamedTuple):
@@ -90,15 +84,18 @@ class Scratch(NamedTuple):
     trial: Ints
     """The same after one of its networks."""
     marks: Ints
-    tails: Ints
-    """The tail of each qubit's next block."""
     pairs: Ints
     weights: Floats
     """The pairs of qubits that lie ahead, and the cost of each edge too many between them."""
     wires: Ints
     occupants: Ints
-    free: Bools
-    """The nodes of the network, the qubit on each or -1, and whether it need not be restored."""
+    """The nodes of the network, and the qubit on each or -1."""
+
+    @staticmethod
+    def empty(width: int, most_swaps: int, most_pairs: int) -> "Scratch":
+        move, (qubits, trial) = np.zeros(SWAPS + 1 + 2 * most_swaps, np.int64), np.zeros((2, 2, width), np.int32)
+        pairs, (marks, wires, occupants) = np.zeros((most_pairs, 2), np.int32), np.zeros((3, width + 1), np.int32)
+        return Scratch(move, qubits, trial, marks, pairs, np.zeros(most_pairs), wires, occupants)
 
 
 @njit(cache=True, nogil=True, _nrt=False, no_cfunc_wrapper=True, error_model="numpy")
@@ -133,7 +130,7 @@ def extend(
         ahead, progress = _look_ahead(blocks, coming, block, work)
         # Two qubits may meet at several points. More of them gather around one, which may go half way.
         ways = 1 if gap == 0 else min(gap, 4) + 1 if size == 2 else 2 * size if size <= _WIDEST_WITH_ANY_ANCHOR else 2
-        for way in range(ways + (gap == 1 and size <= _WIDEST_BRIDGED and blocks.kinds[block] == PARITIES)):
+        for way in range(ways + (gap == 1 and blocks.may_bridge[block])):
             move[PARENT], move[BLOCK], move[BRIDGE], move[SWAPS] = parent, block, -1, 0
             _copy(old.qubits[parent], work.qubits)
             cost = old.costs[parent] - blocks.lengths[block]
@@ -193,7 +190,7 @@ def _gap(blocks: Blocks, distances: Ints, qubits: Ints, block: int, reach: Ints)
     """About how many SWAPs connect a block's qubits: the excess length of their minimum spanning tree."""
     own = blocks.qubits[blocks.starts[block] : blocks.starts[block + 1]]
     gap, joined = 0, 0
-    for step in range(0 if blocks.kinds[block] == UNWIRED else len(own) - 1):
+    for step in range(len(own) - 1 if blocks.lengths[block] else 0):
         node, joined = qubits[NODE, own[joined]], -1
         for k in range(len(own)):
             distance = distances[node, qubits[NODE, own[k]]]
@@ -206,13 +203,10 @@ def _gap(blocks: Blocks, distances: Ints, qubits: Ints, block: int, reach: Ints)
 
 @_inner
 def _look_ahead(blocks: Blocks, coming: Ints, running: int, work: Scratch) -> tuple[int, int]:
-    """List the weighted pairs of the blocks that follow ``running``, and the tail of each qubit's next block.
-
-    Returns the number of pairs, and a hash of which blocks are left.
-    """
+    """List the weighted pairs of the blocks after ``running``. Returns their number, and a hash of those blocks."""
     layers, count, progress = work.marks, 0, 0
-    for qubit in range(len(work.tails)):
-        layers[qubit] = work.tails[qubit] = 0
+    for qubit in range(len(layers)):
+        layers[qubit] = 0
     for block in coming:
         if block < 0 or block == running:
             continue
@@ -221,9 +215,8 @@ def _look_ahead(blocks: Blocks, coming: Ints, running: int, work: Scratch) -> tu
         for entry in range(blocks.starts[block], blocks.starts[block + 1]):
             layer = max(layer, layers[blocks.qubits[entry]])
         for entry in range(blocks.starts[block], blocks.starts[block + 1]):
-            qubit = blocks.qubits[entry]
-            layers[qubit], work.tails[qubit] = layer + 1, max(work.tails[qubit], blocks.tails[block])
-        if count < max(LOOKAHEAD, len(layers)) and layer < _LAYERS_AHEAD:
+            layers[blocks.qubits[entry]] = layer + 1
+        if count < max(LOOKAHEAD, work.qubits.shape[1]) and layer < _LAYERS_AHEAD:
             for pair in range(blocks.pair_starts[block], blocks.pair_starts[block + 1]):
                 work.pairs[count, 0], work.pairs[count, 1] = blocks.pairs[pair, 0], blocks.pairs[pair, 1]
                 work.weights[count] = blocks.weights[block] * _DECAY**layer
@@ -256,7 +249,7 @@ def _gather(
     The qubit at position ``anchor`` goes ``share`` of the way to its nearest partner, and the others join them, nearest
     first. With ``bridge``, nothing moves and the one node that is missing is lent to the network.
     """
-    qubits, move, is_joined, cost = work.qubits, work.move, work.free, 0
+    qubits, move, is_joined, cost = work.qubits, work.move, work.marks, 0
     own = blocks.qubits[blocks.starts[move[BLOCK]] : blocks.starts[move[BLOCK] + 1]]
     for k in range(len(own)):
         is_joined[k] = k == anchor
@@ -327,29 +320,24 @@ def _describe_wires(blocks: Blocks, distances: Ints, work: Scratch) -> int:
     qubits, move, block = work.qubits, work.move, work.move[BLOCK]
     start, size = blocks.starts[block], blocks.starts[block + 1] - blocks.starts[block]
     width: int = size + (move[BRIDGE] >= 0)
-    backwards = width == size
     for k in range(size):
-        qubit = work.occupants[k] = blocks.qubits[start + k]
-        work.wires[k] = qubits[NODE, qubit]
-        backwards &= blocks.from_plus[start + k] and qubits[DONE, qubit] == 0
-        qubits[DONE, qubit] += 1
-        work.free[k] = blocks.projected[start + k] and qubits[DONE, qubit] == blocks.totals[qubit]
+        work.occupants[k] = blocks.qubits[start + k]
+        work.wires[k] = qubits[NODE, work.occupants[k]]
     if width > size:
-        work.wires[size], work.occupants[size], work.free[size] = move[BRIDGE], _occupant(qubits, move[BRIDGE]), False
+        work.wires[size], work.occupants[size] = move[BRIDGE], _occupant(qubits, move[BRIDGE])
     shape = _mixed(blocks.tasks[block]) + width
-    for k in range(width if blocks.kinds[block] == PARITIES else 0):
-        work.free[k] |= backwards
-        shape = _mixed(shape + work.free[k])
+    for k in range(width if blocks.lengths[block] else 0):
+        shape = _mixed(shape)
         for other in range(k):
             if distances[work.wires[k], work.wires[other]] == 1:
                 shape = _mixed(shape + other + 2)
-    move[SHAPE], move[BACKWARDS] = shape, backwards
+    move[SHAPE] = shape
     return width
 
 
 @_inner
 def _run_network(network: Ints, work: Scratch) -> tuple[int, int]:
-    """Leave in ``work.trial`` the qubits after a network, and return the circuit's expected depth and their hash."""
+    """Leave in ``work.trial`` the qubits after a network, and return the depth so far and their hash."""
     qubits, start, depth, layout = work.trial, 0, 0, 0
     _copy(work.qubits, qubits)
     for k in range(len(network) - 1):
@@ -359,7 +347,7 @@ def _run_network(network: Ints, work: Scratch) -> tuple[int, int]:
         if qubit >= 0:
             qubits[NODE, qubit], qubits[TIME, qubit] = work.wires[network[k + 1]], start + network[0]
     for qubit in range(qubits.shape[1]):
-        depth = max(depth, qubits[TIME, qubit] + work.tails[qubit])
+        depth = max(depth, qubits[TIME, qubit])
         layout = layout * _HASH + qubits[NODE, qubit]
     return depth, layout
 

@@ -25,10 +25,9 @@ from qkern.compile.matrices import (
     split_product,
     then,
 )
-from qkern.ir import GATES, Angle, Expr, Feature, Gate
+from qkern.ir import GATES, Angle, Gate
 
 _QUARTER = math.pi / 2
-_Shape = tuple[Matrix | None, ...]
 _Plan = list[tuple[str, Linear | None]]
 
 
@@ -54,7 +53,6 @@ class NativeGates:
     def __init__(self, labels: frozenset[str]) -> None:
         self.labels = labels
         self._plan = lru_cache(maxsize=1024)(self._planned)
-        self._placed = lru_cache(maxsize=8192)(self._gates_on)
         self._names = [name for name, kind in GATES.items() if kind.arity == 1 and name in labels]
         rotations = [name for name in self._names if GATES[name].is_rotation]
         if not rotations:
@@ -71,25 +69,15 @@ class NativeGates:
 
     def run(self, qubit: int, steps: Sequence[Matrix | Linear]) -> list[Gate]:
         """Fixed unitaries and Z rotations in a row, in the fewest pulses."""
-        shape = tuple([(None if s.terms else rz(s.constant)) if isinstance(s, Linear) else s for s in steps])
-        gates = [*self._placed(shape, qubit)]
-        if None in shape:
-            symbolic: dict[Expr, Linear] = {Feature(k): s for k, s in enumerate(steps) if isinstance(s, Linear)}
-            for position, (name, angle) in enumerate(self._plan(shape)):
-                if angle is not None and angle.terms:
-                    total = Linear(angle.constant)
-                    for slot, weight in angle.terms.items():
-                        step = symbolic[slot]
-                        total = total.plus(step if weight == 1 else step.times(weight))
-                    gates[position] = Gate(name, (qubit,), total.angle())
-        return gates
+        angles = {k: step for k, step in enumerate(steps) if isinstance(step, Linear) and step.terms}
+        pattern = tuple([Linear.placeholder(k) if k in angles else step for k, step in enumerate(steps)])
+        return [
+            Gate(name, (qubit,), angle and (angle.filled(angles).angle() if angle.terms else angle.constant))
+            for name, angle in self._plan(pattern)
+        ]
 
-    def _gates_on(self, shape: _Shape, qubit: int) -> list[Gate]:
-        return [Gate(name, (qubit,), None if angle is None else angle.constant) for name, angle in self._plan(shape)]
-
-    def _planned(self, shape: _Shape) -> _Plan:
-        """The gates for a run, in which ``Feature(k)`` stands for the angle of step ``k``."""
-        steps = [step or Linear(0.0, {Feature(k): 1.0}) for k, step in enumerate(shape)]
+    def _planned(self, steps: tuple[Matrix | Linear, ...]) -> _Plan:
+        """The name and the angle of each gate of a run."""
         z_angles, x_angles = self._euler_sequence(steps)
         gates: _Plan = []
         z_angle = z_angles[0]
@@ -162,6 +150,8 @@ class NativeGates:
         z_angles, x_angles = [Linear()], []
         pending = self._basis
         for step in (*steps, adjoint(self._basis), None):
+            if isinstance(step, Linear) and not step.terms:
+                step = rz(step.constant)
             if step is not None and not isinstance(step, Linear):
                 pending = then(pending, step)
                 continue
@@ -199,6 +189,7 @@ native_gates = cache(NativeGates)
 def euler_gates(gates: frozenset[str] | None, qubit: int, first: Angle, tilt: Angle, last: Angle) -> list[Gate]:
     """``rz(first)``, ``ry(tilt)``, ``rz(last)`` up to a global phase, in the fewest gates of a gate set.
 
+    >>> from qkern.ir import Feature
     >>> [gate.name for gate in euler_gates(frozenset({"rz", "sx", "cz"}), 0, Feature(0), Feature(1), Feature(2))]
     ['rz', 'sx', 'rz', 'sx', 'rz']
     """

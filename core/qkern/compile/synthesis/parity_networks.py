@@ -55,7 +55,7 @@ def networks(task: ParityTask, width: int, edges: Pairs, free: frozenset[int]) -
     """
     graph = _graph(width, edges)
     outputs = {wire: row for wire, row in enumerate(parities_after(task.gates, width)) if wire not in free}
-    found = [_term_by_term(task, graph, free)]
+    found = [_term_by_term(task, graph)]
     on_edges = not task.gates and task.parities <= {1 << a | 1 << b for a, b in edges}
     only_pairs = not task.gates and all(parity.bit_count() == 2 for parity in task.parities)
     if only_pairs and (not on_edges or len(task.parities) > 2 * width):
@@ -146,18 +146,10 @@ def _tree_edges(children: dict[int, list[int]], root: int) -> list[tuple[int, in
     return edges
 
 
-def _term_by_term(task: ParityTask, graph: Graph, free: frozenset[int]) -> Pairs:
-    """Compute and uncompute each parity. Those along a tree of free wires come last and are not uncomputed."""
-    tree: list[tuple[int, int]] = []
-    if not task.gates:
-        reached = [graph.dfs_order[len(graph) // 2]]
-        for node in reached:
-            for other in graph.neighbours[node]:
-                if other in free and other not in reached and 1 << node | 1 << other in task.parities:
-                    reached.append(other)
-                    tree.append((node, other))
+def _term_by_term(task: ParityTask, graph: Graph) -> Pairs:
+    """Compute and uncompute each parity."""
     gates: list[tuple[int, int]] = []
-    for parity in _in_parallel(sorted(task.parities - {1 << a | 1 << b for a, b in tree})):
+    for parity in sorted(task.parities):
         *outside, last = bits(parity)
         inside, ladder = [last], []
         while outside:
@@ -166,20 +158,7 @@ def _term_by_term(task: ParityTask, graph: Graph, free: frozenset[int]) -> Pairs
             inside.append(source)
             ladder += _bridge(graph, source, sink)
         gates += [*reversed(ladder), *ladder]
-    return (*gates, *reversed(tree), *(gate for pair in task.gates for gate in _bridge(graph, *pair)))
-
-
-def _in_parallel(parities: list[int]) -> Iterator[int]:
-    """In rounds of parities that share no wire, which keeps the circuit shallow."""
-    while parities:
-        busy, waiting = 0, []
-        for parity in parities:
-            if parity & busy:
-                waiting.append(parity)
-            else:
-                busy |= parity
-                yield parity
-        parities = waiting
+    return (*gates, *(gate for pair in task.gates for gate in _bridge(graph, *pair)))
 
 
 def _bridge(graph: Graph, control: int, target: int) -> list[tuple[int, int]]:

@@ -1,14 +1,13 @@
-"""Qiskit's classical expressions as conditions on bits, and conditions as Qiskit's ``if_else``."""
+"""Reading Qiskit's expressions: those of parameters as angles, and classical ones as conditions on bits."""
 
 import operator
-from collections.abc import Callable, Sequence
-from functools import reduce
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-from qiskit.circuit import CircuitInstruction, ClassicalRegister, Clbit, IfElseOp, QuantumCircuit
+from qiskit.circuit import ClassicalRegister, Clbit, Parameter, ParameterExpression
 from qiskit.circuit.classical import expr, types
 
-from qkern.ir import Condition
+from qkern.ir import Angle, Condition, call
 from qkern.ir.conditions import FALSE, TRUE, any_of, compare, digits
 
 Digits = list[Condition]
@@ -16,6 +15,10 @@ Digits = list[Condition]
 Lookup = Callable[[Any], Digits]
 """Gives the value of a classical bit or of a variable."""
 
+_BINARY = {"ADD": "add", "SUB": "subtract", "MUL": "multiply", "DIV": "divide", "POW": "power"}
+_UNARY = {"ABS": "absolute", "ASIN": "arcsin", "ACOS": "arccos", "ATAN": "arctan"} | {
+    name.upper(): name for name in ("sin", "cos", "tan", "exp", "log")
+}
 _BITWISE = {"AND": operator.and_, "OR": operator.or_, "XOR": operator.xor}
 _COMPARISONS = {
     "EQUAL": "==",
@@ -25,6 +28,37 @@ _COMPARISONS = {
     "GREATER": ">",
     "GREATER_EQUAL": ">=",
 }
+
+
+def read_angle(value: Any, angles: Mapping[Any, Angle], substitutions: Sequence[Mapping[Any, Any]] = ()) -> Angle:
+    """A number or expression after each of ``substitutions`` in turn, with ``angles[p]`` for each parameter ``p``."""
+    if isinstance(value, Parameter):
+        if substitutions:
+            return read_angle(substitutions[0].get(value, value), angles, substitutions[1:])
+        return angles[value]
+    if not isinstance(value, ParameterExpression) or not value.parameters:
+        if complex(value).imag:
+            raise ValueError(f"angles must be real, but one uses {value}")
+        return float(complex(value).real)
+    # Qiskit's only view of an expression that needs no SymPy: the stack program that it saves in QPY files.
+    steps = value._qpy_replay
+    # In Qiskit 2.1 the codes are a Python enum, and a substitution is a step that applies to all the steps before it.
+    codes = [getattr(step.op, "name", None) or str(step.op).removeprefix("OpCode.") for step in steps]
+    later = [*(step.binds for step, code in zip(steps, codes, strict=True) if code == "SUBSTITUTE"), *substitutions]
+    stack: list[Angle] = []
+    for step, code in zip(steps, codes, strict=True):
+        if code == "SUBSTITUTE":
+            later = later[1:]
+            continue
+        stack += [read_angle(operand, angles, later) for operand in (step.lhs, step.rhs) if operand is not None]
+        if code in _UNARY:
+            stack.append(call(_UNARY[code], stack.pop()))
+        elif code.removeprefix("R") in _BINARY:
+            right, left = stack.pop(), stack.pop()
+            stack.append(call(_BINARY[code], left, right) if code in _BINARY else call(_BINARY[code[1:]], right, left))
+        elif code != "CONJ":
+            raise ValueError(f"the angle {value} uses {code.lower()}, which qkern's angles do not have")
+    return stack.pop()
 
 
 def read_condition(given: Any, value_of: Lookup) -> Condition:
@@ -72,32 +106,3 @@ def _constant(number: Digits) -> int:
     if any(digit.bits for digit in number):
         raise ValueError("an index or a shift in a condition depends on measured bits, but must be a constant")
     return sum((digit == TRUE) << place for place, digit in enumerate(number))
-
-
-def write_condition(condition: Condition, clbits: Sequence[Any]) -> Any:
-    """What ``if_test`` takes. One bit is written as a pair, which is the only form that some providers accept."""
-    if condition.operator == "bit":
-        return clbits[condition.operands[0]], int(not condition.negated)
-    return _expression(condition, clbits)
-
-
-def _expression(condition: Condition, clbits: Sequence[Any]) -> Any:
-    if condition.operator == "bit":
-        value = expr.lift(clbits[condition.operands[0]])
-    else:
-        join = expr.logic_and if condition.operator == "and" else expr.bit_xor
-        value = reduce(join, [_expression(part, clbits) for part in condition.operands])
-    return expr.logic_not(value) if condition.negated else value
-
-
-def append_if(
-    circuit: Any, operation: Any, qubits: Sequence[int], bits: Sequence[int] = (), condition: Condition | None = None
-) -> None:
-    """Append a Qiskit operation on numbered qubits and bits, inside an ``if_else`` if it has a condition."""
-    own, clbits = [circuit.qubits[qubit] for qubit in qubits], [circuit.clbits[bit] for bit in bits]
-    if condition is not None:
-        touched = [circuit.clbits[bit] for bit in sorted(condition.bits.union(bits))]
-        body = QuantumCircuit(own, touched)
-        body.append(operation, own, clbits, copy=False)
-        operation, clbits = IfElseOp(write_condition(condition, circuit.clbits), body), touched
-    circuit._append(CircuitInstruction(operation, own, clbits))
