@@ -228,6 +228,7 @@ class TestIdentity:
         attributes = [{"_site": "A"}, {"_site": "B"}, {"flip": 0.1}, {"noise_properties": {"t1": 1}}]
         attributes += [{"inner": Device(machine=name)} for name in "ab"]
         attributes += [{"_client": SimpleNamespace(api=SimpleNamespace(base_url=f"https://{h}.test"))} for h in "ab"]
+        attributes += [{"_client": SimpleNamespace(url="https://a.test", _quantum_computer=name)} for name in "ab"]
         found = [*(identity(**own) for own in options), *map(identity, attributes)]
         assert len(set(found)) == len(found)
 

@@ -171,9 +171,7 @@ class Calibrated(Backend):
     def _checked_width(self, template: Template, measured: tuple[int, ...]) -> int:
         """The qubits of the circuit to send. A service may queue a wrong one for hours, so it is refused here."""
         self.target.check(template.circuit)
-        if (
-            dead := template.circuit.without_directives().used_qubits.union(measured)
-            - self.target.qubit_calibration.keys()
-        ):
+        used = template.circuit.without_directives().used_qubits.union(measured)
+        if dead := used - self.target.qubit_calibration.keys():
             raise PermanentError(f"qubit {min(dead)} of the device is not working")
         return self.calibration.num_qubits if self.target.edges else template.num_qubits
