@@ -14,7 +14,7 @@ from qkern.ir import Circuit, Feature, Pauli, Template, gate, lower, one_qubit_p
 from qkern.progress import watch_progress
 from qkern_local.approximate import ApproximationWarning, propagation, race
 from qkern_local.approximate.graph import CircuitGraph
-from qkern_local.approximate.race import Job
+from qkern_local.approximate.method import Job
 from qkern_local.approximate.states import GraphState
 from support.circuits import clifford_gates, random_circuit, random_job, reference_states
 from support.devices import grid, line

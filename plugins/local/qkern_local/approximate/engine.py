@@ -13,7 +13,8 @@ from qkern.numerics import require_memory
 from qkern.numerics.threads import one_blas_thread
 from qkern.validation import positive_number
 from qkern_local import gpu
-from qkern_local.approximate.race import ROUND_OFF, WIDE, Job, Race
+from qkern_local.approximate.method import Job
+from qkern_local.approximate.race import ROUND_OFF, WIDE, Race
 
 _MOST_GATES = 200_000
 _ROWS_PER_BATCH = 32

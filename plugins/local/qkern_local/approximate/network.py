@@ -13,7 +13,7 @@ import numpy as np
 from qkern.ir import Pauli
 from qkern.ir.arrays import Complexes, Floats, Ints
 from qkern.ir.pauli import PAULI_MATRICES
-from qkern_local.approximate.race import Check
+from qkern_local.approximate.method import Check
 
 
 class Network:

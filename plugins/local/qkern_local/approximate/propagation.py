@@ -8,7 +8,7 @@ import numpy as np
 from qkern.ir.arrays import Bools, Floats, Ints
 from qkern.numerics.threads import run_tasks, threads_for
 from qkern_local.approximate.kernel import LONG, Axes, Dropped, Terms, propagate, sweep_ranks
-from qkern_local.approximate.race import Check, Job, Method
+from qkern_local.approximate.method import Check, Job, Method
 from qkern_local.clifford.tableau import Frame, Packed
 from qkern_local.rotations import NOT_CLIFFORD, Strings, quarter_turns, rotations_of
 

@@ -11,8 +11,8 @@ from qkern.ir import one_qubit_paulis
 from qkern.ir.arrays import Bools, Floats, Ints
 from qkern.numerics.threads import map_tasks, run_tasks, threads_for
 from qkern_local.approximate.graph import CircuitGraph, Update, unitary
+from qkern_local.approximate.method import Check, Job, Method
 from qkern_local.approximate.network import Network
-from qkern_local.approximate.race import Check, Job, Method
 from qkern_local.mps.chain import Truncation, evolve
 from qkern_local.mps.observables import observables
 from qkern_local.mps.planning import arranged, seconds

@@ -17,8 +17,8 @@ from qkern.ir.arrays import Floats, Ints
 from qkern.numerics.threads import slices
 from qkern.progress import report_progress
 from qkern_local import gpu
-from qkern_local.mps.packed import LANES, STRIDE, Packed, contraction_of
-from qkern_local.mps.tensors import Pattern, SiteTensors
+from qkern_local.mps.packed import Packed, contraction_of
+from qkern_local.mps.tensors import LANES, STRIDE, Pattern, SiteTensors
 
 # A kernel with more products than this compiles slowly, and its environments no longer fit in registers.
 _MOST_PRODUCTS = 1000

@@ -22,9 +22,9 @@ from qkern_local.advice import ways_out
 from qkern_local.mps import cuda
 from qkern_local.mps.chain import Chain, Truncation, evolve, site_seconds
 from qkern_local.mps.observables import observables
-from qkern_local.mps.packed import LANES, Packed, overlap_gradients
+from qkern_local.mps.packed import Packed, overlap_gradients
 from qkern_local.mps.planning import arranged, bond_limit, row_bytes, seconds, site_tensors
-from qkern_local.mps.tensors import SiteTensors
+from qkern_local.mps.tensors import LANES, SiteTensors
 
 # Past this, matrix products are the quicker way to overlaps.
 _PACKED_BOND = 12

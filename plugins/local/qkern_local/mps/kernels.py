@@ -19,7 +19,7 @@ from qkern_local.lanes import (
     total,
     zeros_like,
 )
-from qkern_local.mps.packed import KETS, LANES, STRIDE
+from qkern_local.mps.tensors import KETS, LANES, STRIDE
 
 
 @inlined

@@ -14,13 +14,8 @@ from qkern.numerics.threads import map_tasks, slices, threads_for
 from qkern.progress import report_progress
 from qkern_local import gpu
 from qkern_local.mps.chain import Chain
-from qkern_local.mps.tensors import Group, Pattern, SiteTensors, offsets_of
+from qkern_local.mps.tensors import KETS, LANES, STRIDE, Group, Pattern, SiteTensors, offsets_of
 
-LANES = 16
-"""The rows in a block. Each takes one lane of the CPU's vector registers."""
-STRIDE = 2 * LANES
-KETS = 8
-"""How many kets are contracted with a site of the bras while that site is in the cache. It divides ``LANES``."""
 GRADIENT_FACTOR = 8
 """How many times longer the gradient of an overlap takes than the overlap."""
 SECONDS_PER_ENTRY = 6e-9

@@ -12,8 +12,8 @@ from qkern.numerics.threads import shared
 from qkern_local.mps.chain import MOST_GATES_KEPT, site_seconds
 from qkern_local.mps.network import Network, elementary, networks, without_fixed_ending
 from qkern_local.mps.observables import observables
-from qkern_local.mps.packed import GRADIENT_FACTOR, LANES, SECONDS_PER_ENTRY, contraction_of
-from qkern_local.mps.tensors import SiteTensors
+from qkern_local.mps.packed import GRADIENT_FACTOR, SECONDS_PER_ENTRY, contraction_of
+from qkern_local.mps.tensors import LANES, SiteTensors
 from qkern_local.survey import is_deep_logic, linked_pairs
 
 # Past these, compressing as the circuit goes is the better way.

@@ -16,6 +16,13 @@ from qkern.ir.arrays import Complexes, Floats, Ints
 from qkern.numerics.trigonometry import turns
 from qkern_local.mps.network import Action, Network, Series
 
+LANES = 16
+"""The rows in a block of packed states. Each takes one lane of the CPU's vector registers."""
+STRIDE = 2 * LANES
+"""The numbers that one entry takes in a block: its real parts, then its imaginary parts."""
+KETS = 8
+"""How many kets are contracted with a site of the bras while that site is in the cache. It divides ``LANES``."""
+
 _Entry = tuple[int, int, int, int]  # left bond, output, input, right bond
 # An entry while the steps are multiplied: the values of the bond bits met so far as a mask, then output and input.
 _Key = tuple[int, int, int]
