@@ -29,8 +29,7 @@ from qkern.ir import Circuit, Feature, gate, lower
 from qkern.runtime import cancel_jobs, list_jobs
 from qkern.testing import CHECKS
 from qkern.testing.probe import frequencies, true_probabilities
-from qkern_ibm.cloud.account import Transport
-from qkern_ibm.cloud.choice import working_qubits
+from qkern_ibm.cloud.account import Transport, working_qubits
 from qkern_ibm.cloud.device import CloudDevice
 from qkern_ibm.cloud.executor import job_inputs
 from support.dynamic import assert_drawn_from, chances, random_dynamic_circuit

@@ -1,21 +1,24 @@
-"""The user's saved account, and the SDK's HTTP clients made safe for paid work.
+"""The user's saved account: its instances, their devices, and the SDK's HTTP clients made safe for paid work.
 
 ``QiskitRuntimeService`` finds the account and its instances. Jobs go through its low-level clients, because the layers
 above them turn a failed request into "no such device" and then move on to the next instance, which may be a paid one.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
+from functools import partial
 from typing import Any, TypeVar
 
+import rustworkx
 from qiskit_ibm_runtime import QiskitRuntimeService
-from qiskit_ibm_runtime.accounts import AccountNotFoundError
-from qiskit_ibm_runtime.exceptions import IBMInputValueError
 from requests.adapters import HTTPAdapter
 
-from qkern.backend import BackendError, PermanentError, TransientError
-from qkern_ibm.cloud.errors import classified, http_status, scrubbed
+from qkern.backend import PermanentError, Target, TransientError, UnknownBackendError
+from qkern_ibm.calibration import SECONDS_PER_JOB, IBMCalibration, shot_seconds
+from qkern_ibm.cloud.errors import http_status, unless
 
 _Result = TypeVar("_Result")
+# IBM gives the length of a queue but not the sizes of its jobs, so each is taken to have this many shots.
+_SHOTS_PER_QUEUED_JOB = 100_000
 
 
 class Transport(HTTPAdapter):
@@ -42,18 +45,18 @@ class _Discovery(QiskitRuntimeService):
 
 
 class Account:
-    """A client for each instance of a saved account."""
+    """A client for each instance of a saved account. ``retry`` repeats a request after a transient error."""
 
-    def __init__(self, name: str | None, instance: str | None) -> None:
-        service = _discover(name, instance)
-        self._token: str = service.active_account()["token"]
-        self.preferred: list[str] = [crn for crn, _ in service._resolve_cloud_instances(None)]
+    def __init__(self, name: str | None, instance: str | None, retry: Callable[[Callable[[], Any]], Any]) -> None:
+        service, self._retry = _Discovery(name=name, instance=instance), retry
+        self.token: str = service.active_account()["token"]
+        self._preferred: list[str] = [crn for crn, _ in service._resolve_cloud_instances(None)]
         """The instances that new jobs may go to, in the SDK's order: the account's preferences, or free plans first."""
         plans = {found["crn"]: found["plan"] for found in service.instances()}
         if not service._default_instance and len(plans) > 1 and "unknown" in plans.values():
             raise TransientError("IBM did not say which of the account's instances are free; choose one with instance=")
         self.clients = {
-            crn: service._create_new_cloud_api_client(crn) for crn in dict.fromkeys([*self.preferred, *plans])
+            crn: service._create_new_cloud_api_client(crn) for crn in dict.fromkeys([*self._preferred, *plans])
         }
         for client in self.clients.values():
             for scheme in "http://", "https://":
@@ -72,30 +75,54 @@ class Account:
                     raise
         return None
 
-    def scrubbed(self, text: str) -> str:
-        return scrubbed(self._token, text)
+    def instance_with(self, device: str) -> str:
+        """The first of the preferred instances that has the device."""
+        offered: set[str] = set()
+        for instance in self._preferred:
+            offered.update(self._devices(instance))
+            if device in offered:
+                return instance
+        raise UnknownBackendError(f"this IBM account has no device {device!r}; it has {_named(offered)}")
 
-    def classify(self, error: Exception) -> BackendError:
-        hint = "; check the saved account's API key" if http_status(error) == 401 else ""
-        return classified(error, self.scrubbed(f"IBM Quantum: {type(error).__name__}: {error}") + hint)
+    def quickest_device(self, shots: int, width: int, chosen: Mapping[str, str]) -> tuple[str, str]:
+        """The first preferred instance with a device online, and its device that would finish ``shots`` first.
+
+        Only devices with ``width`` working qubits count or, if there is none, the one with the most. The device that is
+        already ``chosen`` for that instance is kept while it is online and wide enough.
+        """
+        offered: set[str] = set()
+        for instance in self._preferred:
+            client, devices = self.clients[instance], self._devices(instance)
+            offered.update(devices)
+            queues = {name: d["queue_length"] for name, d in devices.items() if d["status"]["name"] == "online"}
+            configurations, seconds, widths = {}, {}, {}
+            for name, waiting in queues.items():
+                configuration = self._retry(partial(unless, [403, 404], client.backend_configuration, name))
+                if configuration and not configuration.get("simulator"):
+                    configurations[name], per_shot = configuration, shot_seconds(configuration)
+                    seconds[name] = waiting * (SECONDS_PER_JOB + _SHOTS_PER_QUEUED_JOB * per_shot) + shots * per_shot
+            for name in sorted(seconds, key=lambda name: (name != chosen.get(instance), seconds[name])):
+                if properties := self._retry(partial(client.backend_properties, name)):
+                    found = IBMCalibration.from_documents(configurations[name], properties, symmetric_readout=False)
+                    widths[name] = working_qubits(found.target())
+                    if widths[name] >= width:
+                        break
+            if widths:
+                return instance, max(widths, key=widths.__getitem__)
+        raise PermanentError(f"no IBM device is online; this account has {_named(offered)}")
+
+    def _devices(self, instance: str) -> dict[str, Any]:
+        """An instance's devices by name. A mock device returns random bits, so none is included."""
+        devices = self._retry(partial(unless, [403], self.clients[instance].list_backends)) or []
+        return {device["name"]: device for device in devices if device.get("class") != "mock"}
 
 
-def _discover(name: str | None, instance: str | None) -> Any:
-    fault: BackendError
-    try:
-        return _Discovery(name=name, instance=instance)
-    except AccountNotFoundError:
-        fault = PermanentError(
-            f"there is no saved IBM Quantum account{'' if name is None else f' named {name!r}'}. Save one with "
-            "qiskit_ibm_runtime.QiskitRuntimeService.save_account, or use a snapshot such as 'ibm:fake_fez'"
-        )
-    except IBMInputValueError as error:
-        fault = PermanentError(error.message)
-    except Exception as error:
-        # The key is not known yet and so cannot be taken out: none of the SDK's text is passed on.
-        status = http_status(error)
-        fault = classified(error, f"could not reach IBM Cloud ({f'HTTP {status}' if status else 'no answer'})")
-        if isinstance(fault, PermanentError):
-            cause = f"HTTP {status}" if status else type(error).__name__
-            fault = PermanentError(f"could not sign in to IBM Cloud ({cause}); check the saved account and its API key")
-    raise fault  # out here, so that the SDK's error and its request are not chained to it
+def working_qubits(target: Target) -> int:
+    """The most qubits that working edges join."""
+    graph: rustworkx.PyGraph[None, None] = rustworkx.PyGraph()
+    graph.extend_from_edge_list(list(target.edges or ()))
+    return max(map(len, rustworkx.connected_components(graph)), default=1)
+
+
+def _named(devices: set[str]) -> str:
+    return ", ".join(sorted(devices)) or "none"

@@ -11,25 +11,16 @@ from functools import cached_property, partial
 from typing import Any, ClassVar, TypeVar
 from weakref import WeakSet
 
-from qkern.backend import (
-    BackendError,
-    JobState,
-    JobStatus,
-    PermanentError,
-    QueuedDevice,
-    Target,
-    TransientError,
-    UnknownBackendError,
-)
+from qkern.backend import BackendError, JobState, JobStatus, PermanentError, QueuedDevice, Target, TransientError
 from qkern.backend.contract import EarlierJob
 from qkern.backend.retry import retried
+from qkern.errors import UnknownBackendError
 from qkern.ir.arrays import Floats
 from qkern_ibm.calibrated import IBMDevice
 from qkern_ibm.calibration import LONGEST_JOB_SECONDS, IBMCalibration
-from qkern_ibm.cloud.account import Account
-from qkern_ibm.cloud.choice import find_device, quickest_device, working_qubits
-from qkern_ibm.cloud.errors import classified, http_status, is_refusal, unless
-from qkern_ibm.cloud.executor import PROGRAM_ID, charged_seconds, job_inputs, job_status
+from qkern_ibm.cloud.account import Account, working_qubits
+from qkern_ibm.cloud.errors import http_status, is_refusal, request_fault, sign_in_fault, unless
+from qkern_ibm.cloud.executor import PROGRAM_ID, job_inputs, job_status
 
 _Result = TypeVar("_Result")
 _log = logging.getLogger("qkern")
@@ -81,7 +72,7 @@ class CloudDevice(IBMDevice, QueuedDevice):
                 "qiskit_ibm_runtime.QiskitRuntimeService.save_account"
             )
         self.name, self._requested = f"ibm:{device}", device
-        self._sign_in = partial(Account, account, instance)
+        self._account_name, self._instance = account, instance
         self._wants_batch, self._wants_dry_run, self._fractional = batch, dry_run, use_fractional_gates
         self._choice: tuple[str, str] | None = None
         self._width = 1
@@ -130,16 +121,13 @@ class CloudDevice(IBMDevice, QueuedDevice):
         self._width = max(self._width, count)
 
     def select(self, shots: int, earlier: str | None) -> None:
-        if self._requested != "least_busy":
-            self._chosen()
-            return
-        if earlier is None:
-            if self._choice is None or working_qubits(self.target) < self._width:
-                self._move_to(self._quickest(shots))
+        if self._requested != "least_busy" or earlier is None:
+            if self._choice is None or (self._requested == "least_busy" and working_qubits(self.target) < self._width):
+                self._choose(shots)
             return
         try:
-            name = self._with_retries(partial(self._locate, earlier))[1]["backend"]
-            choice = find_device(self._account, name, self._with_retries), name
+            name = self._with_retries(partial(self._locate, earlier))[1][0]["backend"]
+            choice = self._account.instance_with(name), name
         except (PermanentError, UnknownBackendError) as error:
             raise PermanentError(
                 f"this work must go on where it began, but {error}. To start afresh on another device, use a new trial"
@@ -187,13 +175,13 @@ class CloudDevice(IBMDevice, QueuedDevice):
         return self._ask_instances(search)
 
     def poll(self, handle: str) -> JobStatus:
-        client, job = self._locate(handle)
-        job, *duplicates = copies = _copies(client, job)
+        client, copies = self._locate(handle)
+        job, *duplicates = copies
         for duplicate in duplicates:
             if _state(duplicate) in ("RUNNING", "QUEUED"):
                 unless([409], client.job_cancel, duplicate["id"])
         results = partial(unless, _NO_RESULT, client.job_results, job["id"])
-        status = job_status(job["state"], results, self._account.scrubbed)
+        status = job_status(job["state"], results, self._account.token)
         if status.state is JobState.PENDING:
             return status
         if status.counts is None and not (status.retry or status.split) and _batch_timed_out(client, job):
@@ -203,22 +191,20 @@ class CloudDevice(IBMDevice, QueuedDevice):
 
     def billed_seconds(self, handle: str) -> float | None:
         try:
-            client, job = self._locate(handle)
+            return _total_bill(*self._locate(handle))
         except PermanentError:  # a deleted job keeps counting for its time limit
             return None
-        return _total_bill(client, _copies(client, job))
 
     def cancel(self, handle: str) -> None:
-        client, job = self._locate(handle)
-        for copy in _copies(client, job):
+        client, copies = self._locate(handle)
+        for copy in copies:
             unless([409], client.job_cancel, copy["id"])
 
     def classify(self, error: Exception) -> BackendError:
         if isinstance(error, BackendError):
             return error
-        if "_account" not in vars(self):  # the key is not known, so it cannot be taken out of the SDK's text
-            return classified(error, f"could not sign in to IBM Cloud ({type(error).__name__})")
-        return self._account.classify(error)
+        signed_in = "_account" in vars(self)
+        return request_fault(error, self._account.token) if signed_in else sign_in_fault(error, self._account_name)
 
     def finish(self) -> None:
         """Close the batch to new jobs. Those already in it still run."""
@@ -228,7 +214,7 @@ class CloudDevice(IBMDevice, QueuedDevice):
 
     @cached_property
     def _account(self) -> Account:
-        return self._with_retries(self._sign_in)
+        return self._with_retries(partial(Account, self._account_name, self._instance, self._with_retries))
 
     @property
     def _client(self) -> Any:
@@ -236,16 +222,15 @@ class CloudDevice(IBMDevice, QueuedDevice):
 
     def _chosen(self) -> tuple[str, str]:
         """The instance to charge and the device's name, chosen on first use."""
-        if self._choice is None:
-            if self._requested == "least_busy":
-                return self._move_to(self._quickest(_USUAL_SHOTS))
-            self._choice = find_device(self._account, self._requested, self._with_retries), self._requested
-        return self._choice
+        return self._choice or self._choose(_USUAL_SHOTS)
 
-    def _quickest(self, shots: int) -> tuple[str, str]:
-        choice = quickest_device(self._account, shots, self._width, self._least_busy, self._with_retries)
+    def _choose(self, shots: int) -> tuple[str, str]:
+        if self._requested != "least_busy":
+            self._choice = self._account.instance_with(self._requested), self._requested
+            return self._choice
+        choice = self._account.quickest_device(shots, self._width, self._least_busy)
         _log.info("the IBM device that should finish first is %s", choice[1])
-        return choice
+        return self._move_to(choice)
 
     def _move_to(self, choice: tuple[str, str]) -> tuple[str, str]:
         """Let ``least_busy`` stand for this instance and device from now on."""
@@ -273,7 +258,7 @@ class CloudDevice(IBMDevice, QueuedDevice):
         if not (reply := unless([400, 403, 404, 409], send)):
             return
         for _ in range(_DRY_RUN_POLLS):
-            status = job_status(self._client.job_get(reply["id"])["state"], None, self._account.scrubbed)
+            status = job_status(self._client.job_get(reply["id"])["state"], None, self._account.token)
             if status.state is JobState.FAILED and not (status.retry or status.split):
                 raise PermanentError(f"IBM's dry run refused the circuit, so it was not sent: {status.message}")
             if status.state is not JobState.PENDING:
@@ -310,13 +295,15 @@ class CloudDevice(IBMDevice, QueuedDevice):
     def _after_settling(self) -> float:
         return time.monotonic() + _SETTLING_POLLS * self.poll_seconds
 
-    def _locate(self, handle: str) -> tuple[Any, Any]:
+    def _locate(self, handle: str) -> tuple[Any, list[Mapping[str, Any]]]:
+        """The client of the instance that has a job, and the job's ``_copies``."""
+
         def lookup(client: Any) -> tuple[Any, Any] | None:
             job = unless([404], client.job_get, handle)
             return None if job is None else (client, job)
 
         if found := self._ask_instances(lookup):
-            return found
+            return found[0], _copies(*found)
         raise PermanentError(f"this IBM account has no job {handle}; it was deleted, or belongs to another account")
 
     def _warn_if_out_of_time(self) -> None:
@@ -349,7 +336,9 @@ def _state(job: Mapping[str, Any]) -> str:
 
 def _total_bill(client: Any, copies: list[Mapping[str, Any]]) -> float | None:
     """The QPU seconds of a job and its copies, once IBM has finished counting all of them."""
-    bills = [charged_seconds(unless([403, *_NO_RESULT], client.job_metadata, copy["id"])) for copy in copies]
+    metrics = [unless([403, *_NO_RESULT], client.job_metadata, copy["id"]) or {} for copy in copies]
+    usages = [each.get("usage") or {} for each in metrics]
+    bills = [None if u.get("status", "pending") == "pending" else u.get("qpu_charge_time_seconds") for u in usages]
     return None if None in bills else sum(filter(None, bills))
 
 

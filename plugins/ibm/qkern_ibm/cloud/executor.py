@@ -15,6 +15,7 @@ from qiskit_ibm_runtime.quantum_program.params_converters import QUANTUM_PROGRAM
 
 from qkern.backend import Counts, JobState, JobStatus, PermanentError, TransientError
 from qkern.ir.arrays import Floats
+from qkern_ibm.cloud.errors import scrubbed
 from qkern_qiskit.native import ParameterizedCircuit
 
 PROGRAM_ID = "executor"
@@ -31,9 +32,7 @@ def job_inputs(program: ParameterizedCircuit, angles: Floats, shots: int) -> Any
     return QUANTUM_PROGRAM_PARAMS_CONVERTERS[_SCHEMA].encoder(job, ExecutorOptions()).model_dump(mode="json")
 
 
-def job_status(
-    state: Mapping[str, Any], results: Callable[[], str | None] | None, scrubbed: Callable[[str], str]
-) -> JobStatus:
+def job_status(state: Mapping[str, Any], results: Callable[[], str | None] | None, token: str) -> JobStatus:
     """A job's ``state`` as the service gives it, with the counts in ``results()`` once it has ended."""
     status = state["status"].upper()
     if not status.startswith(("COMPLETED", "FAILED", "CANCELLED")):
@@ -44,18 +43,12 @@ def job_status(
             raise TransientError("the job has finished, but IBM has not sent a readable result")
         return JobStatus(JobState.DONE, counts)
     code, reason = str(state.get("reason_code") or state.get("reasonCode") or ""), state.get("reason") or ""
-    message = scrubbed((reason or "IBM gave no reason") + (f" (error code {code})" if code else ""))
+    message = scrubbed(token, (reason or "IBM gave no reason") + (f" (error code {code})" if code else ""))
     if code == _RAN_TOO_LONG or status.endswith("RAN TOO LONG"):
         return JobStatus(JobState.FAILED, counts, message, split=True)
     if status == "FAILED":
         return JobStatus(JobState.FAILED, counts, message, retry=bool(_SERVICE_FAULT.search(reason)))
     return JobStatus(JobState.CANCELLED, counts, message)
-
-
-def charged_seconds(metrics: Mapping[str, Any] | None) -> float | None:
-    """The QPU time in a job's metrics, once IBM has finished counting it."""
-    usage = (metrics or {}).get("usage") or {}
-    return None if usage.get("status", "pending") == "pending" else usage.get("qpu_charge_time_seconds")
 
 
 def _counts(body: str | None) -> Counts | None:
