@@ -57,7 +57,7 @@ class CircuitFunction:
             pairs = zip(sides, to_angles(grad_output, by_shifts), strict=True)
             found = (lowered.table.pull_back(side, weights, grad_angles) for side, grad_angles in pairs)
             grad_sides, grad_weights = zip(*found, strict=True)
-            return [*grad_sides, sum(grad_weights)]
+            return [*grad_sides, sum(grad_weights[1:], grad_weights[0])]
 
         return values, backward
 
