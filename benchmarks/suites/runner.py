@@ -91,3 +91,7 @@ def rows():
     yield Row("Z on one of 156 qubits", len(plan.qubits), unit="qubits", at_most=5)
     plan = QuantumFeatures(HamiltonianMap("heisenberg", reps=6), backend="emulator:ibm:fake_fez").plan(np.eye(60)[:1])
     yield Row("A one-hot row under the Heisenberg map", plan.two_qubit_gates, unit="two-qubit gates", at_most=12)
+    one_hot = np.eye(60)[[5, 40]]
+    kernel = FidelityKernel(HamiltonianMap("heisenberg", reps=6), backend="emulator:ibm:fake_fez")
+    plan = kernel.plan(one_hot[:1], one_hot[1:])
+    yield Row("The overlap of two such rows", plan.two_qubit_gates, unit="two-qubit gates", at_most=12)

@@ -214,6 +214,12 @@ def complete(acquisitions: Sequence[Acquisition[Any]]) -> None:
             each.executor.session.usage.reused_entries += reused
 
 
+def completed(groups: list[list[Acquisition[_AnyReader]]]) -> list[list[Acquisition[_AnyReader]]]:
+    """The acquisitions of several circuits, once they have been completed together."""
+    complete([each for group in groups for each in group])
+    return groups
+
+
 def read(acquisitions: Sequence[Acquisition[_AnyReader]], num_rows: int) -> Estimate:
     """The values from the completed acquisitions of a circuit and of its higher noise scales."""
     first, *amplified = acquisitions

@@ -1,7 +1,7 @@
 """Measuring each of many rows in each of a list of one-qubit bases."""
 
 from collections.abc import Iterable, Iterator
-from functools import cached_property, lru_cache
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -169,7 +169,6 @@ def _only(part: Measurements, is_kept: Bools) -> Measurements:
     return Measurements(part.items[is_kept], part.regions[is_kept], part.times[is_kept], counts)
 
 
-@lru_cache(maxsize=32)
 def with_basis_change(template: Template, width: int) -> Template:
     """The template followed by RZ and RY on each of its first ``width`` qubits, with their angles in further slots."""
     slots = template.num_slots

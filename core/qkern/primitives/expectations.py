@@ -1,5 +1,6 @@
 """Expectations of observables, with their standard errors, for many rows."""
 
+import logging
 import math
 from dataclasses import replace
 from functools import cached_property, partial
@@ -7,16 +8,16 @@ from typing import Any
 
 import numpy as np
 
-from qkern.backend import Simulator, Task
+from qkern.backend import Simulator, Task, TooLargeError
 from qkern.ir import Template
 from qkern.ir.arrays import Bools, Floats, Ints
 from qkern.mitigation import Estimate
 from qkern.numerics import require_memory
-from qkern.primitives.acquisition import complete, read
+from qkern.primitives.acquisition import completed, read
 from qkern.primitives.bases import DrawnOutcomes, correlated_sums
 from qkern.primitives.cutting import Cutting, SentPiece
 from qkern.primitives.observables import Observables, shared_bases
-from qkern.primitives.pieces import Piece, assembled
+from qkern.primitives.pieces import Piece, assembled, single_cones
 from qkern.primitives.sending import Preserve
 from qkern.primitives.simulation import classical_seconds, in_native_gates, predicting
 from qkern.runtime import Executor, Layout, Plan, Request, distinct_rows, row_hashes
@@ -24,6 +25,8 @@ from qkern.runtime.draws import DrawnShots
 from qkern.runtime.hashing import digest, mix
 from qkern.runtime.journal.records import stored_hits
 from qkern.runtime.request import Subject, most_shots
+
+_log = logging.getLogger("qkern")
 
 
 class Expectations:
@@ -182,10 +185,21 @@ class Expectations:
         return strings, variance
 
     def _measured(self, shots: int | Ints) -> tuple[Estimate, Floats]:
-        """As ``_drawn_outcomes``, from the counts of one circuit for each piece, row and basis."""
+        """As ``_drawn_outcomes``, from the counts of one circuit for each piece, row and basis.
+
+        An emulator may be unable to simulate a circuit that its device could run, and yet manage each light cone.
+        """
         pieces, observables = self.executor.settled(partial(self.pieces, shots)), self.observables
-        acquisitions = [sent.acquisitions(sent.shots) for sent in pieces]
-        complete([each for own in acquisitions for each in own])
+        try:
+            acquisitions = completed([sent.acquisitions(sent.shots) for sent in pieces])
+        except TooLargeError as error:
+            if self.executor.is_remote or not (
+                cones := single_cones([sent.piece for sent in pieces], self.executor.backend)
+            ):
+                raise
+            _log.warning("the light cones run one by one, on the qubits that suit each best, because %s", error)
+            pieces = [SentPiece(self.executor, cone, shots, self.preserve) for cone in cones]
+            acquisitions = completed([sent.acquisitions(sent.shots) for sent in pieces])
         found = list(map(read, acquisitions, (len(sent.piece.angles) for sent in pieces)))
         variance = np.zeros((rows := len(self._distinct[0]), len(observables.sums)))
         for sent, own, strings in () if observables.is_plain else zip(pieces, acquisitions, found, strict=True):

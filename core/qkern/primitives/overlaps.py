@@ -11,7 +11,7 @@ from qkern.ir import Template
 from qkern.ir.arrays import Floats, Ints
 from qkern.mitigation import Estimate
 from qkern.mitigation.overlaps import OverlapReader
-from qkern.primitives.acquisition import Acquisition, complete, read
+from qkern.primitives.acquisition import Acquisition, completed, read
 from qkern.primitives.pieces import Piece, assembled, count_zero_patterns
 from qkern.primitives.sending import OverlapCircuit, Sender
 from qkern.primitives.simulation import classical_seconds, in_native_gates, predicting
@@ -138,9 +138,8 @@ class Overlaps:
     def _measured(self, rows: Floats, pairs: Pairs | Ints, shots: int | Ints) -> Estimate:
         """``[pair, 1]``, from the counts of one circuit for each."""
         parts = self.executor.settled(partial(self._parts, rows, pairs, shots))
-        acquisitions = [part.acquisitions() for part in parts]
         with predicting(self.plan):
-            complete([each for own in acquisitions for each in own])
+            acquisitions = completed([part.acquisitions() for part in parts])
         found = list(map(read, acquisitions, (len(part.pairs) for part in parts)))
         places = [part.place for part in parts if part.place]
         return assembled((len(pairs), 1), places, found) if places else found[0]

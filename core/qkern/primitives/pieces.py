@@ -181,6 +181,14 @@ def merged(pieces: Iterable[Piece]) -> list[Piece]:
     return joined
 
 
+def single_cones(pieces: list[Piece], backend: Backend) -> list[Piece]:
+    """The pieces cut as narrow as they can be, or nothing if that leaves the widest as wide as it is."""
+    width = max(piece.template.num_qubits for piece in pieces)
+    if not all(is_reducible(piece.template, backend) and piece.cones.widest < width for piece in pieces):
+        return []
+    return merged(part for piece in pieces for part in piece.cut(piece.cones.widest))
+
+
 def assembled(shape: tuple[int, int], places: Sequence[tuple[Piece, Ints]], found: Sequence[Estimate]) -> Estimate:
     """A call's result from what was ``found`` for its pieces. A place has a piece, and each instance's row in that."""
     values, errors, shots, raw = tables = np.zeros((4, *shape))

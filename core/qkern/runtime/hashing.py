@@ -10,6 +10,9 @@ import numpy as np
 
 from qkern.ir.arrays import Floats, Ints
 
+_SHIFTS = np.uint64(30), np.uint64(27), np.uint64(31)
+_FACTORS = np.uint64(0xBF58476D1CE4E5B9), np.uint64(0x94D049BB133111EB)
+
 
 def digest(*content: object) -> str:
     """A hash of JSON data that is the same in every process. Other objects than NumPy's count by ``repr``."""
@@ -43,9 +46,9 @@ def distinct_rows(rows: Floats) -> tuple[Floats, Ints]:
 
 def mix(words: Ints) -> Ints:
     """The SplitMix64 finaliser."""
-    words = (words ^ words >> np.uint64(30)) * np.uint64(0xBF58476D1CE4E5B9)
-    words = (words ^ words >> np.uint64(27)) * np.uint64(0x94D049BB133111EB)
-    return words ^ words >> np.uint64(31)
+    words = (words ^ words >> _SHIFTS[0]) * _FACTORS[0]
+    words = (words ^ words >> _SHIFTS[1]) * _FACTORS[1]
+    return words ^ words >> _SHIFTS[2]
 
 
 class Positions:

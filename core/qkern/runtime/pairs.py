@@ -6,16 +6,17 @@ import numpy as np
 
 from qkern.ir.arrays import Floats, Ints
 from qkern.numerics import require_memory
-from qkern.runtime.hashing import distinct_rows
+from qkern.runtime.hashing import row_hashes
 from qkern.validation import checked_cell_shots
 
 
 class Sides:
-    """The distinct angle ``rows`` of a matrix, and the position among them of each ``left`` and ``right`` row."""
+    """A matrix's distinct ``rows``, their ``hashes``, and the place among them of each ``left`` and ``right`` row."""
 
     def __init__(self, left: Floats, right: Floats | None) -> None:
-        self.rows, position = distinct_rows(left if right is None else np.concatenate([left, right]))
-        self.left = position[: len(left)]
+        rows = left if right is None else np.concatenate([left, right])
+        self.hashes, first, position = np.unique(row_hashes(rows), return_index=True, return_inverse=True)
+        self.rows, self.left = rows[first], position[: len(left)]
         self.right = self.left if right is None else position[len(left) :]
 
     def of(self, rows: Floats) -> tuple[Floats, Floats]:

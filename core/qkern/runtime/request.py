@@ -66,7 +66,7 @@ class Request:
 
     @cached_property
     def hashes(self) -> Ints:
-        return row_hashes(self.rows)
+        return self.pairs.hashes if isinstance(self.pairs, Pairs) else row_hashes(self.rows)
 
     @property
     def sides(self) -> tuple[Ints, ...]:

@@ -13,7 +13,7 @@ from qkern.feature_maps import HamiltonianMap, ZZMap
 from qkern.ir import Pauli, gate
 from qkern.primitives import pieces
 from qkern.primitives.pieces import Piece
-from support.backends import MemoryDevice, line_target
+from support.backends import MemoryDevice, RecordingSampler, line_target
 from support.circuits import random_circuit, random_job, reference_states
 
 MAP = ZZMap(bandwidth=0.5)
@@ -153,6 +153,20 @@ def test_all_pieces_are_refused_together():
     with pytest.raises(BudgetError):
         features.set_params(max_shots=features.plan(X[:, :9]).shots - 1).transform(X[:, :9])
     assert device.jobs == {}
+
+
+def test_a_simulator_that_cannot_hold_the_circuit_runs_its_light_cones(caplog):
+    class Narrow(RecordingSampler):
+        def sample(self, program, angles, shots, seed):
+            if program[0].num_qubits > 5:
+                raise TooLargeError("it holds five qubits")
+            return super().sample(program, angles, shots, seed)
+
+    found = qkern.expectations(MAP, "local", X[:1, :9], backend=Narrow(), shots=10_000, random_state=0)
+    assert found.values == pytest.approx(qkern.expectations(MAP, "local", X[:1, :9]).values, abs=0.04)
+    assert "one by one, on the qubits that suit each best, because it holds five" in caplog.text
+    with pytest.raises(TooLargeError, match="five qubits"):
+        qkern.expectations(ZZMap(entanglement="full"), "local", X[:1, :9], backend=Narrow())
 
 
 def test_a_noise_model_of_the_user_keeps_the_whole_circuit():
