@@ -5,7 +5,6 @@ from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
-from scipy.sparse import csr_array
 
 from qkern.ir import Angle, AngleTable, Expr, Feature, GateKind
 from qkern.ir.arrays import Complexes, Floats
@@ -16,7 +15,7 @@ Chain: TypeAlias = "tuple[tuple[GateKind, Angle | None], ...]"
 Sum: TypeAlias = "tuple[tuple[Angle, float], ...]"
 """A phase, as angles and their factors."""
 
-# A product with a sparse matrix has a fixed cost that a small dense one does not.
+# A sparse matrix has fixed costs, for importing SciPy and for each product, that a small dense one does not.
 _MOST_DENSE_ENTRIES = 400
 _IDENTITY = np.eye(2, dtype=complex)
 
@@ -72,7 +71,7 @@ class CoefficientTable:
             for depth, link in enumerate(self._link_up(index, chain)):
                 by_depth.setdefault(depth, []).append(link)
         self._links = [_stacked(links) for links in by_depth.values()]
-        self.varying_matrices = np.isin(np.arange(len(chains)), [link.chain for link in by_depth.get(0, [])])
+        self.varying_matrices = np.array([any(isinstance(a, Expr) for _, a in chain) for chain in chains], dtype=bool)
         self.real_matrices = ~np.asarray(self._fixed.imag.any(axis=(1, 2)))
         for links in self._links:
             self.real_matrices[links.chain] &= ~(links.even.imag.any((1, 2, 3)) | links.odd.imag.any((1, 2, 3)))
@@ -80,11 +79,9 @@ class CoefficientTable:
 
         self._offsets = np.array([[sum(a * f for a, f in parts if not isinstance(a, Expr))] for parts in sums])
         cells = [(f, t, self._column(a)) for t, parts in enumerate(sums) for a, f in parts if isinstance(a, Expr)]
-        factors, *places = np.array(cells).reshape(-1, 3).T
         shape = len(sums), num_slots + len(self._derived)
-        sparse = csr_array((factors, np.array(places, dtype=np.intp)), shape=shape)
-        self._sums = sparse if shape[0] * shape[1] > _MOST_DENSE_ENTRIES else sparse.toarray()
-        self.varying_phases = np.diff(sparse.indptr) > 0
+        self._sums = sparse_matrix(cells, shape)
+        self.varying_phases = np.array([any(isinstance(a, Expr) for a, _ in parts) for parts in sums], dtype=bool)
         self._derive = AngleTable(list(self._derived))
         self.row_bytes = 256 * len(chains) + 48 * len(sums) + 16 * shape[1]
         """The memory that one row needs while its coefficients are worked out."""
@@ -154,6 +151,18 @@ class CoefficientTable:
             links.append(_Link(index, column, spread / 2, -mean / 2, after @ before, odd, slope))
             before = _IDENTITY
         return links
+
+
+def sparse_matrix(cells: Sequence[tuple[float, int, int]], shape: tuple[int, int]) -> Any:
+    """The matrix that adds up some values, each at a row and a column. It is dense if it is small."""
+    values, places = [value for value, *_ in cells], np.array([place for _, *place in cells], np.intp).reshape(-1, 2).T
+    if shape[0] * shape[1] > _MOST_DENSE_ENTRIES:
+        from scipy.sparse import csr_array
+
+        return csr_array((values, places), shape=shape, dtype=float)
+    dense = np.zeros(shape)
+    np.add.at(dense, tuple(places), values)
+    return dense
 
 
 def _stacked(links: list[_Link]) -> _Link:

@@ -9,12 +9,11 @@ changes only a quarter of the amplitudes.
 from collections.abc import Iterable
 
 import numpy as np
-from scipy.sparse import csr_array
 
 from qkern.ir.arrays import Complexes, Ints
 from qkern.numerics.masks import members
 from qkern_local.lanes import entry
-from qkern_local.statevector.coefficients import Coefficients
+from qkern_local.statevector.coefficients import Coefficients, sparse_matrix
 from qkern_local.statevector.steps import FusedCircuit, Layer, Permutation, Phases, Product, Step
 
 # With more phases than this on pairs for each qubit, one table of all the phases is quicker.
@@ -40,9 +39,7 @@ class UnitDiagonalForm:
         self.tables_saved = 0
         self.steps: list[Step] = [Product(self._own_matrices(range(fused.num_qubits), fused.start))]
         self.steps += (self._rewritten(step, fused.num_qubits) for step in fused.steps)
-        factors, *places = np.array(self._shares).reshape(-1, 3).T
-        shape = 2 * len(self._gates), self.first_controlled
-        self._angles = csr_array((factors, np.array(places, dtype=np.intp)), shape=shape)
+        self._angles = sparse_matrix(self._shares, (2 * len(self._gates), self.first_controlled))
         self._links = np.array(self._gates)
 
     def convert(self, coefficients: Coefficients) -> Coefficients:
