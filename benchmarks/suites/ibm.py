@@ -38,7 +38,7 @@ def _primitives() -> Iterator[Row]:
     from qiskit.quantum_info import SparsePauliOp
     from qiskit_aer.primitives import EstimatorV2, SamplerV2
 
-    from qkern_ibm import aer_runs
+    from qkern_ibm import aer
 
     circuit = export(CIRCUIT, "qiskit")
     measured = circuit.measure_all(inplace=False)
@@ -51,7 +51,7 @@ def _primitives() -> Iterator[Row]:
     def values(rows: np.ndarray) -> np.ndarray:
         return EstimatorV2().run([(circuit, observables, rows[:, None])]).result()[0].data.evs
 
-    yield from primitive_rows("ibm:aer", (aer_runs, "_result"), "Aer's primitives", counts, values, 500)
+    yield from primitive_rows("ibm:aer", (aer, "_result"), "Aer's primitives", counts, values, 500)
 
 
 def _snapshot(name: str, fake: object, qubits: int, *, with_defaults: bool = False) -> Iterator[Row]:

@@ -4,6 +4,7 @@ import hashlib
 import json
 from copy import deepcopy
 from dataclasses import replace
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -12,17 +13,16 @@ from qiskit.quantum_info import Pauli as QiskitPauli
 from qiskit_aer import AerSimulator
 from qiskit_aer.noise import NoiseModel
 
-from qkern.backend import Backend, Counts, Limits, Sampler, Simulator, Target
+from qkern.backend import Backend, Counts, Limits, PermanentError, Sampler, Simulator, Target, TooLargeError
 from qkern.ir import GATES, Pauli, Template
 from qkern.ir.arrays import Complexes, Floats
 from qkern.ir.gates import controlled_label
 from qkern.numerics import require_memory
-from qkern_ibm.aer_runs import MAX_DENSITY_QUBITS, run_rows, sample_rows
 from qkern_ibm.calibration import IBMCalibration
 from qkern_ibm.noise_model import UserNoise, circuit_as_written
 from qkern_ibm.snapshots import Snapshot
 from qkern_qiskit.device_gates import OLDER_FORMS, aer_name, respelled, template_gates
-from qkern_qiskit.native import ParameterizedCircuit
+from qkern_qiskit.native import SEED_STRIDE, ParameterizedCircuit, seeds
 from qkern_qiskit.provider import open_provider
 
 _LABELS = [controlled_label(name, controls) for name in GATES for controls in range(4)]
@@ -33,6 +33,8 @@ _PURE_METHODS = ("automatic", "statevector", "matrix_product_state")
 _LIMITS = Limits(shots_per_circuit=10_000_000, shots_per_job=10_000_000)
 # Below this width, reading whole states out of Aer is quicker than asking it for shots or expectations.
 _WHOLE_STATES_BELOW = 10
+# Up to this width one density matrix is quicker than a state vector for each of a thousand shots.
+_MAX_DENSITY_QUBITS = 11
 
 
 def open_aer(*, backend: Any = None, **options: Any) -> Backend:
@@ -104,12 +106,20 @@ class AerSampler(Sampler):
     def sample(self, program: Any, angles: Floats, shots: int, seed: int) -> Counts:
         method = self.simulator.options.method
         active = {qubit for instruction in program.circuit.data for qubit in instruction.qubits}
-        fits_density = len(active) <= MAX_DENSITY_QUBITS and program.circuit.count_ops().keys() <= _DENSITY_OPERATIONS
+        fits_density = len(active) <= _MAX_DENSITY_QUBITS and set(program.circuit.count_ops()) <= _DENSITY_OPERATIONS
         if self.target.noisy and method == "automatic" and fits_density and not program.is_dynamic:
             method = "density_matrix"
         self._require_memory(len(active), method)
+        # Where each shot is simulated on its own, Aer gives shot s of row r the seed ``seed + SEED_STRIDE * r + s``,
+        # so longer rows would share shots. Each such row is then a job with a seed of its own.
         per_shot = self.target.noisy and (method != "density_matrix" or program.is_dynamic)
-        return sample_rows(self.simulator, program, angles, shots, seed, per_shot=per_shot, method=method)
+        batches = angles[:, None] if per_shot and shots > SEED_STRIDE else [angles]
+        rows = [
+            data.counts
+            for batch, own in zip(batches, seeds(seed, len(batches)), strict=True)
+            for data in self._run_rows(program, batch, shots=shots, seed_simulator=own, method=method)
+        ]
+        return _counts(rows, program)
 
     def has_noise_on(self, instruction: str) -> bool:
         return instruction in self._noisy_names or (instruction == "delay" and "delay" in (self.target.gates or ()))
@@ -122,6 +132,18 @@ class AerSampler(Sampler):
         """A gate goes under an older name, such as ``u2`` for ``sx``, if the model has its error only under that."""
         noisy_as = self._noisy_names & OLDER_FORMS.get(name, {}).keys()
         return name in self._noisy_names or (name in self._basis and not noisy_as)
+
+    def _run_rows(self, program: ParameterizedCircuit, angles: Floats, **options: Any) -> list[Any]:
+        """The result data of each row, from one Aer job that binds the angles itself."""
+        circuit = program.circuit
+        if circuit.num_parameters:
+            columns = dict(zip(circuit.parameters, program.values(angles).T.tolist(), strict=True))
+            options["parameter_binds"] = [columns]
+        result = _result(self.simulator, circuit if circuit.num_parameters else [circuit] * len(angles), **options)
+        if not result.success:
+            kind = TooLargeError if "Insufficient memory" in result.status else PermanentError
+            raise kind(f"Aer could not run the circuit: {result.status[:300]}")
+        return [experiment.data for experiment in result.results]
 
     def _require_memory(self, qubits: int, method: str) -> None:
         """Aer goes by the machine's memory, and knows of no limit on this process."""
@@ -139,10 +161,10 @@ class AerStates(AerSampler, Simulator):
         self.target = replace(self.target, edges=None)
 
     def compile(self, template: Template, measured: tuple[int, ...]) -> Any:
+        if template.num_qubits >= _WHOLE_STATES_BELOW:
+            return super().compile(template, measured)
         self.target.check(template.circuit)
-        return (
-            (template, measured) if template.num_qubits < _WHOLE_STATES_BELOW else super().compile(template, measured)
-        )
+        return template, measured
 
     def sample(self, program: Any, angles: Floats, shots: int, seed: int) -> Counts:
         source = Simulator if isinstance(program, tuple) else AerSampler
@@ -151,22 +173,33 @@ class AerStates(AerSampler, Simulator):
     def states(self, template: Template, angles: Floats) -> Complexes:
         width = template.num_qubits
         require_memory(len(angles) * 48 << width, f"reading states of {width} qubits from Aer", "try backend='local'")
-        found = run_rows(self.simulator, _saving_circuit(self, template, ()), angles, shots=1)
-        return np.array([data.statevector.data for data in found], dtype=np.complex128)
+        program = super().compile(template, ())
+        program.circuit.save_statevector()
+        return np.array([data.statevector.data for data in self._run_rows(program, angles, shots=1)], np.complex128)
 
     def expectations(self, template: Template, angles: Floats, paulis: tuple[Pauli, ...]) -> Floats:
         if template.num_qubits < _WHOLE_STATES_BELOW or not paulis:
             return super().expectations(template, angles, paulis)
         self._require_memory(template.num_qubits, self.simulator.options.method)
-        found = run_rows(self.simulator, _saving_circuit(self, template, paulis), angles, shots=1)
+        program = super().compile(template, ())
+        for k, pauli in enumerate(paulis):
+            program.circuit.save_expectation_value(QiskitPauli(pauli.letters[::-1]), list(pauli.qubits), label=f"e{k}")
+        found = self._run_rows(program, angles, shots=1)
         return np.array([[getattr(data, f"e{k}") for k in range(len(paulis))] for data in found], dtype=np.float64)
 
 
-def _saving_circuit(backend: AerStates, template: Template, paulis: tuple[Pauli, ...]) -> ParameterizedCircuit:
-    """A circuit that saves these expectations or, if there are none, its state."""
-    program = AerSampler.compile(backend, template, ())
-    for k, pauli in enumerate(paulis):
-        program.circuit.save_expectation_value(QiskitPauli(pauli.letters[::-1]), list(pauli.qubits), label=f"e{k}")
-    if not paulis:
-        program.circuit.save_statevector()
-    return program
+def _result(simulator: Any, circuits: Any, **options: Any) -> Any:
+    return simulator.run(circuits, **options).result()
+
+
+def _counts(rows: list[dict[str, int]], program: ParameterizedCircuit) -> Counts:
+    """Aer's counts of each row, whose outcomes are hexadecimal numbers."""
+    digits = 2 * -(-program.circuit.num_clbits // 8)
+    text = "".join([outcome[2:].zfill(digits) for row in rows for outcome in row])
+    octets = np.frombuffer(bytes.fromhex(text), np.uint8).reshape(-1, digits // 2)[:, ::-1]
+    return Counts(
+        len(rows),
+        np.repeat(np.arange(len(rows)), list(map(len, rows))),
+        np.unpackbits(octets, axis=1, count=program.num_bits, bitorder="little"),
+        np.fromiter(chain.from_iterable(map(dict.values, rows)), np.int64),
+    )

@@ -1,12 +1,14 @@
-"""The calibration of an IBM device, with IBM's limits and billed times. Reading one imports no SDK."""
+"""What IBM's devices and their snapshots share: a calibration, limits and billed times. This imports no SDK."""
 
+from collections import Counter
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
-from qkern.backend import EdgeCalibration, Limits, Target
+from qkern.backend import EdgeCalibration, Limits, PermanentError, Target
+from qkern.ir import Template
 from qkern.ir.importing import SECONDS
-from qkern_qiskit.calibration import FRACTIONAL_GATES, Calibration, QubitFigures, Timing
+from qkern_qiskit.calibration import FRACTIONAL_GATES, Calibrated, Calibration, QubitFigures, Timing
 
 SECONDS_PER_JOB = 2.0
 """The QPU time that IBM bills for a job beyond its shots."""
@@ -20,13 +22,20 @@ _DEFAULT_REP_DELAY_US = 250.0
 # IBM's quick estimate is 350 us a shot at the default delay. Its detailed one adds a reset and a readout to the delay,
 # which together take about 5 us on current devices, so this covers both.
 _SECONDS_BEYOND_REP_DELAY = 100e-6
+# IBM takes 64 MB a job, and an angle takes under 11 bytes once it is encoded.
+_ANGLES_PER_JOB = 4_000_000
+# IBM's count of a job's control instructions on one qubit has this limit. Starting and reading a qubit count 60.
+# The figures for cx and rzz cover the longest forms in which they are sent.
+_INSTRUCTIONS_PER_QUBIT = 26_800_000
+_INSTRUCTIONS = {"barrier": 0, "rz": 1, "delay": 1, "sx": 2, "x": 2, "rx": 2, "cz": 5, "ecr": 5, "cx": 8, "rzz": 20}
+_INSTRUCTIONS |= {"measure": 10, "reset": 17}
 
 
 @dataclass(frozen=True, eq=False)
 class IBMCalibration(Calibration):
     """A calibration, with the time of a shot apart from its gates, and the most shots that a circuit may have."""
 
-    seconds_per_shot: float = _DEFAULT_REP_DELAY_US * 1e-6 + _SECONDS_BEYOND_REP_DELAY
+    seconds_per_shot: float = 0.0
     max_shots: int | None = None
     dynamic_operations: frozenset[str] = frozenset()
     """Which of ``measure`` before the end, ``reset`` and ``if`` the device runs."""
@@ -106,6 +115,33 @@ class IBMCalibration(Calibration):
     def most_shots(self, duration: float) -> int:
         """How many shots of a circuit that lasts ``duration`` seconds safely fit in IBM's longest job."""
         return int((LONGEST_JOB_SECONDS / _TIME_MARGIN - SECONDS_PER_JOB) / (self.seconds_per_shot + duration))
+
+
+class IBMDevice(Calibrated):
+    """An IBM device, or a snapshot of one."""
+
+    calibration: IBMCalibration
+
+    def limits_for(self, template: Template, measured: tuple[int, ...]) -> Limits:
+        from qkern.compile import schedule
+
+        instructions: Counter[int] = Counter()
+        for gate in template.gates():
+            for qubit in gate.qubits:
+                instructions[qubit] += _INSTRUCTIONS[gate.label]
+        angles = template.num_slots + 2 * template.circuit.gate_counts()["rzz"]
+        fitting = min(
+            _ANGLES_PER_JOB // max(1, angles), _INSTRUCTIONS_PER_QUBIT // (60 + max(instructions.values(), default=0))
+        )
+        limits = self.target.limits
+        shots = min(limits.shots_per_job, self.calibration.most_shots(schedule(template.circuit, self.target).duration))
+        return replace(limits, circuits_per_job=max(1, min(limits.circuits_per_job, fitting)), shots_per_job=shots)
+
+    def _checked_width(self, template: Template, measured: tuple[int, ...]) -> int:
+        for gate in template.gates() if template.circuit.is_dynamic else ():
+            if gate.condition and gate.is_measurement_or_reset:
+                raise PermanentError(f"IBM's devices cannot make a {gate.name} depend on classical bits")
+        return super()._checked_width(template, measured)
 
 
 def shot_seconds(configuration: Mapping[str, Any]) -> float:

@@ -13,8 +13,7 @@ import numpy as np
 from qkern.backend import Backend, Counts, Sampler, TooLargeError, UnknownBackendError, get_backend
 from qkern.ir import Circuit, Feature, Template, gate
 from qkern.ir.arrays import Floats
-from qkern_ibm.calibrated import IBMDevice
-from qkern_ibm.calibration import IBMCalibration
+from qkern_ibm.calibration import IBMCalibration, IBMDevice
 from qkern_qiskit.device_gates import Column, device_gates
 
 _OLDER_NAMES = {"rz": "u1", "sx": "u2", "x": "u3"}

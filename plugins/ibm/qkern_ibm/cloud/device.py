@@ -15,12 +15,14 @@ from qkern.backend import BackendError, JobState, JobStatus, PermanentError, Que
 from qkern.backend.contract import EarlierJob
 from qkern.backend.retry import retried
 from qkern.errors import UnknownBackendError
+from qkern.ir import Template
 from qkern.ir.arrays import Floats
-from qkern_ibm.calibrated import IBMDevice
-from qkern_ibm.calibration import LONGEST_JOB_SECONDS, IBMCalibration
+from qkern_ibm.calibration import LONGEST_JOB_SECONDS, IBMCalibration, IBMDevice
 from qkern_ibm.cloud.account import Account, working_qubits
 from qkern_ibm.cloud.errors import http_status, is_refusal, request_fault, sign_in_fault, unless
 from qkern_ibm.cloud.executor import PROGRAM_ID, job_inputs, job_status
+from qkern_qiskit.device_gates import device_gates
+from qkern_qiskit.native import native_circuit
 
 _Result = TypeVar("_Result")
 _log = logging.getLogger("qkern")
@@ -116,6 +118,10 @@ class CloudDevice(IBMDevice, QueuedDevice):
         jobs = [] if self._fractional is None else earlier(shared)
         began_there = any(job.options.get("use_fractional_gates") == self._fractional for job in jobs)
         return shared if began_there else self.identity()
+
+    def compile(self, template: Template, measured: tuple[int, ...]) -> Any:
+        width = self._checked_width(template, measured)
+        return native_circuit(device_gates(template, self.calibration), width, measured, self.calibration.timing.dt)
 
     def expect_qubits(self, count: int) -> None:
         self._width = max(self._width, count)
