@@ -1,7 +1,6 @@
 """Choosing the features and the target from a table. Features come as a data frame, with NaN for a missing cell."""
 
 from collections.abc import Collection, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -39,8 +38,6 @@ def training_set(table: Table, reading: Reading, *, needs_target: bool, verbatim
     if target in chosen:
         raise DataError(f"{table.names[target]!r} cannot be both the target and a feature")
     free = [index for index in free if index != target]
-    with ThreadPoolExecutor() as pool:  # Arrow converts each column outside the interpreter's lock
-        pool.map(lambda column: column.plain, table.columns)
     if verbatim:
         chosen = chosen or [index for index in free if not is_identifier(table.names[index], table.columns[index])]
         text = chosen if len(chosen) == 1 else []

@@ -15,11 +15,13 @@ from pyarrow import csv as arrow_csv
 from qkern.io.tables.numbers import is_number
 from qkern.io.tables.table import MISSING, Column, DataError, Table, listed, note, tidy
 from qkern.ir.arrays import Ints
+from qkern.numerics.threads import map_tasks, threads_for
 
 Row = tuple[int, list[str]]  # a line number and its cells
 Body = tuple[list[Column], Ints]  # the columns below the header, and the line of each row
 
-_SAMPLE_ROWS, _SAMPLE_COLUMNS = 100, 200
+_SAMPLE_ROWS, _SAMPLE_COLUMNS, _SAMPLE_BYTES = 100, 200, 1 << 20
+_SECONDS_PER_CELL = 2e-8
 _SUMMARY = re.compile(r"(grand |sub)?(totals?|sum|mean|average):?", re.IGNORECASE)
 _QUOTED_LINES = re.compile(rb'("(?=.*[,;\t])([^"\n]|"")*"[,;]*\r?\n){2}')
 
@@ -32,7 +34,7 @@ def read_delimited(source: str, content: bytes, header_line: int | None) -> Tabl
             "Text to Columns, and save it again"
         )
     # The right separator is the one that yields most numbers. A tie goes against the comma, which may be decimal.
-    present = [mark for mark in "\t;|, " if mark == "," or mark.encode() in content]
+    present = [mark for mark in "\t;|, " if mark == "," or mark.encode() in content[:_SAMPLE_BYTES]]
     delimiter = max(present, key=lambda mark: _delimiter_score(content, mark)) if len(present) > 1 else ","
     layout = Layout(source, _rows(content, delimiter, source), header_line)
     body = _regular_body(content, delimiter, layout.lines_above) or layout.body(_rows(content, delimiter, source))
@@ -137,6 +139,10 @@ class Layout:
         names, columns = [name for name, _ in used] if header else [], [column for _, column in used]
         if twice := [name for name, times in Counter(names).items() if name and times > 1]:
             raise DataError(f"the header of {source}, on line {self.lines_above}, has {listed(twice)} more than once")
+        # Arrow converts outside the interpreter's lock. In Python 3.11, the cached property has a lock of its own.
+        converted = map_tasks(Column.plain.func, columns, threads_for(_SECONDS_PER_CELL * len(columns) * len(lines)))
+        for column, values in zip(columns, converted, strict=True):
+            column.plain = values
         return Table(source, names, columns, lines, delimiter, empty_rows=np.flatnonzero(empty[rows]))
 
     def _check_width(self, line: int, cells: list[str]) -> None:
