@@ -6,6 +6,7 @@ time is nearly all a library's own is held to that library's time plus 30%. For 
 imports scikit-learn, pandas and Numba, with garbage collection held back as qkern holds it.
 """
 
+import os
 import subprocess
 import sys
 import tempfile
@@ -60,7 +61,9 @@ else:
 
 
 def process_time(folder: str, *words: str, seconds: float = 1.0) -> float:
-    run = partial(subprocess.run, words, cwd=folder, check=True, capture_output=True)
+    # The libraries' bytecode was written when they were installed, but that of a checkout only when it first runs.
+    environment = os.environ | {"PYTHONDONTWRITEBYTECODE": ""}
+    run = partial(subprocess.run, words, cwd=folder, env=environment, check=True, capture_output=True)
     return best_time(run, seconds=seconds, warm_up=False)
 
 
@@ -114,4 +117,8 @@ def rows() -> Iterator[Row]:
         yield Row(
             "`qkern run`, a Bell pair", ours, "an Aer script", theirs, must=PLUS_30_PERCENT, note="both are imports"
         )
+        timed(QKERN, "run", "bell.qasm", "--journal", "run.qkj", seconds=0)
+        detached = timed(QKERN, "run", "bell.qasm", "--journal", "run.qkj", "--detach")
+        yield Row("`qkern run --detach`, from a journal", detached, "`qkern run`", ours, must=None)
+        yield Row("`qkern jobs`", timed(QKERN, "jobs", "--journal", "run.qkj"), at_most=0.5)
         yield from reading(folder)

@@ -6,13 +6,13 @@ from matplotlib.figure import Figure
 
 from qkern import FidelityKernel, ProjectedKernel, diagnose, plots
 from qkern.feature_maps import ZZMap
-from qkern.studies import devices
+from qkern.studies.entangled import devices
 
 X = np.random.default_rng(0).uniform(-1, 1, (20, 3))
 
 
 def test_mitigation_and_packing_pay_in_the_job(tmp_path):
-    tables = devices.run(tmp_path, quick=True)
+    tables = devices(tmp_path, quick=True)
     job = next(iter(tables.values())).set_index(["method", "device"])
     assert (job.loc["mitigated", "kernel RMS error"] < job.loc["raw", "kernel RMS error"] / 2).all()
     assert job.loc[("packed", "melbourne"), "shots"] < job.loc[("mitigated", "melbourne"), "shots"] / 3

@@ -4,8 +4,8 @@ import gc
 import os
 import re
 import signal
-from importlib import import_module
 from pathlib import Path
+from pkgutil import resolve_name
 from typing import Any
 
 import click
@@ -18,6 +18,8 @@ from qkern.cli.output import Progress, library_notes, note, print_json, write_ta
 from qkern.io.tables import BUILT_IN
 from qkern.progress import watch_progress
 
+_STUDIES = {"grover": "grover:run", "table1": "entangled:table1", "devices": "entangled:devices"}
+
 
 class _Interrupted(click.ClickException):
     exit_code = 128 + signal.SIGINT
@@ -27,8 +29,8 @@ class _Commands(click.Group):
     """Runs a command with progress shown, warnings as notes and any error as one message."""
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        # Most of a command's time goes on imports, whose objects are never freed, so collect garbage less often.
-        gc.set_threshold(100_000)
+        # Most of a command's time goes on imports. They make about 350,000 objects, none of which is garbage.
+        gc.set_threshold(500_000)
         try:
             return super().__call__(*args, **kwargs)
         finally:
@@ -73,7 +75,7 @@ def main() -> None:
 
 
 @main.command()
-@click.argument("name", type=click.Choice(["grover", "table1", "devices"]))
+@click.argument("name", type=click.Choice(list(_STUDIES)))
 @click.option("-o", "--output", type=click.Path(file_okay=False, path_type=Path), help="[default: qkern-NAME]")
 @click.option("--quick", is_flag=True, help="Fewer seeds and smaller sizes.")
 @as_json
@@ -81,7 +83,7 @@ def reproduce(name: str, output: Path | None, quick: bool, as_json: bool) -> Non
     """Rerun a study. Its tables are printed, and saved with its figures in a folder."""
     folder = output or Path(f"qkern-{name}")
     folder.mkdir(parents=True, exist_ok=True)
-    results = import_module(f"qkern.studies.{name}").run(folder, quick=quick)
+    results = resolve_name(f"qkern.studies.{_STUDIES[name]}")(folder, quick=quick)
     tables = {title: table.reset_index(drop=not any(table.index.names)) for title, table in results.items()}
     for title, table in tables.items():
         stem = re.sub(r"\W+", "-", title.lower()).strip("-")[:100]

@@ -125,9 +125,9 @@ def margin(scale: Scale, figure: Figure) -> Tables:
 
     figure.suptitle(f"The half-space state separates the classes by 2M/N, N = {size}")
     left, right = figure.subplots(1, 2)
-    left.axvspan(-0.5, size / 2 - 0.5, color="0.93", label="class +1")
+    left.axvspan(-0.5, size / 2 - 0.5, color="0.93")
     widest = overlaps[intervals[-3:]].add_prefix("M = ")
-    widest.plot(style=".-", xlabel="marked element", ylabel="squared overlap with the half-space state", ax=left)
+    widest.plot(style=".-", xlabel="marked element (shaded: class +1)", ylabel="squared overlap", ax=left)
     margins.plot(style=["ko", "-", "x"], xlabel="interval M", ax=right)
     return {"Margin": margins.reset_index()}
 
@@ -149,7 +149,7 @@ def classical_bound(scale: Scale, figure: Figure) -> Tables:
     axes = figure.subplots()
     axes.plot(table["queries"].iloc[-1], accuracy, "C3*", markersize=14, label="Grover search")
     classical = table[:-1].rename(columns={"accuracy": "classical guesser"})
-    classical.plot("queries", style=["ko", "-", "--"], xlabel="queries X", ylabel="accuracy", ax=axes)
+    classical.plot("queries", style=["ko", "-", "--"], xlabel="queries X", ylabel="accuracy", ax=axes).legend()
     return {"Classical bound": table}
 
 
@@ -181,6 +181,7 @@ def queries(scale: Scale, figure: Figure) -> Tables:
         fitted.append((approach, slope, 1.0 if approach.startswith("classical") else 0.5))
         label = f"{approach}: exponent {slope:.2f}" + " per support vector" * is_kernel
         own.plot("N", "queries", style="o-", loglog=True, ylabel="queries", label=label, ax=axes)
+    axes.set_xscale("log", base=2)
     axes.set_ylim(top=axes.get_ylim()[1] * 300)  # room for the legend
     exponents = pd.DataFrame(fitted, columns=["learner", "fitted exponent", "theory"])
     return {"Queries to classify one function": counted, "Query exponents": exponents}

@@ -2,7 +2,6 @@ import json
 import subprocess
 import sys
 from pathlib import Path
-from types import SimpleNamespace
 from unittest import mock
 
 import numpy as np
@@ -99,6 +98,8 @@ def test_kernel_writes_the_librarys_matrix():
     np.testing.assert_allclose(np.array(rows(run(command)), dtype=float), expected, atol=1e-12)
     run(f"{command} -o gram.npy")
     np.testing.assert_allclose(np.load("gram.npy"), expected, atol=1e-12)
+    run(f"{command} -o gram.parquet")
+    np.testing.assert_allclose(pd.read_parquet("gram.parquet"), expected, atol=1e-12)
 
 
 @pytest.mark.parametrize("method", ["", "--kernel projected", "--landmarks 5"])
@@ -123,7 +124,7 @@ def test_the_budget_covers_all_folds_together():
 
 def test_reproduce_prints_and_saves_a_studys_tables(monkeypatch):
     table = pd.DataFrame({"error": [0.25, np.nan]}, index=pd.Index(["zz", "=z"], name="map"))
-    monkeypatch.setitem(sys.modules, "qkern.studies.table1", SimpleNamespace(run=lambda _, quick: {"Table 1": table}))
+    monkeypatch.setattr("qkern.studies.entangled.table1", lambda _, quick: {"Table 1": table})
     assert "0.25" in run("reproduce table1 --quick -o out").stdout
     assert Path("out/table-1.csv").read_text() == "map,error\nzz,0.25\n'=z,\n"
     assert answer("reproduce table1") == {"Table 1": [{"map": "zz", "error": 0.25}, {"map": "=z", "error": None}]}

@@ -12,8 +12,7 @@ from sklearn.pipeline import make_pipeline
 
 from qkern import QSVC, QSVR, FidelityKernel, diagnose, plots
 from qkern.feature_maps import AngleMap, ZZMap
-from qkern.studies import table1
-from qkern.studies.entangled import PAPER_PIPELINE, Split, breast_cancer, zz_family
+from qkern.studies.entangled import PAPER_PIPELINE, Split, breast_cancer, table1, zz_family
 
 X = np.random.default_rng(0).uniform(-1, 1, (30, 2))
 
@@ -77,7 +76,7 @@ def test_a_simulator_has_no_layout(ax):
 
 
 def test_table1(tmp_path):
-    (table,) = table1.run(tmp_path, quick=True).values()
+    (table,) = table1(tmp_path, quick=True).values()
     rows = table.set_index(["data", "kernel"]).sort_index()
     assert rows.loc[("ad hoc 3", "ZZ linear"), "error"].item() < 0.03
     assert rows.loc[("breast cancer", "ZZ linear"), "tuned"].item() < 0.1
