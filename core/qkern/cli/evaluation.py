@@ -13,7 +13,7 @@ from sklearn.linear_model import LogisticRegression, Ridge, RidgeClassifier
 from sklearn.metrics import confusion_matrix, get_scorer_names
 from sklearn.model_selection import KFold, StratifiedKFold
 from sklearn.pipeline import Pipeline, make_pipeline
-from sklearn.preprocessing import StandardScaler
+from sklearn.preprocessing import FunctionTransformer, StandardScaler
 
 import qkern
 from qkern.cli import models, results
@@ -77,7 +77,7 @@ def _objective(job: Job, data: Dataset, metric: str) -> Objective:
         if not objective.needs_probabilities:
             return objective
     usual = "r2, neg_mean_absolute_error" if data.regression else "balanced_accuracy, accuracy, roc_auc, f1_macro"
-    raise ValueError(f"--metric {metric} cannot score this task. Try {usual}, or another of scikit-learn's")
+    raise ValueError(f"--metric {metric} cannot score this task. Try {usual}, or another that needs no probabilities")
 
 
 def _svm_outputs(model: Any, X: Any, objective: Objective) -> Floats:
@@ -91,13 +91,14 @@ def _svm_outputs(model: Any, X: Any, objective: Objective) -> Floats:
 def _rivals(job: Job, data: Dataset, train: Ints, feature_map: Any, objective: Objective) -> dict[str, Learner]:
     """The models other than SVMs, on the rows as the quantum one gets them. None needs a Gram matrix."""
     X = Pipeline(models.preparation(job, data.X.iloc[train])).fit(data.X.iloc[train]).transform(data.X)
-    waves = fourier_features(feature_map, X, int(np.clip(_MOST_WAVES // (2 * len(X)), 32, 512)))
+    frequencies = int(np.clip(_MOST_WAVES // (2 * len(X)), 32, 512))
+    waves = FunctionTransformer(lambda rows: fourier_features(feature_map, rows, frequencies))
     linear, ridge, class_weight = Ridge(), Ridge(0.5 / job.penalty), "balanced" if job.balance else None
     if not data.regression:
         linear = LogisticRegression(max_iter=1000, class_weight=class_weight)
         ridge = RidgeClassifier(0.5 / job.penalty, class_weight=class_weight)
-    rivals = Estimator(make_pipeline(StandardScaler(), linear), X), Trees(X, objective), Estimator(ridge, waves)
-    return dict(zip(_RIVALS, rivals, strict=True))
+    linear, surrogate = make_pipeline(StandardScaler(), linear), make_pipeline(waves, ridge)
+    return {"linear": Estimator(linear, X), "boosting": Trees(X, objective), "surrogate": Estimator(surrogate, X)}
 
 
 def _tuned_outputs(learner: Learner, objective: Objective, train: Ints, test: Ints, seed: int) -> Floats:

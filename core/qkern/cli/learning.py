@@ -114,10 +114,11 @@ def predict(
 def kernel(job: Job, output: Path | None, as_json: bool) -> None:
     """Write the Gram matrix of the rows of DATA, as CSV."""
     from qkern.cli import models, results
+    from qkern.learn.kernel_setup import fitted_kernel
 
     job, data = models.load_job(job, needs_target=False)
     X = models.prepared(job, data.X)
-    fitted = models.adapted(models.make_quantum(job, data), X).fit(X)
+    fitted = fitted_kernel(models.make_quantum(job, data), X)
     matrix = fitted(X)
     result = results.describe(job, data, fitted) | results.report_run(job, fitted, X)
     note(results.headline(result).replace("\n", "; "))

@@ -3,7 +3,6 @@
 import csv
 import json
 import logging
-import math
 import re
 import sys
 import time
@@ -43,18 +42,9 @@ def library_notes() -> Iterator[None]:
 
 
 def print_json(data: Any) -> None:
-    """Print strict JSON, in which NaN is ``null``."""
-    click.echo(json.dumps(_plain(data), indent=2, allow_nan=False))
-
-
-def _plain(data: Any) -> Any:
-    if hasattr(data, "tolist"):
-        data = data.tolist()
-    if isinstance(data, dict):
-        return {key: _plain(value) for key, value in data.items()}
-    if isinstance(data, list | tuple):
-        return [_plain(value) for value in data]
-    return None if isinstance(data, float) and not math.isfinite(data) else data
+    """Print strict JSON, in which arrays are lists, and NaN and infinity are ``null``."""
+    plain = json.loads(json.dumps(data, default=lambda array: array.tolist()), parse_constant=lambda _: None)
+    click.echo(json.dumps(plain, indent=2))
 
 
 def print_table(rows: Sequence[Sequence[object]]) -> None:
@@ -83,17 +73,19 @@ def write_table(columns: Sequence[tuple[str, Any]], path: Path | None, *, header
             from pyarrow import table
 
             options = arrow_csv.WriteOptions(include_header=header, batch_size=256)
-            arrow_csv.write_csv(table(list(cells), names=list(map(_as_text, names))), stream, options)
+            arrow_csv.write_csv(table(list(cells), names=_as_text(names)), stream, options)
         else:
-            rows = [names, *zip(*(np.asarray(column, dtype=object).tolist() for column in cells), strict=True)]
+            rows = zip(*(_as_text(np.asarray(column, dtype=object).tolist()) for column in cells), strict=True)
             # The writer quotes a cell that holds a character of its line ending, so that must have both CR and LF.
             lines = SimpleNamespace(write=lambda line: stream.write(line.removesuffix("\r\n").encode() + b"\n"))
-            csv.writer(lines).writerows(map(_as_text, row) for row in rows)
+            csv.writer(lines).writerows([_as_text(names), *rows])
 
 
-def _as_text(cell: object) -> object:
-    """Text that a spreadsheet would run as a formula gets an apostrophe."""
-    return f"'{cell}" if isinstance(cell, str) and _FORMULA.match(cell) and not _HARMLESS.fullmatch(cell) else cell
+def _as_text(cells: Sequence[Any]) -> list[Any]:
+    """The cells, with an apostrophe before any text that a spreadsheet would run as a formula."""
+    texts = (cell for cell in set(cells) if isinstance(cell, str))
+    escaped = {text: f"'{text}" for text in texts if _FORMULA.match(text) and not _HARMLESS.fullmatch(text)}
+    return list(map(escaped.get, cells, cells))
 
 
 def show_noise_report(report: Any) -> dict[str, Any]:

@@ -52,11 +52,10 @@ def plan(job: Job, data: Dataset) -> dict[str, Any]:
 def print_plan(result: dict[str, Any]) -> None:
     """The result of ``plan`` for a reader."""
     click.echo(f"{results.headline(result)}\n\n{Plan(**result['methods'][result['method']])}\n")
-    columns = {
-        name: form for name, form in _COLUMNS.items() if None not in (p[name] for p in result["methods"].values())
-    }
+    plans = result["methods"]
+    columns = {name: form for name, form in _COLUMNS.items() if all(each[name] is not None for each in plans.values())}
     rows = [["method", *(name.replace("_", " ") for name in columns), ""]]
-    for method, found in result["methods"].items():
+    for method, found in plans.items():
         mark = "cheapest" if method == result["cheapest"] else ""
         rows.append([method, *(format(found[name], form) for name, form in columns.items()), mark])
     print_table(rows)

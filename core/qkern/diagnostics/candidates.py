@@ -176,7 +176,7 @@ def rescaled(kernel: Any, factor: float, samples: Any) -> Any:
 def _scaled(feature_map: FeatureMap, factor: float) -> FeatureMap:
     scaled = copy(feature_map)
     scaled.bandwidth = np.multiply(feature_map.bandwidth, factor).tolist()
-    return feature_map if factor == 1 else scaled
+    return scaled
 
 
 def _bandwidths(kernel: Kernel, samples: Any) -> list[dict[str, float]]:

@@ -15,7 +15,7 @@ from qkern.diagnostics.comparison import compare
 from qkern.diagnostics.findings import Diagnosis, SweepPoint
 from qkern.diagnostics.learners import Family, Guess
 from qkern.diagnostics.problem import Problem
-from qkern.diagnostics.subject import exact_twin, read_subject, reads_labels
+from qkern.diagnostics.subject import Subject, exact_twin, reads_labels
 from qkern.errors import refuses_too_large
 from qkern.ir.arrays import Floats
 from qkern.kernels.alignment import centered_alignment
@@ -56,8 +56,8 @@ def diagnose(
         cv: The number of folds, five by default; a scikit-learn splitter; or a list of training and test rows.
         groups: Each row's group. With a number of folds, no group is both trained and tested on.
         baselines: Further rivals by name. Each estimator is fitted to ``X`` as it is given here, and is not tuned.
-        measured: What a device gave for the rows of ``X``: the values of ``QuantumFeatures``, or a kernel's Gram
-            matrix. The verdict is then about these, and their exact counterpart is scored beside them.
+        measured: What a device gave for the rows of ``X``: the values of ``QuantumFeatures``, a kernel's Gram
+            matrix, or the ``Estimate`` of either. The verdict is then about these, with the exact ones beside them.
         title: The heading of the page.
         task: ``"classification"``, ``"regression"``, or ``"auto"`` to tell by the number of distinct targets.
         max_rows: With more rows, a sample of about this many is used, in which rare classes are kept whole.
@@ -69,7 +69,7 @@ def diagnose(
     >>> diagnose(FidelityKernel(ZZMap()), *make_ad_hoc(160, 3, random_state=0)).outcome
     'helps'
     """
-    subject = read_subject(kernel, X, measured)
+    subject = Subject(kernel, X, measured)
     problem = Problem(subject, y, scoring, cv, groups, task, max_rows, random_state)
     samples, names = problem.samples()
     own, classical = (

@@ -23,7 +23,7 @@ from qkern.datasets import make_ad_hoc
 from qkern.diagnostics import candidates, comparison, learners, measures
 from qkern.diagnostics.measures import wrap_around
 from qkern.diagnostics.problem import Problem
-from qkern.diagnostics.subject import read_subject
+from qkern.diagnostics.subject import Subject
 from qkern.feature_maps import AmplitudeMap, AngleMap, CircuitMap, GroverMap, ZMap, ZZMap
 from qkern.ir import Circuit, Feature
 from qkern.kernels import Kernel
@@ -40,7 +40,7 @@ def two_bandwidths(monkeypatch):
 
 
 def problem_of(X, y, scoring=None, max_rows=400):
-    return Problem(read_subject(None, X), y, scoring, None, None, "auto", max_rows, 0)
+    return Problem(Subject(None, X), y, scoring, None, None, "auto", max_rows, 0)
 
 
 def test_the_kernel_that_made_the_labels_helps():
@@ -115,6 +115,9 @@ def test_a_metric_on_a_sample_with_all_rare_rows_estimates_that_on_all_rows(scor
 def test_scorers_that_rank_or_measure_errors():
     three = np.digitize(X[:, 0], [0, 1])
     assert diagnose(None, X, three, scoring="roc_auc_ovr").comparison["quantum"].score.mean > 0.9
+    outputs = np.column_stack([three, np.random.default_rng(0).normal(size=(50, 3)) + np.eye(3)[three]])
+    expected = metrics.average_precision_score(three, outputs[:, 1:])
+    assert problem_of(X, three, "average_precision").objective.score(np.arange(50), outputs) == pytest.approx(expected)
     ranked = diagnose(None, X, y, scoring="roc_auc")
     assert (ranked.metric, ranked.comparison["constant guess"].score.mean) == ("ROC AUC", 0.5)
     assert ranked.comparison["quantum"].score.mean > 0.85

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 from sklearn import metrics
 from sklearn.decomposition import PCA
+from sklearn.ensemble import RandomForestClassifier
 from sklearn.linear_model import LinearRegression, LogisticRegression
 from sklearn.model_selection import cross_val_predict
 from sklearn.pipeline import make_pipeline
@@ -91,10 +92,20 @@ def test_a_pipeline_of_features_is_tuned_and_scored_as_given_without_shots():
     assert "pipeline as given" in found.to_html()
 
 
+def test_a_forest_s_own_class_weights_count_as_balanced():
+    model = make_pipeline(QuantumFeatures(), RandomForestClassifier(2, class_weight="balanced_subsample"))
+    assert diagnose(model, X[:30], y[:30], cv=2).metric == "balanced accuracy"
+
+
+def test_features_inside_another_step_are_refused_with_a_way_out():
+    with pytest.raises(TypeError, match="baselines="):
+        diagnose(make_pipeline(make_pipeline(QuantumFeatures()), SVC()), X, y)
+
+
 def test_device_exact_and_classical_stand_side_by_side():
     features = QuantumFeatures(AngleMap())
     exact = features.fit_transform(X)
-    same = diagnose(features, X, X[:, 0] > 0, measured=exact)
+    same = diagnose(features, X, X[:, 0] > 0, measured=features.estimate(X))
     assert (
         scores(same)["quantum"] == scores(same)["quantum, exact"] == scores(diagnose(exact, X, X[:, 0] > 0))["quantum"]
     )

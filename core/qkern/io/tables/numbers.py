@@ -37,7 +37,7 @@ def read_numbers(table: Table, index: int, decimal: str | None, missing_ok: bool
         fault = f"{cell!r} is not a finite number" if cell else "the cell is empty or NaN"
         if is_number(cell) and ("," in cell or "." in cell):
             fault = f"{cell!r} does not have the decimal mark {mark!r} that the column has"
-        raise DataError(f"{place}: {fault}. Mend or remove the row, or fit without the feature (--drop)")
+        raise DataError(f"{place}: {fault}. Correct or remove the row, or leave the column out with --drop")
     return values
 
 

@@ -26,16 +26,16 @@ def usable(table: Table, columns: list[int], *, by_values: bool) -> list[int]:
         name, column = table.names[index], table.columns[index]
         if is_identifier(name, column):
             said = "left out", "it is an ID or index (--feature overrides this)"
-        elif holds_text(column) and name not in table.categorical and not _repeats(column):
+        elif holds_text(column) and name not in table.categorical and not _holds_categories(column):
             example = max(column.examples, default="")[:30]
             said = "left out", f"it holds free text, IDs or dates, such as {example!r}" if example else "it is empty"
-        elif not (objection := by_values and _objection(column)):
+        elif not (doubt := by_values and _reason_to_drop(column)):
             said = "used", ""
         # Without names, `predict` could not tell which column of its own table to leave out.
-        elif table.header and objection != _LIKE_AN_ID:
-            said = "left out", f"{objection} (--feature overrides this)"
+        elif table.header and doubt != _LIKE_AN_ID:
+            said = "left out", f"{doubt} (--feature overrides this)"
         else:
-            said = "used", f"{objection}, so you may want to --drop it"
+            said = "used", f"{doubt}, so you may want to --drop it"
         kept += [index] * (said[0] == "used")
         notes[said].append(index)
     for (verb, reason), indices in notes.items():
@@ -52,12 +52,12 @@ def is_identifier(name: str, column: Column) -> bool:
 
 
 def _is_quantity(cell: str) -> bool:
-    """Whether a cell is a number, or one such as "5 kg" or "12%", which is reported rather than taken as text."""
+    """Whether a cell is a number, perhaps with a unit. A column of "5 kg" or "12%" is an error, not categories."""
     return is_number(cell) or bool(_MEASUREMENT.fullmatch(cell) and not _DATE.fullmatch(cell))
 
 
 def holds_text(column: Column) -> bool:
-    """Whether a column is not one of numbers. One with only a stray word is, and fails at that cell."""
+    """Whether a column holds text. Numbers with a stray word count as numbers, so that the error names that cell."""
     if column.plain is not None:
         return bool(np.isnan(column.plain).all())
     cells = column.examples
@@ -69,16 +69,16 @@ def holds_text(column: Column) -> bool:
     return words >= len(cells) / 2 or words > max(5, len(cells) / 10)
 
 
-def _repeats(column: Column) -> bool:
-    """Whether text is categories: short, no dates, and each seen twice on average."""
+def _holds_categories(column: Column) -> bool:
+    """Whether a column of text holds categories: short texts other than dates, each seen twice on average."""
     cells = column.examples
     if sum(bool(_DATE.fullmatch(cell)) or len(cell.split()) > 5 for cell in cells) >= len(cells) / 2:
         return False
     return bool(2 * (len(column.distinct) - column.missing.any()) <= np.count_nonzero(~column.missing))
 
 
-def _objection(column: Column) -> str | None:
-    """Why a column may be no feature, or ``None``."""
+def _reason_to_drop(column: Column) -> str | None:
+    """Why a column looks like a constant or a row number, or ``None`` if it does not."""
     values = column.plain
     if len(column.distinct) == 1 if values is None else (values == values[0]).all():
         return "it is the same in every row"

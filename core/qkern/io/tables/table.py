@@ -69,7 +69,7 @@ class Column:
 
     @cached_property
     def plain(self) -> Floats | None:
-        """The values, if every cell is missing (NaN) or a number as a program writes one."""
+        """The values, if each cell is missing (NaN) or a number with no thousands mark or decimal comma."""
         if not self.is_written:
             return np.asarray(self.cells, dtype=np.float64)
         with suppress(pa.ArrowInvalid):
