@@ -140,7 +140,7 @@ class Layout:
         if twice := [name for name, times in Counter(names).items() if name and times > 1]:
             raise DataError(f"the header of {source}, on line {self.lines_above}, has {listed(twice)} more than once")
         # Arrow converts outside the interpreter's lock. In Python 3.11, the cached property has a lock of its own.
-        converted = map_tasks(Column.plain.func, columns, threads_for(_SECONDS_PER_CELL * len(columns) * len(lines)))
+        converted = map_tasks(Column.to_plain, columns, threads_for(_SECONDS_PER_CELL * len(columns) * len(lines)))
         for column, values in zip(columns, converted, strict=True):
             column.plain = values
         return Table(source, names, columns, lines, delimiter, empty_rows=np.flatnonzero(empty[rows]))

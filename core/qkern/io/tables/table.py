@@ -67,8 +67,7 @@ class Column:
         """Whether each cell is empty or marks a missing value."""
         return np.asarray(pc.is_in(pc.ascii_lower(self.text), pa.array(MISSING)))
 
-    @cached_property
-    def plain(self) -> Floats | None:
+    def to_plain(self) -> Floats | None:
         """The values, if each cell is missing (NaN) or a number with no thousands mark or decimal comma."""
         if not self.is_written:
             return np.asarray(self.cells, dtype=np.float64)
@@ -77,6 +76,8 @@ class Column:
             return np.asarray(self.cells.cast(pa.float64()))
         gaps = self.missing & ~self.equals("nan")
         return Column(pc.if_else(gaps, "nan", self.text)).plain if gaps.any() else None
+
+    plain = cached_property(to_plain)
 
     def equals(self, cell: str) -> Any:
         """Whether each cell is this one."""
