@@ -18,6 +18,10 @@ ENGINES = {
     "approximate": "qkern_local.approximate:ApproximateEngine",
 }
 
+# Once it has freed a block this large, glibc keeps smaller ones for reuse. Otherwise it gives each small job's arrays
+# back to the system, and page faults take a third of the next job's time. The block itself is never touched.
+bytes(1 << 24)
+
 
 def _open_local(device: str, /, **options: Any) -> Backend:
     if device and device not in ENGINES:

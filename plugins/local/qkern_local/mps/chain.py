@@ -169,7 +169,7 @@ def evolve(
     rows, width = len(angles), template.num_qubits
     chain = Chain([np.tile(np.array([1, 0], dtype=complex)[:, None], (rows, 1, 1, 1))] * width)
     centre, discarded = 0, []
-    for sweep in _sweeps(template):
+    for sweep in sweeps(template):
         crossed = [cut for cut, bond in enumerate(sweep.bonds) if bond > 1]
         first, last = (crossed[0] - 1, crossed[-1]) if crossed else (centre, centre)
         chain.move_centre(centre, min(max(centre, first), last))
@@ -187,7 +187,7 @@ def evolve(
     return chain, np.array(discarded)
 
 
-def _sweeps(template: Template) -> Iterable[SiteTensors]:
+def sweeps(template: Template) -> Iterable[SiteTensors]:
     """Runs of gates, as matrix product operators of bond 2. Those of a long circuit are made as they are needed."""
     is_long = template.circuit.gate_counts().total() > MOST_GATES_KEPT
     return _made_sweeps(template) if is_long else _kept_sweeps(template)

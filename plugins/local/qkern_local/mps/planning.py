@@ -9,8 +9,8 @@ from qkern.backend import Task
 from qkern.ir import Circuit, Template
 from qkern.ir.arrays import Floats, Ints
 from qkern.numerics.threads import shared
-from qkern_local.mps.chain import MOST_GATES_KEPT, site_seconds
-from qkern_local.mps.network import Network, elementary, networks, without_fixed_ending
+from qkern_local.mps.chain import MOST_GATES_KEPT, site_seconds, sweeps
+from qkern_local.mps.network import Network, elementary, without_fixed_ending
 from qkern_local.mps.observables import observables
 from qkern_local.mps.packed import GRADIENT_FACTOR, SECONDS_PER_ENTRY, contraction_of
 from qkern_local.mps.tensors import LANES, SiteTensors
@@ -115,8 +115,7 @@ def _evolved_seconds(template: Template, max_bond: int) -> tuple[Floats, float, 
         crossed, repeats = np.ones((1, len(cuts)), dtype=bool), 1 + template.circuit.count_entangling() / len(cuts)
         bonds = 2.0 ** most[None]
     else:
-        sweeps = networks(template.gates(), template.num_qubits, limit=1)
-        crossed, repeats = np.array([list(map(len, sweep.cuts)) for sweep in sweeps]), 1
+        crossed, repeats = np.array([sweep.bonds for sweep in sweeps(template)]) > 1, 1
         bonds = 2.0 ** np.minimum(crossed.cumsum(axis=0), most)
     per_row = (crossed * (5e-6 + 2e-7 * bonds**2 + 8e-9 * bonds**3)).sum()
     return bonds[-1], repeats * (3e-4 * len(crossed) + 1e-4 * crossed.sum()), repeats * per_row

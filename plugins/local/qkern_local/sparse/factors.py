@@ -26,8 +26,8 @@ from qkern_local.sparse.schedule import NEGLIGIBLE
 
 # A dense product is quicker than a sparse one from about this share of filled cells.
 _DENSE_FROM = 1 / 16
-# BLAS threads spin for a tenth of a second after a product, which would slow the simulation of the next states.
-_WORTH_BLAS_THREADS = 1 << 27
+# BLAS threads spin for a tenth of a second after a product and slow what follows, so fewer overlaps do without.
+_WORTH_BLAS_THREADS = 1 << 14
 # Amplitudes below this are left by angles that were rounded, as in a text file.
 _ROUND_OFF = 1e-7
 
@@ -285,13 +285,13 @@ def overlaps(left: Sequence[State], right: Sequence[State], max_terms: int) -> F
     for factors, state in zip(by_group, states, strict=True):
         for factor in state.factors:
             factors[group[factor.qubits[0]]].append(factor)
-    for label in np.unique(group[~always_loose]):
-        qubits = np.flatnonzero(group == label)
-        parts = [[*each[label], *state.loose_factors(qubits)] for each, state in zip(by_group, states, strict=True)]
-        vectors = _as_rows([product(each, max_terms) for each in parts], qubits)
-        with one_blas_thread() if len(left) * vectors.size < _WORTH_BLAS_THREADS else nullcontext():
+    with one_blas_thread() if result.size < _WORTH_BLAS_THREADS else nullcontext():
+        for label in np.unique(group[~always_loose]):
+            qubits = np.flatnonzero(group == label)
+            parts = [[*each[label], *state.loose_factors(qubits)] for each, state in zip(by_group, states, strict=True)]
+            vectors = _as_rows([product(each, max_terms) for each in parts], qubits)
             inner: Any = vectors[rows] @ vectors[columns].conj().T
-        result *= abs(inner.toarray() if sparse.issparse(inner) else inner) ** 2
+            result *= abs(inner.toarray() if sparse.issparse(inner) else inner) ** 2
     return result
 
 
