@@ -73,7 +73,8 @@ class Overlaps:
         if (mode := self._mode(shots)) == "measured":
             parts = self._parts(pairs.rows, pairs, self._shots_of_pairs(shots), {})
             first, *others = (part.sender.plan(part.acquisitions()) for part in parts)
-            plan = replace(sum(others, first), entries=pairs.size)
+            plan = sum(others, first)  # entries that reduce to one circuit share it
+            plan = replace(plan, entries=pairs.size, reused_entries=pairs.size - plan.entries + plan.reused_entries)
         else:
             plan = Plan(pairs.size, self._num_rows, jobs=1) if mode == "exact" else self._drawn_shots(shots).plan()
             plan = plan.on(self.layout())

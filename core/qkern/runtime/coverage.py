@@ -135,7 +135,8 @@ class Coverage:
         """Each item's raw counts."""
         parts = list(self.of_items())
         items = np.concatenate([part.items for part in parts])
-        counts = Counts.stack([part.counts for part in parts]).regroup(items, self.request.num_items)
+        counts = parts[0].counts if len(parts) == 1 else Counts.stack([part.counts for part in parts])
+        counts = counts.regroup(items, self.request.num_items)
         return counts.merged() if len(items) > self.request.num_items else counts
 
     def record(self, run: Run) -> RunRecord:
