@@ -75,12 +75,14 @@ def compare(problem: Problem, learners: Mapping[str, Learner]) -> tuple[dict[str
 
 def _fits(problem: Problem, learners: Mapping[str, Learner]) -> Iterator[tuple[str, Learner, Sequence[int]]]:
     """Each learner with the outer splits that it serves. Those that follow a step which may read targets serve one."""
-    prepared, remade = problem.subject.preparation is not None, dict[str, Learner]()
+    prepared, remade = problem.subject.preparation is not None, set[str]()
     for position, (train, _) in enumerate(problem.splits if prepared or reads_labels(problem.subject.kernel) else ()):
         samples = problem.samples(train)[0]
         classical = classical_learners(samples, problem.objective, UNSCALED in learners) if prepared else {}
-        remade = {**map_families(problem, samples, train)[1], **classical}
-        yield from ((name, learner, [position]) for name, learner in remade.items())
+        for name, learner in {**map_families(problem, samples, train)[1], **classical}.items():
+            remade.add(name)
+            yield name, learner, [position]
+        del classical  # so that only one split's matrices are held at a time
     yield from ((name, each, range(len(problem.splits))) for name, each in learners.items() if name not in remade)
 
 
