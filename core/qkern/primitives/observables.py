@@ -77,6 +77,9 @@ class Observables:
         """The observables' values from those of the ``paulis``."""
         if self.is_plain:
             return values
+        if values.shape[:-1] == (1,):  # making the sparse matrix would take longer than simulating a small circuit
+            found = dict(zip(self.paulis, values[0].tolist(), strict=True))
+            return np.array([[sum(w * found.get(p, 1.0) for p, w in terms) for terms in self.sums]], dtype=float)
         return np.asarray(values @ self.weights + [sum(w for p, w in terms if not p.qubits) for terms in self.sums])
 
     def on(self, qubits: Mapping[int, int]) -> Observables:

@@ -10,7 +10,7 @@ import numpy as np
 
 from qkern.backend import Counts, Sampler, Simulator, Target
 from qkern.foreign import is_circuit, read_runnable
-from qkern.ir import Circuit, Gate, Template, lower
+from qkern.ir import Circuit, Feature, Gate, Template, lower
 from qkern.ir.arrays import Floats, Ints
 from qkern.ir.gates import DIRECTIVES
 from qkern.ir.importing import ImportedCircuit
@@ -24,6 +24,8 @@ from qkern.primitives.sampling import Runs
 from qkern.primitives.sending import PlainCircuit, Preserve
 from qkern.runtime import Executor, Plan
 from qkern.validation import whole_number
+
+_SMALL_QUBITS, _SMALL_GATES = 8, 200
 
 
 class Work(NamedTuple):
@@ -120,6 +122,8 @@ def prepared(
             used, number = _on_used_qubits(template.circuit, observed or [0], target, read.physical)
             if used is not template.circuit:
                 template, observables = Template(used, template.num_slots), observables.on(number)
+        if isinstance(executor.backend, Simulator):
+            template, angles = _with_numbers_in_slots(template, angles)
         return Estimating(observables, preserve), template, angles, read.shots
     if read.uncountable:
         raise ValueError(f"{read.uncountable}; remove that from the circuit, or give observables to qkern.expectations")
@@ -169,6 +173,21 @@ def _is_feature_map(source: Any) -> bool:
 def _clock_period(executor: Executor) -> float | None:
     """Waiting changes nothing on a noiseless simulator, so its time steps have no length."""
     return 0.0 if isinstance(executor.backend, Simulator) else executor.backend.target.dt
+
+
+def _with_numbers_in_slots(template: Template, angles: Floats) -> tuple[Template, Floats]:
+    """A small circuit's numeric angles as its row, so that a simulator plans once for a loop that changes only them.
+
+    Multiples of pi/2 stay, as they make Clifford gates.
+    """
+    gates, numbers = list(template.circuit.operations), list[float]()
+    if angles.shape != (1, 0) or template.num_qubits > _SMALL_QUBITS or len(gates) > _SMALL_GATES:
+        return template, angles
+    for position, gate in enumerate(gates):
+        if isinstance(gate, Gate) and gate.is_unitary and isinstance(gate.angle, float) and gate.angle % (np.pi / 2):
+            gates[position] = Gate(gate.name, gate.targets, Feature(len(numbers)), gate.controls)
+            numbers.append(gate.angle)
+    return Template(Circuit(template.num_qubits, gates), len(numbers)), np.array([numbers])
 
 
 def _on_used_qubits(
