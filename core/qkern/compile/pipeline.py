@@ -1,22 +1,18 @@
 """The compiler's entry points: simplify, route, choose, place and pack."""
 
-import gc
 import math
-from collections.abc import Iterator
-from contextlib import contextmanager
 from typing import Literal
 
 from qkern.backend import Backend, PermanentError, Placed, QueuedDevice, Simulator, Target, TooLargeError
 from qkern.compile.device import coupling_graph, fault_rate
 from qkern.compile.dynamic import with_deferred_outcome, with_native_outcome
-from qkern.compile.optimize.barriers import fenced, unrolled
 from qkern.compile.optimize.commutation import cancel_gates
 from qkern.compile.optimize.peephole import simplified
 from qkern.compile.optimize.two_qubit_runs import optimized_on_edges
 from qkern.compile.steps import Opaque, StepCircuit
 from qkern.compile.synthesis.decomposition import decompose
 from qkern.compile.synthesis.emission import emit, gate_labels, has_rzz_gate
-from qkern.compile.synthesis.lowering import NEVER_PARITIES, Lowering
+from qkern.compile.synthesis.lowering import NEVER_PARITIES, Lowering, fenced, unrolled
 from qkern.compile.synthesis.multi_controlled import with_clean_qubits
 from qkern.ir import Circuit, Feature, Gate, Template
 
@@ -121,19 +117,6 @@ def _cancelled(circuit: Circuit, measured: tuple[int, ...]) -> Circuit:
     return Circuit(circuit.num_qubits, filter(None, merged), circuit.name)
 
 
-@contextmanager
-def _collector_paused() -> Iterator[None]:
-    """Pause garbage collection. The passes make many small objects, and each collection scans all that are loaded."""
-    was_on = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if was_on:
-            gc.enable()
-
-
-@_collector_paused()
 def _compile(
     circuit: Circuit,
     measured: tuple[int, ...],

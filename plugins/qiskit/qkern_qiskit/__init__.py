@@ -9,25 +9,16 @@ from typing import TYPE_CHECKING, Any
 
 import lazy_loader
 
-from qkern.backend import Backend, CircuitFormat, Plugin, hookimpl
-from qkern.ir import Circuit, Observable
-from qkern.ir.importing import ImportedCircuit
+from qkern.backend import CircuitFormat, Plugin, hookimpl
+from qkern.backend.registry import on_first_use
 
 if TYPE_CHECKING:
-    from qkern_qiskit.primitives.estimator import Estimator as Estimator
-    from qkern_qiskit.primitives.sampler import Sampler as Sampler
+    from qkern_qiskit.primitives import Estimator as Estimator
+    from qkern_qiskit.primitives import Sampler as Sampler
 else:
-    __getattr__, _, __all__ = lazy_loader.attach(
-        __name__, submod_attrs={"primitives.estimator": ["Estimator"], "primitives.sampler": ["Sampler"]}
-    )
+    __getattr__, _, __all__ = lazy_loader.attach(__name__, submod_attrs={"primitives": ["Estimator", "Sampler"]})
 
 _INSTALL = "qkern[qiskit]"
-
-
-def _open(device: str, /, **options: Any) -> Backend:
-    from qkern_qiskit.provider import open_backend
-
-    return open_backend(**options)
 
 
 def _device_name(given: Any) -> str | None:
@@ -35,30 +26,16 @@ def _device_name(given: Any) -> str | None:
     return str(given.name) if providers and isinstance(given, providers.BackendV2) else None
 
 
-def _load_qiskit(circuit: Any) -> ImportedCircuit:
-    from qkern_qiskit.from_qiskit import load_qiskit
-
-    return load_qiskit(circuit)
-
-
-def _dump_qiskit(circuit: Circuit) -> Any:
-    from qkern_qiskit.to_qiskit import dump_qiskit
-
-    return dump_qiskit(circuit)
-
-
-def _load_observable(observable: Any, _: object) -> Observable | list[Observable]:
-    from qkern_qiskit.observables import load_observable
-
-    return load_observable(observable)
-
-
 @hookimpl
 def qkern_plugins() -> Iterator[Plugin]:
     summary = "any provider's Qiskit BackendV2, given as backend="
-    yield Plugin("qiskit", _open, summary, requires=("qiskit",), install=_INSTALL, device_name=_device_name)
+    opener = on_first_use("qkern_qiskit.provider:open_backend")
+    yield Plugin("qiskit", opener, summary, requires=("qiskit",), install=_INSTALL, device_name=_device_name)
 
 
 @hookimpl
 def qkern_formats() -> Iterator[CircuitFormat]:
-    yield CircuitFormat("qiskit", _load_qiskit, _dump_qiskit, ("qiskit",), _INSTALL, load_observable=_load_observable)
+    load = on_first_use("qkern_qiskit.from_qiskit:load_qiskit")
+    dump = on_first_use("qkern_qiskit.to_qiskit:dump_qiskit")
+    observable = on_first_use("qkern_qiskit.observables:load_observable")
+    yield CircuitFormat("qiskit", load, dump, ("qiskit",), _INSTALL, load_observable=observable)

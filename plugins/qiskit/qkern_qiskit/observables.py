@@ -8,7 +8,7 @@ from qiskit.quantum_info import Operator, Pauli, PauliList, ScalarOp, SparseObse
 from qkern.ir import Observable
 
 
-def load_observable(given: Any) -> Observable | list[Observable]:
+def load_observable(given: Any, wires: object = ()) -> Observable | list[Observable]:
     """One observable, or a list for a ``PauliList`` or an ``ObservablesArray``, which is flattened."""
     if isinstance(given, PauliList):
         return list(map(_one, given))

@@ -40,7 +40,7 @@ _UNCONFIRMED = "unconfirmed"
 """The handle of a job whose submission got no answer."""
 
 
-def open_backend(backend: Any = None, **options: Any) -> Backend:
+def open_backend(device: str, /, backend: Any = None, **options: Any) -> Backend:
     """The back end for a ``BackendV2``. Aer and IBM's own objects go to IBM's plugin, which knows their noise."""
     if not isinstance(backend, BackendV2):
         raise TypeError(

@@ -3,7 +3,6 @@
 import math
 import statistics
 from collections.abc import Iterator, Sequence
-from functools import lru_cache
 from itertools import islice
 from typing import NamedTuple
 
@@ -82,7 +81,6 @@ def _grown(usage: Usage, order: Sequence[int], graph: Graph, costs: Costs, beam:
     return sorted(map(Placement, totals.tolist(), map(tuple, nodes[:, np.argsort(order)].tolist())))
 
 
-@lru_cache(maxsize=8)
 def _node_costs(graph: Graph, costs: Costs, detour: float) -> tuple[Floats, Floats, Ints, Ints]:
     """Arrays by node: the cost of a gate with each other node, that of a pulse, an idle second and a readout, the size
     of the node's connected part, and its number of neighbours. The last two are -1 for nodes that the graph lacks.

@@ -1,8 +1,7 @@
-"""Turning gates into the steps that the optimiser works on."""
+"""Turning a circuit into the steps that the optimiser works on, with fences where it must stop."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Sequence
-from functools import cache
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import combinations, groupby
 
 from qkern.compile.angles import Linear
@@ -10,12 +9,49 @@ from qkern.compile.matrices import IDENTITY, adjoint, eigenbasis, matrix_of
 from qkern.compile.steps import Cx, Local, Opaque, Phase, Step
 from qkern.compile.synthesis.decomposition import decompose
 from qkern.ir import GATES, Circuit, Expr, Gate
+from qkern.ir.gates import DIRECTIVES
 
 # A controlled gate can be written as a rotation on each parity of its qubits. It always is on up to 5 qubits, and never
 # on 9 or more.
 _ALWAYS_PARITIES = 5
 NEVER_PARITIES = 9
 _SIMPLE = frozenset(name for name, kind in GATES.items() if kind.arity == 1) | {"cx"}
+
+
+def unrolled(circuit: Circuit, measured: Iterable[int]) -> list[Gate | Opaque]:
+    """The gates, with other operations as opaque steps, and fences around each oracle to keep every query whole.
+
+    A barrier is narrowed to the qubits that are used, as the others need no place on the device.
+    """
+    operations = _with_fences(circuit)
+    if circuit.gate_counts().keys().isdisjoint(DIRECTIVES) and not circuit.is_dynamic:
+        return operations
+    used = {q for op in operations if isinstance(op, Gate) and op.uses_qubits for q in op.qubits}.union(measured)
+    return [
+        Opaque(tuple(q for q in op.qubits if q in used), op) if isinstance(op, Gate) and not op.is_unitary else op
+        for op in operations
+        if not used.isdisjoint(op.qubits)
+    ]
+
+
+def fenced(operations: list[Gate | Opaque], others: Iterable[int] = ()) -> list[Gate | Opaque]:
+    """The operations with a fence before and after them on each of their qubits, and on some ``others``."""
+    fences = [Opaque((qubit,)) for qubit in sorted({qubit for op in operations for qubit in op.qubits}.union(others))]
+    return [*fences, *operations, *fences]
+
+
+def _with_fences(circuit: Circuit) -> list[Gate | Opaque]:
+    operations: list[Gate | Opaque] = []
+    for op in circuit.operations:
+        if isinstance(op, Gate):
+            operations.append(op)
+        elif op.repeat:
+            inner = [
+                part.on(op.targets, op.controls) if isinstance(part, Gate) else Opaque((op.targets[part.qubits[0]],))
+                for part in _with_fences(op.circuit)
+            ]
+            operations += (fenced(inner) if op.circuit.is_oracle else inner) * op.repeat
+    return operations
 
 
 class Lowering:
@@ -83,13 +119,8 @@ class Lowering:
             scale = scale.times((-1) ** self._seen[support])
         if basis is not IDENTITY:
             yield Local(qubits[-1:], adjoint(basis))
-        for subset in _subsets(support):
+        for subset in (subset for size in range(len(support), 0, -1) for subset in combinations(support, size)):
             if weight := high - low if qubits[-1] in subset else high + low:
                 yield Phase(subset, scale.times(-((-1) ** len(subset)) * weight / 2 ** (len(qubits) - 1)))
         if basis is not IDENTITY:
             yield Local(qubits[-1:], basis)
-
-
-@cache
-def _subsets(qubits: tuple[int, ...]) -> list[tuple[int, ...]]:
-    return [subset for size in range(len(qubits), 0, -1) for subset in combinations(qubits, size)]

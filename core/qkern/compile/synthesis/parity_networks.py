@@ -1,7 +1,6 @@
 """Parity networks: CX gates on a graph under which each wanted parity appears on some wire."""
 
 from collections.abc import Iterable, Iterator, Sequence
-from functools import lru_cache
 from itertools import combinations, pairwise
 from typing import NamedTuple, TypeAlias
 
@@ -47,13 +46,12 @@ def parities_after(gates: Iterable[tuple[int, int]], width: int) -> list[int]:
     return rows
 
 
-@lru_cache(maxsize=8192)
 def networks(task: ParityTask, width: int, edges: Pairs, free: frozenset[int]) -> list[Network]:
     """The shortest networks found on a connected graph, one for each order of the outputs.
 
     The ``free`` outputs need not be restored: they are about to be projected on the plus state, which no CX changes.
     """
-    graph = _graph(width, edges)
+    graph = Graph(range(width), edges)
     outputs = {wire: row for wire, row in enumerate(parities_after(task.gates, width)) if wire not in free}
     found = [_term_by_term(task, graph)]
     on_edges = not task.gates and task.parities <= {1 << a | 1 << b for a, b in edges}
@@ -78,12 +76,6 @@ def networks(task: ParityTask, width: int, edges: Pairs, free: frozenset[int]) -
         order = tuple(places[output] if output in places else next(others) for output in range(width))
         best.setdefault(order, Network(gates, order))
     return list(best.values())
-
-
-@lru_cache(maxsize=256)
-def _graph(width: int, edges: Pairs) -> Graph:
-    """Tasks share a few shapes, and with them the distances and the depth-first order."""
-    return Graph(range(width), edges)
 
 
 def all_pairs(graph: Graph) -> Pairs:

@@ -1,1 +1,0 @@
-"""Qiskit's V2 primitives over ``qkern.run`` and ``qkern.expectations``."""
