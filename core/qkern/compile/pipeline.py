@@ -1,6 +1,9 @@
 """The compiler's entry points: simplify, route, choose, place and pack."""
 
+import gc
 import math
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Literal
 
 from qkern.backend import Backend, PermanentError, Placed, QueuedDevice, Simulator, Target, TooLargeError
@@ -117,6 +120,19 @@ def _cancelled(circuit: Circuit, measured: tuple[int, ...]) -> Circuit:
     return Circuit(circuit.num_qubits, filter(None, merged), circuit.name)
 
 
+@contextmanager
+def _collector_paused() -> Iterator[None]:
+    """Pause garbage collection, which would take half of the time, as a long circuit has so many small objects."""
+    was_on = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_on:
+            gc.enable()
+
+
+@_collector_paused()
 def _compile(
     circuit: Circuit,
     measured: tuple[int, ...],

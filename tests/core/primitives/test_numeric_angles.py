@@ -21,7 +21,7 @@ def test_a_loop_over_angles_gives_the_simulator_one_template():
     backend = Recording()
     for angle in 0.3, 1.1, -2.0:
         circuit = qkern.Circuit(2).add("ry", 0, angle=angle).add("rx", 1, angle=np.pi).add("cx", 0, 1)
-        found = qkern.expectations(circuit, ["0.5 Z1 + 2 X0 X1"], backend=backend)
+        found = qkern.expectations(circuit, [{"Z1": 0.5, "X0 X1": 2}], backend=backend)
         assert found.values == pytest.approx(np.array([[-0.5 * np.cos(angle) + 2 * np.sin(angle)]]))
     (template,) = backend.templates
     assert template.num_slots == 1  # the rotation by pi is a Clifford gate, which some engines need to see

@@ -73,6 +73,16 @@ class CommutationRecord(Generic[Op]):
         return op
 
 
+def _only_commuting_pair_rotations_follow(record: CommutationRecord[Gate | Opaque], index: int) -> bool:
+    """Whether a gate and all later ones on its qubits are XX, YY or ZZ rotations of one pair. Those commute."""
+    qubits = record.ops[index].qubits
+    recent = [set[int]().union(*(run.members for run in record.runs[qubit][-3:])) for qubit in qubits]
+    return all(index in members for members in recent) and all(
+        isinstance(op, Gate) and op.label in ("rxx", "ryy", "rzz") and {*op.qubits} == {*qubits}
+        for op in (record.ops[other] for members in recent for other in members if other >= index)
+    )
+
+
 def cancel_gates(gates: Iterable[Gate | Opaque]) -> list[Gate | Opaque]:
     """Merge rotations and cancel inverse pairs wherever the gates between them commute. No gate changes its name."""
     record: CommutationRecord[Gate | Opaque] = CommutationRecord()
@@ -83,13 +93,15 @@ def cancel_gates(gates: Iterable[Gate | Opaque]) -> list[Gate | Opaque]:
             continue
         kind = gate.kind
         place = frozenset(gate.targets) if kind.is_symmetric else gate.targets, frozenset(gate.controls)
-        if (index := record.find((kind.inverse or gate.name, place))) is None:
+        index = record.latest((kind.inverse or gate.name, place))
+        at_end = index is not None and record.commutes_to_end(index)
+        if index is None or not (at_end or _only_commuting_pair_rotations_follow(record, index)):
             record.add(gate, ("Z",) * len(gate.controls) + kind.axes, (gate.name, place))
             continue
         earlier = record.ops[index]
         if isinstance(earlier, Gate) and earlier.angle is not None and gate.angle is not None:
             merged_angles[index] = (merged_angles.get(index) or Linear.of(earlier.angle)).plus(Linear.of(gate.angle))
-        if merged_angles.get(index, Linear()) == Linear():
+        if at_end and merged_angles.get(index, Linear()) == Linear():
             record.remove(index)
     return [
         replace(op, angle=merged_angles[index].angle()) if isinstance(op, Gate) and index in merged_angles else op
