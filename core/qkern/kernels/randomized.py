@@ -37,6 +37,7 @@ _QUBITS_PER_PASS = 4
 # Narrow bases go side by side into one matrix product, which saves passes over the result.
 _COLUMNS_PER_PRODUCT = 2048
 _STANDARD_ERRORS = 3
+_BIAS_PER_LOST_PURITY = 0.12
 # The square root of W on one qubit.
 _ROOT = np.array([[1 + 3**0.5, 1 - 3**0.5], [1 - 3**0.5, 1 + 3**0.5]]) / 2
 
@@ -183,7 +184,12 @@ class ShadowMatrix:
             return self._with_errors(self._shadows(row_shots))
         estimates = []
         for each in self._acquired(self.executor.shots if row_shots is None else row_shots):
-            found, raw = self._with_errors(self._read(each, True)), self._matrix(self._read(each, False), False)[0]
+            found = self._with_errors(self._read(each, True))
+            raw, purities = self._matrix(self._read(each, False), False)
+            # Real noise is not depolarising, and makes states of middling overlap look more alike than they are.
+            lost = 1 - np.outer(*self._sides.of(np.sqrt(np.clip(purities, 0, 1))))
+            bias = _BIAS_PER_LOST_PURITY * lost * np.sqrt(np.maximum(found.values * (1 - found.values), 0))
+            found = replace(found, errors=np.hypot(found.errors, bias))
             findings = (each.reader.fit(run).findings for run in each.coverage.records.values() if run.has_items)
             report = NoiseReport(raw, found.values, found.errors, [*filter(None, findings)])
             estimates.append(replace(found, report=report))

@@ -99,14 +99,16 @@ class BitFlipReader(OverlapReader):
     def _fitted(self, counts: RunRecord) -> Fit:
         """Self-overlaps cannot show the bias of the scores at other weights, so twice its expected size is added."""
         fit, bias = super()._fitted(counts), self._scores(counts)[1][:, [self._bit_flips]]
-        return replace(fit, variance=fit.variance + np.multiply.outer([4, 0, 0], bias**2))
+        return replace(
+            fit, line=fit.line._replace(variance=fit.line.variance + np.multiply.outer([4, 0, 0, 0], bias**2))
+        )
 
     def _sums(self, part: Measurements, signs: Floats, columns: Bools, groups: Ints) -> Sums:
         counts = part.counts
         return scored_sums(counts, signs[part.regions[counts.circuit], counts.bits.sum(axis=1)], columns[groups])
 
-    def _expected_slopes(self, counts: RunRecord) -> Floats:
-        return np.ones(len(counts.regions))
+    def _expected_slope(self, region: Region) -> float:
+        return 1.0
 
     def _survival(self, counts: RunRecord, parts: list[Measurements], fit: Fit) -> tuple[Floats, Floats, Floats]:
         """The mean over the bits, as a few dead ones only add to the weight."""

@@ -1,6 +1,7 @@
 """Dynamical decoupling: two X pulses in each long wait, which undo a steady drift of the qubit's phase."""
 
 import math
+from collections.abc import Iterable
 
 import rustworkx as rx
 
@@ -18,7 +19,7 @@ def decoupled(circuit: Circuit, target: Target) -> Circuit:
     """The circuit with its waits between gates filled, if the device takes delays and states its gate times."""
     if target.gates is None or not {"delay", "x"} <= target.gates:
         return circuit
-    timing, spacing_of = schedule(circuit, target), _alternating(target)
+    timing, spacing_of = schedule(circuit, target), qubit_colours(target.edges or ())
     gates: list[Gate] = []
     free_since: dict[int, float] = {}
     for own, start, length in zip(circuit.gates(), timing.starts, timing.lengths, strict=True):
@@ -37,8 +38,8 @@ def decoupled(circuit: Circuit, target: Target) -> Circuit:
     return Circuit(circuit.num_qubits, gates, circuit.name)
 
 
-def _alternating(target: Target) -> dict[int, int]:
+def qubit_colours(edges: Iterable[tuple[int, int]]) -> dict[int, int]:
     """A colour for each qubit, which differs from those of its neighbours."""
     graph: rx.PyGraph[None, None] = rx.PyGraph()
-    graph.extend_from_edge_list(sorted(target.edges or ()))
+    graph.extend_from_edge_list(sorted(edges))
     return dict(rx.graph_greedy_color(graph, strategy=rx.ColoringStrategy.Saturation))

@@ -5,7 +5,6 @@ The others pair two different rows, as the data do, and their true values are si
 """
 
 from collections.abc import Sequence
-from dataclasses import replace
 
 import numpy as np
 
@@ -24,8 +23,7 @@ from qkern.runtime.request import Circuits, Run
 class OverlapReader(Reader):
     """Reads overlaps between the ``rows`` of a template that are numbered in ``left`` and those in ``right``."""
 
-    share, unverified = 0.18, (0.0, 0.15**2, 0.0)
-    least_doubt, scaled_items, uncancelled = 0.15, 10, 0.8
+    share, least_doubt, scaled_items, uncancelled, excess_loss = 0.18, 0.15, 10, 0.8, 0.2
 
     def __init__(self, template: Template, rows: Floats, left: Ints, right: Ints, is_wanted: bool) -> None:
         super().__init__(is_wanted)
@@ -79,13 +77,21 @@ class OverlapReader(Reader):
             scores *= zero[:, bit].take(start + read)
         return scored_sums(counts, scores, columns[groups])
 
-    def _expected_slopes(self, counts: RunRecord) -> Floats:
-        faultless = np.array([1 - region.error for region in counts.regions])
-        return np.asarray(np.clip(faultless / _read_right(counts.regions), MIN_SURVIVAL, 1))
+    def _expected_slope(self, region: Region) -> float:
+        return float(np.clip((1 - region.error) / _read_right([region])[0], MIN_SURVIVAL, 1))
+
+    def _unverified(self) -> tuple[float, float, float, float]:
+        return 0, 0, 0, 0.15**2
+
+    def _gate_signal(self, fit: Fit) -> Floats:
+        """The slope would not do, as the signs have already undone the errors that flip single bits."""
+        return fit.survival[0][:, :1] if fit.survival else fit.line.slope
 
     def _signs(self, counts: RunRecord, parts: list[Measurements]) -> Floats:
         signs = super()._signs(counts, parts)
-        for region, (shots, singles, products) in enumerate(_self_overlap_moments(counts, parts, signs)):
+        for region, (shots, singles, products) in enumerate(
+            zip(*_self_overlap_moments(counts, parts, signs), strict=True)
+        ):
             if shots:
                 noise = np.maximum(np.diag(products) - singles**2, 1 / shots) / shots
                 pairs = products[np.triu_indices(len(singles), 1)]
@@ -106,8 +112,8 @@ class OverlapReader(Reader):
 
     def _bit_survival(self, counts: RunRecord, parts: list[Measurements]) -> tuple[Floats, Floats]:
         """``[region, bit]``: the mean raw sign in self-overlaps; and ``[region, 1]``: a bound on its standard error."""
-        shots, signs, _ = zip(*_self_overlap_moments(counts, parts, readout.raw_signs(counts.regions)), strict=True)
-        return np.array(signs), np.maximum(shots, 1)[:, None] ** -0.5
+        shots, signs, _ = _self_overlap_moments(counts, parts, readout.raw_signs(counts.regions))
+        return signs, np.maximum(shots, 1)[:, None] ** -0.5
 
 
 def scored_sums(counts: Counts, scores: Floats, columns: Bools) -> Sums:
@@ -123,27 +129,16 @@ def _read_right(regions: Sequence[Region]) -> Floats:
     return np.maximum([readout.read_right(region) for region in regions], MIN_SURVIVAL)
 
 
-def _self_overlap_moments(
-    counts: RunRecord, parts: list[Measurements], signs: Floats
-) -> list[tuple[int, Floats, Floats]]:
+def _self_overlap_moments(counts: RunRecord, parts: list[Measurements], signs: Floats) -> tuple[Floats, Floats, Floats]:
     """For each region: the shots of its self-overlaps, each bit's mean sign, and the mean products of two signs."""
-    regions, width = signs.shape[:2]
-    shots, singles, products = (
-        np.zeros(regions, dtype=int),
-        np.zeros((regions, width)),
-        np.zeros((regions, width, width)),
-    )
+    (regions, width, _), is_own = signs.shape, _self_overlaps(counts.run)
+    shots, singles, products = np.zeros(regions), np.zeros((regions, width)), np.zeros((regions, width, width))
     for part in parts:
-        found = part.counts.regroup(
-            np.where(_self_overlaps(counts.run)[part.items], part.regions, -1), regions
-        ).merged()
-        found = replace(found, bits=found.bits.astype(np.intp))
+        found = part.counts.regroup(np.where(is_own[part.items], part.regions, -1), regions).merged()
         for region in np.unique(found.circuit):
             own = found.circuit == region
-            scores, tally = signs[region][np.arange(width), found.bits[own]], found.tally[own]
+            scores, tally = np.where(found.bits[own], *signs[region].T[::-1]), found.tally[own]
             shots[region] += tally.sum()
             singles[region] += tally @ scores
             products[region] += (scores.T * tally) @ scores
-    return [
-        (n, first / max(n, 1), second / max(n, 1)) for n, first, second in zip(shots, singles, products, strict=True)
-    ]
+    return shots, singles / np.maximum(shots, 1)[:, None], products / np.maximum(shots, 1)[:, None, None]

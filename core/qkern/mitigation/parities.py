@@ -1,8 +1,8 @@
 """Expectations of Pauli strings from counts: the mean parity of some bits, after a change of basis.
 
 A reference is a sample's circuit with its angles moved a little, and its true values are simulated. Where that would
-take too long, references keep every qubit unentangled through the same gates and should give all zeros. Those see each
-qubit's own errors but not its neighbours', so they correct too little rather than too much, and error bars are wider.
+take too long, references keep every qubit unentangled through the same gates and should give all zeros. Those see only
+the errors near each qubit, so they correct too little rather than too much, and error bars are wider.
 """
 
 import math
@@ -16,7 +16,7 @@ from qkern.ir import Pauli, Template
 from qkern.ir.arrays import Bools, Floats, Ints
 from qkern.mitigation import readout
 from qkern.mitigation.pooling import Fit, Range, Sums
-from qkern.mitigation.references import JITTER, Reader, simulator_for
+from qkern.mitigation.references import EIGENSTATES, JITTER, SUPERPOSITIONS, Reader, simulator_for
 from qkern.runtime import Measurements, Region
 from qkern.runtime.coverage import RunRecord
 from qkern.runtime.request import Circuits, Run, Variant
@@ -46,8 +46,8 @@ class Bases:
 class ParityReader(Reader):
     """Reads the parity of each set of ``qubits``. ``measured[basis, column]`` says in which bases each is read."""
 
-    share, range, unverified = 0.24, Range(-1.0), (0.05**2, 0.0, 0.5**2)
-    scaled_items, uncancelled = 3, 0.4
+    share, range = 0.24, Range(-1.0)
+    scaled_items, uncancelled, excess_loss = 3, 0.4, 1.0
 
     def __init__(self, bases: Bases, qubits: list[tuple[int, ...]], measured: Bools, is_wanted: bool) -> None:
         super().__init__(is_wanted)
@@ -61,7 +61,9 @@ class ParityReader(Reader):
         return self._can_give_zeros(variant) or self._simulates(1)
 
     def accepts(self, run: Run) -> bool:
-        return self.simulates or run.calibrating
+        if self.scale and run.calibrating == SUPERPOSITIONS:  # the other scales have references of another kind
+            return False
+        return self.simulates or bool(run.calibrating)
 
     def expected_signal(self, region: Region, scale: int) -> float:
         """A two-qubit gate's errors reach the parities on either of its qubits."""
@@ -74,20 +76,20 @@ class ParityReader(Reader):
             total //= 2
         return total
 
-    def choose(self, circuits: int, source: Circuits, rng: np.random.Generator) -> tuple[Floats, bool]:
+    def choose(self, circuits: int, source: Circuits, rng: np.random.Generator) -> tuple[Floats, int]:
         references = super().choose(circuits, source, rng)[0]
-        return references, self._only_normalises(source) or not self._simulates(len(references))
+        if self._only_normalises(source):
+            return references, EIGENSTATES
+        return references, 0 if self._simulates(len(references)) else SUPERPOSITIONS
 
     def bit_signs(self, counts: RunRecord) -> Floats:
         """Signs that undo single bit flips, from a reader whose columns are every qubit and then every pair."""
         fit, width = self.fit(counts), self._bases.num_bits
         if fit.survival is None:
             return fit.signs
-        parts = zip(fit.signs, fit.slope, fit.variance[2], strict=True)
+        parts = zip(fit.signs, fit.line.slope, fit.line.variance[2], strict=True)
         signs = np.array([readout.corrected_signs(s, f[:width], f[width:], noise[:width]) for s, f, noise in parts])
-        if fit.raw_error is None:
-            return signs
-        return np.where(fit.raw_error[:, :width, None] > 0, readout.raw_signs(counts.regions), signs)
+        return np.asarray(signs + fit.raw_share[:, :width, None] * (readout.raw_signs(counts.regions) - signs))
 
     def _can_give_zeros(self, variant: Variant) -> bool:
         """A gate whose condition holds while all bits are zero would disturb them."""
@@ -154,10 +156,10 @@ class ParityReader(Reader):
         counts, (starts, qubits) = part.counts, self._supports
         # A parity of one bit follows from how often that bit was 1, which is far quicker than scoring each outcome.
         is_one_bit, first = (np.diff(starts) == 1) & ~weights.any(axis=0), qubits[starts[:-1]]
-        arrays = counts.circuit, np.asarray(counts.bits, dtype=np.uint8), counts.tally, part.regions, groups, weights
-        *outcomes, weights = (np.require(array, requirements=["C", "W"]) for array in arrays)
+        arrays = counts.circuit, np.asarray(counts.bits, dtype=np.uint8), counts.tally, part.regions, groups
+        outcomes = (np.require(array, requirements=["C", "W"]) for array in arrays)
         lists = self._supports, _rows_as_lists(columns & ~is_one_bit), _rows_as_lists(weights.T)
-        total, squares, of_sums, ones = parity_sums(*outcomes, signs, *lists, weights)
+        total, squares, of_sums, ones = parity_sums(*outcomes, signs, *lists, np.array(weights, order="C"))
         shots, ones = columns[groups] * counts.total(1.0)[:, None], columns[groups] * ones[:, first]
         for sums, scores in (total, signs[:, first]), (squares, signs[:, first] ** 2):
             of_zero, of_one = np.moveaxis(scores * is_one_bit[:, None], 2, 0)
@@ -167,21 +169,29 @@ class ParityReader(Reader):
     def _offset_doubt(self, run: Run) -> float:
         return 0.003 if run.variant == "twirled" else 0.05
 
-    def _expected_slopes(self, counts: RunRecord) -> Floats:
-        return np.ones(len(counts.regions))
+    def _unverified(self) -> tuple[float, float, float, float]:
+        """With depth, distant qubits' errors reach a parity, and move it by an amount unrelated to its value."""
+        return min(0.05 + 0.02 * self._depth(), 0.4) ** 2, 0, 0.5**2, 0
+
+    def _unmeasured_loss(self, region: Region) -> float:
+        """Nothing is twirled then, so coherent errors, the square roots of error rates, add up over the layers."""
+        of_gates = 1 - self.expected_signal(region, 1) / self.expected_signal(region, 0)
+        coherent = 0.4 * math.sqrt((depth := self._depth()) * max(of_gates, 0.001 * depth))
+        return min(super()._unmeasured_loss(region) + of_gates + coherent, 1)
+
+    def _depth(self) -> int:
+        from qkern.compile import two_qubit_depth
+
+        return two_qubit_depth(self._simulated_template.circuit)
 
     def _survival(self, counts: RunRecord, parts: list[Measurements], fit: Fit) -> tuple[Floats, Floats, Floats]:
         member = np.zeros((self._bases.num_bits, self.num_columns))
         member[self._supports[1], np.repeat(np.arange(self.num_columns), np.diff(self._supports[0]))] = 1
         scale = np.exp(np.log(readout.contrasts(fit.signs)) @ member)
-        survival, error, sizes = fit.slope * scale, np.sqrt(fit.variance[2]) * scale, member.sum(axis=0)
+        survival, error, sizes = fit.line.slope * scale, np.sqrt(fit.line.variance[2]) * scale, member.sum(axis=0)
         precision, per_bit = 1 / (error**2 + 1e-4) / sizes**4, np.maximum(survival, 0) ** (1 / sizes)
         weight = precision @ member.T
-        return (
-            survival,
-            error,
-            np.where(weight > 0, (precision * per_bit) @ member.T / np.maximum(weight, 1e-300), np.nan),
-        )
+        return survival, error, (precision * per_bit) @ member.T / np.where(weight > 0, weight, np.nan)
 
 
 def _rows_as_lists(matrix: np.ndarray) -> tuple[Ints, Ints]:

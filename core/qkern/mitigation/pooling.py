@@ -1,14 +1,16 @@
 """Adding up the circuits of each value, whichever runs and regions they ran in, and correcting their sum."""
 
 from collections import defaultdict
+from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from qkern.ir.arrays import Floats, Ints
 from qkern.mitigation.estimate import Estimate
 from qkern.mitigation.report import Findings
+from qkern.mitigation.response import Response, variance_at
 
 MIN_SURVIVAL = 0.05
 
@@ -48,87 +50,84 @@ class Fit:
     """What the references of one run say about its noise. Arrays are ``[region, column]``."""
 
     signs: Floats
-    offset: Floats
-    slope: Floats
-    variance: Floats
-    """``[power, region, column]``: the variance of a prediction, as a quadratic in the true value."""
-    spread: Floats
-    """``[region, column]``: a further variance for each unit of the true value's magnitude."""
+    line: Response
+    raw_share: Floats
+    """The weight of the raw values in their blend with corrected ones, as held-out references advise."""
+    error_ratio: Floats
+    """The error of that blend, as a share of the error of corrected values."""
+    gain_variance: Floats
+    """The variance of the line at the largest true value, by which an extrapolation divides."""
+    loss: Floats
+    """The loss of signal whose effect on the data the references cannot show."""
     drift: float = 0.0
     """The relative change of all slopes from the start of the run to its end."""
-    top_variance: Floats | None = None
-    """The variance of the fitted line alone, at the largest true value."""
     survival: tuple[Floats, Floats] | None = None
     """The share of the signal that is left, and its standard error, in any number of columns."""
     findings: Findings | None = None
-    raw_error: Floats | None = None
-    """The references' RMS raw error where they show that the correction does harm, and 0 where it is to be applied."""
 
 
 class Normalised(NamedTuple):
-    """Values at one noise scale, less the floor and divided by the ``gain``: the signal that references keep there."""
+    """Values at one noise scale, less the floor and divided by their gain, which is what references give there."""
 
     values: Floats
     variance: Floats
     """From shots and twirls."""
-    gain: Floats
     gain_variance: Floats
     """Relative to the square of the gain."""
-    shots: Floats
+    signal: Floats
+    """The share of the references' signal that errors other than the calibrated readout's leave."""
+    kind: Floats
+    """The ``Run.calibrating`` of the references, or NaN where a value was not measured."""
 
 
 class Pool:
-    """``[row, column]``: sums over circuits. A pool that ``is_scaled`` also keeps what ``normalised`` needs."""
+    """``[row, column]``: sums over circuits, and means of what else is known of them, weighted by their shots."""
 
-    def __init__(self, shape: tuple[int, int], limits: Range, is_scaled: bool = False) -> None:
-        self._width, self._range, self._is_scaled = shape[1], limits, is_scaled
-        self._totals: dict[str, Floats] = defaultdict(lambda: np.zeros(shape))
+    def __init__(self, shape: tuple[int, int], limits: Range) -> None:
+        self._width, self._range = shape[1], limits
+        self._totals: dict[object, Floats] = defaultdict(lambda: np.zeros(shape))
 
-    def add(
-        self, rows: Ints, sums: Sums, fit: Fit | None = None, regions: Ints | None = None, drift: Floats | None = None
-    ) -> None:
-        """Add circuits to their ``rows``. Each has its region's ``fit``, with the slope multiplied by ``drift``."""
-        terms = sums._asdict()
-        if fit and drift is not None:
-            tables = dict(zip(("constant", "linear", "square"), fit.variance, strict=True))
-            tables |= {"offset": fit.offset, "spread": fit.spread, "raw_error": fit.raw_error}
-            if self._is_scaled:
-                tables["gain"] = fit.slope + fit.offset / self._range.top
-                tables["gain_variance"] = fit.variance.sum(axis=0) if fit.top_variance is None else fit.top_variance
-                terms |= {"circuits": np.sign(sums.shots), "between": sums.total**2 / np.maximum(sums.shots, 1)}
-            terms |= {name: sums.shots * table[regions] for name, table in tables.items() if table is not None}
-            terms["slope"] = sums.shots * np.maximum(fit.slope, MIN_SURVIVAL)[regions] * drift[:, None]
+    def add(self, rows: Ints, sums: Sums, known: dict[Any, Floats]) -> None:
+        """Add circuits to their ``rows``. ``known`` has named ``[circuit, column]`` arrays."""
+        terms = sums._asdict() | {"circuits": np.sign(sums.shots), "between": sums.total**2 / np.maximum(sums.shots, 1)}
         cells = (rows[:, None] * self._width + np.arange(self._width)).ravel()
-        for name, term in terms.items():
+        for name, term in (terms | {name: sums.shots * table for name, table in known.items()}).items():
             np.add.at(self._totals[name].reshape(-1), cells, term.ravel())
 
     def estimate(self) -> Estimate:
-        """The mean scores."""
+        """The mean scores, with the errors that shots give them."""
         sums = Sums(*(self._totals[name] for name in Sums._fields))
         variance = self._range.shot_variance(sums) / np.maximum(sums.shots, 1)
-        return Estimate(self._mean("total"), np.sqrt(variance), sums.shots.astype(np.int64))
+        return Estimate(self.mean("total"), np.sqrt(variance), sums.shots.astype(np.int64))
 
-    def corrected(self, raw: Estimate) -> Estimate:
-        """The mean scores with the fitted lines inverted, but the ``raw`` values where references prefer those."""
-        found, mean = self.estimate(), self._mean
-        slope, raw_error = np.maximum(mean("slope"), MIN_SURVIVAL / 2), mean("raw_error")
+    def variance(self, uncancelled: float) -> Floats:
+        """The variance of the mean scores from both shots and twirls, given ``Reader.uncancelled``."""
+        found = self.estimate()
+        scatter = (self.mean("between") - found.values**2) / np.maximum(self._totals["circuits"] - 1, 1)
+        return np.asarray(found.errors**2 + uncancelled * np.maximum(scatter - found.errors**2, 0))
+
+    def corrected(self, raw: Estimate, unverified: Sequence[float]) -> Estimate:
+        """The mean scores with the fitted lines inverted, blended with the ``raw`` values as references advise.
+
+        ``unverified`` has the terms of a further variance, for each unit of the square of ``Fit.loss``.
+        """
+        found, mean = self.estimate(), self.mean
+        slope, share = np.maximum(mean("slope"), MIN_SURVIVAL / 2), mean("raw_share")
         excess = np.clip((found.values - self._range.floor - mean("offset")) / slope, -2, 2)
-        of_fit = mean("constant") + mean("linear") * excess + mean("square") * excess**2 + mean("spread") * abs(excess)
-        variance = (found.errors**2 + of_fit) / slope**2
-        values = np.where(raw_error > 0, raw.values, self._range.bounded(excess, variance))
-        errors = np.where(raw_error > 0, np.hypot(raw.errors, raw_error), np.sqrt(np.clip(variance, 0, 1)))
-        return Estimate(values, errors, found.shots)
+        variance = (found.errors**2 + variance_at([*map(mean, range(4))], excess)) / slope**2
+        values = (1 - share) * self._range.bounded(excess, variance) + share * raw.values
+        variance = np.maximum(variance * mean("error_ratio") ** 2, (share * raw.errors) ** 2)
+        variance += variance_at(unverified, excess) * mean("loss") ** 2
+        return Estimate(values, np.sqrt(np.minimum(variance, 1)), found.shots)
 
-    def normalised(self, raw: Estimate, uncancelled: float) -> Normalised:
-        """What is extrapolated, given ``Reader.uncancelled``. Nothing is clipped, as that would bias it."""
-        found, mean = self.estimate(), self._mean
-        scatter = (mean("between") - found.values**2) / np.maximum(self._totals["circuits"] - 1, 1)
-        variance = found.errors**2 + uncancelled * np.maximum(scatter - found.errors**2, 0) + mean("raw_error") ** 2
-        is_raw = mean("raw_error") > 0
-        gain = np.where(is_raw, 1, np.maximum(mean("gain"), 1e-3))
-        excess = np.where(is_raw, raw.values, found.values) - self._range.floor
-        gain_variance = mean("gain_variance") / (gain * self._range.top) ** 2
-        return Normalised(excess / gain, variance / gain**2, gain, gain_variance, self._totals["shots"])
+    def normalised(self, uncancelled: float) -> Normalised:
+        """What is extrapolated. Nothing is clipped, as that would bias it."""
+        gain, excess = np.maximum(self.mean("gain"), 1e-3), self.mean("total") - self._range.floor
+        variance, of_gain = self.variance(uncancelled), self.mean("gain_variance") / self._range.top**2
+        signal = np.maximum(self.mean("signal"), 1e-3)
+        kind = np.where(self._totals["shots"], self.mean("kind"), np.nan)
+        return Normalised(excess / gain, variance / gain**2, of_gain / gain**2, signal, kind)
 
-    def _mean(self, name: str) -> Floats:
+    def mean(self, name: object) -> Floats:
+        """The mean over the shots of a ``known`` array, or of the scores if the name is ``"total"``."""
         return np.asarray(self._totals[name] / np.maximum(self._totals["shots"], 1))

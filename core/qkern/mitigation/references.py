@@ -21,8 +21,8 @@ from qkern.mitigation import readout
 from qkern.mitigation.estimate import Estimate
 from qkern.mitigation.extrapolation import extrapolated
 from qkern.mitigation.pooling import MIN_SURVIVAL, Fit, Pool, Range, Sums
-from qkern.mitigation.report import Findings, NoiseReport, drift_table
-from qkern.mitigation.response import Response, fit_response, with_coherent_errors
+from qkern.mitigation.report import Columns, Findings, NoiseReport, drift_table
+from qkern.mitigation.response import Response, fit_response, raw_shares, variance_at
 from qkern.runtime import Coverage, Measurements, Region
 from qkern.runtime.coverage import RunRecord
 from qkern.runtime.request import Circuits, Run, Variant
@@ -31,12 +31,16 @@ JITTER = 0.15
 """The radians by which a reference's angles differ from those of a sample, so that no sample is its own reference."""
 
 _SIMULATION_SECONDS = 20
+_STALE_LOSS = 0.15
 _BALANCED = 16
 """Fewer twirls than this leave a first-order coherent error, which would widen the error bars."""
 _FEWEST, _MOST = 12, 192
 """The references of a run take the shots of between this many items, unless it has fewer items itself."""
 SCALED_ROWS = 4
 """Under noise scaling, references only normalise the values. This many rows do, and every scale has the same ones."""
+EIGENSTATES, SUPERPOSITIONS = 1, 2
+"""The kinds of ``Run.calibrating`` reference. In the first, qubits pass each gate in its eigenstates, so the signal
+decays smoothly with the noise scale. In the second, half of them are in superpositions, which show phase errors."""
 
 
 class Reader(ABC):
@@ -48,16 +52,14 @@ class Reader(ABC):
     """Under noise scaling, they take the shots of about this many items instead."""
     uncancelled: float
     """The share of the variance between twirls that stays in their mean. Balanced twirls cancel its first order."""
+    excess_loss: float
+    """Roughly how much faster than its references a value decays with the noise scale, as a share of their rate."""
     range: Range
     num_columns: int = 1
     num_groups: int = 1
     """How many sets of columns need references of their own."""
-    unverified: tuple[float, float, float]
-    """Where references are unlike the data, the model's variance for each unit of squared loss of signal: constant,
-    and proportional to the value's magnitude and to its square."""
-
     least_doubt: float = 0.0
-    """The share of that standard deviation which is kept where they are like the data, as a few may fit by chance."""
+    """The share of the loss that counts as unverified even for references like the data, which may fit by chance."""
 
     simulates: bool = True
     """Whether references may be circuits like the data's, whose true values have to be simulated."""
@@ -91,8 +93,20 @@ class Reader(ABC):
         """``Fit.survival``, and ``[region, bit]``: the factor by which each bit's signal has shrunk."""
 
     @abstractmethod
-    def _expected_slopes(self, counts: RunRecord) -> Floats:
-        """``[region]``: the share of the signal that gate errors leave, by the calibration."""
+    def _unverified(self) -> tuple[float, float, float, float]:
+        """The terms of the variance that references unlike the data leave, for each unit of squared loss of signal."""
+
+    def _expected_slope(self, region: Region) -> float:
+        """The slope from true values to scores, by the calibration."""
+        return 1.0
+
+    def _unmeasured_loss(self, region: Region) -> float:
+        """The loss of signal to allow for where there are no references. The calibration may be stale."""
+        return _STALE_LOSS + 1 - self._expected_slope(region) * (1 - 2 * float(np.mean(region.readout)))
+
+    def _gate_signal(self, fit: Fit) -> Floats:
+        """``[region, column]``: the share of the signal that is left once the calibrated readout is allowed for."""
+        return fit.line.slope + fit.line.offset
 
     def _signs(self, counts: RunRecord, parts: list[Measurements]) -> Floats:
         return readout.calibrated_signs(counts.regions, counts.run.variant == "twirled")
@@ -125,9 +139,9 @@ class Reader(ABC):
         total = int(min(wanted, _MOST * source.twirls))
         return total - total % (self._twirls_each(total, source) * (SCALED_ROWS if is_scaled else 1))
 
-    def choose(self, circuits: int, source: Circuits, rng: np.random.Generator) -> tuple[Floats, bool]:
+    def choose(self, circuits: int, source: Circuits, rng: np.random.Generator) -> tuple[Floats, int]:
         """The ``references`` and ``calibrating`` of a run with this many reference circuits."""
-        return self._references(circuits // self._twirls_each(circuits, source), rng), False
+        return self._references(circuits // self._twirls_each(circuits, source), rng), 0
 
     def substitutes(self) -> Floats | None:
         """Items of known value, which serve as the references of an earlier run that had none."""
@@ -163,16 +177,14 @@ class Reader(ABC):
         plain = raw.estimate()
         if not self.is_wanted:
             return plain
-        found = corrected.corrected(plain)
+        found = corrected.corrected(plain, self._unverified())
         if amplified:
-            points = [(1, corrected.normalised(plain, self.uncancelled))]
-            for reader, own in amplified:
-                raw, corrected, _ = reader._pools(own, num_rows)
-                points.append((reader.scale, corrected.normalised(raw.estimate(), self.uncancelled)))
+            pools = [(1, corrected), *((reader.scale, reader._pools(own, num_rows)[1]) for reader, own in amplified)]
+            points = [(scale, pool.normalised(self.uncancelled)) for scale, pool in pools]
             is_twirled = all(record.run.variant == "twirled" for record in coverage.records.values())
             # Coherent errors follow no rule as the scale grows, so without twirls the error bars cannot shrink.
             least = _unseen_error(found, plain, self.range) if is_twirled else found.errors
-            found = extrapolated(found, points, self.range, least)
+            found = extrapolated(found, points, self.range, self.excess_loss, least)
         return replace(found, report=NoiseReport(plain.values, found.values, found.errors, findings))
 
     def donor(self, coverage: Coverage, record: RunRecord) -> RunRecord:
@@ -181,18 +193,30 @@ class Reader(ABC):
 
     def _pools(self, coverage: Coverage, num_rows: int) -> tuple[Pool, Pool, list[Findings]]:
         """The raw scores, the corrected ones, and what the references of each run showed."""
-        raw, corrected = (Pool((num_rows, self.num_columns), self.range, bool(self.scale)) for _ in range(2))
+        raw, corrected = (Pool((num_rows, self.num_columns), self.range) for _ in range(2))
         findings = {}
         for record in list(coverage.records.values()):
             donor = self.donor(coverage, record) if self.is_wanted else None
             for part in record.of_items():
                 rows, columns, groups = self._placement(part.items)
-                raw.add(rows, self._sums(part, self._raw_signs(record.regions), columns, groups))
+                raw.add(rows, self._sums(part, self._raw_signs(record.regions), columns, groups), {})
                 if donor and (fit := self.fit(donor)):
-                    drift = 1 + (donor is record) * fit.drift * (part.times - 0.5)
-                    corrected.add(rows, self._sums(part, fit.signs, columns, groups), fit, part.regions, drift)
+                    known = {name: table[part.regions] for name, table in self._tables(fit, donor.run).items()}
+                    known["slope"] *= 1 + (donor is record) * fit.drift * (part.times[:, None] - 0.5)
+                    corrected.add(rows, self._sums(part, fit.signs, columns, groups), known)
                     findings[donor.run.name] = fit.findings
         return raw, corrected, [*filter(None, findings.values())]
+
+    def _tables(self, fit: Fit, run: Run) -> dict[object, Floats]:
+        """The ``[region, column]`` arrays that a ``Pool`` corrects with. The terms of the variance are numbered."""
+        offset, slope, variance = fit.line
+        tables: dict[object, Floats] = dict(enumerate(variance))
+        tables |= {"offset": offset, "slope": np.maximum(slope, MIN_SURVIVAL)}
+        tables |= {"raw_share": fit.raw_share, "error_ratio": fit.error_ratio, "loss": fit.loss}
+        if self.scale:
+            tables |= {"gain": slope + offset / self.range.top, "gain_variance": fit.gain_variance}
+            tables |= {"signal": self._gate_signal(fit), "kind": np.full(slope.shape, run.calibrating)}
+        return tables
 
     def _can_give_zeros(self, variant: Variant) -> bool:
         """Whether circuits that are sent in this way can be made to keep every qubit unentangled and give all zeros."""
@@ -215,45 +239,34 @@ class Reader(ABC):
         return np.asarray((survival < np.maximum(MIN_SURVIVAL, 3 * error)) & (survival + 3 * error < 5 * MIN_SURVIVAL))
 
     def _fitted(self, counts: RunRecord) -> Fit:
-        parts, shape = list(counts.of_references()), (len(counts.regions), self.num_columns)
-        signs, expected = self._signs(counts, parts), np.repeat(self._expected_slopes(counts), self.num_columns)
-        if parts and counts.run.name not in self._simulated:
-            self._simulated[counts.run.name] = self._true_values(counts.run)
-        true, verified = self._simulated[counts.run.name] if parts else (np.empty(0), False)
+        run, regions, parts = counts.run, counts.regions, list(counts.of_references())
+        signs, zero = self._signs(counts, parts), np.zeros((len(regions), self.num_columns))
+        expected = zero + [[self._expected_slope(region)] for region in regions]
+        if parts and run.name not in self._simulated:
+            self._simulated[run.name] = self._true_values(run)
+        true, verified = self._simulated[run.name] if parts else (np.empty(0), False)
         if np.isnan(true).all():
-            slope = expected.reshape(shape)
-            contrast = 1 - np.mean([region.readout for region in counts.regions], axis=1).sum(axis=1, keepdims=True)
-            fit = Fit(signs, np.zeros(shape), slope, np.zeros((3, *shape)), np.zeros(shape))
-            return self._doubted(fit, 1 - slope * contrast + JITTER)
-        references = _ReferenceCounts(self, parts, true, signs, len(counts.regions))
-        doubt, drift = self._offset_doubt(counts.run), 0.0
+            loss: Floats = zero + [[self._unmeasured_loss(region)] for region in regions]
+            return Fit(signs, Response(zero, expected, np.array([zero] * 4)), zero, 1 + zero, zero, loss)
+        references, drift = _ReferenceCounts(self, parts, true, signs), 0.0
         for _ in range(2):
-            response = fit_response(*references.pooled(drift), expected, doubt)
-            drift, over_time = references.drift(response)
-        of_line = np.reshape(self.range.top ** np.arange(3) @ response.variance, shape)
-        if counts.run.variant != "twirled":
-            response = with_coherent_errors(response, true - self.range.floor)
-        variance = (response.variance + np.outer([1, 0, 0], response.spread[0])).reshape(3, *shape)
-        offset, slope, spread = (part.reshape(shape) for part in (response.offset, response.slope, response.spread[1]))
-        fit = Fit(signs, offset, slope, variance, spread, drift, of_line)
+            line, residuals = fit_response(
+                *references.pooled(drift), expected, self._offset_doubt(run), run.variant == "twirled"
+            )
+            drift, over_time = references.drift(line)
+        held_out, raw_share, error_ratio = references.held_out(line, residuals, self._raw_signs(regions))
+        # References that only normalise are the same at every scale, so their differences are no error of the gain.
+        of_gain = variance_at(line.variance, self.range.top) if verified else references.noise_of_mean()
+        fit = Fit(signs, line, raw_share, error_ratio, of_gain, zero, drift)
         survival, error, of_bits = self._survival(counts, parts, fit)
         qubits = {
-            "qubit": np.ravel([region.qubits or range(len(region.readout)) for region in counts.regions]),
+            "qubit": np.ravel([region.qubits or range(len(region.readout)) for region in regions]),
             "measured_error": (1 - np.minimum(of_bits.ravel(), 1)) / 2,
-            "calibrated_error": np.mean([region.readout for region in counts.regions], axis=-1).ravel(),
+            "calibrated_error": np.mean([region.readout for region in regions], axis=-1).ravel(),
         }
-        held_out, raw_error = references.held_out(response, self._raw_signs(counts.regions))
-        fit = replace(fit, survival=(survival, error), findings=Findings(held_out, over_time, qubits))
-        fit = replace(fit, raw_error=raw_error.reshape(shape)) if raw_error.any() else fit
-        loss = 1 - np.clip(survival[:, : self.num_columns], 0, 1)
-        return self._doubted(fit, loss * self.least_doubt if verified else loss)
-
-    def _doubted(self, fit: Fit, loss: Floats) -> Fit:
-        """Widen the error bars by what the references cannot show."""
-        constant, linear, square = (term * (fit.slope * loss) ** 2 for term in self.unverified)
-        return replace(
-            fit, variance=fit.variance + np.array([constant, 0 * loss * fit.slope, square]), spread=fit.spread + linear
-        )
+        loss = (1 - np.clip(survival[:, : self.num_columns], 0, 1)) * (self.least_doubt if verified else 1)
+        findings = Findings(held_out, over_time, qubits)
+        return replace(fit, loss=loss, survival=(survival, error), findings=findings)
 
 
 def simulator_for(task: Task) -> Simulator | None:
@@ -263,50 +276,41 @@ def simulator_for(task: Task) -> Simulator | None:
 
 
 def _unseen_error(corrected: Estimate, raw: Estimate, limits: Range) -> Floats:
-    """No noise scale shows the paths that decay very fast. In mid-range, they leave 3.5% of the RMS correction."""
+    """No noise scale shows the paths that decay very fast. In mid-range, they leave 3% of the RMS correction."""
     position = (corrected.values - limits.lowest) / (1 - limits.lowest)
     return np.asarray(
-        0.035 * np.sqrt(4 * abs(position * (1 - position)) * np.mean((corrected.values - raw.values) ** 2))
+        0.03 * np.sqrt(4 * abs(position * (1 - position)) * np.mean((corrected.values - raw.values) ** 2))
     )
 
 
-def _raw_error_where_better(raw: Floats, corrected: Floats, seen: Bools) -> Floats:
-    """From the ``[reference, column]`` errors of both kinds: the RMS raw error of each column that is best left raw.
-
-    One column has few references, so it is left raw only if its correction is worse by two standard errors. If the
-    remaining corrections are worse than raw values when taken together, so is each column that is worse at all.
-    """
-    harm, count = seen * (corrected**2 - raw**2), np.maximum(seen.sum(axis=0), 1)
-    left_raw = harm.sum(axis=0) > 2 * np.sqrt((harm**2).sum(axis=0))
-    if harm[:, ~left_raw].sum() > 0:
-        left_raw = harm.sum(axis=0) > 0
-    squares = ((seen * raw**2).sum(axis=0) + np.mean(raw[seen] ** 2)) / (count + 1)
-    return np.asarray(left_raw * np.sqrt(squares + 1e-18))
-
-
 class _ReferenceCounts:
-    """The scores of each reference circuit of a run, relative to the reader's floor."""
+    """The scores of a run's reference circuits, less the reader's floor. Arrays are ``[reference, region, column]``."""
 
-    def __init__(self, reader: Reader, parts: list[Measurements], true: Floats, signs: Floats, regions: int) -> None:
-        self._reader, self._parts, self._informs = reader, parts, ~np.isnan(true)
-        self._true, self._shape = np.nan_to_num(true - reader.range.floor), (len(true), regions, true.shape[1])
-        self._where = tuple(np.concatenate([getattr(part, name) for part in parts]) for name in ("items", "regions"))
-        self._times = np.concatenate([part.times for part in parts])
-        self._each = self._scored(signs)
-        self._sums = Sums(*map(self._added, self._each))
-        self._noise = reader.range.shot_variance(self._sums) / np.maximum(self._sums.shots, 1) * (self._sums.shots > 0)
+    def __init__(self, reader: Reader, parts: list[Measurements], true: Floats, signs: Floats) -> None:
+        self._reader, self._parts, self._informs, self._floor = reader, parts, ~np.isnan(true), reader.range.floor
+        self._true = np.repeat(np.nan_to_num(true - self._floor)[:, None], len(signs), axis=1)
+        self._items, self._regions, self._times = (
+            np.concatenate([getattr(part, name) for part in parts]) for name in ("items", "regions", "times")
+        )
+        self._each, self._pool = self._scored(signs)
+        found = self._pool.estimate()
+        self._shots = found.shots.reshape(self._true.shape).astype(float)
+        self._measured, self._noise = self._seen(found.values - self._floor), self._seen(found.errors**2)
 
     def pooled(self, drift: float) -> tuple[Floats, Floats, Floats, Floats]:
         """The arguments of ``fit_response``, with each true value scaled by the drift at the times when it ran."""
-        shots = self._sums.shots
-        exposure = self._added(self._each.shots * (1 + drift * (self._times - 0.5))[:, None]) / np.maximum(shots, 1)
-        return np.tile(self._true, self._shape[1]) * exposure, self._mean(self._sums), self._noise, shots
+        exposure = self._seen(1 + drift * (self._pool.mean("time") - 0.5))
+        return self._true * exposure, self._measured, self._noise, self._shots
 
-    def drift(self, response: Response) -> tuple[float, dict[str, Floats]]:
+    def noise_of_mean(self) -> Floats:
+        """``[region, column]``: the variance that shots and twirls give the mean of all references."""
+        shares = self._shots / np.maximum(self._shots.sum(axis=0), 1)
+        return np.asarray((shares**2 * self._seen(self._pool.variance(self._reader.uncancelled))).sum(axis=0))
+
+    def drift(self, line: Response) -> tuple[float, Columns]:
         """The steady change of the signal, shrunk as far as noise explains it, and the signal in each interval."""
-        (reference, region), each = self._where, self._each
-        offset, slope = (part.reshape(self._shape[1:])[region] for part in (response.offset, response.slope))
-        expected, found = slope * self._true[reference], each.total - each.shots * (offset + self._reader.range.floor)
+        each, expected = self._each, (line.slope * self._true)[self._items, self._regions]
+        found = each.total - each.shots * (line.offset[self._regions] + self._floor)
         products, squares = (expected * found).sum(axis=1), (each.shots * expected**2).sum(axis=1)
         time = self._times - np.average(self._times, weights=squares + 1e-300)
         leverage = max(squares @ time**2, 1e-9)  # zero if all ran at once, or if no true value differs from the floor
@@ -316,32 +320,24 @@ class _ReferenceCounts:
         trust = max(1 - 4 * variance / max(rate**2, 1e-300), 0) * (len(time) >= _FEWEST)
         return float(np.clip(rate * trust, -1, 1)), drift_table(self._times, products, squares, surprise)
 
-    def held_out(self, response: Response, raw_signs: Floats) -> tuple[dict[str, Floats], Floats]:
-        """The columns of ``NoiseReport.references``, and ``Fit.raw_error`` as a flat array."""
-        seen, true, floor = self._sums.shots > 0, np.tile(self._true, self._shape[1]), self._reader.range.floor
-        slope, raw = np.maximum(response.slope, MIN_SURVIVAL), Sums(*map(self._added, self._scored(raw_signs)))
-        of_fit = np.polynomial.polynomial.polyval(true, response.variance, tensor=False)
-        variance = self._noise + np.maximum(of_fit, 0) + response.spread[0] + response.spread[1] * abs(true)
-        mitigated = self._reader.range.bounded(true + response.held_out / slope, variance / slope**2)
-        true, raw_values = true + floor, self._mean(raw) + floor
-        raw_error = _raw_error_where_better(raw_values - true, mitigated - true, seen)
-        columns = {
-            "true": true,
-            "raw": raw_values,
-            "mitigated": np.where(raw_error > 0, raw_values, mitigated),
-            "error": np.where(raw_error > 0, raw_error, np.sqrt(np.minimum(variance / slope**2, 1))),
-        }
-        return {name: values[seen] for name, values in columns.items()}, raw_error
+    def held_out(self, line: Response, residuals: Floats, raw_signs: Floats) -> tuple[Columns, Floats, Floats]:
+        """The columns of ``NoiseReport.references``, ``Fit.raw_share`` and ``Fit.error_ratio``."""
+        seen, true, slope = self._shots > 0, self._true + self._floor, np.maximum(line.slope, MIN_SURVIVAL)
+        raw = self._seen(self._scored(raw_signs)[1].mean("total"))
+        variance = (self._noise + variance_at(line.variance, self._true)) / slope**2
+        corrected = self._reader.range.bounded(self._true + residuals / slope, variance)
+        share, ratio = raw_shares(seen * (raw - true), seen * (corrected - true), seen.sum(axis=0))
+        mitigated, error = corrected + share * (raw - corrected), np.sqrt(np.minimum(variance, 1)) * ratio
+        return {"true": true[seen], "raw": raw[seen], "mitigated": mitigated[seen], "error": error[seen]}, share, ratio
 
-    def _scored(self, signs: Floats) -> Sums:
+    def _scored(self, signs: Floats) -> tuple[Sums, Pool]:
+        """The sums of each circuit, and those of each reference in each region."""
         found = (self._reader._sums(part, signs, self._informs, part.items) for part in self._parts)
-        return Sums(*map(np.concatenate, zip(*found, strict=True)))
+        each, (count, regions, columns) = Sums(*map(np.concatenate, zip(*found, strict=True))), self._true.shape
+        pool = Pool((count * regions, columns), self._reader.range)
+        pool.add(self._items * regions + self._regions, each, {"time": self._times[:, None]})
+        return each, pool
 
-    def _added(self, of_circuits: Floats) -> Floats:
-        """``[reference, region and column]``."""
-        table = np.zeros(self._shape)
-        np.add.at(table, self._where, of_circuits)
-        return table.reshape(len(table), -1)
-
-    def _mean(self, sums: Sums) -> Floats:
-        return np.asarray((sums.total - self._reader.range.floor * sums.shots) / np.maximum(sums.shots, 1))
+    def _seen(self, pooled: Floats) -> Floats:
+        """An array from a pool, with 0 where there were no shots."""
+        return np.asarray(pooled.reshape(self._shots.shape) * (self._shots > 0))

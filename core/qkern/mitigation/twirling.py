@@ -21,7 +21,8 @@ from qkern.ir import GATES, Circuit, Feature, Gate, lower
 from qkern.ir.arrays import Bools, Complexes, Floats, Ints
 from qkern.ir.pauli import PAULI_MATRICES, pauli_weights
 from qkern.ir.unitary import matrix_of
-from qkern.mitigation.decoupling import decoupled
+from qkern.mitigation.decoupling import decoupled, qubit_colours
+from qkern.mitigation.references import SUPERPOSITIONS
 from qkern.numerics.threads import map_tasks, slices, threads_for
 from qkern.runtime import Layout, distinct_rows
 from qkern.runtime.hashing import digest, mix
@@ -49,9 +50,9 @@ class _Frames(NamedTuple):
     before: Ints
     """``[choice, qubit]``: Paulis that the gate turns into Paulis, whatever its angle."""
     after: Ints
-    inputs: tuple[np.ndarray, ...]
-    """For each qubit, the preparation of a product state that the gate leaves unentangled."""
-    outputs: tuple[np.ndarray, ...]
+    passages: list[tuple[list[np.ndarray], list[np.ndarray]]]
+    """Product states that the gate leaves unentangled, as each qubit's preparation before the gate and after it. The
+    first has eigenstates of the gate. Two more, if there are any, have its first or second qubit in a superposition."""
 
 
 @dataclass
@@ -75,6 +76,8 @@ class TwirledLayout(Layout):
         self._frames: list[_Frames] = []
         written = [gate.bit for gate in plain.template.gates() if gate.bit is not None]
         self._is_read_at_end = ~np.isin(np.arange(len(self.measured)), written)
+        self._pairs = [gate.qubits for gate in plain.template.gates() if gate.is_unitary and gate.is_entangling]
+        self._colours = qubit_colours({(qubits[0], qubits[1]) for qubits in self._pairs})
         circuit = Circuit(plain.template.num_qubits, self._rewritten(), plain.template.circuit.name)
         self.template, self.table = lower(decoupled(circuit, plain.target))
         self.name = digest(plain.name, self.template.digest)
@@ -87,23 +90,26 @@ class TwirledLayout(Layout):
                     self._neighbours[end, number], frames = neighbour[0], self._frames[neighbour[0]]
                     self._paulis[end, number] = (frames.before if end else frames.after)[:, neighbour[1]]
 
-    def angles(self, inputs: Floats, keys: Ints, rounds: Ints, calibrating: Bools) -> tuple[Floats, Bools | None]:
+    def angles(self, inputs: Floats, keys: Ints, rounds: Ints, calibrating: Ints) -> tuple[Floats, Bools | None]:
         """The angle matrix, and which bits will be read inverted.
 
         Args:
             inputs: One row for each circuit.
             keys: A random number for each circuit, which is the same in all twirls of its item.
             rounds: Which twirl of its item each circuit is.
-            calibrating: The circuits that are to stay in a product state and give all zeros, whatever their inputs.
+            calibrating: Where it is not 0, the circuit is to stay in a product state and give all zeros, whatever its
+                inputs. The kinds of state are ``EIGENSTATES`` and ``SUPERPOSITIONS``.
         """
         rows, position = distinct_rows(inputs)
         plain = self._plain.table.evaluate(rows)
-        euler = np.empty((3, len(self._stretches), len(rows) + 1))
+        euler = np.zeros((3, len(self._stretches), len(rows) + 3))
         for number, stretch in enumerate(self._stretches):
             matrices = (gate.kind.matrix(gate.value(plain.T)) for gate in stretch.gates)
-            euler[:, number, :-1] = _euler_angles(reduce(_then, matrices, _IDENTITY)).reshape(3, -1)
-            euler[:, number, -1] = _euler_angles(self._calibration(stretch)) if calibrating.any() else 0
-        source = np.where(calibrating, len(rows), position)
+            euler[:, number, :-3] = _euler_angles(reduce(_then, matrices, _IDENTITY)).reshape(3, -1)
+            if calibrating.any():
+                euler[:, number, -3:] = _euler_angles(np.array([self._calibration(stretch, k) for k in (None, 0, 1)]))
+        colour = (keys & 1).astype(int) ^ (rounds // 4 & 1)
+        source = np.where(calibrating, len(rows) + (calibrating == SUPERPOSITIONS) * (1 + colour), position)
 
         def twirl(own: slice) -> tuple[Floats, Bools]:
             columns, flips = self._twirled(euler.take(source[own], axis=2), keys[own], rounds[own])
@@ -120,8 +126,8 @@ class TwirledLayout(Layout):
         choices = _PAIRED[_shuffled(keys, rounds // 2, max(len(self._frames), 1)), rounds & 1]
         flips = (_shuffled(~keys, rounds // 4, len(self.measured)) ^ rounds // 2) & self._is_read_at_end[:, None]
         before, after = np.take_along_axis(self._paulis, choices[self._neighbours], axis=2)
-        read = [number for number, stretch in enumerate(self._stretches) if stretch.bit is not None]
-        after[read] = flips[[self._stretches[number].bit for number in read]] * _X
+        read = {number: stretch.bit for number, stretch in enumerate(self._stretches) if stretch.bit is not None}
+        after[list(read)] = flips[list(read.values())] * _X
         # X is ry(pi) rz(pi) and also rz(pi) ry(pi), up to a phase, and it reverses the rz that it is moved past.
         first = np.where(before & _X, math.pi - first, first) + math.pi * (before >> 1)
         last = np.where(after & _X, math.pi - last, last) + math.pi * (after >> 1)
@@ -161,11 +167,21 @@ class TwirledLayout(Layout):
             close(qubit)
         return gates
 
-    def _calibration(self, stretch: _Stretch) -> np.ndarray:
-        """The unitary that takes a qubit from the state that one gate leaves to the one that the next is given."""
-        arrives = self._frames[stretch.previous[0]].outputs[stretch.previous[1]] if stretch.previous else np.eye(2)
-        leaves = self._frames[stretch.following[0]].inputs[stretch.following[1]] if stretch.following else np.eye(2)
-        return np.asarray(leaves @ arrives.conj().T)
+    def _calibration(self, stretch: _Stretch, colour: int | None) -> np.ndarray:
+        """The unitary that takes a qubit from the state that one gate leaves to the one that the next is given.
+
+        Qubits of this ``colour`` pass the gates in a superposition, and the others in an eigenstate. So errors spread
+        from their neighbours to them, and no further.
+        """
+
+        def state(neighbour: tuple[int, int] | None, is_after: bool) -> np.ndarray:
+            if neighbour is None:
+                return _IDENTITY
+            passages, qubits = self._frames[neighbour[0]].passages, self._pairs[neighbour[0]]
+            first, second = (self._colours[qubit] % 2 == colour for qubit in qubits[:2])
+            return passages[(first != second) * (1 + second) % len(passages)][is_after][neighbour[1]]
+
+        return np.asarray(state(stretch.following, False) @ state(stretch.previous, True).conj().T)
 
 
 def _shuffled(keys: Ints, rounds: Ints, count: int) -> Ints:
@@ -210,4 +226,9 @@ def _frames_of(name: str, controls: int) -> _Frames:
             inputs[np.argmax(source)] = _PREPARATIONS[max(source)]
             outputs[np.argmax(image)] = _PREPARATIONS[max(image)] @ PAULI_MATRICES["X" if sign.real < 0 else "I"]
     before, after = np.resize(np.array(pairs, dtype=np.uint8), (_BLOCK, 2, len(qubits))).swapaxes(0, 1)
-    return _Frames(before, after, tuple(inputs), tuple(outputs))
+    passages = [(inputs, outputs)]
+    for turned in (0, 1) if len(qubits) == 2 and not kind.is_rotation else ():
+        given = [each @ GATES["h"].operator if qubit == turned else each for qubit, each in enumerate(inputs)]
+        left, sizes, right = np.linalg.svd((unitary @ np.kron(*given)[:, 0]).reshape(2, 2))
+        passages.append((given, [left, right.T]) if sizes[1] < 1e-9 else passages[0])
+    return _Frames(before, after, passages)

@@ -57,7 +57,7 @@ class Layout:
             for copy, (region, placed) in enumerate(zip(figures, placements, strict=True))
         )
 
-    def angles(self, inputs: Floats, keys: Ints, rounds: Ints, calibrating: Bools) -> tuple[Floats, Bools | None]:
+    def angles(self, inputs: Floats, keys: Ints, rounds: Ints, calibrating: Ints) -> tuple[Floats, Bools | None]:
         """The angle matrix for one row of ``inputs`` per circuit, and which of its bits will be read inverted.
 
         The other arguments matter to a twirled layout, which describes them.

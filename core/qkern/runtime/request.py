@@ -108,8 +108,8 @@ class Run:
     """How many circuits of references are spread evenly among them. They take turns through ``references``."""
     references: Floats = field(default_factory=lambda: np.empty((0, 0, 0)))
     """``[reference, row, input]``: like the items, but belonging to no sample."""
-    calibrating: bool = False
-    """Whether the references ignore their inputs, and are made to give all zeros."""
+    calibrating: int = 0
+    """Unless 0, the references ignore their inputs and are made to give all zeros. The layout knows the kinds."""
     is_final: bool = False
     """Whether its counts answer a request for any variant as they are, with no references added later."""
 

@@ -204,7 +204,7 @@ class Runner:
             hashes[is_reference] = row_hashes(chosen.reshape(-1, chosen.shape[2])).reshape(len(chosen), 1, -1)
         layout, inputs = batcher.circuits.layout, inputs.reshape(len(inputs), -1)
         keys = mix(mix(hashes).sum(axis=(1, 2), dtype=np.uint64) ^ np.uint64(as_seed(run.name)))
-        return hashes, *layout.angles(inputs, keys, rounds, is_reference & run.calibrating)
+        return hashes, *layout.angles(inputs, keys, rounds, is_reference * run.calibrating)
 
     def _sample(self, program: Any, layout: Layout, angles: Floats, batch: Batch) -> Counts:
         """The counts of each region of each circuit. Their seed follows from the items and the shots that they had."""

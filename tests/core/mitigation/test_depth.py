@@ -7,8 +7,8 @@ import numpy as np
 import pytest
 from sklearn.base import clone
 
-from qkern import FidelityKernel, QuantumFeatures, get_backend
-from qkern.backend import Price
+from qkern import FidelityKernel, QuantumFeatures, RandomizedKernel, get_backend
+from qkern.backend import Limits, Price
 from qkern.feature_maps import ChebyshevMap, HamiltonianMap, IQPMap, ReuploadingMap, ZZMap
 from qkern.mitigation import methods, references
 from support.backends import MemoryDevice, line_target
@@ -115,6 +115,35 @@ def test_scalable_reuses_the_counts_of_auto_but_not_its_simulated_references():
     assert np.array_equal(found.raw, first.raw)
     assert set(found.report.references.true) == {1} != set(first.report.references.true)
     assert features.plan(X).shots == 0
+
+
+@pytest.mark.parametrize("earlier", ["auto", "scalable"])
+def test_references_of_different_kinds_are_not_taken_for_a_trend(earlier):
+    feature_map = ZZMap(reps=6, bandwidth=0.2)
+    features = QuantumFeatures(feature_map, backend=DeepNoise(3, NOISES["dephasing"]), shots=2**14, random_state=0)
+    features.set_params(mitigation=earlier).estimate(X)
+    found, truth = features.set_params(mitigation="zne").estimate(X), QuantumFeatures(feature_map).estimate(X).values
+    assert rms(found.values - truth) < rms(found.raw - truth) / 2
+
+
+@pytest.mark.parametrize("noise", ["dephasing", "mixed"])
+@pytest.mark.parametrize("circuits", [1, 8])
+def test_bars_hold_where_fees_leave_too_few_twirls_to_extrapolate(noise, circuits):
+    device, feature_map = DeepNoise(3, NOISES[noise]), DEEP[QuantumFeatures]
+    device.target = replace(device.target, limits=Limits(min_shots=2**14 // circuits))
+    features = QuantumFeatures(feature_map, backend=device, shots=2**14, random_state=0, mitigation="scalable")
+    plan, found, truth = features.plan(X), features.estimate(X), QuantumFeatures(feature_map).estimate(X).values
+    assert (plan.mitigation, plan.twirls) == ("references", circuits)
+    assert rms(found.values - truth) < rms(found.raw - truth) * (0.7 if circuits > 1 else 1.05)
+    assert np.mean(abs(found.values - truth) <= 2 * found.errors) >= 0.88
+
+
+@pytest.mark.slow
+def test_the_bars_of_a_randomized_kernel_allow_for_noise_that_is_not_depolarising():
+    feature_map, device = ZZMap(reps=12, bandwidth=0.05), DeepNoise(3, Noise(dephasing=0.01))
+    found = RandomizedKernel(feature_map, n_bases=300, shots=128, backend=device, random_state=0).estimate(X)
+    misses = (found.values - FidelityKernel(feature_map)(X))[np.triu_indices(len(X), 1)]
+    assert np.mean(abs(misses) <= 2 * found.errors[np.triu_indices(len(X), 1)]) >= 0.88
 
 
 def queue(**changes):

@@ -17,6 +17,7 @@ from qkern.mitigation.methods import METHODS
 
 EAGLE = Path(__file__).parents[4] / "shared" / "experiments" / "kicked_ising.json"
 SCALES = np.array([1.0, 2.0, 3.0])
+LOSSES = 0.2 * SCALES
 
 
 def rms(values):
@@ -53,14 +54,14 @@ def sums_of_paths(rates, noise, count=400):
 @pytest.mark.parametrize(("rates", "most"), [([0.4], 0.004), ([0.1, 0.3, 0.4, 0.7], 0.012)])
 def test_exponentials_are_followed_further_than_a_straight_line_can(rates, most):
     true, measured, variances = sums_of_paths(rates, 1e-4)
-    found, variance = extrapolate(SCALES, measured, variances, 0 * variances, 0.2)
+    found, variance = extrapolate(SCALES, measured, variances, 0 * variances, LOSSES)
     assert rms(found - true) < most < rms(2 * measured[:, 0] - measured[:, 1] - true) / 3
     assert np.mean(abs(found - true) <= 2 * variance**0.5) > 0.9
 
 
 def test_noisy_values_share_one_factor_and_keep_honest_bars():
     true, measured, variances = sums_of_paths([0.3, 0.5], 0.03)
-    found, variance = extrapolate(SCALES, measured, variances, 0 * variances, 0.2)
+    found, variance = extrapolate(SCALES, measured, variances, 0 * variances, LOSSES)
     best_factor = measured[:, 0] @ true / (measured[:, 0] @ measured[:, 0])
     assert rms(found - true) < 1.05 * rms(best_factor * measured[:, 0] - true)
     assert rms(variance**0.5) == pytest.approx(rms(found - true), 0.25)
@@ -69,9 +70,28 @@ def test_noisy_values_share_one_factor_and_keep_honest_bars():
 def test_a_few_values_that_are_all_noise_do_not_spoil_the_others():
     true, measured, variances = sums_of_paths([0.3, 0.5], 1e-3)
     measured[:20], variances[:20] = np.random.default_rng(1).normal(0, 5, (20, 3)), 25
-    found, variance = extrapolate(SCALES, measured, variances, 0 * variances, 0.2)
+    found, variance = extrapolate(SCALES, measured, variances, 0 * variances, LOSSES)
     assert rms((found - true)[20:]) < 0.012
     assert variance[:20].min() > 0.3**2
+
+
+def test_small_values_may_decay_faster_than_large_ones():
+    true = np.linspace(0.05, 1, 12)
+    measured = true[:, None] * np.exp(-0.5 * np.outer(1 - true**2, SCALES))
+    noisy, variances = measured + np.random.default_rng(0).normal(0, 0.02, (12, 3)), np.full((12, 3), 0.02**2)
+    best_factor = noisy[:, 0] @ true / (noisy[:, 0] @ noisy[:, 0])
+    found = extrapolate(SCALES, noisy, variances, 0 * variances, 0.5 * SCALES)[0]
+    assert rms(found - true) < 0.5 * rms(best_factor * noisy[:, 0] - true)
+
+
+@pytest.mark.parametrize(("actual", "most"), [([1, 1.2, 3], 0.05), ([1, 2.9, 3], 0.05), ([1, 1, 1], 0.15)])
+def test_references_show_where_the_noise_was_not_scaled_as_planned(actual, most):
+    rng, variances = np.random.default_rng(0), np.full((400, 3), 1e-6)
+    paths = rng.normal(0, 0.3, (400, 2))
+    true, measured = paths.sum(axis=1), paths @ np.exp(-np.outer([0.2, 0.4], actual)) + rng.normal(0, 1e-3, (400, 3))
+    found, variance = extrapolate(SCALES, measured, variances, variances, 0.3 * np.array(actual))
+    assert rms(found - true) < most
+    assert np.mean(abs(found - true) <= 2 * variance**0.5) > 0.9
 
 
 @pytest.mark.skipif(not EAGLE.exists(), reason="the published data are kept outside the project")
@@ -80,6 +100,6 @@ def test_the_data_of_ibms_eagle_processor():
     data = json.loads(EAGLE.read_text())["device_z62_steps_20"]
     scales, raw, true = (np.array(data[name]) for name in ("noise_scales", "raw", "true"))
     variances = np.broadcast_to((0.004 / raw[0]) ** 2, raw.shape)
-    found, variance = extrapolate(scales, raw / raw[0], variances, variances, np.log(raw[0, 0] / raw[0, 2]) / 0.6)
-    assert rms(np.clip(found, -1, 1) - true) < 0.06  # one factor leaves 0.12, and the paper 0.044
-    assert np.sum(abs(found - true) <= 2 * variance**0.5) >= 8
+    found, variance = extrapolate(scales, raw / raw[0], variances, variances, -np.log(raw[0]))
+    assert rms(np.clip(found, -1, 1) - true) < 0.047  # one factor leaves 0.12, and the paper 0.044
+    assert np.sum(abs(found - true) <= 2 * variance**0.5) >= 9

@@ -12,6 +12,7 @@ from qkern.feature_maps import AngleMap
 from qkern.ir import lower
 from qkern.mitigation.overlaps import OverlapReader
 from qkern.mitigation.parities import Bases, ParityReader
+from qkern.mitigation.response import Response, variance_at
 from qkern.primitives.expectations import Expectations
 from qkern.primitives.observables import Observables
 from qkern.runtime import Executor, Measurements, Region, RunOptions
@@ -68,13 +69,12 @@ def test_self_overlaps_alone_give_the_survival_and_bars_that_grow_with_its_loss(
     tallies = dict.fromkeys(("01", "10", "11"), 10**11) | {"00": 7 * 10**11}
     fit = overlaps().fit(run_of_self_overlaps([tallies] * 4, error=0.4))
     assert fit.survival[0].ravel() == pytest.approx([0.6] * 3)
-    assert (fit.slope.item(), fit.offset.item()) == pytest.approx((0.6, 0), abs=1e-5)
-    assert fit.spread.item() == pytest.approx((0.15 * 0.6 * 0.4) ** 2, 1e-4)
-    assert np.polyval(fit.variance.ravel()[::-1], 0.75) == pytest.approx(0, abs=1e-9)
+    assert (fit.line.slope.item(), fit.line.offset.item(), fit.loss.item()) == pytest.approx((0.6, 0, 0.4), abs=1e-5)
+    assert variance_at(fit.line.variance, 0.75) == pytest.approx(0, abs=1e-9)
 
 
 def test_the_calibration_predicts_the_slope_that_is_left_once_readout_is_corrected():
-    assert overlaps()._expected_slopes(run_of_self_overlaps([], 0.1, 1 - 0.81 * 0.5)) == pytest.approx([0.5])
+    assert overlaps()._expected_slope(Region("0", ((0.1, 0.1),) * 2, 1 - 0.81 * 0.5)) == pytest.approx(0.5)
 
 
 def test_references_that_prove_too_entangled_to_simulate_tell_nothing():
@@ -88,7 +88,7 @@ def test_references_that_prove_too_entangled_to_simulate_tell_nothing():
 
 def test_a_qubit_is_judged_mostly_by_its_shortest_parity():
     slope = np.array([[0.9, 0.5**2]])
-    fit = SimpleNamespace(signs=np.array([[[1.0, -1.0]] * 2]), slope=slope, variance=np.zeros((3, 1, 2)))
+    fit = SimpleNamespace(signs=np.array([[[1.0, -1.0]] * 2]), line=Response(0 * slope, slope, np.zeros((4, 1, 2))))
     assert parities("Z0", "Z0 Z1")._survival(None, [], fit)[2].ravel() == pytest.approx([(16 * 0.9 + 0.5) / 17, 0.5])
 
 

@@ -12,7 +12,8 @@ from qkern.backend import Counts
 from qkern.ir import Feature, lower
 from qkern.mitigation.parities import Bases, ParityReader
 from qkern.mitigation.pooling import Fit, Pool, Range, Sums
-from qkern.mitigation.references import _raw_error_where_better, _ReferenceCounts
+from qkern.mitigation.references import _ReferenceCounts
+from qkern.mitigation.response import Response, variance_at
 from qkern.runtime import Measurements, Region
 from qkern.runtime.request import Run
 
@@ -78,23 +79,10 @@ def test_a_correction_that_harms_the_references_is_not_applied():
     run.regions = (replace(run.regions[0], readout=((0.0, 0.6),)),)
     with mock.patch.object(ParityReader, "_offset_doubt", return_value=1e-4):
         found = estimate(run)
-    assert np.array_equal(found.values, found.raw)
-    assert found.errors.ravel() == pytest.approx([np.hypot(0.0087, 0.02 * np.sqrt(np.mean(TRUE**2)))] * 4, 0.01)
-    assert found.report.references.mitigated.equals(found.report.references.raw)
-
-
-@pytest.mark.parametrize(
-    ("corrected", "left_raw"),
-    [
-        ([0.01, 0.01], [False, False]),
-        ([0.01, 0.12], [False, True]),
-        ([[0.01, 0.3]] + [[0.01, 0.1]] * 7, [False, True]),  # worse in all, though no column is clearly so
-        ([[0.01, 0.2]] + [[0.01, 0.1]] * 7, [False, False]),
-    ],
-)
-def test_a_column_is_left_raw_if_it_is_clearly_harmed_or_if_the_whole_is(corrected, left_raw):
-    raw, seen = np.full((8, 2), 0.1), np.ones((8, 2), dtype=bool)
-    assert _raw_error_where_better(raw, np.array(corrected), seen) == pytest.approx(0.1 * np.array(left_raw))
+    assert found.values == pytest.approx(found.raw, abs=0.002)
+    assert found.errors.ravel() == pytest.approx([0.02 * np.sqrt(np.mean(TRUE**2))] * 4, abs=0.008)
+    held_out = found.report.references
+    assert held_out.mitigated.tolist() == pytest.approx(held_out.raw.tolist(), abs=0.002)
 
 
 def test_drift_is_followed_within_a_run_but_not_carried_to_another():
@@ -113,8 +101,8 @@ def test_drift_is_shrunk_as_far_as_scatter_explains_it(errors_from_zero, kept):
     time, scatter = (numbers - 31.5) / 64, 0.01 * np.resize([1, -1, -1, 1], 64)
     rate = errors_from_zero * 0.01 / np.linalg.norm(time)
     parts = [measured(numbers, 0, time + 0.5, 0.1 + 0.4 * (1 + rate * time + scatter))]
-    counts = _ReferenceCounts(reader(), parts, true, np.array([[[1.0, -1.0]]]), 1)
-    response = SimpleNamespace(offset=np.array([0.1]), slope=np.array([0.8]))
+    counts = _ReferenceCounts(reader(), parts, true, np.array([[[1.0, -1.0]]]))
+    response = SimpleNamespace(offset=np.array([[0.1]]), slope=np.array([[0.8]]))
     assert counts.drift(response)[0] == pytest.approx(kept * rate)
 
 
@@ -123,12 +111,11 @@ def test_the_error_bar_holds_the_shots_the_fit_and_the_model():
     fit, found, true = reader().fit(run), estimate(run), np.array([0, 0.5, -0.5, 1])
     noise = np.mean(1 - (0.8 * TRUE) ** 2) / 10**4
     model = noise / np.sqrt(2 * 64) / 2
-    constant = model / 2 + noise / 64 + model * (0.5 + 12 / 64)  # the last part is for coherent errors
-    assert (fit.spread.item(), fit.variance[0].item()) == pytest.approx((model / 1.5, constant), 0.05)
-    assert fit.variance[2].item() == pytest.approx(noise / np.sum(TRUE**2), 0.15)
-    variance = (
-        (1 - (0.8 * true) ** 2) / 10**4 + np.polyval(fit.variance.ravel()[::-1], true) + fit.spread[0] * abs(true)
-    )
+    constant = 0.75 * model + noise / 64 + model * (0.5 + 12 / 64)  # the last part is for coherent errors
+    terms = fit.line.variance.ravel()
+    assert terms[[0, 3]] == pytest.approx([constant, model / 3], 0.05)
+    assert terms[2] == pytest.approx(noise / np.sum(TRUE**2), 0.15)
+    variance = (1 - (0.8 * true) ** 2) / 10**4 + variance_at(terms, true)
     assert found.errors.ravel() == pytest.approx(np.sqrt(variance) / 0.8, 1e-3)
     held_out = found.report.references.error.to_numpy()
     assert held_out == pytest.approx(
@@ -183,15 +170,17 @@ def sums(shots, mean):
 
 def line(slope, offset=0.0, variance=(0, 0, 0), spread=0.0):
     cell = np.ones((1, 1))
-    return Fit(None, offset * cell, slope * cell, np.reshape(variance, (3, 1, 1)), spread * cell)
+    response = Response(offset * cell, slope * cell, np.reshape([*variance, spread], (4, 1, 1)))
+    return Fit(None, response, 0 * cell, cell, 0 * cell, 0 * cell)
 
 
 def pooled(*parts, floor=0.0):
     """One value from circuits that are given as their sums, their fit and their gain."""
-    pool, first = Pool((1, 1), Range(-1.0, floor)), np.zeros(1, dtype=int)
+    pool = Pool((1, 1), Range(-1.0, floor))
     for counted, fit, gain in parts:
-        pool.add(first, counted, fit, first, np.array([gain]))
-    found = pool.corrected(pool.estimate()) if parts[0][1] else pool.estimate()
+        known = reader()._tables(fit, None) if fit else {}
+        pool.add(np.zeros(1, dtype=int), counted, known | {"slope": gain * known.get("slope", 1)})
+    found = pool.corrected(pool.estimate(), [0] * 4) if parts[0][1] else pool.estimate()
     return found.values.item(), found.errors.item()
 
 
@@ -210,7 +199,7 @@ def test_the_line_starts_at_the_value_of_random_bits():
 def test_a_value_that_is_mostly_noise_is_drawn_towards_that_of_random_bits():
     fit = line(0.5, variance=(0.25**2, 0, 0))
     assert pooled((sums(SHOTS, 0.4), fit, 1)) == pytest.approx((0.8 / 2, 0.5))
-    assert pooled((sums(SHOTS, 0.01), replace(fit, slope=0 * fit.slope), 1)) == pytest.approx((0, 1), abs=1e-4)
+    assert pooled((sums(SHOTS, 0.01), line(0, variance=(0.25**2, 0, 0)), 1)) == pytest.approx((0, 1), abs=1e-4)
 
 
 def test_values_stay_within_their_bounds_and_errors_above_zero():

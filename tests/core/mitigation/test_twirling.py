@@ -13,6 +13,7 @@ from qkern.feature_maps import ZMap
 from qkern.ir import Feature, gate
 from qkern.ir.unitary import matrix_of
 from qkern.mitigation.decoupling import decoupled
+from qkern.mitigation.references import EIGENSTATES, SUPERPOSITIONS
 from qkern.mitigation.twirling import TwirledLayout
 from qkern.primitives.overlaps import Overlaps
 from qkern.runtime import Executor, Layout, RunOptions
@@ -38,7 +39,7 @@ def random_layout(entangler, one_qubit):
     )
 
 
-def unflipped(layout, rows, calibrating=False):
+def unflipped(layout, rows, calibrating=0):
     count = len(rows)
     angles, flips = layout.angles(rows, np.ones(count, np.uint64), np.arange(count), np.full(count, calibrating))
     chances = true_probabilities(layout.template.circuit, layout.measured, angles)
@@ -53,7 +54,8 @@ def test_every_twirl_gives_the_outcomes_of_the_plain_circuit(entangler, one_qubi
     found, flips = unflipped(twirled, rows)
     assert found == pytest.approx(true_probabilities(plain.placements[0].circuit, plain.measured, rows), abs=1e-9)
     assert flips.mean(axis=0).tolist() == [0.5] * 3
-    assert unflipped(twirled, rows[:3], calibrating=True)[0][:, 0] == pytest.approx(1)
+    for kind in EIGENSTATES, SUPERPOSITIONS:
+        assert unflipped(twirled, rows, calibrating=kind)[0][:, 0] == pytest.approx(1)
     plain.target.check(twirled.template.circuit)
 
 

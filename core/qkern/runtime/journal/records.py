@@ -161,7 +161,7 @@ class Journal(JournalFile):
         if not (rows := self._read("SELECT * FROM runs WHERE name = ?", name)):
             return None
         _, layout, variant, items, references, inputs, calibrating, _ = rows[0]
-        return Run(name, layout, variant, items, references, np.load(io.BytesIO(inputs)), bool(calibrating))
+        return Run(name, layout, variant, items, references, np.load(io.BytesIO(inputs)), calibrating)
 
     def run_of(self, job: Job, known_items: Floats | None) -> Run:
         """A job's run. If it had no references of its own, the ``known_items`` that it holds serve as those."""
