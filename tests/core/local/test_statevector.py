@@ -150,6 +150,19 @@ def test_expectations(open_engine, width):
     np.testing.assert_allclose(numerics.expectations(states, paulis), expected, atol=1e-12)
 
 
+@pytest.mark.parametrize("precision", ["double", "single"])
+def test_a_state_is_measured_in_parts(monkeypatch, precision):
+    monkeypatch.setattr(engine, "_SMALL_JOB", 0)
+    monkeypatch.setattr(compiled, "_MEASURED_QUBITS", 4)
+    monkeypatch.setattr(compiled, "threads_for", lambda seconds: 3)
+    template, angles = random_job(random_circuit(7, 60, 2, max_controls=3), 4)
+    paulis, simulator = (*random_paulis(7, 30), *one_qubit_paulis(7)), StatevectorEngine(precision=precision)
+    expected = reference_expectations(reference_states(template, angles), paulis)
+    np.testing.assert_allclose(simulator.expectations(template, angles, paulis), expected, atol=1e-5)
+    if precision == "double":
+        assert_gradients(simulator, template, angles)
+
+
 def test_few_shots_of_a_wide_state_hit_only_its_outcomes(open_engine):
     circuit = Circuit(8, [gate("ry", 0, angle=Feature(0)), gate("cx", 0, 7), gate("x", 5), gate("h", 3)])
     counts = open_engine().sample((lower(circuit)[0], tuple(range(8))), np.full((200, 1), np.pi / 3), 100, seed=0)

@@ -1,15 +1,15 @@
 """The executor for the CPU: Numba kernels on states whose real and imaginary parts lie apart."""
 
 from collections.abc import Callable, Sequence
-from functools import cache, partial
-from typing import Any, NamedTuple
+from functools import cache, partial, reduce
+from typing import Any, NamedTuple, TypeAlias, TypeVar
 
 import numpy as np
 
 from qkern.ir.arrays import Complexes, Floats, Ints
 from qkern.numerics.measure import y_phases
 from qkern.numerics.memory import CACHE_LINE, aligned
-from qkern.numerics.threads import map_tasks, run_rows, run_tasks, slices, threads_for
+from qkern.numerics.threads import map_tasks, run_tasks, slices, threads_for
 from qkern.numerics.trigonometry import turns
 from qkern_local.statevector import kernels
 from qkern_local.statevector.coefficients import Coefficients
@@ -25,8 +25,13 @@ _PADDED_FROM = 512
 _TILE_QUBITS = 16
 # A tile is read from memory in contiguous runs of at least this many qubits.
 _RUN_QUBITS = 4
+# Observables are measured on this many qubits' amplitudes at a time, so that several such parts fit that cache.
+_MEASURED_QUBITS = 13
 # The unit-diagonal form makes the last gate on each qubit dearer, which a shallow circuit does not win back.
 _FEWEST_TABLES_SAVED = 4
+
+_Span: TypeAlias = tuple[int, int, int]
+_Result = TypeVar("_Result")
 
 
 class _Stage(NamedTuple):
@@ -84,31 +89,26 @@ class CompiledExecutor(Executor):
         return states
 
     def couplings(self, bras: Floats, kets: Floats, qubits: tuple[int, ...], controls: int = 0) -> Complexes:
-        def couple(some: Ints) -> Complexes:
-            found = np.zeros((len(kets), len(some), 2, 2), dtype=complex)
-            kernels.couple(bras, kets, self._width, some, *split_controls(controls, self._lane_qubits), found)
+        def couple(span: _Span) -> Complexes:
+            found = np.zeros((len(kets), len(qubits), 2, 2), dtype=complex)
+            kernels.couple(bras, kets, span, np.array(qubits), *split_controls(controls, self._lane_qubits), found)
             return found
 
-        return self._in_parts(couple, np.array(qubits), len(kets))
+        return reduce(np.add, self._map_spans(couple, len(kets) * len(qubits)))
 
     def expectations(self, states: Floats, masks: Ints) -> Floats:
-        def measure(some: Ints) -> Complexes:
-            found = np.zeros((len(states), len(some)), dtype=complex)
-            kernels.measure_paulis(states, self._width, pauli_instructions(some), found)
+        def measure(span: _Span) -> Complexes:
+            found = np.zeros((len(states), len(masks)), dtype=complex)
+            kernels.measure_paulis(states, span, paulis, found)
             return found
 
-        return np.asarray((self._in_parts(measure, masks, len(states)) * y_phases(masks)).real)
+        paulis = pauli_instructions(masks)
+        return np.asarray((reduce(np.add, self._map_spans(measure, len(states) * len(masks))) * y_phases(masks)).real)
 
     def apply_pauli_sum(self, states: Floats, masks: Ints, weights: Floats) -> Floats:
         total = self.empty_planes(len(states))
         factors, paulis = (weights * y_phases(masks)).astype(self.complex, order="C"), pauli_instructions(masks)
-
-        def add(span: slice) -> None:
-            total[:, :, span] = 0
-            kernels.add_paulis(states, span.start, span.stop, paulis, factors, total)
-
-        threads = threads_for(factors.size * self.size * SECONDS_PER_AMPLITUDE)
-        run_rows(add, 1 << self._width, 1 << _TILE_QUBITS, threads)
+        self._map_spans(lambda span: kernels.add_paulis(states, span, paulis, factors, total), factors.size)
         return total
 
     def quantiles(self, states: Floats, fractions: Floats) -> Ints:
@@ -144,18 +144,22 @@ class CompiledExecutor(Executor):
             kernels.run(planes, (stage.tile, width, tiles.start, tiles.stop), code, data, *bound, buffer, work)
 
         threads = min(count, threads_for(len(planes) * self.size * 4 * SECONDS_PER_AMPLITUDE))
-        shares = slices(count, count if threads == 1 else count // (4 * threads))
         for stage in stages:
-            run_tasks(partial(run_tiles, stage), shares, threads)
+            run_tasks(partial(run_tiles, stage), _shares(count, threads), threads)
 
-    def _in_parts(self, measure: Callable[[Ints], Complexes], observables: Ints, rows: int) -> Complexes:
-        """Call ``measure`` on a part of the observables in each thread, and join the columns that it returns."""
-        threads = min(len(observables), threads_for(len(observables) * rows * self.size * SECONDS_PER_AMPLITUDE))
-        if threads < 2:
-            return measure(observables)
-        return np.concatenate(map_tasks(measure, np.array_split(observables, threads), threads), axis=1)
+    def _map_spans(self, work: Callable[[_Span], _Result], passes: int) -> list[_Result]:
+        """What ``work`` returns for each of some spans that cover the amplitudes, on as many threads as it is worth."""
+        size, threads = 1 << self._width, threads_for(passes * self.size * SECONDS_PER_AMPLITUDE)
+        step = min(size, 1 << _MEASURED_QUBITS)
+        shares = _shares(size // step, threads)
+        return map_tasks(work, [(share.start * step, share.stop * step, step) for share in shares], threads)
 
     def _buffers(self, count: int, length: int) -> Floats:
         """``count`` buffers that start on a cache line."""
         padding = CACHE_LINE // np.dtype(self.real).itemsize if length >= _PADDED_FROM else 0
         return aligned(count, 2, length + padding, dtype=self.real)
+
+
+def _shares(count: int, threads: int) -> list[slice]:
+    """Several runs of items for each thread, so that one that is held up does not keep the others waiting."""
+    return slices(count, count if threads == 1 else count // (8 * threads))

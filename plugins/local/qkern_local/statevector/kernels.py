@@ -1,4 +1,8 @@
-"""The compiled interpreter of the instructions that ``instructions.py`` describes. It releases the GIL."""
+"""The compiled interpreter of the instructions that ``instructions.py`` describes, and measurements of states.
+
+A ``span`` is the arguments of a ``range`` of amplitudes. Its step is a power of two that fits the cache, and every
+observable is measured on one step before the next is read.
+"""
 
 from typing import Any
 
@@ -247,31 +251,37 @@ def run(states: Any, tiles: Any, code: Any, data: Any, matrices: Any, turns: Any
 
 
 @entry_in_place
-def couple(bras: Any, kets: Any, width: int, qubits: Any, controls: int, lanes: int, out: Any) -> None:
-    """``out[row, k, a, b] = <bra| |a><b| |ket>`` on ``qubits[k]``, within the controls."""
-    vector = lane_count(bras)
+def couple(bras: Any, kets: Any, span: Any, qubits: Any, controls: int, lanes: int, out: Any) -> None:
+    """Add ``<bra| |a><b| |ket>`` on ``qubits[k]`` to ``out[row, k, a, b]``, within the controls and the ``span``."""
     for row in range(len(kets)):
-        bra, ket = bras[row], kets[row]
-        for k in range(len(qubits)):
-            qubit, found = qubits[k], out[row, k]
-            zero = aa = ab = ba = bb = zeros_like(widen(load(ket, 0)))
-            target = (1 << qubit) & -vector
-            fixed, free = controls | target, 0
-            while free < 1 << width:
-                index = controls + free
-                p, x = conjugate(widen(load(bra, index))), widen(load(ket, index))
-                if target:
-                    q, y = conjugate(widen(load(bra, index + target))), widen(load(ket, index + target))
-                    ba, bb = ba + q * x, bb + q * y
-                else:
-                    y = _exchanged(x, 1 << qubit)
-                aa, ab = aa + p * x, ab + p * y
-                free = (free + (fixed + vector)) & ~fixed
-            upper = lower = lanes
-            if not target:
-                ba, bb, upper, lower = ab, aa, lanes & ~_SET[qubit], lanes & _SET[qubit]
-            found[0, 0], found[0, 1] = total(choose(upper, aa, zero)), total(choose(upper, ab, zero))
-            found[1, 0], found[1, 1] = total(choose(lower, ba, zero)), total(choose(lower, bb, zero))
+        for first in range(*span):
+            for k in range(len(qubits)):
+                _couple(bras[row], kets[row], first, first + span[2], qubits[k], controls, lanes, out[row, k])
+
+
+@inner
+def _couple(bra: Any, ket: Any, first: int, last: int, qubit: int, controls: int, lanes: int, found: Any) -> None:
+    vector = lane_count(bra)
+    zero = aa = ab = ba = bb = zeros_like(widen(load(ket, 0)))
+    target = (1 << qubit) & -vector
+    fixed, free = controls | target, first
+    while free < last and not first & fixed:
+        index = controls + free
+        p, x = conjugate(widen(load(bra, index))), widen(load(ket, index))
+        if target:
+            q, y = conjugate(widen(load(bra, index + target))), widen(load(ket, index + target))
+            ba, bb = ba + q * x, bb + q * y
+        else:
+            y = _exchanged(x, 1 << qubit)
+        aa, ab = aa + p * x, ab + p * y
+        free = (free + (fixed + vector)) & ~fixed
+    upper = lower = lanes
+    if not target:
+        ba, bb, upper, lower = ab, aa, lanes & ~_SET[qubit], lanes & _SET[qubit]
+    found[0, 0] += total(choose(upper, aa, zero))
+    found[0, 1] += total(choose(upper, ab, zero))
+    found[1, 0] += total(choose(lower, ba, zero))
+    found[1, 1] += total(choose(lower, bb, zero))
 
 
 @inner
@@ -282,40 +292,43 @@ def _flipped(state: Any, index: int, flips: int) -> Any:
 
 
 @entry_in_place
-def measure_paulis(states: Any, width: int, paulis: Any, out: Any) -> None:
-    """``out[row, k] = <state| Z^signs X^flips |state>``. Only the real part after ``y_phases`` is right."""
+def measure_paulis(states: Any, span: Any, paulis: Any, out: Any) -> None:
+    """Add ``<state| Z^signs X^flips |state>`` to ``out[row, k]``. Only the real part after ``y_phases`` is right."""
     vector = lane_count(states)
     for row in range(len(states)):
         state = states[row]
-        for k in range(len(paulis)):
-            flips, signs, lanes = paulis[k, 0], paulis[k, 1], paulis[k, 2]
-            # Amplitudes that the string exchanges give equal terms, so one of each pair is enough.
-            high = flips & -vector
-            fixed, index = high & -high, 0
-            even = odd = zeros_like(widen(load(state, 0)))
-            while index < 1 << width:
-                term = widen(conjugate(load(state, index)) * _flipped(state, index, flips))
-                if parity(index & signs):
-                    odd = odd + term
-                else:
-                    even = even + term
-                index = (index + (fixed + vector)) & ~fixed
-            out[row, k] = (total(choose(lanes, odd, even)) - total(choose(lanes, even, odd))) * (2 if fixed else 1)
+        for first in range(*span):
+            for k in range(len(paulis)):
+                flips, signs, lanes = paulis[k, 0], paulis[k, 1], paulis[k, 2]
+                # Amplitudes that the string exchanges give equal terms, so one of each pair is enough.
+                high = flips & -vector
+                fixed, index = high & -high, first
+                even = odd = zeros_like(widen(load(state, 0)))
+                while index < first + span[2] and not first & fixed:
+                    term = widen(conjugate(load(state, index)) * _flipped(state, index, flips))
+                    if parity(index & signs):
+                        odd = odd + term
+                    else:
+                        even = even + term
+                    index = (index + (fixed + vector)) & ~fixed
+                out[row, k] += (total(choose(lanes, odd, even)) - total(choose(lanes, even, odd))) * (2 if fixed else 1)
 
 
 @entry_in_place
-def add_paulis(states: Any, first: int, last: int, paulis: Any, factors: Any, out: Any) -> None:
-    """Add ``factors[row, k] Z^signs X^flips |state>`` to a range of ``out[row]``, for each string."""
+def add_paulis(states: Any, span: Any, paulis: Any, factors: Any, out: Any) -> None:
+    """Write the sum over the strings of ``factors[row, k] Z^signs X^flips |state>`` into a span of ``out[row]``."""
     vector = lane_count(states)
     for row in range(len(states)):
         state, target = states[row], out[row]
-        for k in range(len(paulis)):
-            flips, signs, lanes = paulis[k, 0], paulis[k, 1], paulis[k, 2]
-            plus, minus = spread(factors[row, k]), spread(-factors[row, k])
-            even, odd = choose(lanes, minus, plus), choose(lanes, plus, minus)
-            for index in range(first, last, vector):
-                factor = odd if parity(index & signs) else even
-                store(target, index, load(target, index) + factor * _flipped(state, index, flips))
+        for first in range(*span):
+            target[:, first : first + span[2]] = 0
+            for k in range(len(paulis)):
+                flips, signs, lanes = paulis[k, 0], paulis[k, 1], paulis[k, 2]
+                plus, minus = spread(factors[row, k]), spread(-factors[row, k])
+                even, odd = choose(lanes, minus, plus), choose(lanes, plus, minus)
+                for index in range(first, first + span[2], vector):
+                    factor = odd if parity(index & signs) else even
+                    store(target, index, load(target, index) + factor * _flipped(state, index, flips))
 
 
 @entry
