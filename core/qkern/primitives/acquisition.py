@@ -40,7 +40,7 @@ class Acquisition(Generic[_Reader]):
         self.executor, self.request, self._compile = executor, request, compile_circuits
         self.reader = reader
         self._reader: Reader | None = reader if executor.backend.noisy else None
-        self._mitigator: Reader | None = self._reader if self._reader and self._reader.is_wanted else None
+        self._active_reader: Reader | None = self._reader if self._reader and self._reader.is_wanted else None
         """The reader, if it wants references to be run."""
         shots = request.shots
         self._total_shots = max(1, shots * request.num_items if isinstance(shots, int) else int(shots.sum()))
@@ -103,8 +103,8 @@ class Acquisition(Generic[_Reader]):
 
     def require_signal(self) -> None:
         """Raise if the calibration alone shows that the circuits are not worth paying for."""
-        if self._mitigator:
-            self._mitigator.check(self.circuits)
+        if self._active_reader:
+            self._active_reader.check(self.circuits)
 
     def send(self, queued: int) -> bool:
         """Send one job, if there is work and room for it beside the call's other ``queued`` jobs."""
@@ -133,7 +133,7 @@ class Acquisition(Generic[_Reader]):
 
     def _layouts_lacking_references(self, coverage: Coverage) -> set[str]:
         """Those whose items ran without the references that are now wanted, as mitigation was off or jobs failed."""
-        if (reader := self._mitigator) is None:
+        if (reader := self._active_reader) is None:
             return set()
         records = [record for record in coverage.records.values() if record.has_items and not record.run.is_final]
         donors = (reader.donor(coverage, record) for record in records)
@@ -143,7 +143,7 @@ class Acquisition(Generic[_Reader]):
     def _next_run(self, runner: Runner) -> Run:
         """Compile, and find the run that this request began earlier or size a new one."""
         runner.select_device()
-        circuits, coverage, needs, reader = self.circuits, runner.coverage, runner.needs(), self._mitigator
+        circuits, coverage, needs, reader = self.circuits, runner.coverage, runner.needs(), self._active_reader
         name = self.request.run_name(coverage.experiment.name, circuits, reader is not None)
         if reader and (begun := runner.journal.run(name)) and not reader.accepts(begun):
             name = digest(name, "with scalable references")
@@ -189,7 +189,7 @@ class Acquisition(Generic[_Reader]):
 
 
 interceptor: ContextVar[Callable[[Sequence[Acquisition[Any]]], None] | None] = ContextVar("interceptor", default=None)
-"""Is shown the acquisitions of a call before anything is sent, and may stop the call by raising."""
+"""A function that gets the acquisitions of each call before anything is sent. ``Submission`` stops calls with it."""
 
 
 def complete(acquisitions: Sequence[Acquisition[Any]]) -> None:

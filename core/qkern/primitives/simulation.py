@@ -1,4 +1,4 @@
-"""What counts, expectations and overlaps all ask of an exact simulator: its values, or the time that they take."""
+"""What counts, expectations and overlaps share: calling an exact simulator, and the predictions in their plans."""
 
 import math
 from collections.abc import Callable, Iterator

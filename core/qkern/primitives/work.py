@@ -29,7 +29,7 @@ _SMALL_QUBITS, _SMALL_GATES = 8, 200
 
 
 class Work(NamedTuple):
-    """Rows of one template, before anything has run."""
+    """The functions that plan and run the rows of one template."""
 
     plan: Callable[[], Plan]
     result: Callable[[], Any]

@@ -123,7 +123,7 @@ class Executor:
 
     @property
     def budget(self) -> Budget:
-        """One that has only been spent on drawn shots stays in memory, until another process can need it."""
+        """The budget and its journal. That stays in memory until a sampler, a device or another process needs it."""
         in_memory = self.session.account.in_memory if self.options.has_budget and not self.journal_path else None
         return Budget(self.options, self.account, self.backend, in_memory or self.journal())
 

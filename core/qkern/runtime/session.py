@@ -30,7 +30,7 @@ class Account:
     def __init__(self, name: str | None = None) -> None:
         self.name = name or secrets.token_hex(16)
         self.in_memory: Journal | None = None if name else Journal(None)
-        """What has been drawn under the budget, until another process or a sampler needs it in a file."""
+        """The journal of the shots drawn under the budget, until another process or a sampler needs it in a file."""
         _accounts[self.name] = self
 
     def file(self) -> Path:
