@@ -20,7 +20,7 @@ ENGINES = {
 
 # Once it has freed a block this large, glibc keeps smaller ones for reuse. Otherwise it gives each small job's arrays
 # back to the system, and page faults take a third of the next job's time. The block itself is never touched.
-bytes(1 << 24)
+bytes(30 << 20)
 
 
 def _open_local(device: str, /, **options: Any) -> Backend:
