@@ -2,6 +2,7 @@
 
 import inspect
 from collections.abc import Iterator
+from contextvars import ContextVar
 from pkgutil import resolve_name
 from typing import Any
 
@@ -17,6 +18,9 @@ ENGINES = {
     "lightcone": "qkern_local.lightcone:LightConeEngine",
     "approximate": "qkern_local.approximate:ApproximateEngine",
 }
+
+call_started: ContextVar[float | None] = ContextVar("call_started", default=None)
+"""When ``local`` began to choose an engine for the present call, by ``time.monotonic``. Time limits count from then."""
 
 # Once it has freed a block this large, glibc keeps smaller ones for reuse. Otherwise it gives each small job's arrays
 # back to the system, and page faults take a third of the next job's time. The block itself is never touched.

@@ -2,6 +2,7 @@
 
 import inspect
 import math
+import time
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
@@ -15,7 +16,7 @@ from qkern.backend import Counts, Simulator, Task, TooLargeError
 from qkern.ir import Pauli, Template
 from qkern.ir.arrays import Complexes, Floats
 from qkern.numerics.memory import checked_limit
-from qkern_local import ENGINES, gpu
+from qkern_local import ENGINES, call_started, gpu
 from qkern_local.advice import refusal
 from qkern_local.clifford import StructureEngine
 
@@ -141,13 +142,16 @@ class LocalSimulator(Simulator):
 
     def _run(self, task: Task, call: Callable[[Simulator], _Result]) -> _Result:
         """Try the engines from the cheapest on. Some find out only by running whether a task is too large."""
-        reason = None
+        reason, started = None, time.monotonic()
         for seconds, engine in self._offers(task):
             if seconds < math.inf or engine.depends_on_angles:
+                token = call_started.set(started)
                 try:
                     return call(engine)
                 except TooLargeError as error:
                     reason = reason or (str(error) if seconds < math.inf else None)
+                finally:
+                    call_started.reset(token)
         raise TooLargeError(reason or refusal(task))
 
     def _offers(self, task: Task) -> list[tuple[float, Simulator]]:

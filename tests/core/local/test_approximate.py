@@ -16,6 +16,7 @@ from qkern_local.approximate import ApproximationWarning, propagation, race
 from qkern_local.approximate.graph import CircuitGraph
 from qkern_local.approximate.method import Job
 from qkern_local.approximate.states import GraphState
+from qkern_local.auto import LocalSimulator
 from support.circuits import clifford_gates, random_circuit, random_job, reference_states
 from support.devices import grid, line
 from support.engines import random_paulis, reference_expectations
@@ -184,17 +185,18 @@ def test_work_ends_on_time_with_progress_and_a_wide_error(edges, monkeypatch):
 
 
 @may_miss
-def test_the_analysis_and_the_choice_of_methods_count_against_the_time(monkeypatch):
+@pytest.mark.parametrize("slow", [(race, "methods_for"), (LocalSimulator, "_offers")], ids=["analysis", "engines"])
+def test_the_analysis_and_the_choice_of_methods_count_against_the_time(slow, monkeypatch):
     """Only the analysis, the forecasts and the checks move the clock here."""
-    now, analyse, forecast = [0.0], race.methods_for, race.Race._next
+    now, analyse, forecast = [0.0], getattr(*slow), race.Race._next
 
     def taking(seconds, function):
         return lambda *arguments: now.append(now.pop() + seconds) or function(*arguments)
 
     monkeypatch.setattr(time, "monotonic", taking(0.001, lambda: now[0]))
-    monkeypatch.setattr(race, "methods_for", taking(0.45, analyse))
+    monkeypatch.setattr(*slow, taking(0.45, analyse))
     monkeypatch.setattr(race.Race, "_next", taking(0.05, forecast))
-    backend = get_backend("local:approximate", row_seconds=1)
+    backend = get_backend("local", tolerance=0.01, row_seconds=1)
     backend.expectations_with_errors(*zz_job(36, reps=24, entanglement=grid(6)), one_qubit_paulis(36))
     assert 0.6 < now[0] < 1.1
 

@@ -8,6 +8,7 @@ import numpy as np
 
 from qkern.ir.arrays import Ints
 from qkern.progress import report_progress
+from qkern_local import call_started
 from qkern_local.approximate.method import Job, Method
 
 ROUND_OFF = 1e-11
@@ -18,10 +19,10 @@ WIDE = 0.25
 
 # When a whole level would take too long, a part of one uses the time that is left.
 _STEPS = np.array([1.0, 0.8, 0.6, 0.4])
-# A level that outlasts its forecast is given up at this many times the limit, less the seconds that ``local`` may
-# have spent on ruling out its exact engines. It is never given up before the limit.
+# A level that outlasts its forecast is given up at this many times the limit, less the seconds that the caller may
+# have spent on building the circuit. It is never given up before the limit.
 _OVERTIME, _SECONDS_BEFORE = 1.25, 0.25
-# The analysis of the circuit counts against the rows' time, but leaves them at least this share of it.
+# Choosing the engine and analysing the circuit count against the rows' time, but leave them at least this share of it.
 _LEAST_LEFT = 0.5
 # A gate on k qubits is up to 2**k Pauli rotations.
 _WIDEST_GATE, _MOST_ROTATIONS = 10, 2_000_000
@@ -41,7 +42,7 @@ class Race:
     def __init__(self, job: Job, row_seconds: float) -> None:
         self._job, self._row_seconds, shape = job, row_seconds, (len(job.angles), len(job.paulis))
         self.values, self.errors, self._wanted = np.zeros(shape), np.ones(shape), np.ones(shape, dtype=bool)
-        started = time.monotonic()
+        started = call_started.get() or time.monotonic()
         self._methods = methods_for(job) if self.values.size else []
         self._counted, self._clock = np.zeros((len(self._methods), len(job.angles))), time.monotonic()
         analysis = (self._clock - started) / max(1, len(job.angles))
