@@ -35,6 +35,8 @@ _LIMITS = Limits(shots_per_circuit=10_000_000, shots_per_job=10_000_000)
 _WHOLE_STATES_BELOW = 10
 # Up to this width one density matrix is quicker than a state vector for each of a thousand shots.
 _MAX_DENSITY_QUBITS = 11
+# Below this many updates of amplitudes, Aer's threads gain little, and they stall while BLAS's threads still spin.
+_THREADS_FROM_UPDATES = 100_000
 
 
 def open_aer(*, backend: Any = None, **options: Any) -> Backend:
@@ -175,7 +177,9 @@ class AerStates(AerSampler, Simulator):
         require_memory(len(angles) * 48 << width, f"reading states of {width} qubits from Aer", "try backend='local'")
         program = super().compile(template, ())
         program.circuit.save_statevector()
-        return np.array([data.statevector.data for data in self._run_rows(program, angles, shots=1)], np.complex128)
+        is_small = len(angles) * len(program.circuit) << width < _THREADS_FROM_UPDATES
+        found = self._run_rows(program, angles, shots=1, **{"max_parallel_threads": 1} if is_small else {})
+        return np.array([data.statevector.data for data in found], dtype=np.complex128)
 
     def expectations(self, template: Template, angles: Floats, paulis: tuple[Pauli, ...]) -> Floats:
         if template.num_qubits < _WHOLE_STATES_BELOW or not paulis:
