@@ -89,8 +89,9 @@ def test_conformance(backend, check):
 
 
 def test_a_kernel_is_near_the_exact_one_and_repeats_with_its_seed(backend):
-    first, again = (FidelityKernel(ZZMap(), backend=backend, shots=4000, random_state=1)(X) for _ in range(2))
-    np.testing.assert_allclose(first, EXACT, atol=0.1)
+    size = 3 if backend.options.get("backend") else len(X)  # Qiskit's generic back end takes 10 ms for each twirl
+    first, again = (FidelityKernel(ZZMap(), backend=backend, shots=4000, random_state=1)(X[:size]) for _ in range(2))
+    np.testing.assert_allclose(first, EXACT[:size, :size], atol=0.1)
     np.testing.assert_array_equal(first, again)
 
 

@@ -17,6 +17,7 @@ from qkern_ibm.calibration import IBMCalibration, IBMDevice
 from qkern_qiskit.device_gates import Column, device_gates
 
 _OLDER_NAMES = {"rz": "u1", "sx": "u2", "x": "u3"}
+"""The names under which the oldest devices have these gates."""
 
 
 class Snapshot(IBMDevice, Sampler):
@@ -28,6 +29,8 @@ class Snapshot(IBMDevice, Sampler):
     def __init__(self, calibration: IBMCalibration) -> None:
         self.calibration = calibration
         self.target = calibration.target(snapshot=True)
+        renamed = {name: calibration.gates[old] for name, old in _OLDER_NAMES.items() if old in calibration.gates}
+        self._renamed = replace(calibration, gates={**renamed, **calibration.gates})
 
     def compile(self, template: Template, measured: tuple[int, ...]) -> tuple[Any, list[Column]]:
         """The emulator's program for the device's own gates, and how each of its angles follows from the template's."""
@@ -63,13 +66,6 @@ class Snapshot(IBMDevice, Sampler):
     def identity(self) -> object:
         # The SDK refreshes its snapshots between releases, so the name is not enough.
         return ["ibm snapshot", self.calibration.digest]
-
-    @cached_property
-    def _renamed(self) -> IBMCalibration:
-        """The calibration with ``rz``, ``sx`` and ``x``, which the oldest devices play as ``u1``, ``u2`` and ``u3``."""
-        gates = self.calibration.gates
-        renamed = {name: gates[older] for name, older in _OLDER_NAMES.items() if older in gates}
-        return replace(self.calibration, gates={**renamed, **gates})
 
     @cached_property
     def _emulator(self) -> Sampler:

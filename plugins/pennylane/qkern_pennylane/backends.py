@@ -125,7 +125,7 @@ class _OnDevice(Sampler):
         return self._source.probe(noise.effect_of_transforms) == self._source.probe(noise.effect_of_transforms)
 
     def __reduce_ex__(self, protocol: Any) -> Any:
-        options = dict(self.options) | ({"known_as": self.known_as} if self.known_as else {})
+        options: dict[str, Any] = dict(self.options) | ({"known_as": self.known_as} if self.known_as else {})
         if hasattr(options.get("device"), "_statevector"):  # Lightning's cannot be pickled, and is made when needed
             options["device"] = copy(options["device"])
             options["device"]._statevector = None

@@ -8,7 +8,6 @@ A noise model is code, which may read anything, so what it does is found out by 
 import hashlib
 import json
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
-from functools import cache
 from itertools import islice, permutations
 from typing import Any
 
@@ -121,7 +120,7 @@ def has_noise_on(device: Any, wires: Sequence[Hashable], instruction: str) -> bo
 def effect_of_transforms(device: Any, wires: Sequence[Hashable]) -> str:
     """A hash of what the transforms make of a circuit with every gate on every wire."""
     try:
-        operations = _transformed(device, _test_circuit(tuple(wires)))
+        operations = _transformed(device, _test_circuit(wires))
     except Exception as error:  # a transform may take only circuits of its own kind
         return type(error).__name__
     described = [[op.name, repr(op.wires), [repr(np.asarray(x).tolist()) for x in op.data]] for op in operations]
@@ -150,8 +149,7 @@ def _transformed(device: Any, tape: Any) -> list[Any]:
     return [op for each in tapes for op in each.operations]
 
 
-@cache
-def _test_circuit(wires: tuple[Hashable, ...]) -> Any:
+def _test_circuit(wires: Sequence[Hashable]) -> Any:
     """Each gate on each of the first few wires and pairs, and on the other wires with their neighbours."""
     gates = [
         Gate(name, qubits[controls:], angle if kind.is_rotation else None, qubits[:controls])
