@@ -10,7 +10,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass
-from functools import lru_cache, reduce
+from functools import reduce
 from typing import Any
 
 import numpy as np
@@ -96,25 +96,16 @@ class Factor:
 
     def expectations(self, strings: Sequence[tuple[Ints, Ints]]) -> Floats:
         """Of each Pauli string, given as its columns and their letters: 0 for X, 1 for Y and 2 for Z."""
-
-        @lru_cache(maxsize=1)
-        def products(flipped: tuple[int, ...]) -> Complexes:
-            """Each amplitude times the conjugate of the one whose term differs in these columns."""
-            if not flipped:
-                return self.amplitudes * self.amplitudes.conj()
-            images = self.bits.copy()
-            images[:, flipped] ^= 1
-            position, number = distinct(np.concatenate([self.bits, images]))
-            table = np.zeros(len(position), dtype=complex)
-            table[number[: len(self)]] = self.amplitudes
-            return self.amplitudes * table[number[len(self) :]].conj()
-
-        flips = [tuple(columns[letters < 2].tolist()) for columns, letters in strings]
+        sharing: defaultdict[tuple[int, ...], list[int]] = defaultdict(list)
+        for number, (columns, letters) in enumerate(strings):
+            sharing[tuple(columns[letters < 2].tolist())].append(number)
         values = np.empty(len(strings))
-        for k in sorted(range(len(strings)), key=flips.__getitem__):
-            columns, letters = strings[k]
-            signs = 1.0 - 2 * (self.bits[:, columns[letters > 0]].sum(axis=1) & 1)
-            values[k] = (1j ** int((letters == 1).sum()) * (signs @ products(flips[k]))).real
+        for flipped, numbers in sharing.items():
+            products = self.amplitudes * (self._partners(flipped) if flipped else self.amplitudes).conj()
+            for number in numbers:
+                columns, letters = strings[number]
+                signs = 1.0 - 2 * (self.bits[:, columns[letters > 0]].sum(axis=1) & 1)
+                values[number] = (1j ** int((letters == 1).sum()) * (signs @ products)).real
         return values / float(np.vdot(self.amplitudes, self.amplitudes).real)
 
     def observe(self, qubits: Ints, rng: np.random.Generator) -> Factor:
@@ -164,6 +155,15 @@ class Factor:
             _normalised(self.qubits[linked], self.bits[first][:, linked], table[:, j]),
             _normalised(self.qubits[~linked], self.bits[second][:, ~linked], table[i]),
         )
+
+    def _partners(self, flipped: tuple[int, ...]) -> Complexes:
+        """For each term, the amplitude of the one that differs from it in these columns, or 0."""
+        images = self.bits.copy()
+        images[:, flipped] ^= 1
+        position, number = distinct(np.concatenate([self.bits, images]))
+        table = np.zeros(len(position), dtype=complex)
+        table[number[: len(self)]] = self.amplitudes
+        return table[number[len(self) :]]
 
     def _paired(self, place: int) -> tuple[Ints, Complexes]:
         """The distinct values of the other qubits, and for each the amplitudes with this qubit 0 and 1."""
