@@ -69,6 +69,7 @@ def extrapolate(
         losses: For each scale, minus the logarithm of the share of their signal that the references keep.
         excess_loss: As in ``Reader``.
     """
+    planned_span = scales[-1] - 1
     scales, loss, distrust = _checked_scales(scales, losses, np.median(gain_variances, axis=0))
     total, rate, first = variances.sum(axis=1), loss * excess_loss, values[:, 0]
     weights = 1 / (1 + total / (4 * np.median(total))) ** 2
@@ -88,8 +89,9 @@ def extrapolate(
         factors = np.linalg.solve(prior[:, 1:, 1:] + errors, prior[:, 1:, :1])[..., 0]
         found[block] = (factors * values[block]).sum(axis=1)
         variance[block] = prior[:, 0, 0] - (factors * prior[:, 0, 1:]).sum(axis=1)
-    # Where the scales are in doubt, so is the rate that they show.
-    doubt = (_DOUBTED_STEP * (found - first)) ** 2 + (0.7 * distrust * rate) ** 2 * (found**2 + power / 4)
+    # The less the noise grew, the more of the rate is unseen.
+    unseen = 0.7 * rate * max(1 - np.ptp(scales) / planned_span, 0) ** 2
+    doubt = (_DOUBTED_STEP * (found - first)) ** 2 + unseen**2 * (found**2 + power)
     return found, np.maximum(variance, 0) + doubt
 
 
