@@ -9,8 +9,8 @@ from qkern.backend import Task
 from qkern.ir import Circuit, Template
 from qkern.ir.arrays import Floats, Ints
 from qkern.numerics.threads import shared
-from qkern_local.mps.chain import MOST_GATES_KEPT, site_seconds, sweeps
-from qkern_local.mps.network import Network, elementary, without_fixed_ending
+from qkern_local.mps.chain import MOST_GATES_KEPT, site_seconds
+from qkern_local.mps.network import Network, elementary, networks, without_fixed_ending
 from qkern_local.mps.observables import observables
 from qkern_local.mps.packed import GRADIENT_FACTOR, SECONDS_PER_ENTRY, contraction_of
 from qkern_local.mps.tensors import LANES, SiteTensors
@@ -90,11 +90,11 @@ def seconds(task: Task, direct: SiteTensors | None, max_bond: int | None, on_gpu
     if direct:
         bonds: Floats = np.array(direct.bonds, dtype=float)
         total = 5e-5 * width + rows * 1e-8 * (bonds**2).sum()
-    else:
-        bonds, fixed, per_row = _evolved_seconds(template, max_bond or 2 * bond_limit(width))
-        if max_bond is None and bonds.max() > bond_limit(width):
-            return math.inf
+    elif evolved := _evolved_seconds(template, max_bond):
+        bonds, fixed, per_row = evolved
         total = fixed + rows * per_row
+    else:
+        return math.inf
     per_site = site_seconds(bonds[:-1])
     if task.kind == "expectations":
         total += rows * (per_site @ observables(task.paulis, sites).prefixes + 5e-8 * len(task.paulis))
@@ -107,15 +107,23 @@ def seconds(task: Task, direct: SiteTensors | None, max_bond: int | None, on_gpu
 
 
 @lru_cache(maxsize=32)
-def _evolved_seconds(template: Template, max_bond: int) -> tuple[Floats, float, float]:
-    """The largest bonds that the circuit can reach, and what it then takes for a call and for one row."""
-    cuts = np.arange(template.num_qubits + 1)
-    most = np.minimum(np.minimum(cuts, cuts[::-1]), math.log2(max_bond))
-    if template.circuit.gate_counts().total() > MOST_GATES_KEPT or is_deep_logic(template.circuit):
-        crossed, repeats = np.ones((1, len(cuts)), dtype=bool), 1 + template.circuit.count_entangling() / len(cuts)
-        bonds = 2.0 ** most[None]
-    else:
-        crossed, repeats = np.array([sweep.bonds for sweep in sweeps(template)]) > 1, 1
-        bonds = 2.0 ** np.minimum(crossed.cumsum(axis=0), most)
+def _evolved_seconds(template: Template, max_bond: int | None) -> tuple[Floats, float, float] | None:
+    """The largest bonds that the circuit can reach, and what it then takes for a call and for one row.
+
+    The result is ``None`` as soon as a bond may pass ``bond_limit``, unless there is a ``max_bond``.
+    """
+    width, circuit = template.num_qubits, template.circuit
+    cuts = np.arange(width + 1)
+    most = np.minimum(2.0 ** np.minimum(cuts, cuts[::-1]).clip(max=64), max_bond or math.inf)
+    is_surveyed = circuit.gate_counts().total() <= MOST_GATES_KEPT and not is_deep_logic(circuit)
+    sweeps = (run.cuts for run in networks(template.gates(), width, limit=1)) if is_surveyed else [[[0]] * len(cuts)]
+    repeats, sizes, crossings = 1 if is_surveyed else 1 + circuit.count_entangling() / len(cuts), [], []
+    bond = np.ones(len(cuts)) if is_surveyed else most
+    for sweep in sweeps:
+        crossings.append(np.array([len(cut) for cut in sweep]))
+        sizes.append(bond := np.minimum(bond * (1 + crossings[-1]), most))
+        if max_bond is None and bond.max() > bond_limit(width):
+            return None
+    crossed, bonds = np.array(crossings), np.array(sizes)
     per_row = (crossed * (5e-6 + 2e-7 * bonds**2 + 8e-9 * bonds**3)).sum()
     return bonds[-1], repeats * (3e-4 * len(crossed) + 1e-4 * crossed.sum()), repeats * per_row
