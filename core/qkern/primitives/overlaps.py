@@ -185,7 +185,8 @@ class _SentPairs:
     ) -> None:
         self.sender = Sender(matrix.executor, OverlapCircuit(template, matrix.bit_flips > 0))
         self.rows, self.pairs, self.place = rows, pairs, place
-        self.left, self.right = (pairs.left, pairs.right) if isinstance(pairs, Pairs) else (pairs[:, 0], pairs[:, 1])
+        self.left: Ints = pairs.left if isinstance(pairs, Pairs) else pairs[:, 0]
+        self.right: Ints = pairs.right if isinstance(pairs, Pairs) else pairs[:, 1]
         self._template, self._shots, self._bit_flips = template, shots, matrix.bit_flips
 
     def acquisitions(self) -> list[Acquisition[OverlapReader]]:

@@ -142,9 +142,7 @@ class Executor:
         path = self.journal_path or (self.session.account.file() if self.options.has_budget else None)
         return self.session.journal(path)
 
-    def new_job(
-        self, work: str, experiment: str, layout: str, run: str, circuits: int, shots: int, **costs: Any
-    ) -> Job:
+    def new_job(self, work: str, experiment: str, layout: str, run: str, circuits: int, shots: int) -> Job:
         """A job to write down, with the notes that ``qkern jobs`` shows beside it."""
         options, backend, program = self.options, self.backend, os.path.basename(sys.argv[0])
         notes = {
@@ -158,7 +156,7 @@ class Executor:
         except TypeError:  # only plain data can reopen a back end
             reopening = None
         sender = backend.name, reopening, self.account
-        return Job(experiment, layout, run, circuits, shots, *sender, json.dumps(notes), **costs)
+        return Job(experiment, layout, run, circuits, shots, *sender, json.dumps(notes))
 
     def settled(self, decide: Callable[[dict[str, Any]], _Decided]) -> _Decided:
         """The result of ``decide``, once the journal holds the new choices that it puts in the given dict.

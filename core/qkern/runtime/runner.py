@@ -156,41 +156,32 @@ class Runner:
 
     def _start(self, batch: Batch, batcher: Batcher, cost: Plan, seconds: float) -> None:
         """Hand a batch to the back end, with each step written in the journal. It may take these ``seconds``."""
-        request, journal, layout, usage = (
-            self.request,
-            self.journal,
-            batcher.circuits.layout,
-            self.executor.session.usage,
-        )
+        executor, journal, layout, subject = self.executor, self.journal, batcher.circuits.layout, self.request.subject
+        bits = len(layout.regions[0].readout)
+        work = f"{self.request.num_items:,} x {bits}-bit {subject.circuit[0]} {subject.rewrite}"
+        place = self.coverage.experiment.name, layout.name, batcher.progress.run.name
+        job = executor.new_job(work.strip(), *place, len(batch.items), batch.shots)
+        job = replace(job, dollars=cost.price or 0.0, expected_seconds=cost.qpu_seconds or 0.0, seconds=seconds)
         hashes, angles, flips = self._inputs(batch, batcher)
-        width, (kind, *_), rewrite = len(layout.regions[0].readout), request.subject.circuit, request.subject.rewrite
-        job = self.executor.new_job(
-            f"{request.num_items:,} x {width}-bit {kind} {rewrite}".strip(),
-            *(self.coverage.experiment.name, layout.name, batcher.progress.run.name, len(angles), batch.shots),
-            dollars=cost.price or 0.0,
-            expected_seconds=cost.qpu_seconds or 0.0,
-            seconds=seconds,
-        )
         program = _program(self.backend, self.backend.target, layout)
-        sample = partial(self._sample, program, layout, angles, batch)
-        if not self.executor.is_remote:
-            job = replace(job, state=JobState.DONE, counts=sample())
+        if not executor.is_remote:
+            job = replace(job, state=JobState.DONE, counts=self._sample(program, layout, angles, batch))
         # Paid shots are written down before they run, so that they count against the budget however the job ends.
         journal.add(job, hashes, angles, flips)
         if self._remote:
             self._remote.submit(job, partial(self._remote.device.submit, program, angles, job.shots, job.key))
             self._own_jobs.add(job.key)
-        usage.add_job(job.circuits, job.shots)
-        if job.is_open and not self._remote:
+        executor.session.usage.add_job(job.circuits, job.shots)
+        if executor.is_remote and not self._remote:  # a paid sampler
             status = JobStatus(JobState.FAILED, message="it raised an error or was interrupted")
             try:
-                status = JobStatus(JobState.DONE, sample())
+                status = JobStatus(JobState.DONE, self._sample(program, layout, angles, batch))
             finally:
                 journal.end(job, status)
-        if job.is_open or flips is not None:
-            self._refresh()
-        else:
+        if job.counts is not None and flips is None:  # they are ready for use, so nothing has to be read back
             self.coverage.add(job, batch.items)
+        else:
+            self._refresh()
 
     def _inputs(self, batch: Batch, batcher: Batcher) -> tuple[Ints, Floats, Bools | None]:
         """The row hashes, the angles and the readout twirl of a batch. An unused region repeats the last item."""

@@ -307,7 +307,7 @@ class Journal(JournalFile):
                 db.execute("UPDATE details SET dollars = 0, seconds = 0 WHERE key = ?", (job.key,))
 
     def end(self, job: Job, status: JobStatus) -> None:
-        """Record how a job ended, with its counts split by region. Of two pollers, only the first is heard."""
+        """Record how a job ended, with its counts split by region. A second record of it is ignored."""
         with self._transaction() as db:
             _end(db, job, status)
 
