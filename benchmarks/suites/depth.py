@@ -9,9 +9,9 @@ has 0.4% depolarising noise on each CZ, errors that differ from edge to edge, an
 | exchange | an XX + YY angle and a Z angle on each CZ, leakage and correlated readout |
 | jump | twice the depolarising noise, and a jump of 2.5% in one edge's error after 40% of the run |
 
-The values were tuned on the first noise and on ZZ, Heisenberg and re-uploading maps, and the error bars on these jobs
-too. There are eight standard normal rows, and 524,288 shots, so that shots are not the limit. At these
-depths `"auto"` and `"scalable"` are the same. Notes list the noises in the order above.
+The method was tuned on these noises and on maps that include these. There are eight standard normal rows, and 524,288
+shots, so that shots are not the limit. At these depths `"auto"` and `"scalable"` are the same. Notes list the noises in
+the order above.
 """
 
 import importlib.util

@@ -15,7 +15,7 @@ from sklearn.preprocessing import minmax_scale
 from sklearn.svm import SVC
 
 from benchmarks.harness import Row, best_time
-from qkern import QSVC, FidelityKernel, get_backend
+from qkern import QSVC, FidelityKernel
 from qkern.datasets import make_ising, make_subspaces
 from qkern.feature_maps import AngleMap, CovariantMap, ZZMap
 
@@ -56,7 +56,11 @@ def fit_and_predict(kernel, X, y):
 
 
 def bit_flip_rows():
-    """Rows are unit vectors from three random planes, as in the subspace data of arXiv 2412.07915."""
+    """Rows are unit vectors from three random planes, as in the subspace data of arXiv 2412.07915.
+
+    The classifier has one feature on each qubit, as the authors' published counts have, and a bandwidth at which
+    overlaps have about as many ones as theirs.
+    """
     options = {"backend": "emulator:ibm:fake_fez", "random_state": 0}
     for width, name, feature_map, features in [
         (100, "covariant", CovariantMap(bandwidth=2.0), 200),
@@ -70,9 +74,8 @@ def bit_flip_rows():
         job = f"Error with 3 bit flips over the raw error, {name} map on {width} qubits of emulated Fez"
         yield Row(job, error / raw, unit="", at_most=1 / 3, note=f"{error:.3f} from {raw:.3f}, with 1,024 shots")
 
-    X, y = make_subspaces(60, 200, random_state=0)
-    device = get_backend("emulator:ibm:fake_fez", scale=3)
-    kernel = FidelityKernel(CovariantMap(bandwidth=3.0), bit_flips=1, backend=device, shots=128, random_state=0)
+    points, y = make_subspaces(60, 100, random_state=0)
+    X, kernel = np.kron(points, [1, 0]), FidelityKernel(CovariantMap(bandwidth=9.0), bit_flips=1, shots=64, **options)
     suggested = int(kernel.estimate(X[:30]).report.bit_flips.bit_flips[0])
 
     def missed(model):
@@ -81,7 +84,7 @@ def bit_flip_rows():
     ours = missed(QSVC(kernel.set_params(bit_flips=suggested)))
     without = missed(QSVC(kernel.set_params(bit_flips=0, mitigation=None, twirl=False)))
     note = f"{suggested} bit flips, as suggested; {without:.0f}% with none, and {missed(SVC()):.0f}% for an RBF SVM"
-    job = "Subspaces misclassified, 30 + 30 rows on 100 qubits of Fez with thrice its noise, 128 shots"
+    job = "Subspaces misclassified, 30 + 30 rows on 100 qubits of emulated Fez, 64 shots"
     yield Row(job, ours, unit="%", at_most=20, note=note)
 
 

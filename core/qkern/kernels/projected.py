@@ -107,7 +107,8 @@ class ProjectedMatrix:
         values, rng = self.between(found.values), np.random.default_rng(0)
         squares = np.zeros(values.shape)
         for _ in range(_PERTURBATIONS if found.errors.any() else 0):
-            squares += (self.between(rng.normal(found.values, found.errors)) - values) ** 2
+            factor = rng.normal(1, found.report.shared_error) if found.report else 1
+            squares += (self.between(factor * rng.normal(found.values, found.errors)) - values) ** 2
         raw = values if found.report is None else self.between(found.raw)
         return found.derived(
             values, np.sqrt(squares / _PERTURBATIONS), self.sides.entry_shots(found.shots.min(axis=1)), raw

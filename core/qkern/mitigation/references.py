@@ -7,6 +7,7 @@ value is.
 
 from __future__ import annotations
 
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import replace
@@ -32,6 +33,8 @@ JITTER = 0.15
 
 _SIMULATION_SECONDS = 20
 _STALE_LOSS = 0.15
+_AMPLIFICATION = 2.0
+"""Extrapolation multiplies a chance error in the loss for each unit of noise scale by about this."""
 _BALANCED = 16
 """Fewer twirls than this leave a first-order coherent error, which would widen the error bars."""
 _FEWEST, _MOST = 12, 192
@@ -177,15 +180,20 @@ class Reader(ABC):
         plain = raw.estimate()
         if not self.is_wanted:
             return plain
-        found = corrected.corrected(plain, self._unverified())
+        found, shared = corrected.corrected(plain, self._unverified()), 0.0
         if amplified:
-            pools = [(1, corrected), *((reader.scale, reader._pools(own, num_rows)[1]) for reader, own in amplified)]
-            points = [(scale, pool.normalised(self.uncancelled)) for scale, pool in pools]
+            scaled = [(1, corrected, findings), *((r.scale, *r._pools(own, num_rows)[1:]) for r, own in amplified)]
+            points = [(scale, pool.normalised(self.uncancelled)) for scale, pool, _ in scaled]
             is_twirled = all(record.run.variant == "twirled" for record in coverage.records.values())
             # Coherent errors follow no rule as the scale grows, so without twirls the error bars cannot shrink.
             least = _unseen_error(found, plain, self.range) if is_twirled else found.errors
             found = extrapolated(found, points, self.range, self.excess_loss, least)
-        return replace(found, report=NoiseReport(plain.values, found.values, found.errors, findings))
+            chance = (max((run.unsteadiness for run in runs), default=0) / scale for scale, _, runs in scaled)
+            shared = _AMPLIFICATION * self.excess_loss * math.hypot(*chance)
+            found = replace(found, errors=np.hypot(found.errors, shared * (found.values - self.range.floor)))
+        return replace(
+            found, report=NoiseReport(plain.values, found.values, found.errors, findings, shared_error=shared)
+        )
 
     def donor(self, coverage: Coverage, record: RunRecord) -> RunRecord:
         """The run whose references describe this one."""
@@ -253,7 +261,7 @@ class Reader(ABC):
             line, residuals = fit_response(
                 *references.pooled(drift), expected, self._offset_doubt(run), run.variant == "twirled"
             )
-            drift, over_time = references.drift(line)
+            drift, over_time, unsteadiness = references.drift(line)
         held_out, raw_share, error_ratio = references.held_out(line, residuals, self._raw_signs(regions))
         # References that only normalise are the same at every scale, so their differences are no error of the gain.
         of_gain = variance_at(line.variance, self.range.top) if verified else references.noise_of_mean()
@@ -265,7 +273,7 @@ class Reader(ABC):
             "calibrated_error": np.mean([region.readout for region in regions], axis=-1).ravel(),
         }
         loss = (1 - np.clip(survival[:, : self.num_columns], 0, 1)) * (self.least_doubt if verified else 1)
-        findings = Findings(held_out, over_time, qubits)
+        findings = Findings(held_out, over_time, qubits, unsteadiness)
         return replace(fit, loss=loss, survival=(survival, error), findings=findings)
 
 
@@ -307,8 +315,8 @@ class _ReferenceCounts:
         shares = self._shots / np.maximum(self._shots.sum(axis=0), 1)
         return np.asarray((shares**2 * self._seen(self._pool.variance(self._reader.uncancelled))).sum(axis=0))
 
-    def drift(self, line: Response) -> tuple[float, Columns]:
-        """The steady change of the signal, shrunk as far as noise explains it, and the signal in each interval."""
+    def drift(self, line: Response) -> tuple[float, Columns, float]:
+        """The steady change of the signal, shrunk as far as noise explains it, and two fields of ``Findings``."""
         each, expected = self._each, (line.slope * self._true)[self._items, self._regions]
         found = each.total - each.shots * (line.offset[self._regions] + self._floor)
         products, squares = (expected * found).sum(axis=1), (each.shots * expected**2).sum(axis=1)
@@ -318,7 +326,16 @@ class _ReferenceCounts:
         surprise = (products - squares * (1 + rate * time)) ** 2
         variance = surprise @ time**2 / leverage**2
         trust = max(1 - 4 * variance / max(rate**2, 1e-300), 0) * (len(time) >= _FEWEST)
-        return float(np.clip(rate * trust, -1, 1)), drift_table(self._times, products, squares, surprise)
+        steady, table = float(np.clip(rate * trust, -1, 1)), drift_table(self._times, products, squares, surprise)
+        return steady, table, self._unsteadiness(products, squares, surprise)
+
+    def _unsteadiness(self, products: Floats, squares: Floats, surprise: Floats) -> float:
+        """From the steps between consecutive jobs. The largest is left out, as all scales see a single jump alike."""
+        job = np.repeat(np.arange(len(self._parts)), [len(part.items) for part in self._parts])
+        found, expected, variance = (np.bincount(job, sums) for sums in (products, squares + 1e-12, surprise))
+        steps = np.sort(np.diff(found / expected) ** 2)[:-1]
+        excess = steps.mean() / 2 - np.mean(variance / expected**2) if len(steps) else 0
+        return float(np.sqrt(max(excess, 0) / len(found)))
 
     def held_out(self, line: Response, residuals: Floats, raw_signs: Floats) -> tuple[Columns, Floats, Floats]:
         """The columns of ``NoiseReport.references``, ``Fit.raw_share`` and ``Fit.error_ratio``."""

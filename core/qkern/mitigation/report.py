@@ -23,6 +23,8 @@ class Findings(NamedTuple):
     references: Columns
     drift: Columns
     qubits: Columns
+    unsteadiness: float = 0.0
+    """The standard error that random changes from job to job give the run's mean signal."""
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -35,6 +37,8 @@ class NoiseReport:
         raw: The values before mitigation.
         mitigated: The values after it.
         errors: Their standard errors.
+        shared_error: The standard error of a factor that all extrapolated values share, because the noise changed from
+            job to job. ``errors`` include it, but it does not average out when values are combined.
     """
 
     raw: Floats
@@ -42,6 +46,7 @@ class NoiseReport:
     errors: Floats
     _runs: Sequence[Findings] = ()
     _tolerances: Columns = field(default_factory=dict)
+    shared_error: float = 0.0
 
     @staticmethod
     def joined(reports: Sequence[NoiseReport], raw: Floats, mitigated: Floats, errors: Floats) -> NoiseReport:
@@ -80,13 +85,15 @@ class NoiseReport:
     def bit_flips(self) -> Any:
         """For a kernel with ``bit_flips``: the ``mean``, ``spread`` and ``error`` of its entries at every tolerance.
 
-        All tolerances from 1 up are read from the same counts. The table is sorted by how far the spread exceeds the
-        error, so its first row has the one that tells the entries apart best.
+        All tolerances from 1 up are read from the same counts. The first rows are those whose spread exceeds the error
+        by nearly the most, smallest first, as larger tolerances make a matrix less positive definite.
         """
         if not self._tolerances:
             raise ValueError("only a kernel with bit_flips above 0 and entries between different rows has this table")
         table = _frame(self._tolerances)
-        return table.iloc[np.argsort(table.error - table.spread, kind="stable")].reset_index(drop=True)
+        shortfall = table.error - table.spread
+        shortfall = shortfall.clip(lower=shortfall.min() + 0.05 * abs(shortfall.min()))
+        return table.iloc[np.argsort(shortfall, kind="stable")].reset_index(drop=True)
 
     @property
     def concerns(self) -> list[str]:

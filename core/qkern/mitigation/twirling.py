@@ -19,7 +19,7 @@ import numpy as np
 from qkern.compile import euler_gates
 from qkern.ir import GATES, Circuit, Feature, Gate, lower
 from qkern.ir.arrays import Bools, Complexes, Floats, Ints
-from qkern.ir.pauli import PAULI_MATRICES, pauli_weights
+from qkern.ir.pauli import PAULI_MATRICES, pauli_matrix, pauli_weights
 from qkern.ir.unitary import matrix_of
 from qkern.mitigation.decoupling import decoupled, qubit_colours
 from qkern.mitigation.references import SUPERPOSITIONS
@@ -217,7 +217,7 @@ def _frames_of(name: str, controls: int) -> _Frames:
     inputs, outputs, pairs = [_IDENTITY] * len(qubits), [_IDENTITY] * len(qubits), [[[0] * len(qubits)] * 2]
     gate = Gate(name, qubits[controls:], 1.0 if kind.is_rotation else None, qubits[:controls])
     for word in islice(product(_LETTERS, repeat=len(qubits)), 1, None if len(qubits) <= _WIDEST_TWIRLED else 1):
-        unitary, string = matrix_of([gate], qubits), reduce(np.kron, map(PAULI_MATRICES.__getitem__, word))
+        unitary, string = matrix_of([gate], qubits), pauli_matrix("".join(word))
         (letters, sign), *others = pauli_weights(unitary @ string @ unitary.conj().T).items()
         source, image = ([*map(_LETTERS.index, each)] for each in (word, letters))
         pairs += [] if others else [[source, image]]

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 from sklearn.base import clone
 
-from qkern import FidelityKernel, QuantumFeatures, RandomizedKernel, get_backend
+from qkern import FidelityKernel, ProjectedKernel, QuantumFeatures, RandomizedKernel, get_backend
 from qkern.backend import Limits, Price
 from qkern.feature_maps import ChebyshevMap, HamiltonianMap, IQPMap, ReuploadingMap, ZZMap
 from qkern.mitigation import methods, references
@@ -144,6 +144,21 @@ def test_the_bars_of_a_randomized_kernel_allow_for_noise_that_is_not_depolarisin
     found = RandomizedKernel(feature_map, n_bases=300, shots=128, backend=device, random_state=0).estimate(X)
     misses = (found.values - FidelityKernel(feature_map)(X))[np.triu_indices(len(X), 1)]
     assert np.mean(abs(misses) <= 2 * found.errors[np.triu_indices(len(X), 1)]) >= 0.88
+
+
+@pytest.mark.parametrize("is_steady", [True, False])
+def test_noise_that_changes_from_job_to_job_gives_all_values_a_shared_error(is_steady):
+    device, levels = DeepNoise(3), np.random.default_rng(0)
+
+    def sample(*job):
+        device.noise = Noise(depolarising=0.008 * (1 if is_steady else levels.uniform(0.3, 1.7)))
+        return DeepNoise.sample(device, *job)
+
+    kernel = ProjectedKernel(DEEP[QuantumFeatures], backend=device, shots=2**14, random_state=0)
+    with mock.patch.object(device, "sample", sample):
+        found = kernel.estimate(X[:3])
+    assert found.report.shared_error == (pytest.approx(0, abs=0.01) if is_steady else pytest.approx(0.1, 0.5))
+    assert np.all(abs(found.values - ProjectedKernel(kernel.feature_map)(X[:3])) <= 2.5 * found.errors + 1e-9)
 
 
 def queue(**changes):
