@@ -69,10 +69,10 @@ def bit_flip_rows():
     ]:
         X, upper = make_subspaces(6, features, random_state=0)[0], np.triu_indices(6, 1)
         true = FidelityKernel(feature_map, bit_flips=3, shots=10_000, random_state=0)(X)[upper]
-        found = FidelityKernel(feature_map, bit_flips=3, shots=1024, **options).estimate(X)
+        found = FidelityKernel(feature_map, bit_flips=3, shots=4096, **options).estimate(X)
         error, raw = (np.sqrt(np.mean((values[upper] - true) ** 2)) for values in (found.values, found.raw))
         job = f"Error with 3 bit flips over the raw error, {name} map on {width} qubits of emulated Fez"
-        yield Row(job, error / raw, unit="", at_most=1 / 3, note=f"{error:.3f} from {raw:.3f}, with 1,024 shots")
+        yield Row(job, error / raw, unit="", at_most=1 / 3, note=f"{error:.3f} from {raw:.3f}, with 4,096 shots")
 
     points, y = make_subspaces(60, 100, random_state=0)
     X, kernel = np.kron(points, [1, 0]), FidelityKernel(CovariantMap(bandwidth=9.0), bit_flips=1, shots=64, **options)
