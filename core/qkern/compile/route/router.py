@@ -20,8 +20,6 @@ Layout: TypeAlias = tuple[int, ...]
 
 _WINDOW = 32
 """The next block to run is among this many first ones that are left, or as many as there are qubits."""
-_CX_PER_EDGE = 2.0
-"""The expected CX gates for each edge too many between two qubits of a coming block."""
 _DEPTH_WEIGHT = 0.2
 """A route may take this share more gates for each equal share of its layers that it saves."""
 _MOST_GATES_PER_LAYER = 3
@@ -87,9 +85,7 @@ class Router:
             row = moves[-1][search.PARENT]
         circuit, layout = self._circuit, [*route.start]
         occupants = {node: qubit for qubit, node in enumerate(layout)}
-        singles = [
-            dict(enumerate([*before, after])) for before, after in zip(circuit.before, circuit.after, strict=True)
-        ]
+        singles = [dict(enumerate([*circuit.before[qubit], circuit.after[qubit]])) for qubit in range(circuit.width)]
 
         def permute(nodes: Sequence[int], outputs: Sequence[int]) -> None:
             for qubit, output in zip([occupants.pop(node, None) for node in nodes], outputs, strict=True):
@@ -97,9 +93,11 @@ class Router:
                     layout[qubit], occupants[nodes[output]] = nodes[output], qubit
 
         # An opening fence goes before all SWAPs, or the optimiser would take its qubit for zero until its first gate.
-        steps: list[Step] = [Opaque((layout[q],)) for q, own in enumerate(singles) if own[0][:1] == [Opaque((q,))]]
+        steps: list[Step] = []
         for qubit, own in enumerate(singles):
-            own[0] = own[0][own[0][:1] == [Opaque((qubit,))] :]
+            if own[0][:1] == [Opaque((qubit,))]:
+                steps.append(moved(own[0][0], layout))
+                own[0] = own[0][1:]
         for _, index, shape, number, bridge, count, *swaps in reversed(moves):
             for a, b in zip(swaps[: 2 * count : 2], swaps[1::2], strict=False):
                 # Into a vacant node, which holds 0, the first CX of the three would do nothing.
@@ -144,8 +142,6 @@ def _as_arrays(circuit: BlockCircuit) -> search.Blocks:
         lengths=np.array([block.length for block in blocks], np.int64),
         pair_starts=np.array([0, *accumulate(len(block.pairs) for block in blocks)], np.int64),
         pairs=np.array([pair for block in blocks for pair in block.pairs], np.int64).reshape(-1, 2),
-        # A block needs its qubits connected, not every pair of them adjacent.
-        weights=_CX_PER_EDGE * np.array([min(1.0, 1.5 * (len(b.qubits) - 1) / (len(b.pairs) or 1)) for b in blocks]),
     )
 
 

@@ -20,9 +20,10 @@ PARENT, BLOCK, SHAPE, NETWORK, BRIDGE, SWAPS = range(6)
 LOOKAHEAD = 16
 """A layout is scored by about this many coming pairs of qubits, or by as many as there are qubits."""
 _LAYERS_AHEAD = 8
+_CX_PER_EDGE = 2.0
+"""The expected CX gates for each edge too many between two qubits of a coming block."""
 _DECAY = 0.6
 """The weight of each layer of coming blocks, relative to the layer before."""
-_WIDEST_WITH_ANY_ANCHOR = 5
 _HUGE = 1 << 30
 _HASH = 0x2545F4914F6CDD1D
 
@@ -42,8 +43,6 @@ class Blocks(NamedTuple):
     pair_starts: Ints
     pairs: Ints
     """The qubits that a block wants close, in the rows ``pair_starts[b]:pair_starts[b + 1]``. A barrier has none."""
-    weights: Floats
-    """For each block, the expected CX gates for each edge too many between one of its pairs."""
 
 
 class Routes(NamedTuple):
@@ -128,15 +127,15 @@ def extend(
         block, gap = _next_block(blocks, distances, old.qubits[parent], coming, work)
         size = blocks.starts[block + 1] - blocks.starts[block]
         ahead, progress = _look_ahead(blocks, coming, block, work)
-        # Two qubits may meet at several points. More of them gather around one, which may go half way.
-        ways = 1 if gap == 0 else min(gap, 4) + 1 if size == 2 else 2 * size if size <= _WIDEST_WITH_ANY_ANCHOR else 2
+        # The block's first qubit goes a share of the way, and the others come to it. A further way is a bridge.
+        ways = 1 if gap == 0 else min(gap, 4) + 1 if size == 2 else 2
         for way in range(ways + (gap == 1 and blocks.may_bridge[block])):
             move[PARENT], move[BLOCK], move[BRIDGE], move[SWAPS] = parent, block, -1, 0
             _copy(old.qubits[parent], work.qubits)
             cost = old.costs[parent] - blocks.lengths[block]
             if gap:
-                anchor, share = (0, way / (ways - 1)) if size == 2 else (way // 2 % size, way % 2 / 2)
-                cost += _gather(blocks, distances, neighbours, work, ahead, anchor, share, way == ways)
+                share = way / (ways - 1) if size == 2 else way / 2
+                cost += _gather(blocks, distances, neighbours, work, share, way == ways)
             width = _describe_wires(blocks, distances, work)
             place = np.searchsorted(known.shapes, move[SHAPE])
             if place == len(known.shapes) or known.shapes[place] != move[SHAPE]:
@@ -145,7 +144,9 @@ def extend(
                 entry = known.offsets[place] + 1 + network * (width + 1)
                 total = cost + known.data[entry]
                 depth, layout = _run_network(known.data[entry : entry + width + 1], work)
-                score = total + _spread(distances, work.trial, work, ahead) + layer_cost * depth
+                score, nodes = total + layer_cost * depth, work.trial[NODE]
+                for k in range(ahead):
+                    score += work.weights[k] * (distances[nodes[work.pairs[k, 0]], nodes[work.pairs[k, 1]]] - 1)
                 row = _row_for(new, first, beam, progress + layout, score) if score < limit else -1
                 if row < 0:
                     continue
@@ -219,40 +220,22 @@ def _look_ahead(blocks: Blocks, coming: Ints, running: int, work: Scratch) -> tu
         if count < max(LOOKAHEAD, work.qubits.shape[1]) and layer < _LAYERS_AHEAD:
             for pair in range(blocks.pair_starts[block], blocks.pair_starts[block + 1]):
                 work.pairs[count, 0], work.pairs[count, 1] = blocks.pairs[pair, 0], blocks.pairs[pair, 1]
-                work.weights[count] = blocks.weights[block] * _DECAY**layer
+                work.weights[count] = _CX_PER_EDGE * _DECAY**layer
                 count += 1
     return count, progress
 
 
 @_inner
-def _spread(distances: Ints, qubits: Ints, work: Scratch, ahead: int) -> float:
-    """The expected cost of bringing together the pairs that lie ahead."""
-    cost = 0.0
-    for k in range(ahead):
-        cost += work.weights[k] * (distances[qubits[NODE, work.pairs[k, 0]], qubits[NODE, work.pairs[k, 1]]] - 1)
-    return cost
-
-
-@_inner
-def _gather(
-    blocks: Blocks,
-    distances: Ints,
-    neighbours: Ints,
-    work: Scratch,
-    ahead: int,
-    anchor: int,
-    share: float,
-    bridge: bool,
-) -> int:
+def _gather(blocks: Blocks, distances: Ints, neighbours: Ints, work: Scratch, share: float, bridge: bool) -> int:
     """Connect the block's qubits by SWAPs, and return their CX gates.
 
-    The qubit at position ``anchor`` goes ``share`` of the way to its nearest partner, and the others join them, nearest
-    first. With ``bridge``, nothing moves and the one node that is missing is lent to the network.
+    The first qubit goes ``share`` of the way to its nearest partner, and the others join them, nearest first. With
+    ``bridge``, nothing moves and the one node that is missing is lent to the network.
     """
     qubits, move, is_joined, cost = work.qubits, work.move, work.marks, 0
     own = blocks.qubits[blocks.starts[move[BLOCK]] : blocks.starts[move[BLOCK] + 1]]
     for k in range(len(own)):
-        is_joined[k] = k == anchor
+        is_joined[k] = k == 0
     for step in range(len(own) - 1):
         nearest, mover, goal = _HUGE, 0, 0
         for a in range(len(own)):
@@ -265,45 +248,21 @@ def _gather(
             qubit, other = own[mover], own[goal]
             if step == 0 and hop + 0.5 <= share * (nearest - 1):
                 qubit, other = other, qubit
-            node = _best_hop(distances, neighbours, work, ahead, qubit, qubits[NODE, other])
+            node = here = qubits[NODE, qubit]
+            to_other = distances[qubits[NODE, other]]
+            for neighbour in neighbours[here]:
+                node = neighbour if to_other[neighbour] < to_other[here] else node
             if bridge:
                 move[BRIDGE] = node
                 return 0
-            move[SWAPS + 1 + 2 * move[SWAPS]], move[SWAPS + 2 + 2 * move[SWAPS]] = qubits[NODE, qubit], node
+            move[SWAPS + 1 + 2 * move[SWAPS]], move[SWAPS + 2 + 2 * move[SWAPS]] = here, node
             move[SWAPS] += 1
-            displaced = _swap(qubits, qubit, node)
-            gates = 2 if displaced < 0 else 3
-            cost += gates
-            displaced = qubit if displaced < 0 else displaced
+            displaced = _occupant(qubits, node)
+            gates, displaced = (2, qubit) if displaced < 0 else (3, displaced)
+            qubits[NODE, displaced], qubits[NODE, qubit] = here, node
             qubits[TIME, qubit] = qubits[TIME, displaced] = max(qubits[TIME, qubit], qubits[TIME, displaced]) + gates
+            cost += gates
     return cost
-
-
-@_inner
-def _best_hop(distances: Ints, neighbours: Ints, work: Scratch, ahead: int, qubit: int, goal: int) -> int:
-    """The neighbouring node nearer to ``goal`` that is best for the pairs ahead."""
-    qubits, here, options = work.qubits, work.qubits[NODE, qubit], 0
-    best, least = -1, np.inf
-    for node in neighbours[here]:
-        if distances[goal, node] < distances[goal, here]:
-            best, options = node, options + 1
-    for node in neighbours[here]:
-        if options > 1 and distances[goal, node] < distances[goal, here]:
-            cost = (_swap(qubits, qubit, node) >= 0) + _spread(distances, qubits, work, ahead)
-            _swap(qubits, qubit, here)
-            if cost < least:
-                best, least = node, cost
-    return best
-
-
-@_inner
-def _swap(qubits: Ints, qubit: int, node: int) -> int:
-    """Move a qubit to a node, and return the qubit that takes its place, or -1 if the node was vacant."""
-    displaced: int = _occupant(qubits, node)
-    if displaced >= 0:
-        qubits[NODE, displaced] = qubits[NODE, qubit]
-    qubits[NODE, qubit] = node
-    return displaced
 
 
 @_inner
