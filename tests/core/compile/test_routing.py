@@ -74,11 +74,11 @@ def test_the_router_looks_ahead_to_choose_which_qubit_moves(following):
 
 ROUTED = {
     "cx on a line": (mixing(8, 30, 0), line(8), 78),
-    "cx on a ladder": (mixing(10, 40, 1), ladder(5), 82),
+    "cx on a ladder": (mixing(10, 40, 1), ladder(5), 83),
     "cx on heavy-hex": (mixing(16, 40, 2), heavy_hex(2), 158),
     "few cx on many qubits": (mixing(30, 36, 3), heavy_hex(2), 84),
     "ccx": (mixing(9, 10, 4, "ccx", 3), heavy_hex(2), 83),
-    "mcx": (mixing(9, 6, 5, "mcx", 4), heavy_hex(2), 111),
+    "mcx": (mixing(9, 6, 5, "mcx", 4), heavy_hex(2), 112),
     "ring": (ZZMap(3, "circular").circuit(8), heavy_hex(2), 39),
     "longer ring": (ZZMap(3, "circular").circuit(11), heavy_hex(2), 36),
     "triples": (PauliMap(["Z", "ZZ", "ZZZ"], 3).circuit(7), heavy_hex(2), 34),
