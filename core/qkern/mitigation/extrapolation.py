@@ -31,9 +31,9 @@ _BLOCK = 1 << 16
 
 
 def extrapolated(
-    corrected: Estimate, points: Sequence[tuple[int, Normalised]], limits: Range, excess_loss: float, least: Floats
+    corrected: Estimate, points: Sequence[tuple[int, Normalised]], limits: Range, excess_loss: float, unseen: Floats
 ) -> Estimate:
-    """The estimate from each scale's values, with error bars of at ``least`` these sizes.
+    """The estimate from each scale's values, whose error bars include the errors that are ``unseen`` at any scale.
 
     Values that did not run at every scale, with references of one kind, stay as references ``corrected`` them.
     """
@@ -53,7 +53,7 @@ def extrapolated(
     )
     result, errors = corrected.values.copy(), corrected.errors.copy()
     result[scaled] = np.clip(limits.floor + limits.top * found, limits.lowest, 1)
-    errors[scaled] = np.maximum(limits.top * np.sqrt(np.minimum(variance, 1)), least[scaled])
+    errors[scaled] = np.minimum(np.hypot(limits.top * np.sqrt(variance), unseen[scaled]), 1)
     return Estimate(result, errors, corrected.shots)
 
 

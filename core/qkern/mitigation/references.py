@@ -186,8 +186,8 @@ class Reader(ABC):
             points = [(scale, pool.normalised(self.uncancelled)) for scale, pool, _ in scaled]
             is_twirled = all(record.run.variant == "twirled" for record in coverage.records.values())
             # Coherent errors follow no rule as the scale grows, so without twirls the error bars cannot shrink.
-            least = _unseen_error(found, plain, self.range) if is_twirled else found.errors
-            found = extrapolated(found, points, self.range, self.excess_loss, least)
+            unseen = _unseen_error(found, plain, self.range) if is_twirled else found.errors
+            found = extrapolated(found, points, self.range, self.excess_loss, unseen)
             chance = (max((run.unsteadiness for run in runs), default=0) / scale for scale, _, runs in scaled)
             shared = _AMPLIFICATION * self.excess_loss * math.hypot(*chance)
             found = replace(found, errors=np.hypot(found.errors, shared * (found.values - self.range.floor)))
@@ -284,10 +284,10 @@ def simulator_for(task: Task) -> Simulator | None:
 
 
 def _unseen_error(corrected: Estimate, raw: Estimate, limits: Range) -> Floats:
-    """No noise scale shows the paths that decay very fast. In mid-range, they leave 3% of the RMS correction."""
+    """No noise scale shows the paths that decay very fast. In mid-range, they leave 2.5% of the RMS correction."""
     position = (corrected.values - limits.lowest) / (1 - limits.lowest)
     return np.asarray(
-        0.03 * np.sqrt(4 * abs(position * (1 - position)) * np.mean((corrected.values - raw.values) ** 2))
+        0.025 * np.sqrt(4 * abs(position * (1 - position)) * np.mean((corrected.values - raw.values) ** 2))
     )
 
 
