@@ -33,7 +33,7 @@ class Function:
 
     def __init__(self, model: Any) -> None:
         self.takes_pairs = isinstance(model, Kernel)
-        self.model: Any = model.map_terms(copy.copy) if self.takes_pairs else copy.copy(model)
+        self.model: Any = _with_separate_terms(model)
         self._terms = [_Term(term) for term in (self.model.terms() if self.takes_pairs else [self.model])]
         self._is_composite = isinstance(self.model, CompositeKernel)
 
@@ -107,6 +107,14 @@ class Function:
         """Each term with its weights. The last takes all that remain, and refuses a wrong number."""
         sizes = [len(term.initial_weights(n_features)) for term in self._terms[:-1]]
         return list(zip(self._terms, np.split(weights, np.cumsum(sizes)) if sizes else [weights], strict=True))
+
+
+def _with_separate_terms(model: Any) -> Any:
+    """A copy in which a kernel that occurs twice, as in ``k * k``, is two terms, so that each has its own weights."""
+    copied = copy.copy(model.resolved() if isinstance(model, Kernel) else model)
+    for name, operand in copied._operands().items() if isinstance(copied, CompositeKernel) else ():
+        setattr(copied, name, _with_separate_terms(operand))
+    return copied
 
 
 class _Term:

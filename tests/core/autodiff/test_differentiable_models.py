@@ -94,9 +94,12 @@ def test_sums_products_and_multiples():
     assert_gradients(0.3 * fidelity * projected + FidelityKernel(ZZMap(bandwidth=0.2)), X, Y)
 
 
-def test_a_term_that_occurs_twice_has_one_set_of_weights():
-    kernel = FidelityKernel(ReuploadingMap())
-    assert len(Function(kernel * kernel + 2 * kernel).initial_weights(3)) == 12
+def test_a_term_that_occurs_twice_has_its_own_weights_each_time():
+    kernel, weights = FidelityKernel(ReuploadingMap()), np.random.default_rng(1).normal(size=(3, 12))
+    first, second, third = (FidelityKernel(ReuploadingMap(weights=own))(X) for own in weights)
+    values, _ = Function(kernel * kernel + 2 * kernel).forward([X], weights.ravel())
+    np.testing.assert_allclose(values, first * second + 2 * third)
+    assert kernel.usage.circuits == 3 * len(X)
     assert_gradients(kernel * kernel + 2 * kernel, X, Y)
 
 
