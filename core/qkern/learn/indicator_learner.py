@@ -11,8 +11,8 @@ from sklearn.base import ClassifierMixin
 from sklearn.utils.validation import check_is_fitted
 
 from qkern.algorithms import count_queries
-from qkern.feature_maps.intervals import GroverMap
 from qkern.feature_maps.indicators import Indicator, read_indicators
+from qkern.feature_maps.intervals import GroverMap
 from qkern.kernels.fidelity import FidelityKernel
 from qkern.kernels.interval import NOT_FOUND, IntervalKernel
 from qkern.learn.search import GroverSearch

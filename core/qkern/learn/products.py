@@ -52,7 +52,7 @@ def kernel_product(
 
 
 class LazyMatrix:
-    """``kernel(rows, columns)`` of an exact kernel. Like an array, it takes ``np.ix_`` indices and ``@``."""
+    """``kernel(rows, columns)`` of an exact kernel. Like an array, it takes ``np.ix_``, ``np.asarray`` and ``@``."""
 
     def __init__(self, kernel: Kernel, rows: Any, columns: Any) -> None:
         self._kernel, self._rows, self._columns = kernel.resolved(), rows, columns
@@ -64,9 +64,8 @@ class LazyMatrix:
         is_symmetric = self._rows is self._columns and np.array_equal(rows, columns)
         return LazyMatrix(self._kernel, left, left if is_symmetric else take(self._columns, columns))
 
-    def dense(self) -> Floats:
-        """All entries of a symmetric matrix."""
-        return self._kernel(self._rows)
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> Floats:
+        return self._kernel(self._rows, None if self._rows is self._columns else self._columns)
 
     def __matmul__(self, vector: Floats) -> Floats:
         """Only the columns of the non-zero elements are computed. A symmetric matrix keeps its states, if they fit."""

@@ -124,7 +124,7 @@ def _solve_in_working_sets(
             return Solution(coefficients[None], np.array([intercept]), np.array([iterations]))
 
         rows = _working_set(np.stack([least - intercept, intercept - most]), free, rng)
-        block, before = gram[np.ix_(rows, rows)].dense(), coefficients[rows]
+        block, before = np.asarray(gram[np.ix_(rows, rows)]), coefficients[rows]
         problem = residuals[rows] + block @ before, bounds[rows], signs[rows], epsilon, before.sum()
         found = _as_regression(block, *problem, tol=tol / 2 ** (1 + stalled), max_iter=max(max_iter - iterations, -1))
         after, change = found.duals[0, :-1], np.zeros(len(bounds))

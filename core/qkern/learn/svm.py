@@ -7,7 +7,7 @@ from numbers import Integral, Real
 from typing import Any, Self
 
 import numpy as np
-from sklearn.base import OutlierMixin, RegressorMixin
+from sklearn.base import ClassifierMixin, OutlierMixin, RegressorMixin
 from sklearn.gaussian_process.kernels import WhiteKernel
 
 from qkern.ir.arrays import Bools, Floats, Ints
@@ -71,7 +71,8 @@ class SupportVectorMachine(KernelEstimator):
     def _fit_machines(self, solver: Solver, data: TrainingSet, gram: Any, trust: Floats | None = None) -> Any:
         """Fit to the repaired matrix, and return that. ``trust`` weights the rows if shots were spread unevenly."""
         repair = self._repaired(gram, trust)
-        duals, self.intercept_, self.n_iter_ = solver(repair.gram, data.y, data.weights)
+        duals, self.intercept_, iterations = solver(repair.gram, data.y, data.weights)
+        self.n_iter_ = iterations if isinstance(self, ClassifierMixin) else iterations.item()
         if repair.row_map is not None and duals.any():
             # Test rows are not repaired, so the repair's linear map goes into the coefficients.
             folded, support = repair.row_map @ duals.T, np.asarray(duals.any(axis=0))
@@ -138,25 +139,28 @@ class QSVR(RegressorMixin, SupportVectorMachine):
         tol = 1e-3 * (spread if self.C == "scale" else 1) if self.tol == "scale" else self.tol
         solver = checked_solver("regression", C=self.C_, epsilon=self.epsilon_, tol=tol, max_iter=self.max_iter)
         self._fit_kernel(data, "regression")
-        if self.kernel is None and self.C == "scale":
+        if is_default := self.kernel is None and self.C == "scale":
             quantum_parts(self.kernel_)[0].resolved_map().bandwidth *= _REGRESSION_BANDWIDTH
-            self.C_ = spread * self._best_penalty(data)
-        self._fit_machines(partial(solver, C=self.C_), data, gram := self._training_matrix(data))
+        gram = self._training_matrix(data)
+        if is_default:
+            self.C_ = spread * _best_penalty(gram, data)
+        self._fit_machines(partial(solver, C=self.C_), data, gram)
         return self._finish(gram)
 
     def predict(self, X: Any) -> Floats:
         """The predicted target of each sample."""
         return np.ravel(self._decisions(X))
 
-    def _best_penalty(self, data: TrainingSet) -> float:
-        """The penalty at which ridge regression has the least leave-one-out error, for which there is a closed form."""
-        rows = np.random.default_rng(0).permutation(len(data.y))[:_ROWS_TO_CHOOSE_PENALTY]
-        roots, targets = np.sqrt(data.weights[rows]), data.y[rows] - data.y.mean()
-        # Adding 1 to the kernel stands for the intercept.
-        levels, vectors = np.linalg.eigh((self.kernel_(data.samples[rows]) + 1) * np.outer(roots, roots))
-        inverses = 1 / (levels[:, None] + 1 / _PENALTIES)
-        errors = vectors @ (inverses * (roots * targets @ vectors)[:, None]) / (vectors**2 @ inverses)
-        return float(_PENALTIES[(roots @ np.abs(errors)).argmin()])
+
+def _best_penalty(gram: Floats | LazyMatrix, data: TrainingSet) -> float:
+    """The penalty at which ridge regression has the least leave-one-out error, for which there is a closed form."""
+    rows = np.random.default_rng(0).permutation(len(data.y))[:_ROWS_TO_CHOOSE_PENALTY]
+    roots, targets = np.sqrt(data.weights[rows]), data.y[rows] - data.y.mean()
+    # Adding 1 to the kernel stands for the intercept.
+    levels, vectors = np.linalg.eigh((np.asarray(gram[np.ix_(rows, rows)]) + 1) * np.outer(roots, roots))
+    inverses = 1 / (levels[:, None] + 1 / _PENALTIES)
+    errors = vectors @ (inverses * (roots * targets @ vectors)[:, None]) / (vectors**2 @ inverses)
+    return float(_PENALTIES[(roots @ np.abs(errors)).argmin()])
 
 
 @dataclass(eq=False, repr=False, kw_only=True)

@@ -89,6 +89,24 @@ def test_the_default_penalty_follows_the_noise():
     assert (sharp, noisy) == pytest.approx((30, 0.3))
 
 
+def test_choosing_the_penalty_simulates_no_more_than_the_plan():
+    assert QSVR().fit(X, y).kernel_.usage.circuits == QSVR().plan(X).circuits == len(X)
+
+
+def test_working_sets_choose_the_same_penalty(monkeypatch):
+    expected = QSVR().fit(X, y)
+    monkeypatch.setattr(svm, "_WHOLE_ROWS_ON_FEW_QUBITS", 0)
+    found = QSVR().fit(X, y)
+    assert found.C_ == expected.C_ > y.std()
+    np.testing.assert_allclose(found.predict(NEW), expected.predict(NEW), atol=0.02)
+
+
+def test_a_single_machine_counts_its_steps_as_one_number():
+    ours, theirs = QSVR(ZZ, C=1, epsilon=0.1).fit(X, y), SVR(kernel=ZZ).fit(X, y)
+    assert int(ours.n_iter_) == pytest.approx(theirs.n_iter_, rel=0.2)
+    assert np.ndim(ours.n_iter_) == np.ndim(qkern.QOneClassSVM().fit(X).n_iter_) == 0
+
+
 def test_a_white_kernel_keeps_its_noise_on_many_rows(monkeypatch):
     expected = QSVR(RBF() + WhiteKernel(0.5)).fit(X, y).predict(NEW)
     monkeypatch.setattr(svm, "_WHOLE_ROWS", 0)
