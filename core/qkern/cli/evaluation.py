@@ -20,7 +20,7 @@ from qkern.cli import models, results
 from qkern.cli.options import Job
 from qkern.cli.output import note, print_table, write_text
 from qkern.diagnostics.candidates import fourier_features
-from qkern.diagnostics.comparison import tuned
+from qkern.diagnostics.comparison import calibrate, tuned
 from qkern.diagnostics.learners import Estimator, Learner, Trees, class_decisions
 from qkern.diagnostics.objective import Objective
 from qkern.io.tables.dataset import Dataset
@@ -42,6 +42,7 @@ def evaluate(job: Job, data: Dataset, quantum: Any, folds: int | None, metric: s
     usual = ["r2"] if data.regression else ["balanced_accuracy", "accuracy", "roc_auc"]
     objectives = [_objective(job, data, name) for name in [metric or usual[0], *usual]]
     lead, outputs, seconds, clients = objectives[0], defaultdict(list), defaultdict[str, float](float), []
+    lead.needs_decisions = not data.regression  # the same outputs are also scored by ROC AUC
     for done, (train, test) in enumerate(splits):
         report_progress("folds", done, len(splits))
         part = Dataset(data.X.iloc[train], data.y[train])
@@ -73,11 +74,9 @@ def _objective(job: Job, data: Dataset, metric: str) -> Objective:
     plain = metric.lower().replace("-", "_").replace(" ", "_")
     scoring = plain if plain in get_scorer_names() else f"neg_{plain}"
     with suppress(ValueError, AttributeError):
-        objective = Objective(data.y, scoring, data.regression, "balanced" if job.balance else None)
-        if not objective.needs_probabilities:
-            return objective
+        return Objective(data.y, scoring, data.regression, "balanced" if job.balance else None)
     usual = "r2, neg_mean_absolute_error" if data.regression else "balanced_accuracy, accuracy, roc_auc, f1_macro"
-    raise ValueError(f"--metric {metric} cannot score this task. Try {usual}, or another that needs no probabilities")
+    raise ValueError(f"--metric {metric} cannot score this task. Try {usual}, or another of scikit-learn's")
 
 
 def _svm_outputs(model: Any, X: Any, objective: Objective) -> Floats:
@@ -111,12 +110,25 @@ def _tuned_outputs(learner: Learner, objective: Objective, train: Ints, test: In
 
 
 def _summary(objectives: list[Objective], tests: list[Ints], outputs: list[Floats]) -> dict[str, Any]:
-    scores = {objective.scoring: list(map(objective.score, tests, outputs)) for objective in objectives}
+    scores = {}
+    for objective in objectives:
+        scored = _calibrated(objective, tests, outputs) if objective.needs_probabilities else outputs
+        scores[objective.scoring] = list(map(objective.score, tests, scored))
     each = {m: {"mean": np.mean(values), "std": np.std(values), "scores": values} for m, values in scores.items()}
     lead, predicted = objectives[0], np.concatenate(outputs)[:, 0]
     truth = lead.targets[np.concatenate(tests)]
     confusion = None if lead.regression else confusion_matrix(truth, predicted, labels=range(len(lead.classes)))
     return {**each[lead.scoring], "metrics": each, "confusion": confusion}
+
+
+def _calibrated(objective: Objective, tests: list[Ints], outputs: list[Floats]) -> list[Floats]:
+    """The outputs with log-probabilities. Each fifth of the held-out rows is calibrated on the rest."""
+    rows, pooled = np.concatenate(tests), np.concatenate(outputs)
+    parts, found = stratified_folds(objective.targets[rows], 5, np.random.default_rng(0)), pooled.copy()
+    for held in (parts == part for part in np.unique(parts)):
+        calibrate(objective, rows[~held], [pooled[~held]], asked := pooled[held])
+        found[held] = asked
+    return np.split(found, np.cumsum(list(map(len, tests)))[:-1])
 
 
 def print_evaluation(result: dict[str, Any]) -> None:

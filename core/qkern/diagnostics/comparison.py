@@ -101,12 +101,12 @@ def _nested_outputs(problem: Problem, learner: Learner, positions: Sequence[int]
     for nest in nests:
         outer, *inner = (fitted[tuple(train)][:, np.searchsorted(rows[tuple(train)], test)] for train, test in nest)
         for setting in range(len(outer)) if calibrating else ():
-            _calibrate(objective, _tested(nest[1:]), [outputs[setting] for outputs in inner], outer[setting])
+            calibrate(objective, _tested(nest[1:]), [outputs[setting] for outputs in inner], outer[setting])
         found.append((outer, setting_scores(objective, nest[1:], inner) if tuning else np.zeros(1)))
     return found
 
 
-def _calibrate(objective: Objective, rows: Ints, known: list[Floats], asked: Floats) -> None:
+def calibrate(objective: Objective, rows: Ints, known: list[Floats], asked: Floats) -> None:
     """Turn decision values into log-probabilities in place, by logistic regression on the ``known`` ones."""
     decisions, classes, weights = np.concatenate(known)[:, 1:], range(len(objective.classes)), objective.represented
     spread = decisions.std() or 1

@@ -8,6 +8,7 @@ import pytest
 from sklearn import metrics
 from sklearn.compose import make_column_transformer
 from sklearn.datasets import load_iris, make_classification
+from sklearn.linear_model import LogisticRegression
 from sklearn.model_selection import StratifiedKFold, cross_val_predict, cross_validate
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import OneHotEncoder, StandardScaler
@@ -86,6 +87,22 @@ def test_rare_classes_are_weighed_and_scored_as_scikit_learn_does(rare):
     assert ["true", "fraud", str(found)] in [line.split()[:3] for line in run("evaluate data.csv").stdout.splitlines()]
 
 
+def test_a_rival_is_ranked_by_its_decision_values_whichever_metric_leads(rare):
+    model = make_pipeline(StandardScaler(), LogisticRegression(class_weight="balanced"))
+    expected = cross_validate(model, *rare, cv=FOLDS, scoring="roc_auc")["test_score"]
+    assert answer("evaluate data.csv")["linear"]["metrics"]["roc_auc"]["scores"] == pytest.approx(expected.tolist())
+
+
+def test_a_metric_of_probabilities_is_calibrated_without_further_shots(rare):
+    model = make_pipeline(StandardScaler(), LogisticRegression())
+    expected = cross_validate(model, *rare, cv=FOLDS, scoring="neg_log_loss")["test_score"].mean()
+    assert answer("evaluate data.csv --metric log_loss")["linear"]["mean"] == pytest.approx(expected, abs=0.015)
+    plain, found = (answer(f"evaluate iris --rows 60 --shots 100 {more}") for more in ("", "--metric log_loss"))
+    assert found["usage"]["shots"] == plain["usage"]["shots"]
+    assert found["quantum"]["metrics"]["roc_auc"] == plain["quantum"]["metrics"]["roc_auc"]
+    assert found["quantum"]["mean"] > 0.6 * np.log(1 / 3)
+
+
 def test_the_auc_of_several_classes_is_the_mean_of_each_against_the_rest():
     X, y = load_iris(return_X_y=True)
     train, test = next(FOLDS.split(X, y))
@@ -95,7 +112,7 @@ def test_the_auc_of_several_classes_is_the_mean_of_each_against_the_rest():
 
 
 @pytest.mark.parametrize(
-    "job", ["iris --metric f1", "iris --metric log_loss", "diabetes --metric accuracy", "iris --metric x"]
+    "job", ["iris --metric f1", "diabetes --metric log_loss", "diabetes --metric accuracy", "iris --metric x"]
 )
 def test_a_metric_that_does_not_fit_fails_before_any_shot(job):
     assert "cannot score this task" in run(f"evaluate {job} --shots 10 --max-shots 0", 1).stderr
