@@ -76,9 +76,11 @@ def test_a_few_values_that_are_all_noise_do_not_spoil_the_others():
 
 
 def test_small_values_may_decay_faster_than_large_ones():
-    true = np.linspace(0.05, 1, 12)
+    """The shots are too few for any value to show its own rate."""
+    true = np.linspace(0.05, 1, 200)
     measured = true[:, None] * np.exp(-0.5 * np.outer(1 - true**2, SCALES))
-    noisy, variances = measured + np.random.default_rng(0).normal(0, 0.02, (12, 3)), np.full((12, 3), 0.02**2)
+    variances = np.broadcast_to(np.array([0.005, 0.1, 0.1]) ** 2, measured.shape)
+    noisy = np.random.default_rng(0).normal(measured, variances**0.5)
     best_factor = noisy[:, 0] @ true / (noisy[:, 0] @ noisy[:, 0])
     found = extrapolate(SCALES, noisy, variances, 0 * variances, 0.5 * SCALES)[0]
     assert rms(found - true) < 0.5 * rms(best_factor * noisy[:, 0] - true)
