@@ -61,6 +61,8 @@ def _snapshot(name: str, fake: object, qubits: int, *, with_defaults: bool = Fal
     from qiskit_machine_learning.kernels import FidelityQuantumKernel
     from qiskit_machine_learning.state_fidelities import ComputeUncompute
 
+    from qkern_qiskit.routing import transpiled
+
     X, seeds = _data(ROWS, qubits), count()
     exact = FidelityKernel(ZZMap())(X)
 
@@ -69,6 +71,7 @@ def _snapshot(name: str, fake: object, qubits: int, *, with_defaults: bool = Fal
         return FidelityKernel(ZZMap(), backend=backend, shots=SHOTS, random_state=next(seeds), **options)(X)
 
     def compile_and_run() -> None:
+        transpiled.cache_clear()
         ours(get_backend(f"ibm:{name}"))
 
     from_cold = best_time(compile_and_run, seconds=1.5)

@@ -2,7 +2,8 @@
 
 ``optimize=True`` beside Qiskit's level 3 on 48 public circuits of 3 to 98 qubits, on the snapshots of Fez (heavy-hex)
 and Miami (square). Each figure is qkern's over Qiskit's, so less is better. Half of the circuits were set aside while
-the compiler's searches were tuned. Set ``QASMBENCH`` to a folder with pnnl/QASMBench's files, or its 26 are left out.
+the compiler's searches were first tuned, but both halves have guided later changes.
+Set ``QASMBENCH`` to a folder with pnnl/QASMBench's files, or its 26 are left out.
 
 Qiskit runs once, with one seed and one thread. qkern's time includes reading the Qiskit circuit. qkern is given only
 the device's target, so these are also its figures where Qiskit is not installed.

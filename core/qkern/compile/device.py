@@ -2,7 +2,7 @@
 
 import math
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping
 from functools import cached_property, lru_cache
 from itertools import combinations
 from typing import TypeVar
@@ -24,7 +24,7 @@ def estimated_error(placed: Placed, target: Target) -> float:
 def fault_rate(placed: Placed, target: Target) -> float:
     """Minus the logarithm of the chance of no fault, which still ranks circuits whose error is all but 1."""
     usage = Usage.of(placed, target)
-    return usage.cost(usage.qubits, costs_of(target))
+    return usage.cost({qubit: qubit for qubit in usage.qubits}, costs_of(target))
 
 
 class Costs:
@@ -53,17 +53,14 @@ class Usage:
         idle: Mapping[int, float] | None = None,
     ) -> None:
         self.pairs, self.pulses, self.measured, self.idle = pairs, pulses, frozenset(measured), idle or {}
-        self.qubits = tuple(sorted(self.measured.union(pulses, self.idle, *pairs)))
+        self.qubits = self.measured.union(pulses, self.idle, *pairs)
 
     @staticmethod
-    def of(placed: Placed, target: Target, also: Iterable[int] = ()) -> "Usage":
-        """Diagonal one-qubit gates are free. A qubit idles from its first pulse until it is read or last used.
-
-        The qubits in ``also`` are counted as used even if no gate acts on them.
-        """
+    def of(placed: Placed, target: Target) -> "Usage":
+        """Diagonal one-qubit gates are free. A qubit idles from its first pulse until it is read or last used."""
         pairs: Counter[tuple[int, ...]] = Counter()
         pulses: Counter[int] = Counter()
-        idle = dict.fromkeys(also, 0.0)
+        idle: dict[int, float] = {}
         free_since: dict[int, float] = {}
         gates = [gate for gate in placed.circuit.gates() if gate.name not in _FREE or gate.controls or gate.condition]
         starts, lengths, duration = schedule(Circuit(placed.circuit.num_qubits, gates), target)
@@ -82,19 +79,24 @@ class Usage:
             idle[qubit] += duration - free_since[qubit]
         return Usage(pairs, pulses, placed.measured, idle)
 
+    def including(self, qubits: Iterable[int]) -> "Usage":
+        """The same, with these qubits added so that they are placed even if no gate acts on them."""
+        return Usage(self.pairs, self.pulses, self.measured, dict.fromkeys(qubits, 0.0) | dict(self.idle))
+
     @cached_property
     def graph(self) -> Graph:
         """The qubits, joined where they share a gate."""
         return Graph(self.qubits, self.pairs)
 
-    def cost(self, nodes: Sequence[int], costs: Costs) -> float:
-        """The fault rate with each of ``qubits`` on the node at the same position."""
-        places = dict(zip(self.qubits, nodes, strict=True))
+    def own_cost(self, qubit: int, node: int, costs: Costs) -> float:
+        """The fault rate of a qubit on a node, apart from its two-qubit gates."""
+        cost = self.pulses[qubit] * costs.pulse[node] + self.idle.get(qubit, 0.0) * costs.idle_second[node]
+        return cost + costs.readout[node] if qubit in self.measured else cost
+
+    def cost(self, places: Mapping[int, int], costs: Costs) -> float:
+        """The fault rate with each qubit ``q`` on ``places[q]``."""
         cost = sum(uses * costs.pair[places[a], places[b]] for (a, b), uses in self.pairs.items())
-        for qubit, node in places.items():
-            cost += self.pulses[qubit] * costs.pulse[node] + self.idle.get(qubit, 0.0) * costs.idle_second[node]
-            cost += costs.readout[node] * (qubit in self.measured)
-        return cost
+        return cost + sum(self.own_cost(qubit, places[qubit], costs) for qubit in sorted(self.qubits))
 
 
 @lru_cache(maxsize=32)

@@ -8,7 +8,7 @@ import rustworkx
 
 from qkern.ir.arrays import Ints
 
-FAR = 10**6
+_FAR = 10**6
 """The distance between nodes that no path joins."""
 
 
@@ -41,7 +41,7 @@ class Graph:
     @cached_property
     def distance_array(self) -> Ints:
         """The distance in edges between each two labels."""
-        return rustworkx.distance_matrix(self._with_gaps(), null_value=FAR).astype(np.int32)
+        return rustworkx.distance_matrix(self._with_gaps(), null_value=_FAR).astype(np.int32)
 
     @cached_property
     def distances(self) -> list[list[int]]:
@@ -54,6 +54,10 @@ class Graph:
         most = max(map(len, self.neighbours.values()))
         rows = [[*self.neighbours.get(label, ()), *[label] * most][:most] for label in range(len(self.distance_array))]
         return np.array(rows, dtype=np.int64)
+
+    @cached_property
+    def diameter(self) -> int:
+        return int(self.distance_array.max(where=self.distance_array < _FAR, initial=0))
 
     def _with_gaps(self) -> "rustworkx.PyGraph[int, None]":
         """The rustworkx graph, with an isolated node for each unused label below the largest."""

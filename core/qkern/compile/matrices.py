@@ -2,6 +2,7 @@
 
 import cmath
 import math
+from functools import cache, lru_cache
 from typing import TypeAlias
 
 import numpy as np
@@ -18,6 +19,7 @@ def from_array(array: np.ndarray) -> Matrix:
     return a, b, c, d
 
 
+@lru_cache(maxsize=4096)
 def matrix_of(name: str, angle: float | None = None) -> Matrix:
     return from_array(GATES[name].matrix(angle))
 
@@ -54,6 +56,7 @@ def is_identity(matrix: Matrix) -> bool:
     return abs(matrix[1]) + abs(matrix[0] - matrix[3]) < TOLERANCE
 
 
+@lru_cache(maxsize=4096)
 def euler_angles(matrix: Matrix) -> tuple[float, float, float]:
     """``(before, theta, after)`` such that it is ``rz(before)``, ``rx(theta)``, ``rz(after)`` up to a phase."""
     a, b, c, d = matrix
@@ -64,6 +67,7 @@ def euler_angles(matrix: Matrix) -> tuple[float, float, float]:
     return cmath.phase(1j * b / a), 2 * math.atan2(abs(b), abs(a)), cmath.phase(1j * c / a)
 
 
+@cache
 def eigenbasis(name: str) -> tuple[Matrix, float, float]:
     """``(V, a, b)`` such that a one-qubit gate is ``V diag(exp(ia), exp(ib)) V^-1``.
 

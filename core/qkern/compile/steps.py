@@ -1,10 +1,8 @@
 """The form of a circuit that the optimiser and the router work on."""
 
 import math
-from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
-from typing import NamedTuple, TypeAlias, TypeVar
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple, TypeAlias
 
 from qkern.compile.angles import Linear
 from qkern.compile.matrices import Matrix
@@ -47,16 +45,7 @@ class Opaque(NamedTuple):
     gate: Gate | None = None
 
 
-@dataclass(eq=False)
-class Group:
-    """Phases and CX gates within some qubits, which are sorted. The router synthesises them together."""
-
-    qubits: tuple[int, ...]
-    steps: list[Phase | Cx]
-
-
 Step: TypeAlias = Local | Phase | Cx | Opaque
-OnQubits = TypeVar("OnQubits", bound=Step | Group)
 
 
 class StepCircuit(NamedTuple):
@@ -80,8 +69,7 @@ class StepCircuit(NamedTuple):
         return self if all(qubit == number for qubit, number in names.items()) else self.on(names)
 
     def entangling_steps(self) -> list[Step]:
-        """The steps that make qubits interact, so that they must be neighbours."""
-        return [step for step in self.steps if len(step.qubits) > 1 and not _is_directive(step)]
+        return [step for step in self.steps if is_entangling(step)]
 
     def count_entangling(self, has_rzz: bool) -> int:
         return sum(entangling_gates(step, has_rzz) for step in self.entangling_steps())
@@ -91,36 +79,16 @@ class StepCircuit(NamedTuple):
         return sum(min(2, entangling_gates(step, has_rzz)) for step in self.entangling_steps())
 
 
+def is_entangling(step: Step) -> bool:
+    """Whether it makes qubits interact, so that they must be neighbours."""
+    return len(step.qubits) > 1 and not (isinstance(step, Opaque) and step.gate and not step.gate.is_entangling)
+
+
 def entangling_gates(step: Step, has_rzz: bool) -> int:
     """How many gates on two qubits a step takes where all pairs are wired."""
     if isinstance(step, Phase) and not step.is_cz:
         return max(0, 2 * len(step.qubits) - 2 - has_rzz)
-    return 0 if _is_directive(step) else len(step.qubits) - 1
-
-
-def _is_directive(step: Step) -> bool:
-    return isinstance(step, Opaque) and step.gate is not None and not step.gate.is_entangling
-
-
-def pair_runs(items: Iterable[OnQubits]) -> list[list[OnQubits]]:
-    """The items in runs. Those that follow each other on one pair share a run, unless they are opaque.
-
-    Any other one-qubit item joins the next run on its qubit, so a run's last item has all of its qubits.
-    """
-    runs: list[list[OnQubits]] = []
-    open_runs: dict[int, list[OnQubits] | None] = {}
-    waiting: defaultdict[int, list[OnQubits]] = defaultdict(list)
-    for item in items:
-        qubits, is_opaque = item.qubits, isinstance(item, Opaque)
-        if len(qubits) == 1 and not is_opaque:
-            waiting[qubits[0]].append(item)
-            continue
-        may_join, run = len(qubits) == 2 and not is_opaque, open_runs.get(qubits[0])
-        if not (may_join and run and run is open_runs.get(qubits[1])):
-            runs.append(run := [])
-            open_runs.update(dict.fromkeys(qubits, run if may_join else None))
-        run += [*(single for qubit in qubits for single in waiting.pop(qubit, ())), item]
-    return runs + list(waiting.values())
+    return len(step.qubits) - 1
 
 
 def transposed(steps: Sequence[Step]) -> list[Step]:

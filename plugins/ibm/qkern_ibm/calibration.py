@@ -8,7 +8,8 @@ from typing import Any, Self
 from qkern.backend import EdgeCalibration, Limits, PermanentError, Target
 from qkern.ir import Template
 from qkern.ir.importing import SECONDS
-from qkern_qiskit.calibration import FRACTIONAL_GATES, Calibrated, Calibration, QubitFigures, Timing
+from qkern_qiskit.calibrated import Calibrated
+from qkern_qiskit.calibration import FRACTIONAL_GATES, Calibration, QubitFigures, Timing
 
 SECONDS_PER_JOB = 2.0
 """The QPU time that IBM bills for a job beyond its shots."""

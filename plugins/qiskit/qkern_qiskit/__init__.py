@@ -1,4 +1,4 @@
-"""Qiskit's circuits and observables, any ``BackendV2``, and the primitives ``Sampler`` and ``Estimator``.
+"""Qiskit's circuits, observables and transpiler, any ``BackendV2``, and the primitives ``Sampler`` and ``Estimator``.
 
 It needs neither Aer nor IBM's runtime, and imports Qiskit on first use.
 """

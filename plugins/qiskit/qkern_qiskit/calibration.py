@@ -12,8 +12,7 @@ from itertools import permutations
 from operator import attrgetter
 from typing import Any, NamedTuple, Self
 
-from qkern.backend import Backend, EdgeCalibration, PermanentError, QubitCalibration, Target
-from qkern.ir import Template
+from qkern.backend import EdgeCalibration, PermanentError, QubitCalibration, Target
 
 # A qubit or gate with this error or more is not used. IBM gives a broken gate the error 1, but calls it operational.
 _DEAD = 0.5
@@ -57,7 +56,7 @@ class Timing(NamedTuple):
         return periods * self.dt if periods >= self.shortest else 0.0
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True)
 class Calibration:
     """The operational qubits and gates of a device, the gates under Qiskit's names."""
 
@@ -92,6 +91,9 @@ class Calibration:
         """A hash of all the figures."""
         content = sorted(self.qubits.items()), [(name, sorted(self.gates[name].items())) for name in sorted(self.gates)]
         return hashlib.sha256(json.dumps(content, default=attrgetter("gate_error", "gate_time")).encode()).hexdigest()
+
+    def __hash__(self) -> int:
+        return hash(self.digest)
 
     def supports(self, name: str, qubits: tuple[int, ...]) -> bool:
         """Whether the gate is offered on these qubits. One that has no figures at all is offered everywhere."""
@@ -161,17 +163,3 @@ class Calibration:
         error, time = fixed.gate_error, fixed.gate_time
         rotation = self.rzz_edges.get(pair, EdgeCalibration(1 - (1 - error) ** 2, 2 * time))
         return EdgeCalibration(max(error, rotation.gate_error), max(time, rotation.gate_time))
-
-
-class Calibrated(Backend):
-    """A back end with a calibration."""
-
-    calibration: Calibration
-
-    def _checked_width(self, template: Template, measured: tuple[int, ...]) -> int:
-        """The qubits of the circuit to send. A service may queue a wrong one for hours, so it is refused here."""
-        self.target.check(template.circuit)
-        used = template.circuit.without_directives().used_qubits.union(measured)
-        if dead := used - self.target.qubit_calibration.keys():
-            raise PermanentError(f"qubit {min(dead)} of the device is not working")
-        return self.calibration.num_qubits if self.target.edges else template.num_qubits

@@ -28,7 +28,8 @@ from qkern.backend import (
 from qkern.ir import Template
 from qkern.ir.arrays import Floats
 from qkern.validation import whole_number
-from qkern_qiskit.calibration import Calibrated, Calibration
+from qkern_qiskit.calibrated import Calibrated
+from qkern_qiskit.calibration import Calibration
 from qkern_qiskit.device_gates import gates_in_range
 from qkern_qiskit.gate_sets import GateSet
 from qkern_qiskit.identity import BackendReader, is_qiskits_own, settings_hashes

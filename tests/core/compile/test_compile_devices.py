@@ -11,10 +11,10 @@ import pytest
 
 from qkern.backend import EdgeCalibration, Placed, QubitCalibration, Simulator, TooLargeError
 from qkern.compile import compile_circuit, compile_overlap, estimated_error, euler_gates, two_qubit_depth
-from qkern.feature_maps import ChebyshevMap, ZMap, ZZMap
+from qkern.feature_maps import ChebyshevMap, IQPMap, ZMap, ZZMap
 from qkern.ir import Circuit, Feature, gate, lower
 from qkern.testing import simulate
-from support.devices import TEE, device, grid, heavy_hex, ladder, line, outcomes, used_qubits
+from support.devices import TEE, device, heavy_hex, ladder, line, outcomes, used_qubits
 
 
 def zz(width, entanglement="linear", reps=2):
@@ -143,13 +143,12 @@ def test_placement_avoids_a_qubit_that_decays_quickly():
 
 
 def test_depth_is_traded_for_gates_only_where_idling_costs_more():
-    edges, circuit = grid(5), Circuit(16, [gate("ry", q, angle=Feature(q)) for q in range(16)])
-    for a in range(16):  # a Fourier transform, which takes more gates but fewer layers on a path than on a patch
-        circuit = circuit.then(gate("h", a), *(gate("cp", b, a, angle=1 / (b - a)) for b in range(a + 1, 16)))
+    edges = heavy_hex(2, 8)
+    circuit = ZZMap(1, edges).circuit(18).then(*(gate("h", q) for q in range(18)))
     lasting = device(edges, edge_calibration=dict.fromkeys(edges, EdgeCalibration(0.01, 1e-7)))
-    (fewest,), (shallowest,) = (compile_circuit(circuit, (*range(16),), backend) for backend in (lasting, timed(edges)))
+    (fewest,), (shallowest,) = (compile_circuit(circuit, (*range(18),), backend) for backend in (lasting, timed(edges)))
     assert fewest.circuit.count_entangling() < shallowest.circuit.count_entangling()
-    assert two_qubit_depth(shallowest.circuit) < two_qubit_depth(fewest.circuit)
+    assert two_qubit_depth(shallowest.circuit) <= 5 < two_qubit_depth(fewest.circuit)
 
 
 @pytest.mark.parametrize("reps", [2, 3])
@@ -288,11 +287,20 @@ def test_a_vendor_wins_only_with_fewer_gates():
         assert compile_circuit(triangles(3), (0, 1, 2), backend)[0].circuit.count_entangling() == expected
 
 
-def test_a_vendor_gets_the_original_gates():
+def test_a_vendor_gets_the_original_gates_and_only_where_it_could_win():
     backend, asked = device(line(4)), []
     backend.route = lambda circuit, measured: asked.append(circuit) or ()
-    compile_circuit(triangles(3), (0, 1, 2), backend)
-    assert asked == [triangles(3)]
+    turns = [gate("ry", q, angle=Feature(q)) for q in range(3)]
+    chain, toffoli = (Circuit(3, [*turns, middle, *turns]) for middle in (gate("cx", 0, 2), gate("ccx", 0, 1, 2)))
+    for circuit in chain, toffoli, triangles(3):
+        compile_circuit(circuit, (0, 1, 2), backend)
+    assert asked == [toffoli, triangles(3)]
+
+
+@pytest.mark.parametrize("width", [7, 10])
+def test_one_layer_of_phases_on_all_pairs_needs_less_than_the_whole_network_in_an_overlap(width):
+    (placed,) = compile_overlap(lower(IQPMap().circuit(width))[0], device(line(width)))
+    assert placed.circuit.count_entangling() < 0.85 * width * (width - 1)
 
 
 def test_a_layer_of_cz_gates_takes_one_gate_a_link():

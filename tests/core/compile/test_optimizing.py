@@ -96,6 +96,15 @@ def test_a_rebuilt_layer_of_cx_gates_keeps_its_unitary(seed):
     assert_same_unitary(optimized(circuit, line(4)), circuit)
 
 
+def test_runs_join_where_the_run_between_them_does_nothing():
+    outer = [gate("rxx", 0, 1, angle=0.3), gate("ryy", 0, 1, angle=0.5), gate("rzz", 0, 1, angle=0.7)]
+    nothing = [gate(name, 1, 2, angle=sign * 0.4) for sign in (1, -1) for name in ("rxx", "ryy")]
+    circuit = Circuit(3, [*outer, *nothing, *outer])
+    placed = optimized(circuit, line(3))
+    assert placed.circuit.count_entangling() == 3
+    assert_same_unitary(placed, circuit)
+
+
 def test_swaps_merge_with_general_unitaries_on_pairs():
     """All pairs of a line meet in a network of SWAPs, each of which then costs nothing."""
     order, gates = [*range(4)], []

@@ -11,14 +11,14 @@ from qkern.compile import compile_circuit, compile_overlap, estimated_error
 from qkern.compile.device import Usage, costs_of, coupling_graph
 from qkern.compile.graph import Graph
 from qkern.compile.optimize.two_qubit_runs import resynthesize_pairs
-from qkern.compile.route.blocks import BlockCircuit, grouped
+from qkern.compile.route.blocks import grouped
 from qkern.compile.route.chains import long_paths
 from qkern.compile.route.placement import near_placements
 from qkern.compile.route.router import Router
-from qkern.compile.steps import Cx, StepCircuit
+from qkern.compile.steps import Cx
 from qkern.compile.synthesis.emission import emit
 from qkern.compile.synthesis.lowering import Lowering
-from qkern.feature_maps import PauliMap, ZZMap
+from qkern.feature_maps import ChebyshevMap, PauliMap, ZZMap
 from qkern.ir import Circuit, Feature, gate, lower
 from support.compiled import assert_same_outcomes
 from support.devices import TEE, device, heavy_hex, ladder, line
@@ -34,19 +34,14 @@ def mixing(width, length, seed, label="cx", arity=2):
     return Circuit(width, gates)
 
 
-def router_for(steps, width, edges):
-    logical = StepCircuit([*steps], (*range(width),), zero_only=False)
-    return Router(BlockCircuit(grouped(logical.steps), logical), Graph(range(1 + np.max(edges)), edges))
-
-
 @pytest.mark.parametrize(("start", "gates"), [((0, 1, 2, 3, 4), 3 * 3 + 1), ((0, 5, 6, 7, 4), 3 * 2 + 1)])
 def test_a_swap_takes_three_gates_or_two_into_a_vacant_node(start, gates):
     turns = [gate("ry", q, angle=Feature(q)) for q in range(5)]
     circuit = Circuit(5, [*turns, gate("cx", 1, 2), gate("cx", 2, 3), gate("cx", 0, 4)])
-    router = router_for(Lowering(5).steps(circuit.operations), 5, line(8))
+    router = Router(grouped([*Lowering(5).steps(circuit.operations)]), Graph(range(8), line(8)), 5, zero_only=False)
     route = router.routes([start], 1)[0]
     assert route.cost <= gates + 2
-    placed = emit(router.circuit(route), device(line(8)).target)
+    placed = emit(router.circuit(route, range(5)), device(line(8)).target)
     assert placed.circuit.count_entangling() == route.cost
     assert_same_outcomes(placed, circuit, (0, 1, 2, 3, 4), [0.3, 0.8, 1.3, 1.9, 2.4])
 
@@ -54,10 +49,10 @@ def test_a_swap_takes_three_gates_or_two_into_a_vacant_node(start, gates):
 @pytest.mark.parametrize("seed", range(4))
 def test_a_route_costs_what_it_says_and_keeps_the_state(seed):
     circuit, inputs = mixing(5, 12, seed), [0.3, 0.8, 1.3, 1.9, 2.4]
-    router = router_for(Lowering(5).steps(circuit.operations), 5, ladder(4))
+    router = Router(grouped([*Lowering(5).steps(circuit.operations)]), Graph(range(8), ladder(4)), 5, zero_only=False)
     for route in router.routes([(0, 7, 2, 5, 1), (3, 4, 0, 6, 1)], 12):
         # The cost assumes that a SWAP merges with the run before it.
-        routed = router.circuit(route)
+        routed = router.circuit(route, range(5))
         assert resynthesize_pairs(routed, False).count_entangling(False) <= route.cost <= routed.count_entangling(False)
         placed = emit(routed, device(ladder(4)).target)
     assert_same_outcomes(placed, circuit, (0, 1, 2, 3, 4), inputs)
@@ -68,19 +63,19 @@ def test_the_router_looks_ahead_to_choose_which_qubit_moves(following):
     # Qubits 0 and 1 are far apart on a line. The one that is next needed at the other end should make the trip.
     start = (1, 5, 0, 6)
     steps = [Cx((0, 1)), Cx(following)]
-    route = router_for(steps, 4, line(7)).routes([start], 1)[0]
+    route = Router(grouped(steps), Graph(range(7), line(7)), 4, zero_only=False).routes([start], 1)[0]
     assert route.cost <= 3 * 2 + 1 + 3 + 1
 
 
 ROUTED = {
     "cx on a line": (mixing(8, 30, 0), line(8), 78),
-    "cx on a ladder": (mixing(10, 40, 1), ladder(5), 83),
+    "cx on a ladder": (mixing(10, 40, 1), ladder(5), 82),
     "cx on heavy-hex": (mixing(16, 40, 2), heavy_hex(2), 158),
-    "few cx on many qubits": (mixing(30, 36, 3), heavy_hex(2), 84),
+    "few cx on many qubits": (mixing(30, 36, 3), heavy_hex(2), 81),
     "ccx": (mixing(9, 10, 4, "ccx", 3), heavy_hex(2), 83),
-    "mcx": (mixing(9, 6, 5, "mcx", 4), heavy_hex(2), 112),
-    "ring": (ZZMap(3, "circular").circuit(8), heavy_hex(2), 39),
-    "longer ring": (ZZMap(3, "circular").circuit(11), heavy_hex(2), 36),
+    "mcx": (mixing(9, 6, 5, "mcx", 4), heavy_hex(2), 109),
+    "ring": (ZZMap(3, "circular").circuit(8), heavy_hex(2), 38),
+    "longer ring": (ZZMap(3, "circular").circuit(11), heavy_hex(2), 33),
     "triples": (PauliMap(["Z", "ZZ", "ZZZ"], 3).circuit(7), heavy_hex(2), 34),
 }
 
@@ -119,7 +114,7 @@ def calibrated(edges, seed):
 
 @pytest.mark.parametrize("seed", range(6))
 @pytest.mark.parametrize("pairs", [line(3), TEE])
-def test_no_other_place_has_a_much_lower_error(pairs, seed):
+def test_no_other_place_has_a_lower_error(pairs, seed):
     backend, width = calibrated(heavy_hex(3), seed), len(pairs) + 1
     circuit = Circuit(width, [gate("h", 0), *[gate("cx", *pair) for pair in pairs] * 2])
     (placed,) = compile_circuit(circuit, (*range(width),), backend, preserve=True)
@@ -132,7 +127,7 @@ def test_no_other_place_has_a_much_lower_error(pairs, seed):
     for nodes in everywhere:
         moved = [g.on(dict(zip(placed.measured, nodes, strict=True))) for g in placed.circuit.gates()]
         errors.append(estimated_error(Placed(Circuit(backend.target.num_qubits, moved), nodes), backend.target))
-    assert estimated_error(placed, backend.target) == pytest.approx(min(errors), rel=0.02 if width == 3 else 0.035)
+    assert estimated_error(placed, backend.target) == pytest.approx(min(errors), rel=1e-9 if width == 3 else 0.03)
 
 
 @pytest.mark.parametrize("width", [4, 5])
@@ -145,6 +140,15 @@ def test_a_quiet_path_wins_over_a_noisy_cycle(width):
         Circuit(width, turns + pairs), (*range(width),), device([*edges], edge_calibration=edges)
     )
     assert set(placed.measured) == set(range(width))
+
+
+def test_the_pulses_of_a_coupling_go_to_the_better_qubit():
+    for better in 0, 1:
+        qubits = {q: QubitCalibration(gate_error=0.001 if q == better else 0.01) for q in (0, 1)}
+        backend = device(line(2), "rz sx x cz", qubit_calibration=qubits)
+        (placed,) = compile_circuit(ChebyshevMap().circuit(2), (0, 1), backend)
+        pulses = Counter(g.qubits[0] for g in placed.circuit.gates() if g.name == "sx")
+        assert pulses[better] > pulses[1 - better]
 
 
 def paths(edges, length, noisy=()):

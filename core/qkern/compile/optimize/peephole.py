@@ -95,8 +95,17 @@ class _Merger:
                 self._prepend_pending(qubit, Z)
             if index is not None:
                 record.remove(index)
+            self._reopen_last_unitaries(step.qubits)
         elif index is None:
             record.add(step, "Z" * len(step.qubits), step.qubits)
+
+    def _reopen_last_unitaries(self, qubits: Iterable[int]) -> None:
+        """Make the one-qubit unitaries that a removal has left last on their qubits pending again."""
+        for qubit in qubits:
+            runs = self._record.runs[qubit]
+            if runs and not runs[-1].axis and isinstance(last := self._record.ops[min(runs[-1].members)], Local):
+                self._record.remove(*runs[-1].members)
+                self._prepend_pending(qubit, last.matrix)
 
     def _cx(self, step: Cx) -> None:
         control, target = step.qubits
@@ -113,6 +122,7 @@ class _Merger:
         key = "cx", step.qubits
         if (index := self._record.find(key)) is not None:
             self._record.remove(index)
+            self._reopen_last_unitaries(step.qubits)
         elif not self._fold_cx_pair(self._record.latest(key), control, target):
             self._record.add(step, "ZX", key)
 
@@ -136,6 +146,7 @@ class _Merger:
             record.remove(index)
         for phase in widened:
             self._add_phase(phase)
+        self._reopen_last_unitaries((control, target))
         return True
 
 

@@ -1,183 +1,194 @@
-"""Grouping steps into the blocks that the router runs as a whole, and finding the order that those must keep."""
+"""Grouping CX gates and phases into blocks that are synthesised as a whole."""
+
+from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
-from functools import reduce
+from collections.abc import Iterable, Sequence
+from functools import cached_property
 from itertools import combinations
-from operator import xor
-from typing import NamedTuple
 
 from qkern.compile.angles import Linear
 from qkern.compile.graph import Graph
-from qkern.compile.matrices import H
-from qkern.compile.optimize.layers import stages
-from qkern.compile.steps import Cx, Group, Local, Opaque, Phase, Step, StepCircuit, entangling_gates, pair_runs
-from qkern.compile.synthesis.parity_networks import Network, Pairs, ParityTask, bits, networks
+from qkern.compile.steps import Cx, Local, Opaque, Phase, Step, entangling_gates, is_entangling
+from qkern.compile.synthesis.parity_networks import Network, ParityTask, bits, parities_after
+
+_WIDEST_WITH_CX = 3
+"""The most qubits of a block that takes in CX gates, whose network has to be searched for."""
+_WIDEST_LAYER_WITH_CX = 5
+"""The same for a whole layer."""
 
 
-class Block(NamedTuple):
-    """Steps on several qubits. Those with a ``task`` are rebuilt for the wiring, and others are moved as they are."""
+class Block:
+    """CX gates and phases: together, a rotation on each of some parities and then a linear map of the bits.
 
-    qubits: tuple[int, ...]
-    steps: Sequence[Step]
-    axes: Sequence[str]
-    """For each qubit, the Pauli letter that the block commutes with there, or nothing."""
-    length: int
-    """About how many CX gates it takes where its qubits are connected."""
-    pairs: Sequence[tuple[int, ...]]
-    """The qubits that are best kept close."""
-    task: ParityTask | None = None
-    angles: Mapping[int, Linear] = {}
-    """The angle of each parity, given as a mask of positions in ``qubits``."""
-    from_plus: bool = False
-    """Whether it is diagonal and all its qubits start in the plus state."""
-    projected: frozenset[int] = frozenset()
-    """The positions of the qubits that are next projected on the plus state."""
+    The derived figures are cached, so they are read only once the block is complete.
+    """
 
-    def runs_backwards(self, width: int) -> bool:
-        """CX gates leave the plus state unchanged, so from there a network may run backwards, from any parities."""
-        return self.from_plus and width == len(self.qubits)
+    is_entangling = True
 
-    def networks(self, width: int, edges: Pairs) -> list[tuple[int, Network]]:
-        """The ways to run it on these wires, with their total CX gates. With no task, a network follows the steps."""
-        if self.task:
-            free = frozenset(range(width)) if self.runs_backwards(width) else self.projected
-            return [(len(network.gates), network) for network in networks(self.task, width, edges, free)]
-        staying = self.length, Network((), tuple(range(width)))
-        # A SWAP merges with a run on its pair into at most three CX gates.
+    def __init__(self, steps: Iterable[Phase | Cx]) -> None:
+        self.steps = list(steps)
+        self.qubits = tuple(sorted({qubit for step in self.steps for qubit in step.qubits}))
+        self.is_diagonal = all(isinstance(step, Phase) for step in self.steps)
+
+    @cached_property
+    def angles(self) -> dict[int, Linear]:
+        """The angle of each parity, given as a mask of positions in ``qubits``."""
+        rows = {qubit: 1 << position for position, qubit in enumerate(self.qubits)}
+        angles: dict[int, Linear] = {}
+        for step in self.steps:
+            parity = 0
+            for qubit in step.qubits:
+                parity ^= rows[qubit]
+            if isinstance(step, Cx):
+                rows[step.qubits[1]] = parity
+            else:
+                angles[parity] = angles[parity].plus(step.angle) if parity in angles else step.angle
+        return angles
+
+    @cached_property
+    def task(self) -> ParityTask:
+        index = self.qubits.index
+        gates = tuple((index(step.qubits[0]), index(step.qubits[1])) for step in self.steps if isinstance(step, Cx))
+        return ParityTask(frozenset(parity for parity in self.angles if parity.bit_count() > 1), gates)
+
+    @cached_property
+    def pairs(self) -> list[tuple[int, int]]:
+        """The qubits that are best kept close."""
+        pairs = {pair for parity in self.task.parities for pair in combinations(bits(parity), 2)}
+        pairs.update((min(pair), max(pair)) for pair in self.task.gates)
+        return [(self.qubits[a], self.qubits[b]) for a, b in sorted(pairs)]
+
+    @cached_property
+    def length(self) -> int:
+        """About how many CX gates it takes where its qubits are connected."""
+        parities, gates = self.task
+        widest = max(map(int.bit_count, parities), default=1)
+        return max(len(gates), 2 * widest - 2, len(parities) + widest - 1)
+
+    @property
+    def axes(self) -> Sequence[str]:
+        """For each qubit, the Pauli letter that the block commutes with there, or nothing."""
+        if self.is_diagonal:
+            return "Z" * len(self.qubits)
+        rows = parities_after(self.task.gates, len(self.qubits))
+        return [
+            "Z"
+            if row == 1 << k
+            else "X"
+            if [r for r in (*rows, *self.angles) if r >> k & 1] == [row] and row >> k & 1
+            else ""
+            for k, row in enumerate(rows)
+        ]
+
+    def simplest(self) -> Block | FixedBlock:
+        """A block that is just a CZ is kept as it is, since a network for its parity would take two CX gates."""
+        if self.is_diagonal and len(self.qubits) == 2 and Phase(self.qubits, self.angles[3]).is_cz:
+            return FixedBlock(
+                self.qubits, [Phase(tuple(self.qubits[k] for k in bits(p)), a) for p, a in self.angles.items()]
+            )
+        return self
+
+
+class FixedBlock:
+    """Steps that the router moves as they are: one opaque step, a CZ, or a run of steps on one pair."""
+
+    def __init__(self, qubits: tuple[int, ...], steps: Sequence[Step]) -> None:
+        self.qubits, self.steps = qubits, steps
+
+    @cached_property
+    def length(self) -> int:
+        return min(3, sum(entangling_gates(step, has_rzz=False) for step in self.steps if is_entangling(step)))
+
+    @property
+    def is_entangling(self) -> bool:
+        return self.length > 0
+
+    @property
+    def axes(self) -> Sequence[str]:
+        return ["Z" if all(isinstance(step, Phase) for step in self.steps) else ""] * len(self.qubits)
+
+    @property
+    def pairs(self) -> list[tuple[int, ...]]:
+        return [self.qubits] if self.length else []
+
+    @property
+    def task(self) -> object:
+        """What decides its ``networks``."""
+        return len(self.qubits), self.length, isinstance(self.steps[0], Opaque)
+
+    def networks(self) -> list[tuple[int, Network]]:
+        """What may follow the steps, with the total CX gates. A SWAP merges with a run into at most three."""
+        staying = self.length, Network((), tuple(range(len(self.qubits))))
         swapping = min(3, self.length + 1), Network(((0, 1), (1, 0), (0, 1)), (1, 0))
         return [staying] if isinstance(self.steps[0], Opaque) else [staying, swapping]
 
 
-class BlockCircuit:
-    """A circuit as blocks, and the one-qubit steps between them. Its qubits are numbered from 0 without gaps.
-
-    On each qubit, consecutive blocks that commute there form a group, within which they may run in any order.
-    """
-
-    def __init__(self, items: Sequence[Step | Group], logical: StepCircuit) -> None:
-        self.logical, self.width = logical, len(logical.qubits())
-        self.blocks: list[Block] = []
-        self.groups: list[list[int]] = []
-        """For each qubit of each block, the number of its group."""
-        self.before: list[list[list[Step]]] = [[] for _ in range(self.width)]
-        """For each group of each qubit, the one-qubit steps that run before it."""
-        self.after: list[list[Step]] = [[] for _ in range(self.width)]
-        """For each qubit, the one-qubit steps that follow its last block."""
-        self._axes = [""] * self.width
-        for run in pair_runs(items):
-            if sum(len(item.qubits) > 1 for item in run) > 1:
-                self._add(_fixed(run[-1].qubits, [step for item in run for step in _steps(item)]))
-                continue
-            for item in run:
-                if len(item.qubits) == 1:
-                    self.after[item.qubits[0]] += _steps(item)
-                else:
-                    self._add(_block(item))
-        self._mark_plus_states()
-
-    def _add(self, block: Block) -> None:
-        for qubit, axis in zip(block.qubits, block.axes, strict=True):
-            between, self.after[qubit] = self.after[qubit], []
-            if axis == self._axes[qubit] != "" and all(axis == "Z" and isinstance(step, Phase) for step in between):
-                self.before[qubit][-1] += between
-            else:
-                self.before[qubit].append(between)
-            self._axes[qubit] = axis
-        self.blocks.append(block)
-        self.groups.append([len(self.before[qubit]) - 1 for qubit in block.qubits])
-
-    def _mark_plus_states(self) -> None:
-        """Mark the blocks that are alone in a qubit's first or last group, with only H between them and its zero."""
-        members = defaultdict(list)
-        for index, (block, groups) in enumerate(zip(self.blocks, self.groups, strict=True)):
-            for qubit, group in zip(block.qubits, groups, strict=True):
-                members[qubit, group].append(index)
-        for index, block in enumerate(self.blocks):
-            is_diagonal = block.task is not None and not block.task.gates
-            firsts = (members[q, 0] == [index] and self.before[q][0] == [Local((q,), H)] for q in block.qubits)
-            lasts = (
-                position
-                for position, q in enumerate(block.qubits if self.logical.zero_only else ())
-                if members[q, len(self.before[q]) - 1] == [index] and self.after[q] == [Local((q,), H)]
-            )
-            self.blocks[index] = block._replace(from_plus=is_diagonal and all(firsts), projected=frozenset(lasts))
+Item = Block | Local | Opaque
 
 
-def _steps(item: Step | Group) -> Sequence[Step]:
-    return item.steps if isinstance(item, Group) else [item]
-
-
-def _fixed(qubits: tuple[int, ...], steps: Sequence[Step], axis: str = "") -> Block:
-    length = min(3, sum(entangling_gates(step, has_rzz=False) for step in steps))
-    return Block(qubits, steps, [axis] * len(qubits), length, [qubits] if length else [])
-
-
-def _block(item: Step | Group) -> Block:
-    qubits, steps = item.qubits, _steps(item)
-    if isinstance(item, Cx):
-        return Block(qubits, steps, "ZX", 1, [qubits], ParityTask(frozenset(), ((0, 1),)))
-    if not isinstance(item, Group):
-        return _fixed(qubits, steps)
-    held, angles = {qubit: 1 << position for position, qubit in enumerate(qubits)}, dict[int, Linear]()
-    for step in item.steps:
-        parity = reduce(xor, map(held.__getitem__, step.qubits))
-        if isinstance(step, Cx):
-            held[step.qubits[1]] = parity
-        else:
-            angles[parity] = angles[parity].plus(step.angle) if parity in angles else step.angle
-    if len(qubits) == 2 and Phase(qubits, angles[3]).is_cz:  # a network for its parity would take two CX gates
-        return _fixed(qubits, [Phase(tuple(qubits[k] for k in bits(p)), angle) for p, angle in angles.items()], "Z")
-    parities = frozenset(parity for parity in angles if parity.bit_count() > 1)
-    gates = tuple((qubits.index(s.qubits[0]), qubits.index(s.qubits[1])) for s in steps if isinstance(s, Cx))
-    pairs = sorted({pair for step in steps for pair in combinations(sorted(step.qubits), 2)})
-    widest = max(map(int.bit_count, angles))
-    length = max(1, 2 * widest - 2, len(parities) + widest - 1)
-    axes = ["" if any(target == position for _, target in gates) else "Z" for position in range(len(qubits))]
-    return Block(qubits, steps, axes, length, pairs, ParityTask(parities, gates), angles)
-
-
-def grouped(steps: Sequence[Step]) -> list[Step | Group]:
-    """The steps with their phases in groups. Each group holds a phase and others that lie within its qubits.
-
-    A group on three qubits, as for a Toffoli gate, also takes in the CX gates that follow it within those qubits.
-    """
-    items: dict[Group | int, Step | Group] = {}
-    reachable: defaultdict[int, list[Group]] = defaultdict(list)  # on each qubit, those that a phase commutes back to
+def grouped(steps: Sequence[Step]) -> list[Item]:
+    """The steps with their CX gates and phases in blocks. A block takes in only steps that lie within its qubits."""
+    items: dict[Block | int, Item] = {}
+    # For each qubit, the blocks that a new step could commute back to. All but the first are diagonal.
+    runs: defaultdict[int, list[Block]] = defaultdict(list)
     for index, step in enumerate(steps):
         qubits = step.qubits
-        if not isinstance(step, Phase):
-            last = reachable[qubits[0]][-1:]
-            if isinstance(step, Cx) and last and last == reachable[qubits[1]][-1:] and len(last[0].qubits) == 3:
-                last[0].steps.append(step)
-                qubits = last[0].qubits
-            else:
-                items[index] = step
+        if isinstance(step, Local | Opaque):
+            items[index] = step
             for qubit in qubits:
-                reachable[qubit] = []
-        elif hosts := [group for group in reachable[qubits[0]] if all(group in reachable[q] for q in qubits[1:])]:
-            hosts[-1].steps.append(step)
+                runs[qubit] = []
+            continue
+        if isinstance(step, Phase):
+            hosts = [b for b in runs[qubits[0]] if all(q in b.qubits and b in runs[q] for q in qubits[1:])]
         else:
-            near = {group: None for qubit in qubits for group in reachable[qubit]}
-            inner = [group for group in near if all(q in qubits and group in reachable[q] for q in group.qubits)]
-            new = Group(qubits, [*(part for group in inner for part in group.steps), step])
-            for group in inner:
-                del items[group]
-            items[new] = new
+            hosts = [
+                b for b in runs[qubits[0]][-1:] if runs[qubits[1]][-1:] == [b] and len(b.qubits) <= _WIDEST_WITH_CX
+            ]
+        if hosts:
+            block = hosts[-1]
+            block.steps.append(step)
+            block.is_diagonal &= isinstance(step, Phase)
+        else:
+            inner = {b: None for q in qubits for b in runs[q] if _can_absorb(qubits, b, runs)}
+            for absorbed in inner:
+                del items[absorbed]
+                for qubit in absorbed.qubits:
+                    runs[qubit].remove(absorbed)
+            block = Block([*(part for b in sorted(inner, key=lambda b: not b.is_diagonal) for part in b.steps), step])
+            items[block] = block
             for qubit in qubits:
-                reachable[qubit] = [*(group for group in reachable[qubit] if group not in inner), new]
+                runs[qubit].append(block)
+        if not block.is_diagonal and (isinstance(step, Cx) or not hosts):
+            runs.update((qubit, [block]) for qubit in qubits)
     return list(items.values())
 
 
-def layered(items: Sequence[Step | Group]) -> list[Step | Group]:
-    """Within each layer of phases, join the groups that share qubits."""
-    joined: list[Step | Group] = []
-    for stage in stages(items, lambda item: isinstance(item, Group) and isinstance(item.steps[-1], Phase)):
-        groups = [item for item in stage if isinstance(item, Group) and isinstance(item.steps[-1], Phase)]
-        links = [(group.qubits[0], qubit) for group in groups for qubit in group.qubits[1:]]
-        if len(links) < 2:
-            joined += stage
-            continue
-        parts = Graph({qubit for group in groups for qubit in group.qubits}, links).components
-        joined += [Group((*part,), [s for g in groups if g.qubits[0] in part for s in g.steps]) for part in parts]
+def _can_absorb(qubits: tuple[int, ...], block: Block, runs: dict[int, list[Block]]) -> bool:
+    """Whether a block lies within these qubits and can be moved to the end."""
+    if not all(qubit in qubits for qubit in block.qubits):
+        return False
+    if block.is_diagonal:
+        return all(block in runs[qubit] for qubit in block.qubits)
+    return len(qubits) <= _WIDEST_WITH_CX and all(runs[qubit] == [block] for qubit in block.qubits)
+
+
+def layered(items: Sequence[Item]) -> list[Item]:
+    """Between two layers of one-qubit gates, join the blocks that share qubits if they are diagonal or narrow."""
+    stages: defaultdict[int, list[Item]] = defaultdict(list)
+    reached: defaultdict[int, int] = defaultdict(int)
+    for item in items:
+        stage = max(reached[qubit] for qubit in item.qubits)
+        stage += stage % 2 != isinstance(item, Block)
+        stages[stage].append(item)
+        reached.update(dict.fromkeys(item.qubits, stage))
+    joined: list[Item] = []
+    for _, members in sorted(stages.items()):
+        blocks = [item for item in members if isinstance(item, Block)]
+        joined += [item for item in members if not isinstance(item, Block)]
+        links = [(block.qubits[0], qubit) for block in blocks for qubit in block.qubits[1:]]
+        for part in map(set, Graph({qubit for block in blocks for qubit in block.qubits}, links).components):
+            own = [block for block in blocks if block.qubits[0] in part]
+            fits = len(part) <= _WIDEST_LAYER_WITH_CX or all(block.is_diagonal for block in own)
+            joined += [Block(step for block in own for step in block.steps)] if fits and len(own) > 1 else own
     return joined

@@ -1,13 +1,14 @@
 """Chains of qubits that fill much of a device: on a long path, or on a path and the nodes beside it."""
 
 import statistics
+from collections.abc import Iterator
 from functools import lru_cache
 from itertools import islice, pairwise
 
 from qkern.compile.device import Costs
 from qkern.compile.graph import Graph
 from qkern.compile.optimize.layers import brickwork
-from qkern.compile.steps import Cx, Phase, Step, StepCircuit, entangling_gates, moved
+from qkern.compile.steps import Cx, Phase, Step, StepCircuit, is_entangling, moved
 
 Path = tuple[int, ...]
 
@@ -61,7 +62,7 @@ def _searched(graph: Graph, length: int, penalties: dict[tuple[int, int], float]
     return [path for _, path in islice(paths.values(), _KEPT)]
 
 
-def on_caterpillar(logical: StepCircuit, chain: list[int], graph: Graph, costs: Costs) -> StepCircuit | None:
+def on_caterpillar(logical: StepCircuit, chain: list[int], graph: Graph, costs: Costs) -> Iterator[StepCircuit]:
     """Layers of phases on a chain, at a depth that does not grow with it, where no path of the device is that long.
 
     Some nodes of a path get a leg, a neighbour off the path, and the two hold two qubits in turn. In each layer the
@@ -72,7 +73,7 @@ def on_caterpillar(logical: StepCircuit, chain: list[int], graph: Graph, costs: 
     ]
     options = [(path, legs) for path, legs in options if len(path) + len(legs) == len(chain)]
     if not options:
-        return None
+        return
     path, legs = min(options, key=lambda option: _cost(option[0], option[1], costs))
     places: dict[int, int] = {}
     for index, node in enumerate(path):
@@ -91,11 +92,11 @@ def on_caterpillar(logical: StepCircuit, chain: list[int], graph: Graph, costs: 
             steps += [Cx((node, leg)), Phase((leg,), placed.angle), Cx((leg, node)), Cx((node, leg))]
             a, b = step.qubits
             places[a], places[b] = places[b], places[a]
-        elif not entangling_gates(step, has_rzz=False) or graph.holds((), [placed.qubits]):
+        elif not is_entangling(step) or graph.holds((), [placed.qubits]):
             steps.append(placed)
         else:
-            return None
-    return StepCircuit(steps, tuple(places[qubit] for qubit in logical.measured), logical.zero_only)
+            return
+    yield StepCircuit(steps, tuple(places[qubit] for qubit in logical.measured), logical.zero_only)
 
 
 def _legs(path: Path, count: int, graph: Graph, costs: Costs) -> dict[int, int]:

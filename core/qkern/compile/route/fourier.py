@@ -12,7 +12,7 @@ from typing import NamedTuple
 from qkern.compile.angles import Linear
 from qkern.compile.graph import Graph
 from qkern.compile.matrices import euler_angles, matrix_of
-from qkern.compile.steps import Cx, Local, Phase, Step, StepCircuit, moved
+from qkern.compile.steps import Cx, Local, Phase, Step, StepCircuit, is_entangling, moved
 from qkern.compile.synthesis.parity_networks import all_pairs, rounds
 
 
@@ -30,8 +30,7 @@ def fourier_shape(circuit: StepCircuit) -> FourierShape | None:
     """The circuit in that shape, if it has it. One layer of phases alone has shorter networks."""
     if not all(isinstance(step, Phase) and len(step.qubits) == 2 for step in circuit.entangling_steps()):
         return None
-    pairs = [(k, step) for k, step in enumerate(circuit.steps) if isinstance(step, Phase) and len(step.qubits) == 2]
-    last = {qubit: k for k, step in pairs for qubit in step.qubits}
+    last = {qubit: k for k, step in enumerate(circuit.steps) if is_entangling(step) for qubit in step.qubits}
     shape, started = FourierShape([], [], {}, {}, []), set[int]()
     coupled: list[tuple[tuple[int, ...], list[bool]]] = []
     for k, step in enumerate(circuit.steps):

@@ -1,7 +1,8 @@
 """Choosing disjoint places for copies of a circuit."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import partial
 
 import numpy as np
 
@@ -28,7 +29,7 @@ def disjoint_placements(
     """Disjoint places that cost at most ``worst``. With ``fill``, their number counts for more than their quality."""
     pools: dict[tuple[int, ...], list[Placement]] = {}
 
-    def packed(seed: int | None) -> list[Placement]:
+    def packed(pick: Callable[[Sequence[Placement]], list[Placement]]) -> list[Placement]:
         chosen: list[Placement] = []
         free = tuple(graph.nodes)
         while True:
@@ -40,28 +41,35 @@ def disjoint_placements(
                 pools[free] = sorted(distinct.values())
             if not pools[free]:
                 return sorted(chosen)
-            chosen += _picked(pools[free], seed)
+            chosen += pick(pools[free])
             used = {node for placement in chosen for node in placement.nodes}
             free = tuple(node for node in free if node not in used)
 
-    tries = [packed(None)]
+    tries = [packed(_cheapest_first)]
     for seed in range(_SHUFFLED_TRIES if fill and usage.pairs else 0):
         if len(max(tries, key=len)) < len(graph) // len(best.nodes):
-            tries.append(packed(seed))
+            tries.append(packed(partial(_most_constrained_first, seed=seed)))
     return max(tries, key=lambda chosen: (len(chosen), -math.fsum(placement.cost for placement in chosen)))
 
 
-def _picked(pool: Sequence[Placement], seed: int | None) -> list[Placement]:
-    """Disjoint placements, taken one by one: the cheapest that is left or, with a seed, the most constrained.
+def _cheapest_first(pool: Sequence[Placement]) -> list[Placement]:
+    chosen, used = [], set[int]()
+    for placement in pool:
+        if used.isdisjoint(placement.nodes):
+            chosen.append(placement)
+            used.update(placement.nodes)
+    return chosen
 
-    That is a placement on the node that the fewest others use, which overlaps the fewest others.
-    """
+
+def _most_constrained_first(pool: Sequence[Placement], seed: int) -> list[Placement]:
+    """Repeatedly take the node in the fewest placements, and the placement on it that overlaps the fewest others."""
     nodes = np.array([placement.nodes for placement in pool])
-    jitter = np.random.default_rng(seed or 0).integers(8, 9 + (seed or 0), size=nodes.max() + 1)
-    left, chosen = np.arange(len(pool)), []
+    jitter = np.random.default_rng(seed).integers(8, 8 + 1 + seed, size=nodes.max() + 1)
+    left = np.arange(len(pool))
+    chosen = []
     while len(left):
         demand = (np.bincount(nodes[left].ravel(), minlength=len(jitter)) * jitter)[nodes[left]]
-        index = left[0 if seed is None else np.lexsort((demand.sum(axis=1), demand.min(axis=1)))[0]]
+        index = left[np.lexsort((demand.sum(axis=1), demand.min(axis=1)))[0]]
         chosen.append(pool[index])
         left = left[~np.isin(nodes[left], nodes[index]).any(axis=1)]
     return chosen

@@ -2,7 +2,8 @@
 
 import math
 import statistics
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from functools import lru_cache
 from itertools import islice
 from typing import NamedTuple
 
@@ -10,7 +11,7 @@ import numpy as np
 import rustworkx
 
 from qkern.compile.device import Costs, Usage
-from qkern.compile.graph import FAR, Graph
+from qkern.compile.graph import Graph
 from qkern.compile.route.chains import long_paths
 from qkern.ir.arrays import Floats, Ints
 
@@ -19,14 +20,17 @@ _UNLINKED_CHOICES = 12
 _VF2_STEPS = 30_000
 _VF2_MATCHES = 50
 _GATES_PER_SWAP = 3
-_REGION_SEEDS = 8
 
 
 class Placement(NamedTuple):
-    """A fault rate, and a node for each qubit of the circuit, in the order of their numbers."""
+    """A fault rate, and a node for each qubit in the depth-first order of the circuit's own graph."""
 
     cost: float
     nodes: tuple[int, ...]
+
+
+def placement_at(usage: Usage, places: Mapping[int, int], costs: Costs) -> Placement:
+    return Placement(usage.cost(places, costs), tuple(places[qubit] for qubit in usage.graph.dfs_order))
 
 
 def placements(usage: Usage, graph: Graph, costs: Costs, beam: int) -> list[Placement]:
@@ -35,14 +39,13 @@ def placements(usage: Usage, graph: Graph, costs: Costs, beam: int) -> list[Plac
     degrees = [sorted(map(len, g.neighbours.values()), reverse=True) for g in (shape, graph)]
     if len(shape) > len(graph) or any(need > have for need, have in zip(*degrees, strict=False)):
         return []
-    if found := _grown(usage, shape.dfs_order, graph, costs, beam, math.inf):
-        return found
-    matches = (tuple(match[qubit] for qubit in usage.qubits) for match in _matches(shape, graph, costs))
-    return sorted(Placement(usage.cost(nodes, costs), nodes) for nodes in matches)
+    return _grown(usage, shape.dfs_order, graph, costs, beam, math.inf) or sorted(
+        placement_at(usage, match, costs) for match in _matches(shape, graph, costs)
+    )
 
 
 def near_placements(usage: Usage, order: Sequence[int], graph: Graph, costs: Costs, beam: int) -> list[Placement]:
-    """Places where the qubits that interact are close and joined by paths. The qubits are placed in this order."""
+    """Places where the qubits that interact are close, with the nodes in this order of the qubits."""
     typical = statistics.median([costs.pair[edge] for edge in graph.edges] or [0]) or 1.0
     return _grown(usage, order, graph, costs, beam, _GATES_PER_SWAP * typical)
 
@@ -55,12 +58,11 @@ def _grown(usage: Usage, order: Sequence[int], graph: Graph, costs: Costs, beam:
     pair, figures, room, degrees = _node_costs(graph, costs, detour)
     shape, totals, nodes = usage.graph, np.zeros(1), np.zeros((1, 0), dtype=np.intp)
     rank = {qubit: position for position, qubit in enumerate(order)}
-    group_size = {qubit: len(group) for group in shape.components for qubit in group}
     last_partner = [max(map(rank.__getitem__, shape.neighbours[qubit]), default=0) for qubit in order]
     for position, qubit in enumerate(order):
         partners, rows = shape.neighbours[qubit], np.arange(len(nodes))[:, None]
         own = np.array([usage.pulses[qubit], usage.idle.get(qubit, 0.0), qubit in usage.measured]) @ figures
-        own[degrees < len(partners) if detour == math.inf else room < group_size[qubit]] = math.inf
+        own[degrees < len(partners) if detour == math.inf else room < len(order)] = math.inf
         longer, excess = totals[:, None] + own, np.zeros((1, 1), dtype=np.int32)
         longer[rows, nodes] = math.inf
         for earlier, other in enumerate(order[:position]):
@@ -77,17 +79,17 @@ def _grown(usage: Usage, order: Sequence[int], graph: Graph, costs: Costs, beam:
         parents, chosen = np.divmod(kept[scores[kept].argsort(kind="stable")[:beam]], len(own))
         totals, nodes = longer[parents, chosen], np.column_stack([nodes[parents], chosen])
         if not len(nodes):
-            return []
-    return sorted(map(Placement, totals.tolist(), map(tuple, nodes[:, np.argsort(order)].tolist())))
+            break
+    return sorted(map(Placement, totals.tolist(), map(tuple, nodes.tolist())))
 
 
+@lru_cache(maxsize=8)
 def _node_costs(graph: Graph, costs: Costs, detour: float) -> tuple[Floats, Floats, Ints, Ints]:
     """Arrays by node: the cost of a gate with each other node, that of a pulse, an idle second and a readout, the size
     of the node's connected part, and its number of neighbours. The last two are -1 for nodes that the graph lacks.
     """
     labels = range(len(graph.distance_array))
     pair = detour * np.maximum(graph.distance_array - 1 + 1 / _GATES_PER_SWAP, 1)
-    pair[graph.distance_array == FAR] = math.inf
     for a, b in graph.edges:
         # A SWAP runs on some edge too, so no edge is priced above a detour.
         pair[a, b], pair[b, a] = min(costs.pair[a, b], detour / 2), min(costs.pair[b, a], detour / 2)
@@ -115,31 +117,36 @@ def _matches(shape: Graph, graph: Graph, costs: Costs) -> Iterator[dict[int, int
         yield {qubit: node for node, qubit in match.items()}
 
 
-def regions(graph: Graph, size: int, costs: Costs) -> list[Graph]:
+def regions(graph: Graph, size: int, costs: Costs, seeds: int) -> list[Graph]:
     """Connected groups of ``size`` nodes, compact or branched, each shape once and in its least noisy place."""
-    neighbours = graph.neighbours
     eligible = [node for part in graph.components if len(part) >= size for node in part]
-    noise = {n: costs.readout[n] + size * min((costs.pair[n, m] for m in neighbours[n]), default=0) for n in eligible}
-    seeds = sorted(eligible, key=lambda n: (-len(neighbours[n]), sum(noise[m] for m in neighbours[n])))[:_REGION_SEEDS]
-    grown = {_region(graph, seed, size, noise, branched) for seed in seeds for branched in (False, True)}
+    noise = {
+        n: costs.readout[n] + size * min((costs.pair[n, m] for m in graph.neighbours[n]), default=0) for n in eligible
+    }
+    ranked = sorted(eligible, key=lambda n: (-len(graph.neighbours[n]), sum(noise[m] for m in graph.neighbours[n])))
+    grown = {_region(graph, seed, size, noise, branched) for seed in ranked[:seeds] for branched in (False, True)}
     shapes: dict[object, Graph] = {}
-    for region in map(graph.subgraph, sorted(grown, key=lambda nodes: (sum(noise[node] for node in nodes), nodes))):
-        degrees = (sorted(len(region.neighbours[m]) for m in others) for others in region.neighbours.values())
-        shapes.setdefault(tuple(sorted(map(tuple, degrees))), region)
+    for nodes in sorted(grown, key=lambda nodes: (sum(noise[node] for node in nodes), nodes)):
+        region = graph.subgraph(nodes)
+        degrees = {node: len(others) for node, others in region.neighbours.items()}
+        signature = tuple(sorted((*sorted(degrees[m] for m in others),) for others in region.neighbours.values()))
+        shapes.setdefault(signature, region)
     return list(shapes.values())
 
 
 def _region(graph: Graph, seed: int, size: int, noise: dict[int, float], branched: bool) -> tuple[int, ...]:
     neighbours, distance = graph.neighbours, graph.distances[seed]
-    inside, frontier = {seed}, set(neighbours[seed])
+    inside = {seed}
 
     def priority(node: int) -> tuple[float, ...]:
+        links = sum(other in inside for other in neighbours[node])
         if branched:
             hub = max(sum(n in inside for n in neighbours[other]) for other in neighbours[node] if other in inside)
             beyond = max((len(neighbours[other]) for other in neighbours[node] if other not in inside), default=0)
             return hub, len(neighbours[node]), beyond, -distance[node], -noise[node]
-        return sum(other in inside for other in neighbours[node]), -distance[node], -noise[node]
+        return links, -distance[node], -noise[node]
 
+    frontier = set(neighbours[seed])
     while len(inside) < size:
         inside.add(node := max(sorted(frontier), key=priority))
         frontier = frontier.union(neighbours[node]) - inside

@@ -3,9 +3,11 @@
 from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import replace
+from functools import lru_cache
 
 from qkern.backend import Placed, Target
 from qkern.compile.angles import Linear
+from qkern.compile.device import costs_of
 from qkern.compile.matrices import H, Matrix
 from qkern.compile.steps import Cx, Local, Opaque, Phase, Step, StepCircuit
 from qkern.compile.synthesis.gate_set import Entangler, native_gates
@@ -13,6 +15,7 @@ from qkern.compile.synthesis.lowering import Lowering
 from qkern.ir import GATES, Circuit, Gate
 
 _ANY_GATE = frozenset({*GATES, "cx"})
+_moved = lru_cache(maxsize=1024)(Gate.on)
 
 
 def gate_labels(target: Target) -> frozenset[str]:
@@ -37,7 +40,8 @@ class _Emitter:
     """Collects the one-qubit steps between entangling gates, to write each run in the fewest pulses."""
 
     def __init__(self, target: Target) -> None:
-        self._edges, self._native = target.edges, native_gates(gate_labels(target))
+        self._edges, self._calibration, self._costs = target.edges, target.qubit_calibration, costs_of(target)
+        self._native = native_gates(gate_labels(target))
         self._started: set[int] = set()
         self._fenced: set[int] = set()
         self.runs: defaultdict[int, list[Matrix | Linear]] = defaultdict(list)
@@ -101,10 +105,15 @@ class _Emitter:
         elif native := self._native.zz:
             self._entangle(native, Gate(native.gate.name, (0, 1), step.angle.angle()), a, b)
         else:
-            a, b = self._directed(a, b)
+            a, b = self._directed(*sorted((a, b), key=self._pulse_cost, reverse=True))
             self._cx(a, b)
             self.runs[b].append(step.angle)
             self._cx(a, b)
+
+    def _pulse_cost(self, qubit: int) -> float:
+        """What a pulse costs beyond idling for as long. The target of a ZZ rotation may need some."""
+        figures = self._calibration.get(qubit)
+        return self._costs.pulse[qubit] - figures.gate_time * self._costs.idle_second[qubit] if figures else 0.0
 
     def _directed(self, a: int, b: int) -> tuple[int, int]:
         return (a, b) if self._edges is None or (a, b) in self._edges else (b, a)
@@ -116,4 +125,4 @@ class _Emitter:
             self.runs[qubit].append(before)
             self.flush(qubit)
             self.runs[qubit].append(after)
-        self.gates.append(gate.on(pair))
+        self.gates.append(_moved(gate, pair))

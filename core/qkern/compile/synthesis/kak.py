@@ -35,11 +35,11 @@ def canonical_steps(unitary: np.ndarray) -> list[Step]:
     first[0] *= np.sign(np.linalg.det(first))
     roots = np.sqrt(np.diag(first @ square @ first.T))
     roots[0] *= np.sign(np.linalg.det(magic @ first.T / roots).real)
-    steps = local_steps(_MAGIC @ first @ _MAGIC.conj().T)
+    steps = _locals(first)
     for axis, angle in zip(AXES, (_COUPLINGS @ np.angle(roots) / -2).tolist(), strict=True):
         steps += [Local((0,), axis), Local((1,), axis), Phase((0, 1), Linear(angle))]
         steps += [Local((0,), adjoint(axis)), Local((1,), adjoint(axis))]
-    return steps + local_steps(_MAGIC @ (magic @ first.T / roots) @ _MAGIC.conj().T)
+    return steps + _locals(magic @ first.T / roots)
 
 
 def state_steps(state: np.ndarray) -> list[Step]:
@@ -49,8 +49,7 @@ def state_steps(state: np.ndarray) -> list[Step]:
     return [tilt, Cx((0, 1)), Local((0,), from_array(left)), Local((1,), from_array(right.T))]
 
 
-def local_steps(product: np.ndarray) -> list[Step]:
-    """A unitary that does not entangle, as a step on each of qubits 0 and 1."""
-    factors = split_product(product)
+def _locals(rotation: np.ndarray) -> list[Step]:
+    factors = split_product(_MAGIC @ rotation @ _MAGIC.conj().T)
     assert factors
     return [Local((qubit,), factor) for qubit, factor in enumerate(factors)]

@@ -1,6 +1,7 @@
 """Parity networks: CX gates on a graph under which each wanted parity appears on some wire."""
 
 from collections.abc import Iterable, Iterator, Sequence
+from functools import lru_cache
 from itertools import combinations, pairwise
 from typing import NamedTuple, TypeAlias
 
@@ -46,14 +47,15 @@ def parities_after(gates: Iterable[tuple[int, int]], width: int) -> list[int]:
     return rows
 
 
+@lru_cache(maxsize=8192)
 def networks(task: ParityTask, width: int, edges: Pairs, free: frozenset[int]) -> list[Network]:
     """The shortest networks found on a connected graph, one for each order of the outputs.
 
     The ``free`` outputs need not be restored: they are about to be projected on the plus state, which no CX changes.
     """
-    graph = Graph(range(width), edges)
+    graph = _graph(width, edges)
     outputs = {wire: row for wire, row in enumerate(parities_after(task.gates, width)) if wire not in free}
-    found = [_term_by_term(task, graph)]
+    found = [_term_by_term(task, graph, free)]
     on_edges = not task.gates and task.parities <= {1 << a | 1 << b for a, b in edges}
     only_pairs = not task.gates and all(parity.bit_count() == 2 for parity in task.parities)
     if only_pairs and (not on_edges or len(task.parities) > 2 * width):
@@ -76,6 +78,12 @@ def networks(task: ParityTask, width: int, edges: Pairs, free: frozenset[int]) -
         order = tuple(places[output] if output in places else next(others) for output in range(width))
         best.setdefault(order, Network(gates, order))
     return list(best.values())
+
+
+@lru_cache(maxsize=256)
+def _graph(width: int, edges: Pairs) -> Graph:
+    """Tasks share a few shapes, and with them the distances and the depth-first order."""
+    return Graph(range(width), edges)
 
 
 def all_pairs(graph: Graph) -> Pairs:
@@ -138,10 +146,18 @@ def _tree_edges(children: dict[int, list[int]], root: int) -> list[tuple[int, in
     return edges
 
 
-def _term_by_term(task: ParityTask, graph: Graph) -> Pairs:
-    """Compute and uncompute each parity."""
+def _term_by_term(task: ParityTask, graph: Graph, free: frozenset[int]) -> Pairs:
+    """Compute and uncompute each parity. Those along a tree of free wires come last and are not uncomputed."""
+    tree: list[tuple[int, int]] = []
+    if not task.gates:
+        reached = [graph.dfs_order[len(graph) // 2]]
+        for node in reached:
+            for other in graph.neighbours[node]:
+                if other in free and other not in reached and 1 << node | 1 << other in task.parities:
+                    reached.append(other)
+                    tree.append((node, other))
     gates: list[tuple[int, int]] = []
-    for parity in sorted(task.parities):
+    for parity in _in_parallel(sorted(task.parities - {1 << a | 1 << b for a, b in tree})):
         *outside, last = bits(parity)
         inside, ladder = [last], []
         while outside:
@@ -150,7 +166,20 @@ def _term_by_term(task: ParityTask, graph: Graph) -> Pairs:
             inside.append(source)
             ladder += _bridge(graph, source, sink)
         gates += [*reversed(ladder), *ladder]
-    return (*gates, *(gate for pair in task.gates for gate in _bridge(graph, *pair)))
+    return (*gates, *reversed(tree), *(gate for pair in task.gates for gate in _bridge(graph, *pair)))
+
+
+def _in_parallel(parities: list[int]) -> Iterator[int]:
+    """In rounds of parities that share no wire, which keeps the circuit shallow."""
+    while parities:
+        busy, waiting = 0, []
+        for parity in parities:
+            if parity & busy:
+                waiting.append(parity)
+            else:
+                busy |= parity
+                yield parity
+        parities = waiting
 
 
 def _bridge(graph: Graph, control: int, target: int) -> list[tuple[int, int]]:

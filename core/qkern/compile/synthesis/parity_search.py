@@ -4,7 +4,7 @@ A state lists, for each parity that is still wanted, the wires whose sum it now 
 one wire, and the search ends when none is left and each output is on a wire of its own.
 """
 
-from functools import lru_cache
+from functools import cache, lru_cache
 
 import numpy as np
 
@@ -26,7 +26,7 @@ def search(
     """Networks of at most ``limit`` CX gates from ``moves``, and at most ``slack`` more than the shortest found."""
     following, scores, unfinished = _tables(width, moves)
     states: np.ndarray = np.array([[*parities, *(output + 2**width for output in outputs)]], dtype=np.intp)
-    weights = np.random.default_rng(0).integers(2**40, size=states.shape[1])  # their product with a state is its hash
+    weights = _hash_weights(states.shape[1])
     seen = set((states @ weights).tolist())
     history: list[Ints] = []
     found: list[list[tuple[int, int]]] = []
@@ -48,6 +48,12 @@ def search(
             found.append(_traced(history, index, moves))
             limit = min(limit, len(history) + slack)
     return found
+
+
+@cache
+def _hash_weights(size: int) -> Ints:
+    """Random weights whose product with a state is its hash."""
+    return np.random.default_rng(0).integers(2**40, size=size)
 
 
 def _traced(history: list[Ints], index: int, moves: tuple[tuple[int, int], ...]) -> list[tuple[int, int]]:
