@@ -9,6 +9,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+import qkern
 from qkern import Circuit, FidelityKernel, get_backend
 from qkern.backend import EdgeCalibration, QubitCalibration, TooLargeError
 from qkern.feature_maps import ZZMap
@@ -222,6 +223,16 @@ def test_a_refusal_names_a_piece_that_runs_at_full_depth():
     assert 20 < int(size) == len(qubits) < 156
     gates = [g for g in zz_circuit(edges, 156, reps=4).gates() if set(g.qubits) <= set(qubits)]
     assert sample(heron(), Circuit(156, gates), row, 20, tuple(qubits)).shots == [20]
+
+
+def test_one_qubit_can_be_read_wherever_all_can():
+    """On this star of three arms, a plan that follows only the centre's measurement needs too wide a window."""
+    kicks = [gate("rx", qubit, angle=0.5 - 0.01 * qubit) for qubit in range(22)]
+    couplings = [gate("rzz", max(qubit - 3, 0), qubit, angle=-np.pi / 2) for qubit in range(1, 22)]
+    circuit = Circuit(22, (kicks + couplings) * 8)
+    counts = sample(get_backend("emulator", readout_error=(0.1, 0.0)), circuit, np.empty((1, 0)), 10_000, (0,))
+    one = (1 - qkern.expectations(circuit, ["Z0"]).values.item()) / 2
+    assert counts[0]["1"] / 10_000 == pytest.approx(one + 0.1 * (1 - one), abs=0.015)
 
 
 @pytest.mark.parametrize("noise", [{"gate_error": 0}, STRONG, STRONG | {"t2": 5e-6}], ids=["none", "t1", "t2"])

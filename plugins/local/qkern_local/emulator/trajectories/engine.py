@@ -66,10 +66,15 @@ class TrajectoryEngine:
         ready = [next(plans)]
         while ready:
             plan, rows = ready.pop()
-            if plan.seconds == math.inf:
+            if plan.seconds < math.inf:
+                _run(plan, angles, np.array(rows), bits, rng, meanwhile=lambda: ready.extend(islice(plans, 1)))
+                continue
+            whole = TrajectoryEngine(_with_all_measured(self.group), self.noise)
+            if whole.group is self.group or whole.seconds_per_shot(angles[rows]) == math.inf:
                 limit = f"holds {MAX_WINDOW} qubits at a time, and this circuit is too deep for that"
                 raise self._refusal(limit, angles[rows])
-            _run(plan, angles, np.array(rows), bits, rng, meanwhile=lambda: ready.extend(islice(plans, 1)))
+            bits[rows] = whole.sample(angles[rows], shots, rng)[..., : bits.shape[2]]
+            ready.extend(islice(plans, 1))
         if self._twirled_decay.any():
             _log.warning(
                 "to fit %d interacting qubits, the emulator replaced relaxation by its Pauli twirl; this leaves out a "
@@ -129,6 +134,17 @@ class TrajectoryEngine:
         if self.noise.crosstalk:
             advice.append("set pack=False if crosstalk joins packed circuits")
         return TooLargeError(f"with {self.group.width} interacting qubits the emulator {limit}; {', or '.join(advice)}")
+
+
+def _with_all_measured(group: Group) -> Group:
+    """The group with further bits for its unmeasured qubits, which changes none of its own bits.
+
+    A plan follows the measurements across the qubits, so with these it may need a smaller window.
+    """
+    if not (others := sorted(set(range(group.width)).difference(group.measured))):
+        return group
+    measured, readout = (*group.measured, *others), np.pad(group.readout, ((0, len(others)), (0, 0)))
+    return replace(group, measured=measured, bits=tuple(range(len(measured))), readout=readout)
 
 
 def _twirled_relaxation(group: Group) -> tuple[Group, Floats]:
