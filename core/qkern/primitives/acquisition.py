@@ -10,7 +10,7 @@ from typing import Any, Generic, TypeVar
 
 import numpy as np
 
-from qkern.backend import BackendError, QueuedDevice
+from qkern.backend import BackendError, BudgetError, QueuedDevice
 from qkern.ir.arrays import Bools
 from qkern.mitigation import Estimate
 from qkern.mitigation.references import Reader
@@ -113,12 +113,18 @@ class Acquisition(Generic[_Reader]):
             if coverage.open or not runner.has_sent_all:
                 runner.catch_up()
             self._screen(coverage, sparingly=bool(coverage.open or coverage.missing.any()))
-            if runner.record is None:
-                self._begin()
-            if runner.record and self._reader and runner.record.dead.all():
-                runner.cancel()
-                raise self._reader.refusal(runner.record)
-            return runner.record is not None and runner.send(self.circuits, queued + len(coverage.open))
+            queued += len(coverage.open)
+            try:
+                if runner.record is None:
+                    self._begin()
+                if runner.record and self._reader and runner.record.dead.all():
+                    runner.cancel()
+                    raise self._reader.refusal(runner.record)
+                return runner.record is not None and runner.send(self.circuits, queued)
+            except BudgetError:
+                if queued and self.executor.options.max_seconds is not None:
+                    return False  # queued jobs give back the part of their time limit that they do not use
+                raise
 
     def _open(self, *, planning: bool) -> Runner:
         runner, shots = Runner(self.executor, self.request, planning=planning), self.request.shots
@@ -251,10 +257,13 @@ def collect(acquisitions: Sequence[Acquisition[Any]]) -> bool:
 def require_all(acquisitions: Sequence[Acquisition[Any]]) -> None:
     """Raise unless all have enough signal, and the budget has room for them together."""
     plans = [each.plan() for each in acquisitions]
+    seconds = sum(plan.qpu_seconds or 0 for plan in plans)
     for each, plan in zip(acquisitions, plans, strict=True):
         if plan.shots:
             each.require_signal()
-    acquisitions[0].executor.require_budget(sum(plans, Plan()))
+        if plan.qpu_seconds:
+            each.runner.share_of_call = plan.qpu_seconds / seconds
+    acquisitions[0].executor.budget.require_together(plans, sum(len(each.coverage.open) for each in acquisitions))
 
 
 def _send_and_wait(acquisitions: Sequence[Acquisition[Any]]) -> None:

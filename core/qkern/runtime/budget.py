@@ -2,8 +2,10 @@
 
 import math
 import time
-from collections.abc import Collection
-from dataclasses import dataclass
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
 
 from qkern.backend import Backend, BudgetError, QueuedDevice
 from qkern.runtime.journal import Journal
@@ -27,13 +29,18 @@ class Budget:
     backend: Backend
     journal: Journal
 
-    def require(self, plan: Plan, whole: Plan | None = None) -> None:
-        """Raise unless every limit has room for ``plan``. The error shows ``whole``, of which it may be a part."""
+    def require(self, plan: Plan, whole: Plan | None = None, parts: Sequence[Plan] = ()) -> None:
+        """Raise unless every limit has room for ``plan``.
+
+        Args:
+            whole: The plan that the error shows, if ``plan`` is one job of it.
+            parts: The plans that add up to ``plan``, if it is sent as several runs.
+        """
         if not (plan.shots and (self.account or self.backend.target.paid)):
             return
         paid, device = self.backend.target.paid, self.backend.name or repr(self.backend)
         amounts = self._amounts(plan)
-        seconds = (amounts["max_seconds"] or 0) + (0 if whole else self._reserve(plan))
+        seconds = (amounts["max_seconds"] or 0) + (0 if whole else self._reserve(parts or [plan]))
         whole = whole or plan
         if paid and not self.options.has_budget:
             raise self._refusal(f"{device} is a paid device and runs only under a budget", whole, _UNITS)
@@ -51,19 +58,27 @@ class Budget:
         if seconds - _ROUND_OFF > self.seconds_left():
             raise self._refusal(_NO_ROOM.format(self.options.max_seconds), whole, ["max_seconds"])
 
+    def require_together(self, plans: Sequence[Plan], queued: int) -> None:
+        """Raise unless all the plans fit. ``queued`` jobs may yet give time back, so time is then checked later."""
+        if (total := sum(plans, Plan())).qpu_seconds and queued:
+            self.require(replace(total, qpu_seconds=0.0), total)
+        else:
+            self.require(total, parts=plans)
+
     def safe_seconds(self, plan: Plan) -> float:
         """A time limit under which ``plan`` still finishes if it takes longer than expected, by the device's margin."""
         return self.backend.target.time_margin * (self._amounts(plan)["max_seconds"] or 0)
 
-    def time_allowance(self, job: Plan, rest: Plan) -> float:
+    def time_allowance(self, job: Plan, rest: Plan, share_of_call: float) -> float:
         """The time limit of a ``job`` that is a part of ``rest``: its share of the budget, or ``safe_seconds`` if more.
 
-        A job that reaches its limit is stopped and still billed, so one that cannot have a safe limit is refused.
+        The call's other runs keep what is beyond the ``share_of_call`` of this one. A job that reaches its limit is
+        stopped and still billed, so one that cannot have a safe limit is refused.
         """
         safe, left = self.safe_seconds(job), self.seconds_left()
         if safe - _ROUND_OFF > left:
             raise self._refusal(_NO_ROOM.format(self.options.max_seconds), rest, ["max_seconds"])
-        share = left * (job.qpu_seconds or 1) / (rest.qpu_seconds or 1)
+        share = left * share_of_call * (job.qpu_seconds or 1) / (rest.qpu_seconds or 1)
         return min(left, max(safe, share), safe + 2 * (job.qpu_seconds or 0) + 60)
 
     def shortened_shots(self, job: Plan, rest: Plan) -> int | None:
@@ -83,17 +98,17 @@ class Budget:
         limit = self.options.max_seconds
         return math.inf if limit is None else limit - self._spent()["max_seconds"]
 
-    def _reserve(self, plan: Plan) -> float:
-        """The seconds beyond a plan's own that let its last job, too, have a safe time limit.
+    def _reserve(self, plans: Sequence[Plan]) -> float:
+        """The seconds beyond the plans' own that let the last job of each, too, have a safe time limit.
 
-        Each cut sends a part of that job ahead. That leaves less to make room for, and costs a further job's overhead.
+        Each cut sends a part of such a job ahead. That leaves less to make room for, and costs a further job's
+        overhead. The jobs can use the same room in turn, so each is cut until it needs no more than the longest.
         """
-        if not (plan.qpu_seconds and plan.jobs):
+        if not (limits := [self.safe_seconds(plan) / plan.jobs for plan in plans if plan.qpu_seconds and plan.jobs]):
             return 0.0
         target = self.backend.target
-        kept = 1 - 1 / target.time_margin
-        room = kept * self.safe_seconds(plan) / plan.jobs
-        return min(room * kept**cuts + cuts * (target.seconds_per_job + 1) for cuts in range(_MOST_CUTS))
+        rooms = np.outer(limits, (1 - 1 / target.time_margin) ** np.arange(1, _MOST_CUTS + 1))  # [plan, cuts]
+        return float(min(room + np.sum(rooms > room) * (target.seconds_per_job + 1) for room in rooms.max(axis=0)))
 
     def _await_bills(self, seconds: float) -> None:
         """A job counts for its whole time limit until it is billed, so ask for bills while ``seconds`` do not fit."""

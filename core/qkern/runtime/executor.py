@@ -186,4 +186,5 @@ class Executor:
 
     def require_budget(self, plan: Plan) -> None:
         """Raise ``BudgetError`` unless the budget has room for a plan, such as the sum of several calls' plans."""
-        self.budget.require(plan)
+        budget = self.budget
+        budget.require_together([plan], len(budget.journal.open_jobs(budget.account)))

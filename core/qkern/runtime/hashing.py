@@ -1,4 +1,4 @@
-"""The hashes under which results are stored. and finding rows by them.
+"""The hashes under which results are stored, and finding rows by them.
 
 Journals depend on these hashes, so they must not change.
 """

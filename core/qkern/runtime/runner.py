@@ -9,7 +9,6 @@ import numpy as np
 
 from qkern.backend import (
     Backend,
-    BudgetError,
     Counts,
     JobCancelledError,
     JobState,
@@ -53,6 +52,8 @@ class Runner:
         """The run that ``begin`` started or resumed."""
         self.sent = np.zeros(len(self.coverage.held), dtype=bool)
         """Whether this runner sent each item."""
+        self.share_of_call = 1.0
+        """This request's part of the device time of a call that has several."""
         self._remote = Remote(self.backend, self.journal) if isinstance(self.backend, QueuedDevice) else None
         self._own_jobs = set[str]()
         self._shots_per_job: int | None = None
@@ -118,15 +119,10 @@ class Runner:
                     return False
                 batch = self._batcher(circuits, run, shots).next(missing)
                 cost = batcher.billed(target, len(batch.items), batch.shots)
-            try:
-                budget.require(cost, rest)
-                if self._remote and cost.qpu_seconds and rest.qpu_seconds:
-                    seconds = budget.time_allowance(cost, rest)
-                    self._remote.device.allow_seconds(seconds, budget.seconds_left())
-            except BudgetError:
-                if queued and budget.options.max_seconds is not None:
-                    return False
-                raise
+            budget.require(cost, rest)
+            if self._remote and cost.qpu_seconds and rest.qpu_seconds:
+                seconds = budget.time_allowance(cost, rest, self.share_of_call)
+                self._remote.device.allow_seconds(seconds, budget.seconds_left())
         self._start(batch, batcher, cost, seconds)
         self.sent[batch.items[batch.items >= 0]] = True
         return True

@@ -200,6 +200,10 @@ class Journal(JournalFile):
         """
         return max([1.0, *(ratio or 1 for (ratio,) in self._read(query, account, JobState.DONE, _BILL_PENDING))])
 
+    def open_jobs(self, account: str | None) -> list[Job]:
+        """A budget's jobs that are not known to have ended."""
+        return self._jobs("account = ? AND state IN (?, ?)", account, INTENT, JobState.PENDING) if account else []
+
     def unbilled(self, account: str | None, backend: str) -> list[Job]:
         """The ended jobs whose bill was still pending when it was last asked for."""
         return self._jobs("account = ? AND backend = ? AND instr(message, ?)", account, backend, _BILL_PENDING)
