@@ -151,7 +151,7 @@ class Acquisition(Generic[_Reader]):
         runner.select_device()
         circuits, coverage, needs, reader = self.circuits, runner.coverage, runner.needs(), self._active_reader
         name = self.request.run_name(coverage.experiment.name, circuits, reader is not None)
-        if reader and (begun := runner.journal.run(name)) and not reader.accepts(begun):
+        while reader and (begun := runner.journal.run(name)) and not reader.accepts(begun):
             name = digest(name, "with scalable references")
         if (begun := runner.journal.run(name)) and self._has_work(runner):
             record = coverage.record(begun)
