@@ -27,6 +27,10 @@ _DOUBTED_STEP = 0.08
 """The share of its change by which an extrapolated value is taken to be in doubt, whatever the model says."""
 _FOLDING_ERROR, _MEASURED_SCALE_ERROR = 0.03, 0.35
 """How far the noise that a value sees is from a scale that folding made as planned, and from one that it did not."""
+_HEAVY_LOSS = 0.35
+"""Beyond this rate, the model's own variance grows enough to cover the fastest paths."""
+_HIDING_NOISE = 0.04
+"""A variance at the last scale of this share of the mean squared value hides the fastest paths altogether."""
 _BLOCK = 1 << 16
 
 
@@ -92,7 +96,9 @@ def extrapolate(
     # The less the noise grew, the more of the rate is unseen.
     unseen = 0.7 * rate * max(1 - np.ptp(scales) / planned_span, 0) ** 2
     doubt = (_DOUBTED_STEP * (found - first)) ** 2 + unseen**2 * (found**2 + power)
-    return found, np.maximum(variance, 0) + doubt
+    # Where much is lost, some paths decay far faster than the model's, and shot noise hides them.
+    hidden = 0.5 * min(rate, _HEAVY_LOSS) ** 3 * min(noise[-1] / _HIDING_NOISE, power)
+    return found, np.maximum(variance, 0) + doubt + hidden
 
 
 def _checked_scales(planned: Floats, losses: Floats, variances: Floats) -> tuple[Floats, float, float]:

@@ -63,6 +63,8 @@ class ParityReader(Reader):
     def accepts(self, run: Run) -> bool:
         if self.scale and run.calibrating == SUPERPOSITIONS:  # the other scales have references of another kind
             return False
+        if self.needs_eigenstates and self._can_give_zeros(run.variant):
+            return run.calibrating == EIGENSTATES
         return self.simulates or bool(run.calibrating)
 
     def expected_signal(self, region: Region, scale: int) -> float:
@@ -174,10 +176,12 @@ class ParityReader(Reader):
         return min(0.05 + 0.02 * self._depth(), 0.4) ** 2, 0, 0.5**2, 0
 
     def _unmeasured_loss(self, region: Region) -> float:
-        """Nothing is twirled then, so coherent errors, the square roots of error rates, add up over the layers."""
+        return min(super()._unmeasured_loss(region) + 2 * self._coherent_variance(region), 1)
+
+    def _coherent_variance(self, region: Region) -> float:
+        """An error rate is about the square of the angle that would cause it, and the gates' squared angles add up."""
         of_gates = 1 - self.expected_signal(region, 1) / self.expected_signal(region, 0)
-        coherent = 0.4 * math.sqrt((depth := self._depth()) * max(of_gates, 0.001 * depth))
-        return min(super()._unmeasured_loss(region) + of_gates + coherent, 1)
+        return 1.5 * max(of_gates, 0.001 * self._depth())
 
     def _depth(self) -> int:
         from qkern.compile import two_qubit_depth

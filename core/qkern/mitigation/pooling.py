@@ -59,6 +59,8 @@ class Fit:
     """The variance of the line at the largest true value, by which an extrapolation divides."""
     loss: Floats
     """The loss of signal whose effect on the data the references cannot show."""
+    coherent_variance: Floats
+    """What coherent errors add to the variance of every value, where no references measure them."""
     drift: float = 0.0
     """The relative change of all slopes from the start of the run to its end."""
     survival: tuple[Floats, Floats] | None = None
@@ -117,7 +119,7 @@ class Pool:
         variance = (found.errors**2 + variance_at([*map(mean, range(4))], excess)) / slope**2
         values = (1 - share) * self._range.bounded(excess, variance) + share * raw.values
         variance = np.maximum(variance * mean("error_ratio") ** 2, (share * raw.errors) ** 2)
-        variance += variance_at(unverified, excess) * mean("loss") ** 2
+        variance += variance_at(unverified, excess) * mean("loss") ** 2 + mean("coherent")
         return Estimate(values, np.sqrt(np.minimum(variance, 1)), found.shots)
 
     def normalised(self, uncancelled: float) -> Normalised:

@@ -68,6 +68,8 @@ class Reader(ABC):
     """Whether references may be circuits like the data's, whose true values have to be simulated."""
     scale: int = 0
     """The noise scale of its circuits if their values are to be extrapolated, and otherwise 0."""
+    needs_eigenstates: bool = False
+    """Whether every value is to be combined with a noise scale that has ``EIGENSTATES`` references."""
 
     def __init__(self, is_wanted: bool) -> None:
         self.is_wanted = is_wanted
@@ -106,6 +108,10 @@ class Reader(ABC):
     def _unmeasured_loss(self, region: Region) -> float:
         """The loss of signal to allow for where there are no references. The calibration may be stale."""
         return _STALE_LOSS + 1 - self._expected_slope(region) * (1 - 2 * float(np.mean(region.readout)))
+
+    def _coherent_variance(self, region: Region) -> float:
+        """The variance to allow for untwirled errors where there are no references. They move small values too."""
+        return 0.0
 
     def _gate_signal(self, fit: Fit) -> Floats:
         """``[region, column]``: the share of the signal that is left once the calibrated readout is allowed for."""
@@ -219,7 +225,7 @@ class Reader(ABC):
         """The ``[region, column]`` arrays that a ``Pool`` corrects with. The terms of the variance are numbered."""
         offset, slope, variance = fit.line
         tables: dict[object, Floats] = dict(enumerate(variance))
-        tables |= {"offset": offset, "slope": np.maximum(slope, MIN_SURVIVAL)}
+        tables |= {"offset": offset, "slope": np.maximum(slope, MIN_SURVIVAL), "coherent": fit.coherent_variance}
         tables |= {"raw_share": fit.raw_share, "error_ratio": fit.error_ratio, "loss": fit.loss}
         if self.scale:
             tables |= {"gain": slope + offset / self.range.top, "gain_variance": fit.gain_variance}
@@ -255,7 +261,8 @@ class Reader(ABC):
         true, verified = self._simulated[run.name] if parts else (np.empty(0), False)
         if np.isnan(true).all():
             loss: Floats = zero + [[self._unmeasured_loss(region)] for region in regions]
-            return Fit(signs, Response(zero, expected, np.array([zero] * 4)), zero, 1 + zero, zero, loss)
+            line, coherent = Response(zero, expected, np.array([zero] * 4)), map(self._coherent_variance, regions)
+            return Fit(signs, line, zero, 1 + zero, zero, loss, zero + np.c_[list(coherent)])
         references, drift = _ReferenceCounts(self, parts, true, signs), 0.0
         for _ in range(2):
             line, residuals = fit_response(
@@ -265,7 +272,7 @@ class Reader(ABC):
         held_out, raw_share, error_ratio = references.held_out(line, residuals, self._raw_signs(regions))
         # References that only normalise are the same at every scale, so their differences are no error of the gain.
         of_gain = variance_at(line.variance, self.range.top) if verified else references.noise_of_mean()
-        fit = Fit(signs, line, raw_share, error_ratio, of_gain, zero, drift)
+        fit = Fit(signs, line, raw_share, error_ratio, of_gain, zero, zero, drift)
         survival, error, of_bits = self._survival(counts, parts, fit)
         qubits = {
             "qubit": np.ravel([region.qubits or range(len(region.readout)) for region in regions]),
@@ -327,10 +334,10 @@ class _ReferenceCounts:
         variance = surprise @ time**2 / leverage**2
         trust = max(1 - 4 * variance / max(rate**2, 1e-300), 0) * (len(time) >= _FEWEST)
         steady, table = float(np.clip(rate * trust, -1, 1)), drift_table(self._times, products, squares, surprise)
-        return steady, table, self._unsteadiness(products, squares, surprise)
+        return steady, table, self._unsteadiness(products - squares * steady * time, squares, surprise)
 
     def _unsteadiness(self, products: Floats, squares: Floats, surprise: Floats) -> float:
-        """From the steps between consecutive jobs. The largest is left out, as all scales see a single jump alike."""
+        """From the steps between jobs. All scales see a steady drift or one jump alike, so neither counts."""
         job = np.repeat(np.arange(len(self._parts)), [len(part.items) for part in self._parts])
         found, expected, variance = (np.bincount(job, sums) for sums in (products, squares + 1e-12, surprise))
         steps = np.sort(np.diff(found / expected) ** 2)[:-1]

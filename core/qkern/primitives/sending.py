@@ -17,6 +17,7 @@ from qkern.mitigation.methods import Method, NoiseScale, method_named, worthwhil
 from qkern.mitigation.references import Reader
 from qkern.primitives.acquisition import Acquisition
 from qkern.runtime import Executor, Layout, Plan, Request, Runner
+from qkern.runtime.journal import Job
 from qkern.runtime.layout import job_limits
 from qkern.runtime.pairs import Pairs
 from qkern.runtime.request import Circuits, Subject, Variant, mean_shots
@@ -137,6 +138,9 @@ class Sender:
         if not scales:
             return [alone]
         found = [self.acquisition(rows, shots, reader(1), pairs)]
+        if self.method.always_scales:
+            runs = (self.executor.journal().run(name) for name in {job.run for job in self._jobs(scales[0].name)})
+            found[0].reader.needs_eigenstates = all(run.calibrating for run in runs if run and len(run.references))
         for scale in scales:
             own = scaled_shots if scale.share == 1 else _share_of(scaled_shots, scale.share)
             found.append(self.acquisition(rows, own, reader(scale.factor), pairs, scale))
@@ -157,9 +161,11 @@ class Sender:
         request = Request(subject, rows, shots, pairs, variants, known_items)
         return Acquisition(self.executor, request, partial(self._circuits, request, scale, reader), reader)
 
-    def runner(self, rows: Floats, shots: int | Ints, pairs: Pairs | Ints | None = None) -> Runner:
+    def runner(
+        self, rows: Floats, shots: int | Ints, pairs: Pairs | Ints | None = None, scale: NoiseScale | None = None
+    ) -> Runner:
         """What the journal holds of the ``rows`` or of their ``pairs``, read with nothing compiled or written."""
-        return Runner(self.executor, self.acquisition(rows, shots, None, pairs).request, planning=True)
+        return Runner(self.executor, self.acquisition(rows, shots, None, pairs, scale).request, planning=True)
 
     def plan(self, acquisitions: Sequence[Acquisition[Any]]) -> Plan:
         """The plan of the acquisitions, in which all but the first count as mitigation."""
@@ -176,23 +182,30 @@ class Sender:
 
         Items that were measured and corrected before this circuit was first scaled are complete, and get no shots.
         """
-        executor, request, scales = self.executor, alone.request, self.method.scales
+        request, scales = alone.request, self.method.scales
         if not scales:
             return (), 0
         circuits = alone.circuits_if_needed()
         wanted = worthwhile(scales, circuits, alone.reader) if circuits else []
-        if not (wanted or executor.is_remote):
-            return (), 0
 
         def first_job(rewrite: str) -> float:
-            jobs = executor.journal().all_jobs(executor.experiment(self.subject(rewrite)))
-            return min((job.number for job in jobs), default=math.inf)
+            return min((job.number for job in self._jobs(rewrite)), default=math.inf)
 
+        (tripled,) = method_named("zne").scales
         if (start := first_job(scales[0].name)) < math.inf:
             wanted = [scale for scale in scales if scale in wanted or first_job(scale.name) < math.inf]
+        # References that began after the tripled noise did only normalise it, and correct too little by themselves.
+        since = first_job(tripled.name)
+        if since < math.inf and (since < first_job("") or not alone.corrected_before(since).any()):
+            held = (self.runner(request.rows, request.shots, request.pairs, scale) for scale in (None, tripled))
+            is_from_zne = start == math.inf and not any(runner.needs() for runner in held)
+            return (tripled,) if is_from_zne else wanted, request.shots
         if wanted and first_job("") < start and (is_complete := alone.corrected_before(start)).any():
             return () if is_complete.all() else wanted, np.where(is_complete, 0, request.shots)
         return wanted, request.shots
+
+    def _jobs(self, rewrite: str) -> Sequence[Job]:
+        return self.executor.journal().all_jobs(self.executor.experiment(self.subject(rewrite)))
 
     def _circuits(self, request: Request, scale: NoiseScale | None, reader: Reader | None) -> Circuits:
         backend, choice, items = self.executor.backend, self.executor.options.twirl, request.num_items

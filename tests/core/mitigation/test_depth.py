@@ -138,6 +138,25 @@ def test_bars_hold_where_fees_leave_too_few_twirls_to_extrapolate(noise, circuit
     assert np.mean(abs(found.values - truth) <= 2 * found.errors) >= 0.88
 
 
+@pytest.mark.parametrize("feature_map", [ZZMap(bandwidth=0.15), ReuploadingMap(reps=3, bandwidth=0.5)])
+def test_bars_without_twirls_or_references_cover_coherent_errors(feature_map):
+    options = {"twirl": False, "mitigation": "scalable", "shots": 2**14, "random_state": 0}
+    rows = np.random.default_rng(1).normal(size=(12, 4))
+    found = QuantumFeatures(feature_map, backend=DeepNoise(4, NOISES["coherent"]), **options).estimate(rows)
+    errors = found.values - QuantumFeatures(feature_map).estimate(rows).values
+    assert np.mean(abs(errors) <= 2 * found.errors) >= 0.88
+    assert rms(found.errors) < 2 * rms(errors)
+
+
+def test_bars_allow_for_the_fast_decays_that_shot_noise_hides():
+    feature_map, rows = ChebyshevMap(reps=12, bandwidth=0.1), np.random.default_rng(12).normal(size=(3, 4))
+    device = DeepNoise(4, NOISES["jump"], jump_at=140_000)
+    found = QuantumFeatures(feature_map, backend=device, shots=2**14, random_state=11).estimate(rows)
+    errors = found.values - QuantumFeatures(feature_map).estimate(rows).values
+    assert np.mean(abs(errors) <= 2 * found.errors) >= 0.88
+    assert rms(found.errors) < 2 * rms(errors)
+
+
 @pytest.mark.slow
 def test_the_bars_of_a_randomized_kernel_allow_for_noise_that_is_not_depolarising():
     feature_map, device = ZZMap(reps=12, bandwidth=0.05), DeepNoise(3, Noise(dephasing=0.01))
@@ -185,6 +204,31 @@ def test_values_that_were_measured_before_any_scaling_are_not_paid_for_again(kin
     assert plan.shots < 3.5 * new * 256
     assert np.array_equal(found.values[:3, : before.values.shape[1]], before.values)
     assert (client.plan(X[:3]).shots, client.plan(X[:4]).shots) == (0, 0)
+
+
+@pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.parametrize("earlier", [["auto"], ["auto", "scalable"]])
+def test_zne_after_other_methods_uses_the_scale_that_it_pays_for(kind, earlier):
+    client = kind(ZZMap(), backend=queue(), shots=256)
+    before = [client.set_params(mitigation=name).estimate(X[:3]) for name in earlier]
+    plan, spent = client.set_params(mitigation="zne").plan(X[:3]), client.usage.shots
+    found = client.estimate(X[:3])
+    assert plan.shots == plan.mitigation_shots == client.usage.shots - spent
+    with mock.patch.object(references, "extrapolated", lambda corrected, *rest: corrected):
+        unscaled = client.estimate(X[:3])
+    assert np.mean((found.values != unscaled.values)[found.errors > 0]) > 0.6
+    assert client.plan(X[:3]).shots == client.set_params(mitigation=earlier[0]).plan(X[:3]).shots == 0
+    assert np.array_equal(client.estimate(X[:3]).values, before[0].values)
+
+
+@pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.parametrize(("is_deep", "earlier"), [(True, ["zne"]), (False, ["zne"]), (False, [None, "zne"])])
+def test_auto_after_zne_uses_the_scale_that_was_paid_for(kind, is_deep, earlier):
+    client = kind(DEEP[kind] if is_deep else ZZMap(), backend=queue(), shots=256)
+    *_, before = (client.set_params(mitigation=name).estimate(X[:2]) for name in earlier)
+    assert client.set_params(mitigation="auto").plan(X[:2]).shots == 0
+    assert np.array_equal(client.estimate(X[:2]).values, before.values)
+    assert client.plan(X[:3]).mitigation == "references" + is_deep * " and noise scales 1, 2, 3"
 
 
 @pytest.mark.parametrize("jobs_before", [2, 5, 14])

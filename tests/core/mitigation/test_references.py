@@ -171,7 +171,7 @@ def sums(shots, mean):
 def line(slope, offset=0.0, variance=(0, 0, 0), spread=0.0):
     cell = np.ones((1, 1))
     response = Response(offset * cell, slope * cell, np.reshape([*variance, spread], (4, 1, 1)))
-    return Fit(None, response, 0 * cell, cell, 0 * cell, 0 * cell)
+    return Fit(None, response, 0 * cell, cell, 0 * cell, 0 * cell, 0 * cell)
 
 
 def pooled(*parts, floor=0.0):

@@ -67,6 +67,13 @@ def test_drift_is_fitted_against_time_when_items_do_not_span_the_run():
     assert found.report.drift.signal.is_monotonic_decreasing
 
 
+def test_a_steady_drift_is_not_taken_for_changes_from_job_to_job():
+    found, errors, _, bars = measure(FidelityKernel, "drift", ZZMap(reps=6, bandwidth=0.1), width=3, rows=6)
+    assert 0 < found.report.drift.signal.min() < 0.8
+    assert found.report.shared_error < 0.03
+    assert np.mean(abs(errors) <= 2 * bars) >= 0.88
+
+
 @pytest.mark.parametrize("kind", [ProjectedKernel, RandomizedKernel])
 def test_the_other_kernels_are_mitigated_too(kind):
     _, errors, raw, bars = measure(kind, "all", rows=10, shots=2048)
