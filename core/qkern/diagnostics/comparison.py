@@ -113,7 +113,8 @@ def calibrate(objective: Objective, rows: Ints, known: list[Floats], asked: Floa
     # One row of each class, with no evidence for any, keeps every probability above zero.
     evidence = np.vstack([decisions / spread, np.zeros((len(classes), len(classes)))])
     weights = np.append(np.ones(len(rows)) if weights is None else weights[rows] / weights.mean(), [0.1] * len(classes))
-    model = LogisticRegression(C=10, max_iter=1000).fit(evidence, np.append(objective.targets[rows], classes), weights)
+    # Larger weights weaken the penalty. The parameter for that differs between scikit-learn versions.
+    model = LogisticRegression(max_iter=1000).fit(evidence, np.append(objective.targets[rows], classes), 10 * weights)
     logs = np.log(model.predict_proba(np.concatenate([*known, asked])[:, 1:] / spread).clip(LEAST_PROBABILITY))
     for outputs, own in zip([*known, asked], np.split(logs, np.cumsum(list(map(len, known)))), strict=True):
         outputs[:, 1:] = own

@@ -10,7 +10,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from qiskit.primitives import BaseEstimatorV2, BasePrimitiveJob, BaseSamplerV2, PrimitiveResult
-from qiskit.primitives.containers import BitArray, DataBin, EstimatorPub, PubResult, SamplerPub, SamplerPubResult
+from qiskit.primitives.containers import BitArray, DataBin, PubResult, SamplerPubResult
+from qiskit.primitives.containers.estimator_pub import EstimatorPub
+from qiskit.primitives.containers.sampler_pub import SamplerPub
 from qiskit.providers import JobStatus
 
 import qkern

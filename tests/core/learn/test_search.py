@@ -287,6 +287,6 @@ def test_the_learner_takes_run_options_and_its_clones_share_a_budget(approach, t
 
 
 def test_choosing_an_engine_does_not_expand_a_search(monkeypatch):
-    for step in "sweeps", "elementary":
-        monkeypatch.setattr(f"qkern_local.mps.planning.{step}", lambda _: pytest.fail("the circuit was expanded"))
+    for step in "networks", "elementary":
+        monkeypatch.setattr(f"qkern_local.mps.planning.{step}", lambda *_, **__: pytest.fail("it was expanded"))
     assert PatternSearch("TATA").transform(["ACGG" * 7 + "TATA"]).tolist() == [[28]]

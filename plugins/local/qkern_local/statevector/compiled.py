@@ -27,6 +27,7 @@ _TILE_QUBITS = 16
 _RUN_QUBITS = 4
 # Observables are measured on this many qubits' amplitudes at a time, so that several such parts fit that cache.
 _MEASURED_QUBITS = 13
+_MOST_SPANS = 64
 # The unit-diagonal form makes the last gate on each qubit dearer, which a shallow circuit does not win back.
 _FEWEST_TABLES_SAVED = 4
 
@@ -144,22 +145,19 @@ class CompiledExecutor(Executor):
             kernels.run(planes, (stage.tile, width, tiles.start, tiles.stop), code, data, *bound, buffer, work)
 
         threads = min(count, threads_for(len(planes) * self.size * 4 * SECONDS_PER_AMPLITUDE))
+        shares = slices(count, count if threads == 1 else count // (8 * threads))
         for stage in stages:
-            run_tasks(partial(run_tiles, stage), _shares(count, threads), threads)
+            run_tasks(partial(run_tiles, stage), shares, threads)
 
     def _map_spans(self, work: Callable[[_Span], _Result], passes: int) -> list[_Result]:
         """What ``work`` returns for each of some spans that cover the amplitudes, on as many threads as it is worth."""
         size, threads = 1 << self._width, threads_for(passes * self.size * SECONDS_PER_AMPLITUDE)
         step = min(size, 1 << _MEASURED_QUBITS)
-        shares = _shares(size // step, threads)
-        return map_tasks(work, [(share.start * step, share.stop * step, step) for share in shares], threads)
+        # The spans follow from the size alone, so that sums are rounded alike on any number of threads.
+        spans = [(part.start, part.stop, step) for part in slices(size, max(step, size // _MOST_SPANS))]
+        return map_tasks(work, spans, threads)
 
     def _buffers(self, count: int, length: int) -> Floats:
         """``count`` buffers that start on a cache line."""
         padding = CACHE_LINE // np.dtype(self.real).itemsize if length >= _PADDED_FROM else 0
         return aligned(count, 2, length + padding, dtype=self.real)
-
-
-def _shares(count: int, threads: int) -> list[slice]:
-    """Several runs of items for each thread, so that one that is held up does not keep the others waiting."""
-    return slices(count, count if threads == 1 else count // (8 * threads))
