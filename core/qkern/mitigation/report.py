@@ -52,7 +52,8 @@ class NoiseReport:
     def joined(reports: Sequence[NoiseReport], raw: Floats, mitigated: Floats, errors: Floats) -> NoiseReport:
         """The findings of several reports, for values that were put together from theirs."""
         runs = [run for report in reports for run in report._runs]
-        return replace(reports[0], raw=raw, mitigated=mitigated, errors=errors, _runs=runs)
+        shared = max(report.shared_error for report in reports)
+        return replace(reports[0], raw=raw, mitigated=mitigated, errors=errors, _runs=runs, shared_error=shared)
 
     def of(self, raw: Floats, mitigated: Floats, errors: Floats) -> NoiseReport:
         """The same findings, for other values that come from the same counts."""

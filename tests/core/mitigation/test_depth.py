@@ -10,7 +10,7 @@ from sklearn.base import clone
 from qkern import FidelityKernel, ProjectedKernel, QuantumFeatures, RandomizedKernel, get_backend
 from qkern.backend import Limits, Price
 from qkern.feature_maps import ChebyshevMap, HamiltonianMap, IQPMap, ReuploadingMap, ZZMap
-from qkern.mitigation import methods, references
+from qkern.mitigation import NoiseReport, methods, references
 from support.backends import MemoryDevice, line_target
 from support.deep_noise import NOISES, DeepNoise, Noise
 
@@ -163,6 +163,12 @@ def test_the_bars_of_a_randomized_kernel_allow_for_noise_that_is_not_depolarisin
     found = RandomizedKernel(feature_map, n_bases=300, shots=128, backend=device, random_state=0).estimate(X)
     misses = (found.values - FidelityKernel(feature_map)(X))[np.triu_indices(len(X), 1)]
     assert np.mean(abs(misses) <= 2 * found.errors[np.triu_indices(len(X), 1)]) >= 0.88
+
+
+def test_values_from_several_pieces_keep_the_largest_shared_error():
+    tables = np.zeros((3, 1, 1))
+    reports = [NoiseReport(*tables, [], shared_error=error) for error in (0.0, 0.1)]
+    assert NoiseReport.joined(reports, *tables).shared_error == 0.1
 
 
 @pytest.mark.parametrize("is_steady", [True, False])
