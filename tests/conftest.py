@@ -1,3 +1,4 @@
+import random
 from importlib.util import find_spec
 
 import pytest
@@ -22,6 +23,33 @@ def fixed_memory_limit(monkeypatch):
     """Holds the default memory limit at 1 GiB, so that what is refused does not depend on the machine."""
     if find_spec("qkern"):  # the installation tests run without it
         monkeypatch.setattr("qkern.numerics.memory.free_share", lambda: 1 << 30)
+
+
+@pytest.fixture(autouse=True)
+def seeded_entropy(request, monkeypatch):
+    """Makes what would be random follow from the test's name, so that a test passes every time or never.
+
+    Successive draws within a test still differ, so a test of seeds cannot pass through this alone.
+    """
+    if not find_spec("numpy"):  # the installation tests run without it
+        return
+    import numpy as np
+
+    stream = random.Random(request.node.nodeid)
+    random.seed(stream.getrandbits(32))
+    np.random.seed(stream.getrandbits(32))
+    monkeypatch.setattr("numpy.random.bit_generator.randbits", stream.getrandbits)
+    monkeypatch.setattr("secrets.randbits", stream.getrandbits)
+    monkeypatch.setattr("secrets.token_bytes", lambda size=None: stream.randbytes(size or 32))
+    if find_spec("qiskit_aer"):
+        from qiskit_aer import AerSimulator
+
+        def run(simulator, *arguments, unseeded=AerSimulator.run, **options):
+            if simulator.options.seed_simulator is None:
+                options.setdefault("seed_simulator", stream.getrandbits(31))
+            return unseeded(simulator, *arguments, **options)
+
+        monkeypatch.setattr(AerSimulator, "run", run)
 
 
 @pytest.fixture
