@@ -1,5 +1,6 @@
 """Amplitude encoding by uniformly controlled rotations (Mottonen et al., quant-ph/0407010)."""
 
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -8,7 +9,7 @@ from qkern.algorithms.bits import index_width
 from qkern.errors import TooLargeError
 from qkern.feature_maps.base import FeatureMap
 from qkern.ir import Circuit, Feature, Template, gate
-from qkern.ir.arrays import Floats
+from qkern.ir.arrays import Floats, Ints
 
 MAX_FEATURES = 1 << 16
 
@@ -34,9 +35,7 @@ class AmplitudeMap(FeatureMap):
             raise ValueError(problem) if count < 2 else TooLargeError(f"{problem}; reduce them first, such as by PCA")
         if not (filled := samples.any(axis=1)).all():
             raise ValueError(f"row {filled.argmin()} is all zeros, so amplitude encoding has no state for it")
-        # The nodes of a binary tree, with each level in the order of the Gray code.
-        levels = (np.arange(1 << level) for level in range(index_width(count)))
-        return angles_of(samples, np.concatenate([len(steps) - 1 + (steps ^ steps >> 1) for steps in levels]))
+        return angles_of(samples, _tree_places(index_width(count)))
 
     def angles(self, features: Floats) -> tuple[Template, Floats]:
         # The circuit reads each feature once and in order, so the features are already its angle matrix.
@@ -52,3 +51,10 @@ class AmplitudeMap(FeatureMap):
                 if flips:  # controlled by the bit that changes next in the Gray code
                     gates.append(flips[min((step ^ step + 1).bit_length(), target) - 1])
         return Circuit(width, gates, "amplitude_map")
+
+
+@cache
+def _tree_places(width: int) -> Ints:
+    """The nodes of a binary tree, with each level in the order of the Gray code."""
+    levels = (np.arange(1 << level) for level in range(width))
+    return np.concatenate([len(steps) - 1 + (steps ^ steps >> 1) for steps in levels])

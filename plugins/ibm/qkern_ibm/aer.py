@@ -4,6 +4,7 @@ import hashlib
 import json
 from copy import deepcopy
 from dataclasses import replace
+from functools import lru_cache
 from itertools import chain
 from typing import Any
 
@@ -35,8 +36,6 @@ _LIMITS = Limits(shots_per_circuit=10_000_000, shots_per_job=10_000_000)
 _WHOLE_STATES_BELOW = 10
 # Up to this width one density matrix is quicker than a state vector for each of a thousand shots.
 _MAX_DENSITY_QUBITS = 11
-# Below this many updates of amplitudes, Aer's threads gain little, and they stall while BLAS's threads still spin.
-_THREADS_FROM_UPDATES = 100_000
 
 
 def open_aer(*, backend: Any = None, **options: Any) -> Backend:
@@ -175,21 +174,26 @@ class AerStates(AerSampler, Simulator):
     def states(self, template: Template, angles: Floats) -> Complexes:
         width = template.num_qubits
         require_memory(len(angles) * 48 << width, f"reading states of {width} qubits from Aer", "try backend='local'")
-        program = super().compile(template, ())
-        program.circuit.save_statevector()
-        is_small = len(angles) * len(program.circuit) << width < _THREADS_FROM_UPDATES
-        found = self._run_rows(program, angles, shots=1, **{"max_parallel_threads": 1} if is_small else {})
+        found = self._run_rows(_saving(self, template, ()), angles, shots=1)
         return np.array([data.statevector.data for data in found], dtype=np.complex128)
 
     def expectations(self, template: Template, angles: Floats, paulis: tuple[Pauli, ...]) -> Floats:
         if template.num_qubits < _WHOLE_STATES_BELOW or not paulis:
             return super().expectations(template, angles, paulis)
         self._require_memory(template.num_qubits, self.simulator.options.method)
-        program = super().compile(template, ())
-        for k, pauli in enumerate(paulis):
-            program.circuit.save_expectation_value(QiskitPauli(pauli.letters[::-1]), list(pauli.qubits), label=f"e{k}")
-        found = self._run_rows(program, angles, shots=1)
+        found = self._run_rows(_saving(self, template, paulis), angles, shots=1)
         return np.array([[getattr(data, f"e{k}") for k in range(len(paulis))] for data in found], dtype=np.float64)
+
+
+@lru_cache(maxsize=16)
+def _saving(backend: AerStates, template: Template, paulis: tuple[Pauli, ...]) -> ParameterizedCircuit:
+    """A circuit that saves these expectations or, if there are none, its state."""
+    program: ParameterizedCircuit = AerSampler.compile(backend, template, ())
+    for k, pauli in enumerate(paulis):
+        program.circuit.save_expectation_value(QiskitPauli(pauli.letters[::-1]), list(pauli.qubits), label=f"e{k}")
+    if not paulis:
+        program.circuit.save_statevector()
+    return program
 
 
 def _result(simulator: Any, circuits: Any, **options: Any) -> Any:
