@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Mapping, Sequence
+from functools import cache
 from typing import NamedTuple
 
 from qkern.ir import Angle, Call, Expr, Feature
@@ -33,6 +34,7 @@ class Linear(NamedTuple):
         return Linear(angle)
 
     @staticmethod
+    @cache
     def placeholder(number: int) -> Linear:
         """A stand-in for an angle, so that what is worked out once holds for any angles. See ``filled``."""
         return Linear(0.0, {Feature(number): 1.0})

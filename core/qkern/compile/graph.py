@@ -31,7 +31,7 @@ class Graph:
     def edges(self) -> tuple[tuple[int, int], ...]:
         return tuple((a, b) for a, others in self.neighbours.items() for b in others if a < b)
 
-    @cached_property
+    @property
     def indexed(self) -> "rustworkx.PyGraph[int, None]":
         """The same graph, in which a node's index is its label."""
         graph = self._with_gaps()
@@ -48,14 +48,14 @@ class Graph:
         """The same as lists, which Python indexes faster."""
         return self.distance_array.tolist()  # type: ignore[no-any-return]
 
-    @cached_property
+    @property
     def neighbour_array(self) -> Ints:
         """The neighbours of each label, padded with the label itself."""
         most = max(map(len, self.neighbours.values()))
         rows = [[*self.neighbours.get(label, ()), *[label] * most][:most] for label in range(len(self.distance_array))]
         return np.array(rows, dtype=np.int64)
 
-    @cached_property
+    @property
     def diameter(self) -> int:
         return int(self.distance_array.max(where=self.distance_array < _FAR, initial=0))
 
@@ -66,7 +66,7 @@ class Graph:
         graph.add_edges_from_no_data(self.edges)
         return graph
 
-    @cached_property
+    @property
     def components(self) -> list[list[int]]:
         """The connected components, the largest first."""
         return sorted(map(sorted, rustworkx.connected_components(self.indexed)), key=lambda part: (-len(part), part))

@@ -1,8 +1,9 @@
 """The form of a circuit that the optimiser and the router work on."""
 
 import math
-from collections.abc import Mapping, Sequence
-from typing import NamedTuple, TypeAlias
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import NamedTuple, Protocol, TypeAlias, TypeVar
 
 from qkern.compile.angles import Linear
 from qkern.compile.matrices import Matrix
@@ -46,6 +47,14 @@ class Opaque(NamedTuple):
 
 
 Step: TypeAlias = Local | Phase | Cx | Opaque
+
+
+class _OnQubits(Protocol):
+    @property
+    def qubits(self) -> tuple[int, ...]: ...
+
+
+_Item = TypeVar("_Item", bound=_OnQubits)
 
 
 class StepCircuit(NamedTuple):
@@ -108,3 +117,16 @@ def moved(step: Step, places: Mapping[int, int] | Sequence[int]) -> Step:
     if isinstance(step, Phase):
         return Phase(tuple(sorted(qubits)), step.angle)
     return Cx(qubits) if isinstance(step, Cx) else Opaque(qubits, step.gate)
+
+
+def stages(items: Iterable[_Item], in_layer: Callable[[_Item], bool]) -> list[list[_Item]]:
+    """Steps or blocks in as few stages as keep their order, where layers and stages of all other items alternate."""
+    found: defaultdict[int, list[_Item]] = defaultdict(list)
+    reached: defaultdict[int, int] = defaultdict(int)
+    for item in items:
+        stage = max([reached[qubit] for qubit in item.qubits])
+        stage += stage % 2 != in_layer(item)
+        found[stage].append(item)
+        for qubit in item.qubits:
+            reached[qubit] = stage
+    return [stage for _, stage in sorted(found.items())]

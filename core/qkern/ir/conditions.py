@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
 from itertools import zip_longest
 from typing import Any, Literal
 
@@ -33,7 +32,7 @@ class Condition:
         """That some bits, the least significant first, spell a number."""
         return compare("==", [*map(Condition.bit, bits)], digits(value))
 
-    @cached_property
+    @property
     def bits(self) -> frozenset[int]:
         """The bits that it reads."""
         return frozenset(self.operands if self.operator == "bit" else (b for part in self.operands for b in part.bits))

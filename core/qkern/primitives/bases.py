@@ -1,7 +1,6 @@
 """Measuring each of many rows in each of a list of one-qubit bases."""
 
 from collections.abc import Iterable, Iterator
-from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -102,7 +101,7 @@ class InBases:
         found = [kept_signal(layout.placements[k], layout.target, inputs, self._qubits, rows) for k in best_to_worst]
         return np.asarray(np.mean(found, axis=0))
 
-    @cached_property
+    @property
     def inputs(self) -> Floats:
         """For each circuit, its row's angles and then those of its change of basis."""
         bases = self.bases

@@ -6,7 +6,7 @@ pieces, after a recalibration and with no network too.
 
 from collections import Counter
 from collections.abc import Sequence
-from functools import lru_cache, partial
+from functools import partial
 from itertools import combinations
 from typing import Any
 
@@ -174,7 +174,6 @@ class Cutting:
         return _embeds(piece.template, target, self._executor.allowed_qubits())
 
 
-@lru_cache(maxsize=32)
 def _embeds(template: Template, target: Target, qubits: frozenset[int] | None) -> bool:
     """Whether all qubits that share a gate can be neighbours on the device."""
     from qkern.compile.device import Usage, costs_of, coupling_graph

@@ -83,7 +83,7 @@ class Layout:
             if used.issuperset(qubits)
         ]
 
-    @cached_property
+    @property
     def two_qubit_gates(self) -> int:
         """How many of the device's two-qubit gates the first copy takes."""
         return self.placements[0].circuit.count_entangling() * self.target.native_gates_per_entangler

@@ -1,26 +1,13 @@
 """Passes on whole layers of a circuit: ordering commuting phases, and shortening networks of CX gates."""
 
-from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections import Counter
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 import rustworkx
 
 from qkern.compile.graph import Graph
-from qkern.compile.steps import Cx, Phase, Step, StepCircuit
-
-
-def _stages(steps: Iterable[Step], in_layer: Callable[[Step], bool]) -> list[list[Step]]:
-    """The steps in as few stages as keep their order, where layers and stages of all other steps alternate."""
-    found: defaultdict[int, list[Step]] = defaultdict(list)
-    reached: defaultdict[int, int] = defaultdict(int)
-    for step in steps:
-        stage = max([reached[qubit] for qubit in step.qubits])
-        stage += stage % 2 != in_layer(step)
-        found[stage].append(step)
-        for qubit in step.qubits:
-            reached[qubit] = stage
-    return [stage for _, stage in sorted(found.items())]
+from qkern.compile.steps import Cx, Phase, Step, StepCircuit, stages
 
 
 def brickwork(steps: Sequence[Step], colours: Mapping[tuple[int, ...], int] | None = None) -> list[Step]:
@@ -36,7 +23,7 @@ def brickwork(steps: Sequence[Step], colours: Mapping[tuple[int, ...], int] | No
     backwards = {pair: last - colour for pair, colour in colours.items()}
     ordered: list[Step] = []
     layers = 0
-    for stage in _stages(steps, lambda step: isinstance(step, Phase)):
+    for stage in stages(steps, lambda step: isinstance(step, Phase)):
         if any(step.qubits in colours for step in stage if isinstance(step, Phase)):
             rounds = backwards if layers % 2 else colours
             # In the first layer one-qubit phases go late, as CX gates on qubits still in |+> can be left out.
@@ -62,7 +49,9 @@ def resynthesize_cx_layers(circuit: StepCircuit) -> StepCircuit:
 
     CX gates on all pairs of ``n`` qubits, for example, become ``n - 1`` along a chain.
     """
-    layers = _stages(circuit.steps, lambda step: isinstance(step, Cx))
+    if not any(isinstance(step, Cx) for step in circuit.steps):
+        return circuit
+    layers = stages(circuit.steps, lambda step: isinstance(step, Cx))
     steps = [step for layer in layers for step in (_eliminated(layer) if isinstance(layer[0], Cx) else layer)]
     return circuit._replace(steps=steps) if len(steps) < len(circuit.steps) else circuit
 

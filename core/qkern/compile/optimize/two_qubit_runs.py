@@ -8,11 +8,10 @@ Sequences of fixed rotations are first put in their canonical form, where that i
 
 import math
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Sequence
 from functools import cache, lru_cache
 from itertools import chain, groupby, pairwise, product
-from typing import NamedTuple
+from typing import NamedTuple, TypeGuard
 
 import numpy as np
 
@@ -23,7 +22,6 @@ from qkern.compile.matrices import (
     IDENTITY,
     PAULIS,
     H,
-    Matrix,
     adjoint,
     euler_angles,
     kron,
@@ -41,37 +39,26 @@ _ZI, _IZ, _ZZ = 4, 1, 5
 _ONE = np.eye(4, dtype=complex)
 _CZ = np.diag([1, 1, 1, -1])
 _CZ_STEPS = Local((1,), H), Cx((0, 1)), Local((1,), H)
-_CX = {(0, 1): _ONE[[0, 1, 3, 2]], (1, 0): _ONE[[0, 3, 2, 1]]}
+_CX_BY_CONTROL = _ONE[[0, 1, 3, 2]], _ONE[[0, 3, 2, 1]]
 _SWAP = _ONE[[0, 2, 1, 3]]
 _MOVE_AXES = [*product(AXES, repeat=2)]
 _MOVES = np.array([_CZ @ kron(*axes) for axes in _MOVE_AXES])
 _FIXING_ZEROS = [_ONE[[0, *order]] for order in ((1, 2, 3), (1, 3, 2), (3, 2, 1), (2, 1, 3), (2, 3, 1), (3, 1, 2))]
 _QUARTER = math.pi / 2
 _MOST_PASSES = 6
-_MOST_PARTS_KEPT = 16
+_MOST_STEPS_KEPT = 16
 """In a longer run, fixed steps are always replaced by their canonical form."""
 
 
-@dataclass(frozen=True)
-class _Symbolic:
-    """The angle of the step with this number."""
-
-    number: int
-
-
-_Content = Matrix | float | _Symbolic | None
-_Part = tuple[tuple[int, ...], _Content]
-"""A step on qubits 0 and 1, with its matrix, its angle, or ``None`` for CX."""
-_Plan = list[tuple[Step, int | None]]
-"""Steps, each with the number of the step whose angle multiplies its own, if there is one."""
+_Run = tuple[Step, ...]
+"""Steps on qubits 0 and 1. Each symbolic angle is the ``Linear.placeholder`` of its step's position."""
 
 
 class _Rotation(NamedTuple):
-    """About a Pauli, by ``factor`` times the angle of step number ``source``, or by ``factor`` if there is none."""
+    """A rotation about the Pauli with this number."""
 
     pauli: int
-    factor: float
-    source: int | None
+    angle: Linear
 
 
 def optimized_on_edges(routed: StepCircuit, has_rzz: bool) -> StepCircuit:
@@ -106,73 +93,71 @@ def _shortened(steps: Sequence[Step], has_rzz: bool, passes: int = _MOST_PASSES)
             runs.append((run, current.keys().isdisjoint(step.qubits)))
             current.update(dict.fromkeys(step.qubits, run))
         run += [*(single for qubit in step.qubits for single in waiting.pop(qubit, ())), step]
-    rewritten = [[*_rewritten(run, on_zeros, has_rzz)] for run, on_zeros in runs]
+    rewritten = [_rewritten(run, on_zeros, has_rzz) for run, on_zeros in runs]
     steps = [*chain(*rewritten, *waiting.values())]
     vanished = any(all(len(step.qubits) == 1 and not isinstance(step, Opaque) for step in run) for run in rewritten)
     return _shortened(steps, has_rzz, passes - 1) if vanished and passes > 1 else steps
 
 
-def _rewritten(run: list[Step], on_zeros: bool, has_rzz: bool) -> Iterator[Step]:
+def _rewritten(run: list[Step], on_zeros: bool, has_rzz: bool) -> list[Step]:
     """``on_zeros`` says that both qubits start as zeros."""
-    pair, plan = run[-1].qubits, None
-    if len(pair) == 2 and (on_zeros or sum(len(step.qubits) == 2 for step in run) > 1):
-        parts = tuple([(tuple(map(pair.index, step.qubits)), _content(step, k)) for k, step in enumerate(run)])
-        # At equal counts CZ gates beat native ZZ rotations, which need more pulses and can be twirled only in part.
-        uses_rzz = any(entangling_gates(step, has_rzz) < entangling_gates(step, False) for step in run)
-        plan = _plan(parts, on_zeros, uses_rzz + sum(entangling_gates(step, has_rzz) for step in run))
-    if plan is None:
-        yield from run
-        return
-    for step, source in plan:
-        if source is not None and isinstance(original := run[source], Phase) and isinstance(step, Phase):
-            step = Phase(step.qubits, original.angle.times(step.angle.constant))
-        yield moved(step, pair)
+    pair = run[-1].qubits
+    if len(pair) != 2 or not (on_zeros or sum(len(step.qubits) == 2 for step in run) > 1):
+        return run
+    places, angles = {pair[0]: 0, pair[1]: 1}, {k: s.angle for k, s in enumerate(run) if _is_symbolic(s)}
+    pattern = [moved(Phase(s.qubits, Linear.placeholder(k)) if k in angles else s, places) for k, s in enumerate(run)]
+    # At equal counts CZ gates beat native ZZ rotations, which need more pulses and can be twirled only in part.
+    cost = sum(entangling_gates(step, has_rzz) for step in run)
+    uses_rzz = has_rzz and cost < sum(entangling_gates(step, False) for step in run)
+    if (plan := _plan(tuple(pattern), on_zeros, cost + uses_rzz)) is None:
+        return run
+    return [moved(Phase(s.qubits, s.angle.filled(angles)) if _is_symbolic(s) else s, pair) for s in plan]
 
 
-def _content(step: Step, number: int) -> _Content:
-    if isinstance(step, Phase):
-        return _Symbolic(number) if step.angle.terms else step.angle.constant
-    return step.matrix if isinstance(step, Local) else None
+def _is_symbolic(step: Step) -> TypeGuard[Phase]:
+    return isinstance(step, Phase) and bool(step.angle.terms)
 
 
 @lru_cache(maxsize=4096)
-def _plan(parts: tuple[_Part, ...], on_zeros: bool, cost: int) -> _Plan | None:
+def _plan(run: _Run, on_zeros: bool, cost: int) -> list[Step] | None:
     """Steps with fewer than ``cost`` CZ gates."""
-    is_fixed = not on_zeros and not any(isinstance(content, _Symbolic) for _, content in parts)
-    if is_fixed and fewest_cz(_unitary(parts)) >= cost:
+    if not on_zeros and not any(map(_is_symbolic, run)) and fewest_cz(_unitary(run)) >= cost:
         return None
     # The run's own rotations take fewer pulses than the canonical ones, if they take no more CZ gates.
-    walks = [_Walk(parts, on_zeros)] if len(parts) <= _MOST_PARTS_KEPT else []
+    walks = [_Walk(run, on_zeros)] if len(run) <= _MOST_STEPS_KEPT else []
     if not walks or walks[0].length > 1:
-        canonical = _with_canonical_forms(parts, on_zeros)
-        walks += [] if walks and canonical == parts else [_Walk(canonical, on_zeros)]
+        canonical = _with_canonical_forms(run, on_zeros)
+        walks += [] if walks and canonical == run else [_Walk(canonical, on_zeros)]
     walk = min(walks, key=lambda walk: walk.length)
-    return walk.plan() if walk.length < cost else None
+    return walk.steps() if walk.length < cost else None
 
 
-def _with_canonical_forms(parts: tuple[_Part, ...], on_zeros: bool) -> tuple[_Part, ...]:
+def _with_canonical_forms(run: _Run, on_zeros: bool) -> _Run:
     """Each sequence of fixed steps in its canonical form, if that takes fewer CZ gates."""
-    result: list[_Part] = []
-    for symbolic, group in groupby(parts, key=lambda part: isinstance(part[1], _Symbolic)):
-        fixed, from_zero = tuple(group), on_zeros and not result
-        count = sum(2 - (content is None) for qubits, content in fixed if len(qubits) == 2)
-        if not symbolic and count > 1 and (from_zero or fewest_cz(_unitary(fixed)) < count):
-            steps = state_steps(_unitary(fixed)[:, 0]) if from_zero else canonical_steps(_unitary(fixed))
-            fixed = tuple((step.qubits, _content(step, 0)) for step in steps)
-        result += fixed
+    result: list[Step] = []
+    for symbolic, group in groupby(run, key=_is_symbolic):
+        steps = list(group)
+        if not symbolic and (count := sum(2 - isinstance(step, Cx) for step in steps if len(step.qubits) == 2)) > 1:
+            unitary = _unitary(steps)
+            if on_zeros and not result:
+                steps = state_steps(unitary[:, 0])
+            elif fewest_cz(unitary) < count:
+                steps = canonical_steps(unitary)
+        result += steps
     return tuple(result)
 
 
-@lru_cache(maxsize=4)
-def _unitary(fixed: tuple[_Part, ...]) -> np.ndarray:
+def _unitary(fixed: Iterable[Step]) -> np.ndarray:
     """The matrix of fixed steps."""
     product, pending = _ONE, [IDENTITY, IDENTITY]
-    for qubits, content in fixed:
-        if len(qubits) == 1:
-            assert isinstance(content, tuple | float)
-            pending[qubits[0]] = then(pending[qubits[0]], content if isinstance(content, tuple) else rz(content))
+    for step in fixed:
+        first = step.qubits[0]
+        if isinstance(step, Local):
+            pending[first] = then(pending[first], step.matrix)
+        elif isinstance(step, Phase) and len(step.qubits) == 1:
+            pending[first] = then(pending[first], rz(step.angle.constant))
         else:
-            gate = _CX[qubits[0], qubits[1]] if content is None else _rotation_matrix(_ZZ, content)
+            gate = _rotation_matrix(_ZZ, step.angle.constant) if isinstance(step, Phase) else _CX_BY_CONTROL[first]
             product, pending = gate @ kron(*pending) @ product, [IDENTITY, IDENTITY]
     return kron(*pending) @ product  # type: ignore[no-any-return]
 
@@ -180,8 +165,8 @@ def _unitary(fixed: tuple[_Part, ...]) -> np.ndarray:
 class _Walk:
     """The shortest walk through the frames that implements a run. ``length`` counts its CZ gates."""
 
-    def __init__(self, parts: Sequence[_Part], on_zeros: bool) -> None:
-        self.rotations, self._clifford = _rotations(parts)
+    def __init__(self, run: _Run, on_zeros: bool) -> None:
+        self.rotations, self._clifford = _rotations(run)
         while on_zeros and self.rotations and self.rotations[0].pauli in (_ZI, _IZ, _ZZ):
             del self.rotations[0]
         frames = _frames()
@@ -189,43 +174,42 @@ class _Walk:
         fits = [frames.fitting[rotation.pauli] for rotation in self.rotations]
         self.length, self._stops = _shortest_walk([[*self._starts], *fits, [frames.number(self._clifford)]])
 
-    def plan(self) -> _Plan:
+    def steps(self) -> list[Step]:
         frames, (here, *stops) = _frames(), self._stops
-        plan: _Plan = []
+        steps: list[Step] = []
         built = self._starts[here]
         for stop, rotation in zip(stops, [*self.rotations, None], strict=True):
             while here != stop:
                 reached = frames.numbers(_MOVES @ built)
                 move = int(frames.distances[reached, stop].argmin())
                 built, here, axes = _MOVES[move] @ built, reached[move], _MOVE_AXES[move]
-                plan += [(step, None) for step in (Local((0,), axes[0]), Local((1,), axes[1]), *_CZ_STEPS)]
+                steps += [Local((0,), axes[0]), Local((1,), axes[1]), *_CZ_STEPS]
             if rotation:
                 pauli, sign = _identify(built @ _PAULIS[rotation.pauli] @ built.conj().T)
                 qubit, axis = ((1,), AXES[pauli - 1]) if pauli < 4 else ((0,), AXES[pauli // 4 - 1])
-                turn = Phase(qubit, Linear(sign * rotation.factor))
-                plan += [(Local(qubit, axis), None), (turn, rotation.source), (Local(qubit, adjoint(axis)), None)]
+                steps += [Local(qubit, axis), Phase(qubit, rotation.angle.times(sign)), Local(qubit, adjoint(axis))]
         rest = split_product(self._clifford @ built.conj().T)
         assert rest
-        return [*plan, (Local((0,), rest[0]), None), (Local((1,), rest[1]), None)]
+        return [*steps, Local((0,), rest[0]), Local((1,), rest[1])]
 
 
-def _rotations(parts: Sequence[_Part]) -> tuple[list[_Rotation], np.ndarray]:
+def _rotations(run: _Run) -> tuple[list[_Rotation], np.ndarray]:
     """The run with all its Clifford gates moved to the end."""
-    rotations = []
-    clifford = _ONE
-    for qubits, content in parts:
-        if content is None:
-            clifford = _CX[qubits[0], qubits[1]] @ clifford
-            continue
-        z = sum((_ZI, _IZ)[qubit] for qubit in qubits)
-        turns = zip((z, 2 * z, z), euler_angles(content), strict=True) if isinstance(content, tuple) else [(z, content)]
+    rotations, clifford = [], _ONE
+    for step in run:
+        z = sum((_ZI, _IZ)[qubit] for qubit in step.qubits)
+        if isinstance(step, Local):
+            turns = [*zip((z, 2 * z, z), map(Linear, euler_angles(step.matrix)), strict=True)]
+        elif isinstance(step, Phase):
+            turns = [(z, step.angle)]
+        else:
+            turns, clifford = [], _CX_BY_CONTROL[step.qubits[0]] @ clifford
         for pauli, angle in turns:
-            source, factor = (angle.number, 1.0) if isinstance(angle, _Symbolic) else (None, angle)
-            if source is not None or not Linear(factor).is_multiple_of(_QUARTER):
+            if not angle.is_multiple_of(_QUARTER):
                 early, sign = _identify(clifford.conj().T @ _PAULIS[pauli] @ clifford)
-                rotations.append(_Rotation(early, sign * factor, source))
-            elif factor:
-                clifford = _rotation_matrix(pauli, factor) @ clifford
+                rotations.append(_Rotation(early, angle.times(sign)))
+            elif angle.constant:
+                clifford = _rotation_matrix(pauli, angle.constant) @ clifford
     return rotations, clifford
 
 

@@ -9,7 +9,7 @@ from itertools import combinations
 
 from qkern.compile.angles import Linear
 from qkern.compile.graph import Graph
-from qkern.compile.steps import Cx, Local, Opaque, Phase, Step, entangling_gates, is_entangling
+from qkern.compile.steps import Cx, Local, Opaque, Phase, Step, entangling_gates, is_entangling, stages
 from qkern.compile.synthesis.parity_networks import Network, ParityTask, bits, parities_after
 
 _WIDEST_WITH_CX = 3
@@ -59,7 +59,7 @@ class Block:
         pairs.update((min(pair), max(pair)) for pair in self.task.gates)
         return [(self.qubits[a], self.qubits[b]) for a, b in sorted(pairs)]
 
-    @cached_property
+    @property
     def length(self) -> int:
         """About how many CX gates it takes where its qubits are connected."""
         parities, gates = self.task
@@ -175,15 +175,8 @@ def _can_absorb(qubits: tuple[int, ...], block: Block, runs: dict[int, list[Bloc
 
 def layered(items: Sequence[Item]) -> list[Item]:
     """Between two layers of one-qubit gates, join the blocks that share qubits if they are diagonal or narrow."""
-    stages: defaultdict[int, list[Item]] = defaultdict(list)
-    reached: defaultdict[int, int] = defaultdict(int)
-    for item in items:
-        stage = max(reached[qubit] for qubit in item.qubits)
-        stage += stage % 2 != isinstance(item, Block)
-        stages[stage].append(item)
-        reached.update(dict.fromkeys(item.qubits, stage))
     joined: list[Item] = []
-    for _, members in sorted(stages.items()):
+    for members in stages(items, lambda item: isinstance(item, Block)):
         blocks = [item for item in members if isinstance(item, Block)]
         joined += [item for item in members if not isinstance(item, Block)]
         links = [(block.qubits[0], qubit) for block in blocks for qubit in block.qubits[1:]]

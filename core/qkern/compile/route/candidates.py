@@ -45,7 +45,7 @@ class Mapper:
     def __init__(self, logical: StepCircuit, costs: Costs, has_rzz: bool) -> None:
         self.logical, self.width = logical, len(logical.qubits())
         self._costs, self._has_rzz = costs, has_rzz
-        self._direct = cache(self._direct_starts)
+        self._direct, self._chain = cache(self._direct_starts), cache(self._chain_layouts)
         self._blocks = grouped(logical.steps)
         self._layers = layered(self._blocks)
         blocks = _wide_blocks(self._layers)
@@ -85,7 +85,8 @@ class Mapper:
         if not starts and self._has_many_pairs and (shape := fourier_shape(self.logical)):
             # A path takes more gates than a branched region, but far fewer layers.
             places = [*self._dense_regions(graph), *map(graph.subgraph, self._chain(graph))]
-            found += [on_all_pairs_network(shape, self.logical, region) for region in places]
+            distinct = {region.edges: region for region in places}.values()
+            found += [on_all_pairs_network(shape, self.logical, region) for region in distinct]
             enough = _HARD_TO_BEAT * len(shape.couplings)
             if found and self.width > _NARROW and found[0].count_entangling(self._has_rzz) < enough:
                 return found
@@ -136,7 +137,7 @@ class Mapper:
         found = placements(self._usage, graph, self._costs, _DIRECT_BEAM)[:1]
         return [self._layout(self._usage.graph.dfs_order, placement.nodes) for placement in found]
 
-    def _chain(self, graph: Graph) -> list[Layout]:
+    def _chain_layouts(self, graph: Graph) -> list[Layout]:
         """A path through as many nodes as there are qubits, if one is found."""
         chain = Usage(Counter(pairwise(range(self.width))), Counter(), ()).including(range(self.width))
         return [placement.nodes for placement in placements(chain, graph, self._costs, _DIRECT_BEAM)[:1]]

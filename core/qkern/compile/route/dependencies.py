@@ -90,7 +90,7 @@ class Dependencies:
             * np.array([min(1.0, 1.5 * (len(b.qubits) - 1) / (len(b.pairs) or 1)) for b in blocks]),
         )
 
-    @cached_property
+    @property
     def backward(self) -> search.Blocks:
         """The same for the blocks in reverse order, whose networks have about the same lengths."""
         forward, tails = self.forward, self._tails(range(len(self.blocks)))

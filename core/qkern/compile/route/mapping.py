@@ -47,13 +47,12 @@ def on_device(
 def _mappers(logical: StepCircuit, graph: Graph, target: Target) -> list[Mapper]:
     """The circuit resynthesised, or as it is, or both: resynthesis can break up a layer."""
     costs, has_rzz = costs_of(target), has_rzz_gate(target)
-    first = Mapper(logical, costs, has_rzz)
-    count, shorter = logical.count_entangling(has_rzz), resynthesize_cx_layers(logical)
+    first, shorter = Mapper(logical, costs, has_rzz), resynthesize_cx_layers(logical)
     if not (first.needs_no_search(graph) or first.fits_directly(graph)):
         shorter = resynthesize_pairs(shorter, has_rzz)
-    if shorter.count_entangling(has_rzz) < count:
-        shorter = simplified(shorter)
-    if shorter.count_entangling(has_rzz) >= _WORTH_ROUTING * count:
+    if shorter is logical or shorter.count_entangling(has_rzz) >= (count := logical.count_entangling(has_rzz)):
+        return [first]
+    if (shorter := simplified(shorter)).count_entangling(has_rzz) >= _WORTH_ROUTING * count:
         return [first]
     second = Mapper(shorter.compacted(), costs, has_rzz)
     return [first, second] if first.has_layers and not second.fits_directly(graph) else [second]

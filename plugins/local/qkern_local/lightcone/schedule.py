@@ -163,7 +163,7 @@ class Schedule:
         matrix.eliminate_zeros()
         return matrix
 
-    @cached_property
+    @property
     def _networks(self) -> dict[Contraction, list[tuple[Cone, Network]]]:
         groups = defaultdict(list)
         for cone in self._cones:

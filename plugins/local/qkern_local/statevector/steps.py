@@ -99,7 +99,7 @@ class FusedCircuit:
         """About how often the circuit passes over a state, if a pass can turn four qubits."""
         return 1 + _passes(self.steps)
 
-    @cached_property
+    @property
     def seconds(self) -> float:
         """About how long one row takes on one core."""
         return self.passes * (5e-8 + 4e-10 * (1 << self.num_qubits)) + 3e-10 * self.table.row_bytes
