@@ -15,6 +15,8 @@ from qkern.backend import BudgetError, MissingSDKError, TooLargeError
 from qkern.feature_maps import ZZMap
 from qkern.kernels.base import Kernel
 from qkern.progress import watch_progress
+from support.backends import line_target
+from support.emulation import emulator
 
 X = np.random.default_rng(0).normal(size=(23, 3))
 X[20] = X[1]
@@ -163,6 +165,17 @@ def test_a_file_for_something_else_is_refused_and_kept(first, second, samples, t
         (ProjectedKernel().fit(X) if second == "fitted" else second).matrix(samples, out=tmp_path / "K.npy")
     assert contents(tmp_path) == before
     np.testing.assert_allclose(first.matrix(X, out=tmp_path / "K.npy"), first(X), atol=1e-12)
+
+
+def test_a_file_from_a_noisy_back_end_is_reused_only_with_the_same_function(tmp_path):
+    def matrix(factor):
+        kernel = ProjectedKernel(outer=scaled(factor), backend=emulator(line_target(3)), shots=32)
+        return kernel.matrix(X[:4], out=tmp_path / "K.npy")
+
+    first = np.array(matrix(1))
+    np.testing.assert_array_equal(matrix(1), first)
+    with pytest.raises(FileExistsError, match="another function"):
+        matrix(2)
 
 
 def test_a_foreign_or_changed_file_is_never_overwritten(tmp_path):

@@ -67,6 +67,8 @@ class Label:
     fingerprint: str
     edge: int
     seed: int | list[int] | None
+    functions: str = ""
+    """A hash of the functions among the kernel's parameters, of which the ``fingerprint`` has only the names."""
 
 
 def locked(path: Path) -> Any:

@@ -13,6 +13,7 @@ from joblib.hashing import NumpyHasher
 from scipy import sparse
 from sklearn.gaussian_process.kernels import Kernel
 
+from qkern.backend.fingerprint import SettingsReader
 from qkern.runtime import BackendClient, row_hashes
 from qkern.runtime.hashing import digest
 
@@ -55,9 +56,10 @@ def fingerprint(kernel: Any, X: Any, Y: Any) -> str:
     return str(_Hasher("sha1").hash([type(kernel).__qualname__, named, samples]))
 
 
-def holds_function(kernel: Any) -> bool:
-    """Whether a parameter is a function, of which ``fingerprint`` sees only the name."""
-    return any(map(_is_function, (v for term in kernel.terms() for v in term.get_params(deep=False).values())))
+def functions_hash(kernel: Any) -> str:
+    """A hash of the code and the values in any parameters that are functions. It may change with Python's version."""
+    functions = [v for term in kernel.terms() for v in term.get_params(deep=False).values() if _is_function(v)]
+    return SettingsReader.fingerprint({"functions": functions}) if functions else ""
 
 
 def is_accounted(kernel: Any) -> bool:

@@ -41,8 +41,9 @@ def tiled_matrix(
         if out is None:
             return _in_memory(identity.with_seed(kernel, identity.seed_of(kernel)), grid, connected)
         with locked(path := Path(out).expanduser().absolute()):
-            label = Label(identity.fingerprint(kernel, X, Y), grid.edge, identity.seed_of(kernel))
-            return _in_file(kernel, MatrixFile(path, grid, label), connected)
+            functions = identity.functions_hash(kernel)
+            label = Label(identity.fingerprint(kernel, X, Y), grid.edge, identity.seed_of(kernel), functions)
+            return _in_file(kernel, MatrixFile(path, grid, label), functions, connected)
 
 
 def tiled_rows(features: Any, X: Any, client: Any, tile: int | None) -> Floats:
@@ -97,13 +98,16 @@ def _in_memory(kernel: Any, grid: Grid, client: Any) -> Floats:
     return matrix
 
 
-def _in_file(kernel: Any, file: MatrixFile, client: Any) -> Floats:
+def _in_file(kernel: Any, file: MatrixFile, functions: str, client: Any) -> Floats:
     kernel, missing = identity.with_seed(kernel, file.label.seed), file.missing()
-    is_repeatable = all(isinstance(term.opened_backend(), Simulator) for term in identity.clients_of(kernel))
-    if identity.holds_function(kernel) and is_repeatable and (held := set(file.grid.tiles()).difference(missing)):
-        # The label has only the function's name, so a few of the file's entries are computed again.
-        corner, tile = replace(file.grid, edge=min(file.grid.edge, 8)), min(held)
-        if not np.allclose(kernel(*corner.samples(tile)), file.read(corner.regions(tile)[0]), rtol=1e-9, atol=1e-12):
+    if functions and (held := set(file.grid.tiles()).difference(missing)):
+        if all(isinstance(term.opened_backend(), Simulator) for term in identity.clients_of(kernel)):
+            # Computing a few entries again tells functions apart whatever the version of Python.
+            corner, tile = replace(file.grid, edge=min(file.grid.edge, 8)), min(held)
+            is_same = np.allclose(kernel(*corner.samples(tile)), file.read(corner.regions(tile)[0]), 1e-9, 1e-12)
+        else:
+            is_same = file.label.functions in ("", functions)
+        if not is_same:
             raise file.refusal("was made with another function among the kernel parameters")
     _compute(kernel, file.grid, client, missing, file.write)
     return file.finish()
