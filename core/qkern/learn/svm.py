@@ -28,7 +28,7 @@ _SOLVER_PARAMETERS: dict[str, tuple[Callable[[Any], bool], str]] = {
     "C": (lambda value: float(value) > 0, "a positive number"),
     "tol": (lambda value: 0 < float(value) < np.inf, "a positive number"),
     "epsilon": (lambda value: 0 <= float(value) < np.inf, "a number, 0 or more"),
-    "nu": (lambda value: 0 < value <= 1, "above 0 and at most 1"),
+    "nu": (lambda value: 0 < value < 1, "above 0 and below 1"),
     "max_iter": (
         lambda value: isinstance(value, Integral) and -1 <= int(value) < 2**31,
         "a whole number below 2**31, or -1 for no limit",

@@ -216,6 +216,7 @@ def test_a_grid_reaches_the_default_kernel_and_map():
         (QSVC(Forbidden(), repair="clap"), X, LABELS, "repair must be"),
         (QSVR(Forbidden(), epsilon=-1), X, TARGETS, "'epsilon' parameter"),
         (QOneClassSVM(Forbidden(), nu=2), X, None, "'nu' parameter"),
+        (QOneClassSVM(Forbidden(), nu=1), X, None, "'nu' parameter"),
         (QKernelRidge(Forbidden(), alpha=[1, 2]), X, TARGETS, "alpha has 2 values"),
         (QNystroem(Forbidden(), n_components=0), X, None, "n_components"),
         (QSVC(Forbidden(), shot_budget=1000), X, LABELS, "shot_budget needs a FidelityKernel"),
