@@ -198,6 +198,8 @@ class ClassicalKernel(Kernel):
         return matrix
 
     def diag(self, X: Any) -> Floats:
+        if isinstance(self.function, ProcessKernel):
+            return np.asarray(self.function.diag(X), dtype=np.float64)
         return np.array([self(take(X, slice(row, row + 1))).item() for row in range(count(X))])
 
     @property

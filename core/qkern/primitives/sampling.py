@@ -38,10 +38,8 @@ class Sampling:
 
     def plan(self, shots: int) -> Plan:
         """What ``counts`` would run."""
-        plan, (template, table) = (
-            self.sender.acquisition(self.rows, shots, None).plan(),
-            lower(self.sender.logical.circuit),
-        )
+        plan = self.sender.acquisition(self.rows, shots, None).plan()
+        template, table = lower(self.sender.logical.circuit)
         angles = (table.evaluate(self.rows),)
         task = Task("samples", template.without_directives(), len(self.rows), shots=shots, angles=angles)
         return replace(plan, classical_seconds=classical_seconds(task))

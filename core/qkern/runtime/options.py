@@ -69,10 +69,8 @@ class RunOptions:
         if self.max_shots is not None:
             self.max_shots = whole_number("max_shots", self.max_shots, least=0)
         self.twirl, self.pack = _switch("twirl", self.twirl), _switch("pack", self.pack)
-        self.qubits, self.exclude_qubits = (
-            _labels("qubits", self.qubits),
-            _labels("exclude_qubits", self.exclude_qubits),
-        )
+        self.qubits = _labels("qubits", self.qubits)
+        self.exclude_qubits = _labels("exclude_qubits", self.exclude_qubits)
         self.max_cost, self.max_seconds = _amount("max_cost", self.max_cost), _amount("max_seconds", self.max_seconds)
         if self.journal is not None and not isinstance(self.journal, str | os.PathLike | bool | np.bool_):
             raise TypeError(f"journal must be a path, True, False or None, not {self.journal!r}")

@@ -113,17 +113,21 @@ def _evolved_seconds(template: Template, max_bond: int | None) -> tuple[Floats, 
     The result is ``None`` as soon as a bond may pass ``bond_limit``, unless there is a ``max_bond``.
     """
     width, circuit = template.num_qubits, template.circuit
-    cuts = np.arange(width + 1)
+    cuts, limit = np.arange(width + 1), math.inf if max_bond else bond_limit(width)
     most = np.minimum(2.0 ** np.minimum(cuts, cuts[::-1]).clip(max=64), max_bond or math.inf)
-    is_surveyed = circuit.gate_counts().total() <= MOST_GATES_KEPT and not is_deep_logic(circuit)
-    sweeps = (run.cuts for run in networks(template.gates(), width, limit=1)) if is_surveyed else [[[0]] * len(cuts)]
-    repeats, sizes, crossings = 1 if is_surveyed else 1 + circuit.count_entangling() / len(cuts), [], []
-    bond = np.ones(len(cuts)) if is_surveyed else most
-    for sweep in sweeps:
-        crossings.append(np.array([len(cut) for cut in sweep]))
-        sizes.append(bond := np.minimum(bond * (1 + crossings[-1]), most))
-        if max_bond is None and bond.max() > bond_limit(width):
+    if circuit.gate_counts().total() > MOST_GATES_KEPT or is_deep_logic(circuit):
+        # It is too long to go through, so every sweep is taken to cross every cut at its largest bond.
+        total = (1 + circuit.count_entangling() / len(cuts)) * _sweep_seconds(np.ones(len(cuts)), most)
+        return None if most.max() > limit else (most, total[0], total[1])
+    bonds, total = np.ones(len(cuts)), np.zeros(2)
+    for sweep in networks(template.gates(), width, limit=1):
+        crossed = np.array([len(cut) for cut in sweep.cuts])
+        if (bonds := np.minimum(bonds * (1 + crossed), most)).max() > limit:
             return None
-    crossed, bonds = np.array(crossings), np.array(sizes)
-    per_row = (crossed * (5e-6 + 2e-7 * bonds**2 + 8e-9 * bonds**3)).sum()
-    return bonds[-1], repeats * (3e-4 * len(crossed) + 1e-4 * crossed.sum()), repeats * per_row
+        total += _sweep_seconds(crossed, bonds)
+    return bonds, total[0], total[1]
+
+
+def _sweep_seconds(crossed: np.ndarray, bonds: Floats) -> Floats:
+    """The time that a sweep takes for a call and for one row, given which cuts it crosses and their bonds."""
+    return np.array([3e-4 + 1e-4 * crossed.sum(), crossed @ (5e-6 + 2e-7 * bonds**2 + 8e-9 * bonds**3)])

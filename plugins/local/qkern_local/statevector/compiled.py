@@ -92,9 +92,10 @@ class CompiledExecutor(Executor):
     def couplings(self, bras: Floats, kets: Floats, qubits: tuple[int, ...], controls: int = 0) -> Complexes:
         def couple(span: _Span) -> Complexes:
             found = np.zeros((len(kets), len(qubits), 2, 2), dtype=complex)
-            kernels.couple(bras, kets, span, np.array(qubits), *split_controls(controls, self._lane_qubits), found)
+            kernels.couple(bras, kets, span, *selection, found)
             return found
 
+        selection = np.array(qubits), *split_controls(controls, self._lane_qubits)
         return reduce(np.add, self._map_spans(couple, len(kets) * len(qubits)))
 
     def expectations(self, states: Floats, masks: Ints) -> Floats:

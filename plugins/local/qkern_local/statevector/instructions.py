@@ -76,10 +76,8 @@ class Instructions:
                 elif isinstance(step, Phases):
                     body += self._phases(step)
                 else:
-                    controls, gates = (
-                        split_controls(step.controls, self._low),
-                        zip(step.qubits, step.matrices, strict=True),
-                    )
+                    controls = split_controls(step.controls, self._low)
+                    gates = zip(step.qubits, step.matrices, strict=True)
                     body += ([GATE, *controls, _place(matrix), 1 << qubit] for qubit, matrix in gates)
             self._code += [[SWEEP, first + 1 + len(body), sweep.tile], *body]
 
