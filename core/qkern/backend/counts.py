@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -142,6 +142,11 @@ class Counts:
         starts = np.flatnonzero(np.concatenate([[True], changed])[: len(order)])
         tally = np.add.reduceat(self.tally[order], starts)
         return Counts(self.num_circuits, circuit[starts], self.bits[order[starts]], tally)
+
+    def shuffled(self, shots: int | None, rng: np.random.Generator) -> Iterator[Ints]:
+        """For each circuit, the line of ``bits`` that each shot gave, in a random order and for at most ``shots``."""
+        lines = np.repeat(order := self._by_circuit[0], self.tally[order])
+        return (rng.permutation(own)[:shots] for own in np.split(lines, np.cumsum(self.shots)[:-1]))
 
     def __len__(self) -> int:
         return self.num_circuits

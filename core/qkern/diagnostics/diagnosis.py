@@ -72,10 +72,8 @@ def diagnose(
     subject = Subject(kernel, X, measured)
     problem = Problem(subject, y, scoring, cv, groups, task, max_rows, random_state)
     samples, names = problem.samples()
-    own, classical = (
-        candidates.own_models(problem, baselines or {}),
-        candidates.classical_learners(samples, problem.objective),
-    )
+    own = candidates.own_models(problem, baselines or {})
+    classical = candidates.classical_learners(samples, problem.objective)
     twin, families = candidates.map_families(problem, samples, np.arange(len(problem.y)))
     # Where the verdict is about the kernel itself, and not about measured values: its exact copy, its parts that run
     # circuits, and the kernel on its own back end if it is a single such part.

@@ -40,6 +40,8 @@ DIRECTIVES = {
     "pin": Directive(takes="physical qubit"),  # its qubit must be that qubit of a device
 }
 COLLAPSING = ("measure", "reset")
+NOT_GATES = frozenset({*DIRECTIVES, *COLLAPSING, "if"})
+"""What a device may list among its gates although it is no unitary gate."""
 _MAX_BITS = 10**7
 
 

@@ -94,11 +94,8 @@ class _Basis:
     """Simulated training rows with their coefficients: as operators, or else as the states themselves."""
 
     def __init__(self, kernel: Any, rows: Any, coefficients: Floats, *, as_operators: bool) -> None:
-        states, self._simulator, self._encode = (
-            _states(kernel, rows),
-            kernel.opened_backend(),
-            kernel.feature_map.encode,
-        )
+        states = _states(kernel, rows)
+        self._simulator, self._encode = kernel.opened_backend(), kernel.feature_map.encode
         self._template, self._angles = kernel.feature_map.angle_function(self._encode(rows[:1]).shape[1])
         self._matrix = _operators(states, coefficients) if as_operators else states.conj().T
         self._coefficients, self.as_operators, self.width = coefficients, as_operators, 4 * self._matrix.shape[1]
@@ -127,10 +124,8 @@ def _simulated_basis(kernel: Kernel, rows: int, basis: Any, coefficients: Floats
         a is b or (type(a) is bytes and a == b) for a, b in zip(key, known, strict=True)
     ):
         # Making the operators costs as much as using them on the basis, so they must be cheaper by a margin.
-        size, worth = (
-            state_size(kernel, basis),
-            _OPERATOR_ELEMENTS_PER_ENTRY * (len(coefficients) + _ENTRIES_PER_CALL) // 3,
-        )
+        worth = _OPERATOR_ELEMENTS_PER_ENTRY * (len(coefficients) + _ENTRIES_PER_CALL) // 3
+        size = state_size(kernel, basis)
         cheaper = size**2 * coefficients[0].size <= worth
         is_useful = size and (cheaper or size * len(coefficients) <= _CACHED_AMPLITUDES)
         found = _Basis(kernel, basis, coefficients, as_operators=cheaper) if is_useful else None

@@ -16,7 +16,7 @@ from qkern.backend import Backend, JobState, QueuedDevice, Sampler, Simulator, T
 from qkern.backend.retry import retried
 from qkern.ir import GATES, Circuit, Feature, Gate, Pauli, gate, lower, one_qubit_paulis
 from qkern.ir.arrays import Floats
-from qkern.ir.gates import DIRECTIVES
+from qkern.ir.gates import NOT_GATES
 from qkern.runtime import Layout
 from qkern.testing.probe import Probe, frequencies, true_probabilities, true_states
 
@@ -107,7 +107,7 @@ def _native_gates(probe: Probe) -> list[Gate]:
     ]
     target = probe.target
     if target.gates is not None:
-        unknown = target.gates - {g.label for g in offered} - {*DIRECTIVES, "measure", "reset", "if"}
+        unknown = target.gates - {g.label for g in offered} - NOT_GATES
         _require(not unknown, f"the target lists gates that the IR does not have: {sorted(unknown)}")
         offered = [g for g in offered if g.label in target.gates]
     widest = 2 if target.edges is not None else target.num_qubits or 5

@@ -60,10 +60,8 @@ class Probe:
         """Fresh counts for each row, equal rows too."""
         numbered = np.column_stack([rows, np.arange(len(rows))])
         layout = Layout([self.place(circuit, measured)], numbered.shape[1], self.target)
-        request, circuits = (
-            Request(Subject((secrets.token_hex(),)), numbered, shots),
-            Circuits(layout, job_limits(self.backend, layout)),
-        )
+        request = Request(Subject((secrets.token_hex(),)), numbered, shots)
+        circuits = Circuits(layout, job_limits(self.backend, layout))
         complete([acquisition := Acquisition(self._executor, request, lambda: circuits, None)])
         return acquisition.coverage.counts()
 

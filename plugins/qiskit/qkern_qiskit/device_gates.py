@@ -10,10 +10,9 @@ import numpy as np
 from qkern.backend import PermanentError
 from qkern.ir import Template
 from qkern.ir.arrays import Floats
-from qkern.ir.gates import DIRECTIVES
+from qkern.ir.gates import NOT_GATES
 from qkern_qiskit.calibration import Calibration
 
-NOT_GATES = {*DIRECTIVES, "measure", "reset", "if"}
 _QUARTER = math.pi / 2
 _SX, _X = (_QUARTER, -_QUARTER, _QUARTER), (math.pi, 0.0, math.pi)
 OLDER_FORMS: dict[str, dict[str, tuple[float, ...]]] = {

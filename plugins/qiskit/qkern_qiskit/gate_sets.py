@@ -20,8 +20,9 @@ from qiskit.transpiler.passes import Optimize1qGatesDecomposition
 
 from qkern.backend import PermanentError
 from qkern.ir.arrays import Floats
+from qkern.ir.gates import NOT_GATES
 from qkern_qiskit.calibration import Calibration
-from qkern_qiskit.device_gates import NOT_GATES, NativeGate
+from qkern_qiskit.device_gates import NativeGate
 from qkern_qiskit.identity import is_qiskits_own
 from qkern_qiskit.native import native_circuit
 

@@ -90,18 +90,13 @@ class Sampler(BaseSamplerV2):
             warnings.warn(f"the circuit {circuit.name} measures nothing, so its result is empty", stacklevel=3)
             bits, outcomes = np.zeros((1, circuit.num_clbits), np.uint8), np.zeros((rows, shots), np.intp)
         else:
-            bits, outcomes = counts.bits, self._in_random_order(counts, shots)
+            rng = np.random.default_rng(self._options.get("random_state"))
+            bits, outcomes = counts.bits, np.array(list(counts.shuffled(shots, rng)))
         packed = []
         for register in circuit.cregs:
             own = bits[:, [circuit.find_bit(bit).index for bit in register]]
             packed.append((register, np.packbits(own, axis=1, bitorder="little")[:, ::-1].take(outcomes, axis=0)))
         return packed
-
-    def _in_random_order(self, counts: Any, shots: int) -> Ints:
-        """``[row, shot]``: the line of ``counts.bits`` that each shot gave. A journal may hold more shots."""
-        order, rng = np.argsort(counts.circuit, kind="stable"), np.random.default_rng(self._options.get("random_state"))
-        rows = np.split(np.repeat(order, counts.tally[order]), np.cumsum(counts.shots)[:-1])
-        return np.array([rng.permutation(row)[:shots] for row in rows])
 
 
 def _measures(circuit: Any) -> bool:

@@ -10,6 +10,7 @@ from qiskit.transpiler.passes import VF2Layout
 
 from qkern.backend import Placed, Target
 from qkern.ir import Circuit, lower
+from qkern.ir.gates import NOT_GATES
 from qkern_qiskit.calibration import Calibration
 from qkern_qiskit.from_qiskit import free_parameters, load_qiskit
 from qkern_qiskit.native import STANDARD_GATES
@@ -58,7 +59,7 @@ def _qiskit_target(target: Target) -> Any:
     live = sorted({qubit for edge in target.edges or () for qubit in edge})
     qubits = {(qubit,): target.qubit_calibration[qubit] for qubit in live}
     device = QiskitTarget(num_qubits=target.num_qubits)
-    for name in sorted((target.gates or frozenset()) - {"barrier", "delay", "measure", "reset", "if"}):
+    for name in sorted((target.gates or frozenset()) - NOT_GATES):
         places: dict[Any, Any] = dict(target.edge_calibration) if STANDARD_GATES[name].num_qubits == 2 else qubits
         pulses = name != "rz"
         figures = {at: InstructionProperties(pulses * c.gate_time, pulses * c.gate_error) for at, c in places.items()}

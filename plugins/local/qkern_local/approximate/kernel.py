@@ -143,10 +143,8 @@ def _rebuild(terms: Any, count: int, axes: Any, first: int, last: int, floors: A
         for part in range(first, last):
             word, settled = words[part], bits[part, 2]
             coefficient *= not x[word, term] & settled
-            key, length = (
-                key ^ _hash(salts[1, word], z[word, term] & settled),
-                length - popcount(z[word, term] & settled),
-            )
+            key ^= _hash(salts[1, word], z[word, term] & settled)
+            length -= popcount(z[word, term] & settled)
             z[word, term] &= ~settled
         if _is_dropped(coefficient, coefficient, length, _flips(x, term), floors, dropped):
             continue

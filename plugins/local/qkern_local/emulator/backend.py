@@ -12,9 +12,10 @@ from qkern.backend import Backend, Counts, Placed, Sampler, Target, TooLargeErro
 from qkern.backend.registry import resolve_backend
 from qkern.ir import Circuit, Template
 from qkern.ir.arrays import Floats
+from qkern.ir.gates import NOT_GATES
 from qkern_local.emulator.groups import deferred_groups, split_groups
 from qkern_local.emulator.model import noisy_operations
-from qkern_local.emulator.noise import NOT_GATES, Noise, emulated_target, generic_target
+from qkern_local.emulator.noise import Noise, emulated_target, generic_target
 from qkern_local.emulator.sampling import GroupSampler
 
 _DRIFT_STEPS = 4

@@ -10,9 +10,8 @@ import numpy as np
 
 from qkern.backend import EdgeCalibration, Limits, QubitCalibration, Target
 from qkern.ir import GATES
-from qkern.ir.gates import DIRECTIVES, controlled_label
+from qkern.ir.gates import NOT_GATES, controlled_label
 
-NOT_GATES = frozenset({*DIRECTIVES, "measure", "reset", "if"})
 _GENERIC_GATES = NOT_GATES | {"rz", "sx", "x", "cx"}
 _SIGNED = {"over_rotation": 1.0, "detuning": math.inf, "crosstalk": math.inf}
 

@@ -74,10 +74,8 @@ def values_of(source: str, measurements: list[Any], wires: tuple[Hashable, ...],
 
 
 def shots_of(counts: Counts, shots: int | None, rng: np.random.Generator) -> Iterator[Any]:
-    """Each row's outcomes as ``[shot, bit]``, in a random order. A journal may hold more than the ``shots``."""
-    order = np.argsort(counts.circuit, kind="stable")
-    for lines in np.split(np.repeat(order, counts.tally[order]), np.cumsum(counts.shots)[:-1]):
-        yield counts.bits[rng.permutation(lines)[:shots]].astype(np.int64)
+    """Each row's outcomes as ``[shot, bit]``. A journal may hold more than the ``shots``."""
+    return (counts.bits[lines].astype(np.int64) for lines in counts.shuffled(shots, rng))
 
 
 def states_of(simulator: Simulator, circuit: Circuit, rows: Floats) -> Iterator[Any]:
