@@ -46,3 +46,9 @@ def best_time(action: Callable[[], object], *, seconds: float = 0.5, warm_up: bo
         action()
         times.append(time.perf_counter() - start)
     return min(times)
+
+
+def times_in_turn(*actions: Callable[[], object], rounds: int = 5) -> list[float]:
+    """The shortest time of each action. They take turns, so that a slow spell of the machine affects all alike."""
+    times = [[best_time(action, seconds=0, warm_up=False) for action in actions] for _ in range(rounds)]
+    return [min(own) for own in zip(*times, strict=True)]

@@ -10,7 +10,7 @@ import os
 import subprocess
 import sys
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import partial
 from pathlib import Path
 
@@ -19,7 +19,7 @@ import pandas as pd
 from pyarrow import csv as arrow_csv
 from sklearn.datasets import load_breast_cancer
 
-from benchmarks.harness import Row, best_time
+from benchmarks.harness import Row, best_time, times_in_turn
 from qkern.io.tables import Reading
 from qkern.io.tables.dataset import Dataset, training_set
 from qkern.io.tables.sources import open_table
@@ -60,11 +60,14 @@ else:
 """
 
 
-def process_time(folder: str, *words: str, seconds: float = 1.0) -> float:
+def process(folder: str, *words: str) -> Callable[[], object]:
     # The libraries' bytecode was written when they were installed, but that of a checkout only when it first runs.
     environment = os.environ | {"PYTHONDONTWRITEBYTECODE": ""}
-    run = partial(subprocess.run, words, cwd=folder, env=environment, check=True, capture_output=True)
-    return best_time(run, seconds=seconds, warm_up=False)
+    return partial(subprocess.run, words, cwd=folder, env=environment, check=True, capture_output=True)
+
+
+def process_time(folder: str, *words: str, seconds: float = 1.0) -> float:
+    return best_time(process(folder, *words), seconds=seconds, warm_up=False)
 
 
 def read(path: str) -> Dataset:
@@ -105,13 +108,19 @@ def rows() -> Iterator[Row]:
         yield Row("`qkern --help`", timed(QKERN, "--help", seconds=0.3), at_most=0.3)
         yield Row("`qkern fit`", timed(QKERN, *fit), PEER, timed(*python, SCRIPT, "fit"))
         note = f"{PEER} takes {timed(*python, SCRIPT, 'predict'):.2f} s"
-        floor = timed(*python, IMPORTS)
-        against_imports = partial(Row, peer="importing the libraries", theirs=floor, must=PLUS_30_PERCENT)
-        yield against_imports("`qkern predict`, 100 rows", timed(QKERN, *predict), note=note)
+        commands = {
+            "`qkern predict`, 100 rows": predict,
+            "`qkern kernel`": ("kernel", *job),
+            "`qkern features`": ("features", *job),
+            "`qkern plan`, 1,024 shots": ("plan", *job, "--shots", "1024"),
+        }
+        runs = [process(folder, QKERN, *words) for words in commands.values()]
+        floor, *times = times_in_turn(process(folder, *python, IMPORTS), *runs)
         np.testing.assert_array_equal(*(pd.read_csv(Path(folder, f"{side}.csv")) for side in ("ours", "theirs")))
-        yield against_imports("`qkern kernel`", timed(QKERN, "kernel", *job))
-        yield against_imports("`qkern features`", timed(QKERN, "features", *job))
-        yield against_imports("`qkern plan`, 1,024 shots", timed(QKERN, "plan", *job, "--shots", "1024"))
+        for (name, words), ours in zip(commands.items(), times, strict=True):
+            yield Row(
+                name, ours, "importing the libraries", floor, must=PLUS_30_PERCENT, note=note * (words is predict)
+            )
         Path(folder, "bell.qasm").write_text(BELL)
         ours, theirs = timed(QKERN, "run", "bell.qasm"), timed(*python, AER)
         yield Row(

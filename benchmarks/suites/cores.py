@@ -1,7 +1,7 @@
 """All cores against one.
 
-Each job runs on all of the machine's cores and then on one, and the two results are checked to agree. The target is for
-two cores.
+Each job runs on all of the machine's cores and on one in turn, and the two results are checked to agree. The target is
+for two cores.
 """
 
 from collections.abc import Callable, Iterator
@@ -11,7 +11,7 @@ from threadpoolctl import threadpool_limits
 
 import qkern
 from benchmarks.dense_peers import Job
-from benchmarks.harness import Row, best_time
+from benchmarks.harness import Row, times_in_turn
 from benchmarks.random_circuits import random_circuit
 from benchmarks.suites.dynamic import rounds
 from benchmarks.suites.gpu import features, gram, ones
@@ -48,14 +48,13 @@ def rows() -> Iterator[Row]:
     texts = make_pattern_texts(32, 512, "110100", random_state=0)[0]
     noisy = qkern.get_backend("emulator", two_qubit_error=0.01, readout_error=0.02)
     patterns = qkern.FidelityKernel(PatternMap("110100", 64))
+    chains = qkern.QuantumFeatures(ZZMap(reps=4), backend="local:mps")
     jobs = {
         "Gram matrix, 1,000 x 14, ZZ full": gram("local", Job(1000, 14, "full")),
         "Gram matrix, 100 x 22, ZZ full": gram("local", Job(100, 22, "full")),
         "Gram matrix, 1,500 x 165, ZZ linear": gram("local", Job(1500, 165)),
         "Gram matrix of compressed chains, 40 x 20": lambda: qkern.FidelityKernel(deep, backend="local:mps")(X[:40]),
-        "Features of chains, 400 x 20": lambda: qkern.QuantumFeatures(ZZMap(reps=4), backend="local:mps").fit_transform(
-            X
-        ),
+        "Features of chains, 400 x 20": lambda: chains.fit_transform(X),
         "Features, 20,000 x 60, two repetitions": features("local", 20_000, 2),
         "Features, 500 x 60, eight repetitions": features("local", 500, 8),
         "`run`, a random circuit of 24 qubits and depth 20": ones("local", 24, 1000),
@@ -70,7 +69,7 @@ def rows() -> Iterator[Row]:
         "Gradient of one row's Bloch vectors, 22 qubits": gradient("local:statevector", 1, 22, "expectations"),
     }
     for name, job in jobs.items():
-        found, seconds = job(), best_time(job, warm_up=False)
-        with threadpool_limits(1):
-            np.testing.assert_allclose(job(), found, atol=1e-12)
-            yield Row(name, seconds, "one core", best_time(job, warm_up=False), must=1.7)
+        alone = threadpool_limits.wrap(limits=1)(job)
+        np.testing.assert_allclose(alone(), job(), atol=1e-12)
+        together, single = times_in_turn(job, alone, rounds=2 if "100 x 22" in name else 7)
+        yield Row(name, together, "one core", single, must=1.7)

@@ -22,7 +22,7 @@ from sklearn.preprocessing import scale
 from sklearn.svm import SVC, SVR, OneClassSVM
 
 from benchmarks.dense_peers import Job, qulacs_states
-from benchmarks.harness import Row, best_time
+from benchmarks.harness import Row, best_time, times_in_turn
 from qkern import QSVC, QSVR, FidelityKernel, ProjectedKernel, QKernelRidge, QNystroem, QOneClassSVM
 from qkern.feature_maps import ZZMap
 
@@ -166,7 +166,7 @@ def searches() -> Iterator[Row]:
     ]:
         ours, theirs = (partial(way, kind, entanglement, *cancer(rows, qubits)) for way in (search, by_hand))
         assert abs(ours() - theirs()) < 0.01
-        mine, peer = (best_time(way, warm_up=False) for way in (ours, theirs))
+        mine, peer = times_in_turn(ours, theirs)
         job = f"5-fold search over 8 settings, `{kind.__name__}`, {rows} x {qubits}, {entanglement}"
         yield Row(job, mine, "one matrix a bandwidth, sliced by hand", peer, must=0.5)
 
