@@ -33,16 +33,22 @@ def is_flat(curve: list[float], *, noisy: bool) -> bool:
     return bool(early.mean() - late.mean() <= 2 * np.diff(curve).std() * np.sqrt(2 / len(curve)))
 
 
-def lbfgs(value: Value, step: Step, start: Floats, parameters: Parameters, max_iter: int) -> Result:
+def lbfgs(step: Step, start: Floats, parameters: Parameters, max_iter: int) -> Result:
     """For exact losses and gradients. It never ends above its start, and stops once it has converged."""
-    curve = [value(start)]
+    curve: list[float] = []
+
+    def evaluate(vector: Floats) -> tuple[float, Floats]:
+        loss, gradient = step(vector)
+        if not curve:
+            curve.append(float(loss))
+        return loss, gradient
 
     def record(intermediate_result: Any) -> None:
         curve.append(float(intermediate_result.fun))
         report_progress(_TASK, len(curve) - 1, max_iter)
 
     bounds, options = Bounds(parameters.lower, parameters.upper), {"maxiter": max_iter, "ftol": 1e-6}
-    result = minimize(step, start, jac=True, method="L-BFGS-B", bounds=bounds, callback=record, options=options)
+    result = minimize(evaluate, start, jac=True, method="L-BFGS-B", bounds=bounds, callback=record, options=options)
     report_progress(_TASK, max_iter, max_iter)
     return result.x, curve
 

@@ -267,7 +267,7 @@ class TrainedKernel(SupervisedKernel):
             if not self._has_known_steps():
                 return own_optimizer(self.optimizer, value, step, start, parameters, self.max_iter)
             if self.optimizer == "auto" and not noisy:
-                return lbfgs(value, step, start, parameters, self.max_iter)
+                return lbfgs(step, start, parameters, self.max_iter)
             return adam(lambda vector: gradient(vector, batch()), start, parameters, self.max_iter, self.learning_rate)
 
         vector, curve = descend(start)
