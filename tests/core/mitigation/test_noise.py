@@ -55,7 +55,7 @@ def test_error_bars_match_the_scatter(pack):
     backend = emulator(line_target(6))
     runs = [
         FidelityKernel(MAP, backend=backend, shots=500, pack=pack, random_state=seed).estimate(X[:5])
-        for seed in range(25)
+        for seed in range(60)
     ]
     values, errors = (
         np.array([getattr(run, name)[np.triu_indices(5, 1)] for run in runs]) for name in ("values", "errors")

@@ -40,7 +40,10 @@ def measure(kind, noise, feature_map=MAP, width=4, rows=16, **options):
     ],
 )
 def test_errors_are_small_and_within_their_bars(kind, most, noise, feature_map, width):
-    _, errors, raw, bars = measure(kind, noise, feature_map, width, rows=16 if width == 4 else 10)
+    # The values of one run share the error of its references, so coverage is judged over several runs.
+    rows, seeds = 16 if width == 4 else 10, range(8 if feature_map is MAP else 3)
+    runs = [measure(kind, noise, feature_map, width, rows, random_state=seed)[1:] for seed in seeds]
+    errors, raw, bars = np.concatenate(runs, axis=1)
     assert np.mean(abs(errors) <= 2 * bars) >= 0.88
     if feature_map is MAP:
         assert 0.02 < rms(raw) < 0.25
