@@ -297,10 +297,13 @@ def test_single_precision(open_engine):
 
 
 @pytest.mark.slow
-def test_many_random_circuits(open_engine):
+def test_many_random_circuits(open_engine, request):
+    widest = 13 if request.node.callspec.id == "gpu" else 18  # the stand-in for a GPU runs its kernels in Python
     for seed in range(150):
         names = [None, ["x", "rz", "h", "rzz", "p"], ["ry", "x"]][seed % 3]
-        template, angles = random_job(random_circuit(1 + seed % 18, 60, seed, names=names, max_controls=seed % 5), 2)
+        template, angles = random_job(
+            random_circuit(1 + seed % widest, 60, seed, names=names, max_controls=seed % 5), 2
+        )
         np.testing.assert_allclose(
             open_engine().states(template, angles), reference_states(template, angles), atol=1e-11
         )
