@@ -16,6 +16,7 @@ from qkern.feature_maps.base import FeatureMap
 from qkern.ir.arrays import Floats, Ints
 from qkern.kernels.base import CompositeKernel, Kernel, count, require_budgets, take
 from qkern.kernels.precomputed import PrecomputedKernel, symmetric_gram
+from qkern.kernels.quantum import QuantumKernel
 from qkern.kernels.repair import REPAIRS, Repair, repair_gram
 from qkern.kernels.reuse import SharesWithClones
 from qkern.learn.kernel_setup import HoldsKernel, SupervisedKernel, adapted_kernel, kernel_parts, or_default
@@ -110,10 +111,15 @@ class KernelEstimator(HoldsKernel, SharesWithClones, RefusesTooLarge, BaseEstima
             raise
         return _dense(rows) if kernel.numeric else checked_samples(kernel, rows)
 
-    def _fit_kernel(self, data: TrainingSet, task: str = "auto", C: float | None = None) -> None:
-        """Fit a copy of the kernel. One that trains gets the estimator's ``task`` and ``C``, unless it has its own."""
+    def _fit_kernel(self, data: TrainingSet, task: str = "auto", C: float | None = None, bandwidth: float = 1) -> None:
+        """Fit a copy of the kernel, with its maps' bandwidths multiplied by ``bandwidth``.
+
+        A kernel that trains gets the estimator's ``task`` and ``C``, unless it has its own.
+        """
         kernel = adapted_kernel(self.kernel, data.samples, data.weights, self._reuse)
         for part in kernel_parts(kernel):
+            if bandwidth != 1 and isinstance(part, QuantumKernel):
+                part.resolved_map().bandwidth *= bandwidth
             if isinstance(part, SupervisedKernel):
                 part.task, part.C = task if part.task == "auto" else part.task, C if part.C is None else part.C
         if isinstance(kernel, CompositeKernel):  # fitting one term may run circuits before the others are checked

@@ -13,7 +13,7 @@ from sklearn.gaussian_process.kernels import WhiteKernel
 from qkern.ir.arrays import Bools, Floats, Ints
 from qkern.learn.auto_map import AutoMap, moments
 from qkern.learn.base import KernelEstimator, TrainingSet, real_targets
-from qkern.learn.kernel_setup import quantum_parts
+from qkern.learn.kernel_setup import SupervisedKernel, quantum_parts
 from qkern.learn.products import LazyMatrix, state_size
 from qkern.learn.solver import Solution, solve
 from qkern.numerics.memory import available_memory
@@ -114,7 +114,8 @@ class QSVR(RegressorMixin, SupportVectorMachine):
     target's units, so by default they follow its standard deviation ``s``, and the score does not depend on those
     units: ``"scale"`` is ``s`` for ``C``, and ``0.1 s`` for ``epsilon``. For ``tol`` it is ``0.001 s``, or 0.001 if
     ``C`` is a number. With neither ``kernel`` nor ``C`` given, the default map gets half its usual bandwidth, and ``C``
-    is chosen from ``0.3 s`` to ``30 s`` by leave-one-out cross-validation.
+    is chosen from ``0.3 s`` to ``30 s`` by leave-one-out cross-validation. The same holds for a ``TrainedKernel``
+    that was given no kernel.
 
     Attributes:
         C_: The penalty that was used.
@@ -138,9 +139,9 @@ class QSVR(RegressorMixin, SupportVectorMachine):
         self.epsilon_: Any = 0.1 * spread if self.epsilon == "scale" else self.epsilon
         tol = 1e-3 * (spread if self.C == "scale" else 1) if self.tol == "scale" else self.tol
         solver = checked_solver("regression", C=self.C_, epsilon=self.epsilon_, tol=tol, max_iter=self.max_iter)
-        self._fit_kernel(data, "regression")
-        if is_default := self.kernel is None and self.C == "scale":
-            quantum_parts(self.kernel_)[0].resolved_map().bandwidth *= _REGRESSION_BANDWIDTH
+        given = self.kernel.kernel if isinstance(self.kernel, SupervisedKernel) else self.kernel
+        is_default = given is None and self.C == "scale"
+        self._fit_kernel(data, "regression", bandwidth=_REGRESSION_BANDWIDTH if is_default else 1)
         gram = self._training_matrix(data)
         if is_default:
             self.C_ = spread * _best_penalty(gram, data)

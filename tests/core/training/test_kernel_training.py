@@ -136,6 +136,10 @@ def test_training_that_would_do_harm_is_dropped(recipe):
     assert held_out_gain(make_moons(500, noise=0.2, random_state=1), QSVC, recipe, 120, 1) == 0
 
 
+def test_a_regressor_whose_training_is_dropped_equals_the_untrained_one():
+    assert held_out_gain(make_friedman1(300, 5, noise=1, random_state=101), QSVR, False, 70, 101) == 0
+
+
 def test_training_that_helps_is_kept():
     assert held_out_gain(make_circles(500, noise=0.15, factor=0.5, random_state=1), QSVC, True, 80, 1) > 0.08
 
