@@ -132,7 +132,11 @@ class Submission:
         with executor.sending():
             collect(acquisitions)
         pending = [each for each in acquisitions if not each.is_covered]
-        if any(each.coverage.open or each.plan().shots for each in pending):
+        needs_device = any(each.coverage.open or each.plan().shots for each in pending)
+        if pending and not needs_device:
+            with executor.sending():  # the plans may have counted jobs that another process has just sent
+                collect(pending)
+        if needs_device or any(each.coverage.open for each in pending):
             if self._first_requests.setdefault(number, requests[-1]) not in requests:
                 raise ValueError("the submitted call needs other circuits each time that it runs; fix its random_state")
             require_all(pending)  # here, so that the call can add its predictions to a refusal

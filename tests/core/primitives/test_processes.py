@@ -4,6 +4,7 @@ import multiprocessing
 
 import pytest
 
+from qkern.primitives import submission
 from support.folder_device import paid_circuits, submit, submit_together
 
 
@@ -12,7 +13,7 @@ def submitted(tmp_path_factory):
     """Two processes have submitted lists that share a circuit, and in which different angles vary, and have ended."""
     folder, context = tmp_path_factory.mktemp("device"), multiprocessing.get_context("spawn")
     barrier, lists = context.Barrier(2), ([(1.0, 2.0), (1.5, 2.0)], [(1.0, 2.0), (1.0, 0.5)])
-    workers = [context.Process(target=submit_together, args=(folder, own, barrier)) for own in lists]
+    workers = [context.Process(target=submit_together, args=(folder, own, barrier), daemon=True) for own in lists]
     for worker in workers:
         worker.start()
     for worker in workers:
@@ -34,3 +35,17 @@ def test_a_new_process_collects_the_jobs_that_others_submitted(submitted):
     assert first[0] == second[0]
     assert all(tally in before for tally in first + second)
     assert len(paid_circuits(folder)) == len(before)
+
+
+def test_submit_does_not_wait_for_a_job_that_another_call_sends_while_it_plans(tmp_path, monkeypatch):
+    collect = submission.collect
+
+    def collect_before_another_call(acquisitions):
+        monkeypatch.setattr(submission, "collect", collect)
+        collect(acquisitions)
+        submit(tmp_path, [(1.0, 2.0)])
+
+    monkeypatch.setattr(submission, "collect", collect_before_another_call)
+    monkeypatch.setattr("qkern.primitives.acquisition._send_and_wait", lambda _: pytest.fail("submit waited"))
+    assert submit(tmp_path, [(1.0, 2.0)]).status() == "pending"
+    assert len(paid_circuits(tmp_path)) == 1
